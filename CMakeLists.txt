@@ -1,0 +1,55 @@
+cmake_minimum_required(VERSION 3.25)
+project(opcheck VERSION 0.1.0 LANGUAGES C CXX)
+
+option(OPCHECK_TESTS "Build the tests" OFF)
+option(OPCHECK_WERROR "Treat warnings as errors" OFF)
+option(OPCHECK_PORTABLE "Use no instruction set beyond the compiler's default" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(nlohmann_json 3.11 REQUIRED)
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
+find_package(Threads REQUIRED)
+
+# Without contraction, fills and roundings give the same bits everywhere. The other two flags change
+# no value; they let loops with square roots and selections vectorise.
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(OPCHECK_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # False alarms from inside std::string and std::variant.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+
+# One instruction set for the whole program: Eigen objects built for two crash when linked together.
+if(NOT OPCHECK_PORTABLE AND NOT CMAKE_CROSSCOMPILING)
+  include(CheckCXXSourceRuns)
+  check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("x86-64-v3"); }]]
+                        OPCHECK_HAS_AVX2)
+  if(OPCHECK_HAS_AVX2)
+    add_compile_options(-march=x86-64-v3)
+  endif()
+endif()
+
+# A library of every source file in a folder.
+function(opcheck_folder_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/(ops/onednn/[^/]*|checker/cli/main\\.cpp)$")
+  add_library(opcheck_${name} STATIC ${sources})
+  target_include_directories(opcheck_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(opcheck_${name} ${ARGN})
+endfunction()
+
+opcheck_folder_library(ops PUBLIC Threads::Threads PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})
+target_include_directories(opcheck_ops PUBLIC ops/include)
+opcheck_folder_library(specs PUBLIC opcheck_ops PRIVATE nlohmann_json::nlohmann_json)

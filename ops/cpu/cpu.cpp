@@ -1,0 +1,67 @@
+#include "ops/cpu/cpu.h"
+
+#include "ops/cpu/matrix_kernels.h"
+#include "ops/graph/evaluate.h"
+
+namespace opcheck {
+namespace {
+
+class Cpu : public Implementation {
+ public:
+  Support open(const Program& program, Mode mode) override {
+    program_ = &program;
+    const DType dtype = program.signature().dtype;
+    step_format_ = mode == Mode::kEager && !is_fp8(dtype) ? format_of(dtype) : kF64;
+    return {kMaxOrder, ""};
+  }
+
+  Outcome call(const Call& call) override {
+    const auto is_wide = [](const TensorView& tensor) { return tensor.dtype == DType::kF64; };
+    if (std::ranges::any_of(call.inputs, is_wide) || std::ranges::any_of(call.outputs, is_wide)) {
+      run<double>(call);
+    } else {
+      run<float>(call);
+    }
+    return {};
+  }
+
+ private:
+  template <class T>
+  void run(const Call& call) const {
+    std::vector<Array<T>> inputs;
+    inputs.reserve(call.inputs.size());
+    for (const TensorView& tensor : call.inputs) inputs.push_back(load<T>(tensor));
+    const std::vector<Array<T>> results =
+        program_->op().matrix_axes.empty()
+            ? execute_graph(call, inputs)
+            : matrix_kernel(*program_, call.order, inputs, step_format_);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (call.outputs[i].data != nullptr) store(results[i], call.outputs[i]);
+    }
+  }
+
+  // One kernel for each primitive.
+  template <class T>
+  std::vector<Array<T>> execute_graph(const Call& call, const std::vector<Array<T>>& inputs) const {
+    std::vector<int> roots = program_->level(call.order).roots();
+    for (size_t i = 0; i < roots.size(); ++i) {
+      if (call.outputs[i].data == nullptr) roots[i] = -1;
+    }
+    const Graph& graph = program_->graph();
+    return traverse<Array<T>>(graph, roots, [&](int id, const std::vector<Array<T>>& arguments) {
+      const Node& node = graph[id];
+      const Array<T> value = value_of(node, arguments, inputs);
+      if (node.primitive == Primitive::kCast) return rounded(value, format_of(node.dtype));
+      return rounds(node) ? rounded(value, step_format_) : value;
+    });
+  }
+
+  const Program* program_ = nullptr;
+  Format step_format_ = kF64;  // what each step's result is stored in
+};
+
+}  // namespace
+
+std::unique_ptr<Implementation> make_cpu() { return std::make_unique<Cpu>(); }
+
+}  // namespace opcheck

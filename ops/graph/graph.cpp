@@ -1,0 +1,45 @@
+#include "ops/graph/graph.h"
+
+#include <bit>
+#include <tuple>
+
+#include "ops/support/text.h"
+
+namespace opcheck {
+
+constexpr int kMaxNodes = 1'000'000;
+
+bool Graph::Before::operator()(const Node& a, const Node& b) const {
+  const auto key = [](const Node& n, const uint64_t& bits) {
+    return std::tie(n.arguments, n.primitive, bits, n.shape, n.discrete, n.dtype, n.axes, n.order,
+                    n.slice, n.contraction);
+  };
+  return key(a, std::bit_cast<uint64_t>(a.number)) < key(b, std::bit_cast<uint64_t>(b.number));
+}
+
+int Graph::add(Node node) {
+  element_count(node.shape);
+  if (size() >= kMaxNodes) {
+    throw Error(cat("the op and its derivatives pass the graph limit of ", kMaxNodes, " steps"));
+  }
+  const auto [place, is_new] = known_.try_emplace(node, size());
+  if (is_new) nodes_.push_back(std::move(node));
+  return place->second;
+}
+
+std::vector<int> Graph::needed_by(std::span<const int> roots) const {
+  std::vector<bool> needed(nodes_.size());
+  for (const int root : roots) {
+    if (root >= 0) needed[root] = true;
+  }
+  std::vector<int> order;
+  for (int id = size(); id-- > 0;) {
+    if (!needed[id]) continue;
+    order.push_back(id);
+    for (const int argument : nodes_[id].arguments) needed[argument] = true;
+  }
+  std::ranges::reverse(order);
+  return order;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,103 @@
+// What an op is: its signature, and its maths as a function that builds a graph.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <variant>
+
+#include "ops/graph/expr.h"
+#include "ops/tensor/fill.h"
+
+namespace opcheck {
+
+// Empty (the op works the value out), a flag, a number, a word, or a list of numbers.
+using Attribute = std::variant<std::monostate, bool, double, std::string, std::vector<double>>;
+using Attributes = std::map<std::string, Attribute>;
+
+// A word as it is, anything else as JSON.
+std::string attribute_text(const Attribute& value);
+// A number; 0 or 1 for a flag; otherwise 0.
+double attribute_number(const Attribute& value);
+
+// The tensors and attributes that an op is applied to.
+struct Arguments {
+  Graph* graph = nullptr;
+  std::map<std::string, std::vector<Expr>> tensors;  // by input; empty if absent
+  Attributes attributes;                             // every one, defaults included
+
+  Expr operator[](const std::string& name) const { return tensors.at(name).at(0); }
+  std::optional<Expr> optional(const std::string& name) const;
+  double number(const std::string& name) const { return attribute_number(attributes.at(name)); }
+  bool flag(const std::string& name) const { return number(name) != 0; }
+  std::string word(const std::string& name) const { return attribute_text(attributes.at(name)); }
+  // An attribute that names an axis of `x`, counted from the front.
+  int64_t axis(const std::string& name, Expr x) const;
+};
+
+struct InputDeclaration {
+  enum class Kind : uint8_t { kRequired, kOptional, kList };
+  std::string name;
+  Kind kind = Kind::kRequired;
+  std::optional<DType> dtype;  // the default, where it is not the case's
+  std::string transposed_by;   // the flag that says that it is stored the other way
+};
+
+struct AttributeDeclaration {
+  std::string name;
+  Attribute initial;
+  std::vector<std::string> choices;  // for a word; empty if any will do
+  bool whole = false;                // for a number
+  bool may_be_list = false;          // of numbers
+};
+
+struct OutputDeclaration {
+  std::string name;
+  bool aux = false;            // checked, but not differentiated
+  std::string in_place;        // the input whose memory it takes
+  std::optional<DType> dtype;  // the default, where it is not the case's
+};
+
+struct Op {
+  std::string name;
+  std::string summary;
+  std::vector<InputDeclaration> inputs;
+  std::vector<AttributeDeclaration> attributes;
+  std::vector<OutputDeclaration> outputs{{"out"}};
+  // One result for each output; trailing outputs that the attributes turn off are left out.
+  std::function<std::vector<Expr>(const Arguments&)> define;
+
+  // The rest is optional.
+  // Fills in attributes whose default depends on the shapes.
+  std::function<void(Arguments&)> complete;
+  // An input's default fill, where the graph does not suggest a good one.
+  std::function<std::optional<Fill>(const std::string&, const Arguments&)> fill;
+  // Throws ArgumentError if an input's values are outside the op's domain.
+  std::function<void(const std::string&, const Values&, const Arguments&)> validate;
+  // For a matrix op, each input's axes as letters of "MNK" when it is not transposed.
+  std::vector<std::string> matrix_axes;
+  // Whether the first input is [..., K], or [K, ...] when transposed.
+  bool transposes_by_rotation = false;
+
+  // Of an op defined in text: the text, and its size once the ops that it calls are written out.
+  std::vector<std::string> statements;
+  int64_t steps = 0;
+  int call_depth = 0;
+
+  const InputDeclaration* find_input(const std::string& wanted) const;
+  const AttributeDeclaration* find_attribute(const std::string& wanted) const;
+  // `given` over the defaults. Throws ArgumentError for an unknown name or an unfit value.
+  Attributes resolve(const Attributes& given) const;
+};
+
+using OpPointer = std::shared_ptr<const Op>;
+
+template <class Declarations>
+std::vector<std::string> names_of(const Declarations& declarations) {
+  std::vector<std::string> names;
+  names.reserve(declarations.size());
+  for (const auto& declaration : declarations) names.push_back(declaration.name);
+  return names;
+}
+
+}  // namespace opcheck

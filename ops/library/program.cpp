@@ -1,0 +1,120 @@
+#include "ops/library/program.h"
+
+#include "ops/graph/derivative.h"
+#include "ops/support/text.h"
+
+namespace opcheck {
+
+std::vector<int> Level::roots() const {
+  std::vector<int> nodes;
+  nodes.reserve(outputs.size());
+  for (const Slot& slot : outputs) nodes.push_back(slot.node);
+  return nodes;
+}
+
+Program::Program(Signature signature) : signature_(std::move(signature)) {
+  Level& level = levels_.emplace_back();
+  arguments_.graph = graph_.get();
+  arguments_.attributes = op().resolve(signature_.attributes);
+  add_inputs(level);
+  if (op().complete) op().complete(arguments_);
+  signature_.attributes = arguments_.attributes;
+  add_outputs(level);
+}
+
+void Program::add_inputs(Level& level) {
+  using Kind = InputDeclaration::Kind;
+  for (const InputDeclaration& declared : op().inputs) {
+    std::vector<Expr>& tensors = arguments_.tensors[declared.name];
+    for (const InputSignature& given : signature_.inputs) {
+      if (given.input != declared.name) continue;
+      const std::string suffix = declared.kind == Kind::kList ? cat("[", tensors.size(), "]") : "";
+      const int slot = static_cast<int>(level.inputs.size());
+      tensors.push_back(input(*graph_, slot, given.shape, given.dtype));
+      level.inputs.push_back({declared.name + suffix, given.shape, given.dtype, tensors.back().id,
+                              given.wants_gradient && is_float(given.dtype), declared.name});
+    }
+    if (!tensors.empty()) continue;
+    if (declared.kind != Kind::kOptional) {
+      throw ArgumentError(declared.name, cat(op().name, " needs the input \"", declared.name,
+                                             "\"; it takes ", join(names_of(op().inputs)), "."));
+    }
+    level.inputs.push_back({.name = declared.name,
+                            .dtype = declared.dtype.value_or(signature_.dtype),
+                            .origin = declared.name});
+  }
+}
+
+void Program::add_outputs(Level& level) {
+  const std::vector<Expr> results = op().define(arguments_);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const OutputDeclaration& declared = op().outputs[i];
+    DType dtype = signature_.out_dtype.value_or(signature_.dtype);
+    if (declared.dtype) dtype = *declared.dtype;
+    Slot slot{declared.name, results[i].shape(), dtype, results[i].id, !declared.aux, declared.name};
+    const auto shared = std::ranges::find(level.inputs, declared.in_place, &Slot::name);
+    const bool in_place = shared != level.inputs.end();
+    slot.dtype = result_dtype(slot.name, in_place ? shared->dtype : dtype);
+    slot.differentiable = slot.differentiable && is_float(slot.dtype);
+    if (in_place && (shared->shape != slot.shape || shared->dtype != slot.dtype)) {
+      throw ArgumentError(shared->name,
+                          cat(slot.name, " is ", dtype_name(slot.dtype), " ", shape_text(slot.shape),
+                              ", so it cannot take the place of ", shared->name, ", which is ",
+                              dtype_name(shared->dtype), " ", shape_text(shared->shape), "."));
+    }
+    if (in_place) slot.in_place = static_cast<int>(shared - level.inputs.begin());
+    level.outputs.push_back(slot);
+  }
+}
+
+DType Program::result_dtype(const std::string& name, DType otherwise) const {
+  const auto given = signature_.dtypes.find(name);
+  return given == signature_.dtypes.end() ? otherwise : given->second;
+}
+
+Level Program::differentiate(const Level& last, int order) const {
+  Level level{.inputs = last.inputs};
+  std::vector<std::pair<Expr, Expr>> seeds;
+  for (const Slot& output : last.outputs) {
+    Slot slot{.name = "v_" + output.name,
+              .shape = output.shape,
+              .dtype = output.dtype,
+              .differentiable = output.differentiable,
+              .origin = output.origin};
+    if (output.differentiable) {
+      const Expr v = input(*graph_, static_cast<int>(level.inputs.size()), slot.shape, slot.dtype);
+      seeds.emplace_back(Expr{graph_.get(), output.node}, v);
+      slot.node = v.id;
+    }
+    level.inputs.push_back(slot);
+  }
+  std::vector<Expr> wanted;
+  for (const Slot& slot : last.inputs) {
+    if (slot.differentiable) wanted.push_back({graph_.get(), slot.node});
+  }
+  const std::vector<Expr> gradients = pull_back(seeds, wanted);
+  auto gradient = gradients.begin();
+  for (Slot slot : last.inputs) {
+    slot.name = cat("d", order == 1 ? "" : std::to_string(order), slot.name);
+    slot.dtype =
+        result_dtype(slot.name, is_fp8(slot.dtype) ? levels_[0].outputs[0].dtype : slot.dtype);
+    slot.node = slot.differentiable ? (gradient++)->id : -1;
+    level.outputs.push_back(slot);
+  }
+  return level;
+}
+
+const Level& Program::level(int order) const {
+  while (std::ssize(levels_) <= order) {
+    levels_.push_back(differentiate(levels_.back(), static_cast<int>(levels_.size())));
+  }
+  return levels_[order];
+}
+
+int Program::highest_order() const {
+  const bool both = std::ranges::any_of(levels_[0].inputs, &Slot::differentiable) &&
+                    std::ranges::any_of(levels_[0].outputs, &Slot::differentiable);
+  return both ? kMaxOrder : 0;
+}
+
+}  // namespace opcheck

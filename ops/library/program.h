@@ -1,0 +1,76 @@
+// An op applied to tensors of known shapes and types, with its derivatives.
+//
+// Order n takes the inputs of order n-1, then one cotangent for each output of order n-1, and gives
+// one gradient for each input of order n-1. So each order's inputs begin with those of the last.
+#pragma once
+
+#include "ops/library/op.h"
+
+namespace opcheck {
+
+constexpr int kMaxOrder = 3;
+
+struct InputSignature {
+  std::string input;  // the op's name for it; each element of a list has an entry
+  Shape shape;
+  DType dtype = DType::kF32;
+  bool wants_gradient = true;
+};
+
+struct Signature {
+  OpPointer op;
+  Attributes attributes;
+  std::vector<InputSignature> inputs;
+  DType dtype = DType::kF32;
+  std::optional<DType> out_dtype;       // of every output of order 0
+  std::map<std::string, DType> dtypes;  // of single results, by name
+};
+
+// One place in a call's inputs or outputs.
+struct Slot {
+  std::string name;
+  Shape shape;
+  DType dtype = DType::kF32;
+  int node = -1;  // negative if the tensor is absent
+  bool differentiable = false;
+  std::string origin;  // the op's input or output whose shape it has
+  int in_place = -1;   // the input slot whose memory it takes
+
+  bool present() const { return node >= 0; }
+};
+
+struct Level {
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+
+  std::vector<int> roots() const;
+};
+
+// Derivatives are built on first use, so one Program serves one thread.
+class Program {
+ public:
+  // Throws ArgumentError, or Error, if the op cannot take these inputs.
+  explicit Program(Signature signature);
+
+  // With every attribute resolved.
+  const Signature& signature() const { return signature_; }
+  const Op& op() const { return *signature_.op; }
+  const Arguments& arguments() const { return arguments_; }
+  const Graph& graph() const { return *graph_; }
+  const Level& level(int order) const;
+  // 0 if there is nothing to differentiate.
+  int highest_order() const;
+
+ private:
+  void add_inputs(Level& level);
+  void add_outputs(Level& level);
+  Level differentiate(const Level& last, int order) const;
+  DType result_dtype(const std::string& name, DType otherwise) const;
+
+  Signature signature_;
+  Arguments arguments_;
+  std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
+  mutable std::deque<Level> levels_;
+};
+
+}  // namespace opcheck

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace opcheck {
+
+// Something that the user can mend. Our own mistakes are `std::logic_error`s.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// An op cannot take this input or attribute. The spec reader turns the name into a position.
+class ArgumentError : public Error {
+ public:
+  ArgumentError(std::string argument, const std::string& message)
+      : Error(message), argument_(std::move(argument)) {}
+  const std::string& argument() const { return argument_; }
+
+ private:
+  std::string argument_;
+};
+
+inline void ensure(bool holds, const char* what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+}  // namespace opcheck

@@ -1,0 +1,213 @@
+#include "ops/tensor/algebra.h"
+
+#include <bit>
+#include <limits>
+
+#include "ops/tensor/gemm.h"
+
+namespace opcheck {
+namespace {
+
+constexpr int64_t kLeafRows = 16;
+
+// Folds `rows` rows of `width` elements, `stride` apart, into `out`, by halves.
+template <class T, class Combine>
+void fold_rows(const T* in, int64_t rows, int64_t width, int64_t stride, T* out, Combine combine) {
+  if (rows <= kLeafRows) {
+    std::copy_n(in, width, out);
+    for (int64_t row = 1; row < rows; ++row) {
+      for (int64_t i = 0; i < width; ++i) out[i] = combine(out[i], in[(row * stride) + i]);
+    }
+    return;
+  }
+  std::array<T, detail::kBlock> other;
+  fold_rows(in, rows / 2, width, stride, out, combine);
+  fold_rows(in + (rows / 2 * stride), rows - (rows / 2), width, stride, other.data(), combine);
+  for (int64_t i = 0; i < width; ++i) out[i] = combine(out[i], other[i]);
+}
+
+// Folds a contiguous line as rows of 16 lanes, which vectorises.
+template <class T, class Combine>
+T fold_line(const T* in, int64_t count, T total, Combine combine) {
+  std::array<T, 16> lanes{};
+  const int64_t rows = count / std::ssize(lanes);
+  if (rows > 0) {
+    fold_rows(in, rows, lanes.size(), lanes.size(), lanes.data(), combine);
+    for (const T lane : lanes) total = combine(total, lane);
+  }
+  for (int64_t i = rows * std::ssize(lanes); i < count; ++i) total = combine(total, in[i]);
+  return total;
+}
+
+template <class T, class Combine>
+Array<T> fold(const Array<T>& x, Axes axes, T empty, Combine combine) {
+  const Shape& shape = x.shape();
+  if (x.size() == 0) return Array<T>::constant(collapsed(shape, axes), empty);
+  const Axes folded = axes & long_axes(shape);
+  if (folded == 0) return x;
+  // Seen as [outer, length, inner]: every other axis before the last folded one moves ahead.
+  const size_t last = std::bit_width(folded) - 1;
+  Shape order = identity_order(shape.size());
+  std::stable_partition(order.begin(), order.begin() + static_cast<int64_t>(last),
+                        [&](int64_t axis) { return !has_axis(folded, axis); });
+  const Array<T> in = x.permuted(order).dense();
+  const int64_t length = extent(shape, folded);
+  const int64_t inner = extent(shape, ~(axis_bit(last + 1) - 1));
+  const int64_t blocks = (inner + detail::kBlock - 1) / detail::kBlock;
+  Array<T> result(collapsed(shape, axes));
+  const int64_t tasks = result.size() / inner * blocks;
+  parallel_for(tasks, detail::kThreadGrain * tasks / x.size(), [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t column = task % blocks * detail::kBlock;
+      const T* from = in.data() + (task / blocks * length * inner) + column;
+      T* to = result.data() + (task / blocks * inner) + column;
+      if (inner == 1) {
+        *to = fold_line(from, length, empty, combine);
+      } else {
+        fold_rows(from, length, std::min(detail::kBlock, inner - column), inner, to, combine);
+      }
+    }
+  });
+  return result;
+}
+
+// Copies `x` into the part of the dense array `whole` that `slice` names.
+template <class T>
+void paste(const Array<T>& x, const Slice& slice, Array<T>& whole) {
+  if (x.size() == 0) return;
+  const Array<T> in = x.dense();
+  const int64_t inner = extent(x.shape(), ~(axis_bit(slice.axis + 1) - 1));
+  for (int64_t row = 0; row < x.size() / inner; ++row) {
+    const int64_t place = (row / slice.count * whole.shape()[slice.axis]) + slice.start +
+                          (row % slice.count * slice.step);
+    std::copy_n(in.data() + (row * inner), inner, whole.data() + (place * inner));
+  }
+}
+
+bool has(const std::string& letters, char letter) {
+  return letters.find(letter) != std::string::npos;
+}
+
+Shape positions(const std::string& wanted, const std::string& letters) {
+  Shape order;
+  for (const char letter : wanted) order.push_back(static_cast<int64_t>(letters.find(letter)));
+  return order;
+}
+
+Axes translated(Axes axes, const std::string& from, const std::string& to) {
+  Axes result = 0;
+  for (size_t i = 0; i < from.size(); ++i) {
+    if (has_axis(axes, i) && has(to, from[i])) result |= axis_bit(to.find(from[i]));
+  }
+  return result;
+}
+
+}  // namespace
+
+template <class T>
+Array<T> sum_over(const Array<T>& x, Axes axes) {
+  return fold(x, axes, T{0}, [](T a, T b) { return a + b; });
+}
+
+template <class T>
+Array<T> max_over(const Array<T>& x, Axes axes) {
+  return fold(x, axes, -std::numeric_limits<T>::infinity(),
+              [](T a, T b) { return a > b || a != a ? a : b; });
+}
+
+template <class T>
+Array<T> sum_to(const Array<T>& x, const Shape& shape) {
+  const size_t added = x.shape().size() - shape.size();
+  Axes axes = axis_bit(added) - 1;
+  for (size_t i = 0; i < shape.size(); ++i) axes |= shape[i] == 1 ? axis_bit(added + i) : 0;
+  return sum_over(x, axes).reshaped(shape);
+}
+
+template <class T>
+Array<T> scattered(const Array<T>& x, const Slice& slice, const Shape& shape) {
+  Array<T> whole = Array<T>::constant(shape, 0).copy();
+  paste(x, slice, whole);
+  return whole;
+}
+
+template <class T>
+Array<T> concatenated(const std::vector<Array<T>>& parts, int64_t axis) {
+  Shape shape = parts.front().shape();
+  shape[axis] = 0;
+  for (const Array<T>& part : parts) shape[axis] += part.shape()[axis];
+  Array<T> whole(shape);
+  Slice slice{.axis = axis};
+  for (const Array<T>& part : parts) {
+    slice.start += std::exchange(slice.count, part.shape()[axis]);
+    paste(part, slice, whole);
+  }
+  return whole;
+}
+
+Axes Contraction::summed() const {
+  return (axis_bit(left.size()) - 1) & ~translated(~Axes{0}, result, left);
+}
+Axes Contraction::kept(Axes axes) const { return translated(axes, left, result); }
+Axes Contraction::opposite(Axes axes) const { return translated(axes, left, right); }
+
+Shape Contraction::result_shape(const Shape& a, const Shape& b) const {
+  Shape shape;
+  for (const char letter : result) {
+    shape.push_back(has(left, letter) ? a[left.find(letter)] : b[right.find(letter)]);
+  }
+  return shape;
+}
+
+Values Contraction::spread_over(const Values& rows, const Shape& shape) const {
+  std::string order;
+  for (const char letter : result) order += has(left, letter) ? std::string(1, letter) : "";
+  for (const char letter : left) order += has(result, letter) ? "" : std::string(1, letter);
+  return rows.permuted(positions(order, left))
+      .reshaped(collapsed(shape, ~kept(~Axes{0})))
+      .expanded(shape);
+}
+
+Contraction matrix_contraction(size_t rank) {
+  std::string batch;
+  for (size_t i = 2; i < rank; ++i) batch += static_cast<char>('A' + i);
+  return {batch + "mk", batch + "kn", batch + "mn"};
+}
+
+template <class T>
+Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how) {
+  std::string batch;
+  std::string rows;
+  std::string columns;
+  std::string summed;
+  for (const char letter : how.result) {
+    std::string& shared_or_rows = has(how.right, letter) ? batch : rows;
+    (has(how.left, letter) ? shared_or_rows : columns) += letter;
+  }
+  for (const char letter : how.left) {
+    if (!has(how.result, letter)) summed += letter;
+  }
+  const auto stacked = [&](const Array<T>& x, const std::string& letters, const std::string& first,
+                           const std::string& second) {
+    const auto size = [&](const std::string& group) {
+      return extent(x.shape(), translated(~Axes{0}, group, letters));
+    };
+    return x.permuted(positions(batch + first + second, letters))
+        .reshaped({size(batch), size(first), size(second)});
+  };
+  const Contraction natural{how.left, how.right, batch + rows + columns};
+  return gemm(stacked(a, how.left, rows, summed), stacked(b, how.right, summed, columns))
+      .reshaped(natural.result_shape(a.shape(), b.shape()))
+      .permuted(positions(how.result, natural.result));
+}
+
+#define OPCHECK_INSTANTIATE(T)                                              \
+  template Array<T> sum_over(const Array<T>&, Axes);                        \
+  template Array<T> max_over(const Array<T>&, Axes);                        \
+  template Array<T> sum_to(const Array<T>&, const Shape&);                  \
+  template Array<T> scattered(const Array<T>&, const Slice&, const Shape&); \
+  template Array<T> concatenated(const std::vector<Array<T>>&, int64_t);    \
+  template Array<T> contract(const Array<T>&, const Array<T>&, const Contraction&);
+OPCHECK_INSTANTIATE(float)
+OPCHECK_INSTANTIATE(double)
+
+}  // namespace opcheck

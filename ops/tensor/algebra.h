@@ -1,0 +1,55 @@
+// Sums, maxima and products of arrays, in the arrays' own type.
+#pragma once
+
+#include <string>
+
+#include "ops/tensor/array.h"
+
+namespace opcheck {
+
+// Reductions keep their axes, at size 1. Sums are pairwise.
+template <class T>
+Array<T> sum_over(const Array<T>& x, Axes axes);
+
+// NaN wins; the maximum of nothing is -inf.
+template <class T>
+Array<T> max_over(const Array<T>& x, Axes axes);
+
+// Undoes a broadcast from `shape`.
+template <class T>
+Array<T> sum_to(const Array<T>& x, const Shape& shape);
+
+// Zeros of `shape`, with `x` where `slice` points.
+template <class T>
+Array<T> scattered(const Array<T>& x, const Slice& slice, const Shape& shape);
+
+template <class T>
+Array<T> concatenated(const std::vector<Array<T>>& parts, int64_t axis);
+
+// A sum of products in Einstein's notation, one letter for each axis: "ik", "kj", "ij" is a matrix
+// product. Each letter stands in at least two of the three, and at most once in each.
+struct Contraction {
+  std::string left;
+  std::string right;
+  std::string result;
+
+  Contraction swapped() const { return {right, left, result}; }
+  // The axes of the left operand that are summed over.
+  Axes summed() const;
+  // The result's axes that bear the letters of the left operand's `axes`.
+  Axes kept(Axes axes) const;
+  // The right operand's axes that bear the letters of the left operand's `axes`.
+  Axes opposite(Axes axes) const;
+  Shape result_shape(const Shape& a, const Shape& b) const;
+  // A left operand whose summed axes have size 1, broadcast to the result's shape.
+  Values spread_over(const Values& rows, const Shape& shape) const;
+  auto operator<=>(const Contraction&) const = default;
+};
+
+// [..., M, K] by [..., K, N] at the given rank.
+Contraction matrix_contraction(size_t rank);
+
+template <class T>
+Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how);
+
+}  // namespace opcheck

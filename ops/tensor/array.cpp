@@ -1,0 +1,184 @@
+#include "ops/tensor/array.h"
+
+#include <bit>
+#include <cstdlib>
+#include <new>
+
+namespace opcheck {
+namespace {
+
+// The strides under which `to` walks the same memory, if there are any.
+std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, const Shape& to) {
+  Shape result(to.size(), 1);
+  for (const AxisGroup& group : reshape_groups(from, to)) {
+    const int64_t innermost = strides[std::bit_width(group.from) - 1];
+    int64_t stride = innermost;
+    for (size_t i = from.size(); i-- > 0;) {
+      if (!has_axis(group.from, i)) continue;
+      if (strides[i] != stride) return std::nullopt;
+      stride *= from[i];
+    }
+    stride = innermost;
+    for (size_t i = to.size(); i-- > 0;) {
+      if (has_axis(group.to, i)) result[i] = std::exchange(stride, stride * to[i]);
+    }
+  }
+  return result;
+}
+
+// Aligned for the widest vectors, so that a sum's order never depends on an address.
+template <class T>
+std::shared_ptr<T> allocate(int64_t count) {
+  constexpr size_t kAlignment = 64;
+  size_t room = (count * sizeof(T)) + kAlignment;
+  const std::shared_ptr<void> block(std::malloc(room), std::free);
+  void* first = block.get();
+  if (first == nullptr) throw std::bad_alloc();
+  return {block, static_cast<T*>(std::align(kAlignment, count * sizeof(T), first, room))};
+}
+
+}  // namespace
+
+template <class T>
+Array<T>::Array(Shape shape) : shape_(std::move(shape)), size_(element_count(shape_)) {
+  strides_ = dense_strides(shape_);
+  first_ = allocate<T>(size_);
+}
+
+template <class T>
+Array<T>::Array(Shape shape, const std::vector<T>& elements) : Array(std::move(shape)) {
+  ensure(std::ssize(elements) == size_, "Array: wrong number of elements");
+  std::ranges::copy(elements, data());
+}
+
+template <class T>
+Array<T> Array<T>::constant(const Shape& shape, T value) {
+  Array scalar{Shape{}};
+  *scalar.data() = value;
+  return scalar.expanded(shape);
+}
+
+template <class T>
+Array<T> Array<T>::view(Shape shape, Shape strides, int64_t offset) const {
+  Array result;
+  result.size_ = element_count(shape);
+  result.first_ = {first_, first_.get() + (result.size_ == 0 ? 0 : offset)};
+  int64_t stride = 1;
+  for (size_t i = shape.size(); i-- > 0 && result.size_ > 0;) {
+    result.dense_ = result.dense_ && (shape[i] == 1 || strides[i] == stride);
+    stride *= shape[i];
+  }
+  result.shape_ = std::move(shape);
+  result.strides_ = std::move(strides);
+  return result;
+}
+
+template <class T>
+Axes Array<T>::repeated_axes() const {
+  Axes axes = 0;
+  for (size_t i = 0; i < shape_.size() && !dense_; ++i) {
+    axes |= shape_[i] > 1 && strides_[i] == 0 ? axis_bit(i) : 0;
+  }
+  return axes;
+}
+
+template <class T>
+T Array<T>::operator[](int64_t position) const {
+  T spare{};
+  return *read(position, 1, &spare);
+}
+
+template <class T>
+const T* Array<T>::read(int64_t position, int64_t count, T* spare) const {
+  if (dense_) return data() + position;
+  const int inner = std::bit_width(long_axes(shape_)) - 1;
+  const int64_t stride = strides_[inner];
+  std::array<int64_t, kMaxRank> index{};
+  const T* line = data();
+  for (int i = inner; i >= 0; --i) {
+    index[i] = position % shape_[i];
+    position /= shape_[i];
+    line += i < inner ? index[i] * strides_[i] : 0;
+  }
+  for (int64_t done = 0; done < count;) {
+    const int64_t run = std::min(count - done, shape_[inner] - index[inner]);
+    const T* from = line + (index[inner] * stride);
+    if (stride == 0) {
+      std::fill_n(spare + done, run, *from);
+    } else {
+      for (int64_t i = 0; i < run; ++i) spare[done + i] = from[i * stride];
+    }
+    done += run;
+    index[inner] = 0;
+    for (int i = inner - 1; i >= 0 && done < count; --i) {
+      if (++index[i] < shape_[i]) {
+        line += strides_[i];
+        break;
+      }
+      line -= (shape_[i] - 1) * strides_[i];
+      index[i] = 0;
+    }
+  }
+  return spare;
+}
+
+template <class T>
+Array<T> Array<T>::copy() const {
+  return detail::map_all<T>(shape_, [](T x) { return x; }, *this);
+}
+
+template <class T>
+Array<T> Array<T>::dense() const {
+  return dense_ ? *this : copy();
+}
+
+template <class T>
+Array<T> Array<T>::reshaped(const Shape& shape) const {
+  ensure(element_count(shape) == size_, "reshaped: sizes differ");
+  if (!dense_) {
+    if (auto strides = reshaped_strides(shape_, strides_, shape)) return view(shape, *strides);
+  }
+  return dense().view(shape, dense_strides(shape));
+}
+
+template <class T>
+Array<T> Array<T>::permuted(const Shape& order) const {
+  Shape shape(order.size());
+  Shape strides(order.size());
+  for (size_t i = 0; i < order.size(); ++i) {
+    shape[i] = shape_[order[i]];
+    strides[i] = strides_[order[i]];
+  }
+  return view(std::move(shape), std::move(strides));
+}
+
+template <class T>
+Array<T> Array<T>::expanded(const Shape& shape) const {
+  ensure(shape.size() >= shape_.size(), "expanded: rank too small");
+  const size_t added = shape.size() - shape_.size();
+  Shape strides(shape.size(), 0);
+  for (size_t i = 0; i < shape_.size(); ++i) {
+    ensure(shape_[i] == 1 || shape_[i] == shape[added + i], "expanded: shapes do not fit");
+    if (shape_[i] != 1) strides[added + i] = strides_[i];
+  }
+  return view(shape, std::move(strides));
+}
+
+template <class T>
+Array<T> Array<T>::sliced(const Slice& slice) const {
+  Shape shape = shape_;
+  Shape strides = strides_;
+  shape[slice.axis] = slice.count;
+  strides[slice.axis] *= slice.step;
+  return view(std::move(shape), std::move(strides), slice.start * strides_[slice.axis]);
+}
+
+template <class T>
+Array<T> Array<T>::front(Axes axes) const {
+  return view(collapsed(shape_, axes), strides_);
+}
+
+template class Array<float>;
+template class Array<double>;
+
+}  // namespace opcheck

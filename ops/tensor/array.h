@@ -1,0 +1,164 @@
+// Host arrays to compute with. An array is a strided view of a shared buffer, so broadcasts,
+// transposes and slices cost nothing. Only the code that allocates an array writes to it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include "ops/support/error.h"
+#include "ops/support/parallel.h"
+#include "ops/tensor/shape.h"
+
+namespace opcheck {
+
+// Elements start, start + step, ... of one axis; `count` of them.
+struct Slice {
+  int64_t axis = 0;
+  int64_t start = 0;
+  int64_t step = 1;
+  int64_t count = 0;
+  auto operator<=>(const Slice&) const = default;
+};
+
+template <class T>
+class Array {
+ public:
+  using Element = T;
+
+  // No array: stands for an absent tensor.
+  Array() = default;
+  // Dense and not initialised.
+  explicit Array(Shape shape);
+  Array(Shape shape, const std::vector<T>& elements);
+  static Array constant(const Shape& shape, T value);
+
+  explicit operator bool() const { return first_ != nullptr; }
+  const Shape& shape() const { return shape_; }
+  const Shape& strides() const { return strides_; }
+  int64_t size() const { return size_; }
+  bool is_dense() const { return dense_; }
+  // The axes along which one element stands for all.
+  Axes repeated_axes() const;
+
+  const T* data() const { return first_.get(); }
+  T* data() { return first_.get(); }
+  // By row-major position.
+  T operator[](int64_t position) const;
+  // `count` elements from a row-major position: in place if dense, else copied to `spare`.
+  const T* read(int64_t position, int64_t count, T* spare) const;
+
+  Array dense() const;
+  Array copy() const;
+  Array reshaped(const Shape& shape) const;
+  Array permuted(const Shape& order) const;
+  Array expanded(const Shape& shape) const;
+  Array sliced(const Slice& slice) const;
+  // The first element along each of `axes`.
+  Array front(Axes axes) const;
+
+ private:
+  Array view(Shape shape, Shape strides, int64_t offset = 0) const;
+
+  std::shared_ptr<T> first_;
+  Shape shape_;
+  Shape strides_;
+  int64_t size_ = 0;
+  bool dense_ = true;
+};
+
+extern template class Array<float>;
+extern template class Array<double>;
+
+// The checker holds every tensor in fp64, whatever its dtype.
+using Values = Array<double>;
+
+namespace detail {
+
+constexpr int64_t kBlock = 512;
+constexpr int64_t kThreadGrain = int64_t{1} << 16;
+
+// Calls `visit(position, count, pointers...)` on consecutive blocks of [begin, end).
+template <class Visit, class... T>
+void for_blocks(int64_t begin, int64_t end, const Visit& visit, const Array<T>&... arrays) {
+  std::tuple<std::array<T, kBlock>...> spares;
+  for (int64_t at = begin; at < end; at += kBlock) {
+    const int64_t count = std::min(kBlock, end - at);
+    std::apply([&](auto&... spare) { visit(at, count, arrays.read(at, count, spare.data())...); },
+               spares);
+  }
+}
+
+template <class Result, class Function, class... T>
+Array<Result> map_all(const Shape& shape, const Function& function, const Array<T>&... arrays) {
+  Array<Result> result(shape);
+  const auto block = [&](int64_t at, int64_t count, const T*... in) {
+    Result* __restrict out = result.data() + at;
+    const Function local = function;  // A copy cannot alias `out`, so the loop vectorises.
+    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<Result>(local(in[i]...));
+  };
+  parallel_for(result.size(), kThreadGrain,
+               [&](int64_t begin, int64_t end) { for_blocks(begin, end, block, arrays...); });
+  return result;
+}
+
+}  // namespace detail
+
+// Applies `function` to the elements of arrays of one shape, giving elements of type Result.
+template <class Result, class Function, class T, class... Rest>
+Array<Result> map_to(const Function& function, const Array<T>& first, const Array<Rest>&... rest) {
+  ensure(first && ((rest && rest.shape() == first.shape()) && ...), "map: shapes differ");
+  const Axes repeated = (first.repeated_axes() & ... & rest.repeated_axes());
+  if (repeated == 0) return detail::map_all<Result>(first.shape(), function, first, rest...);
+  return detail::map_all<Result>(collapsed(first.shape(), repeated), function,
+                                 first.front(repeated), rest.front(repeated)...)
+      .expanded(first.shape());
+}
+
+template <class Function, class T, class... Rest>
+Array<T> map(const Function& function, const Array<T>& first, const Array<Rest>&... rest) {
+  return map_to<T>(function, first, rest...);
+}
+
+// Calls `function` on the elements of arrays of one shape, in row-major order, on this thread.
+template <class Function, class T, class... Rest>
+void for_each(Function function, const Array<T>& first, const Array<Rest>&... rest) {
+  ensure(((rest.size() == first.size()) && ...), "for_each: sizes differ");
+  const auto block = [&](int64_t, int64_t count, const auto*... in) {
+    for (int64_t i = 0; i < count; ++i) function(in[i]...);
+  };
+  detail::for_blocks(0, first.size(), block, first, rest...);
+}
+
+// An array whose element at each row-major position is `function(position)`.
+template <class T = double, class Function>
+Array<T> generate(const Shape& shape, const Function& function) {
+  Array<T> result(shape);
+  parallel_for(result.size(), detail::kThreadGrain, [&](int64_t begin, int64_t end) {
+    T* __restrict out = result.data();
+    const Function local = function;
+    for (int64_t i = begin; i < end; ++i) out[i] = static_cast<T>(local(i));
+  });
+  return result;
+}
+
+template <class To, class From>
+Array<To> converted(const Array<From>& array) {
+  if constexpr (std::is_same_v<To, From>) {
+    return array;
+  } else {
+    return array ? map_to<To>([](From x) { return x; }, array) : Array<To>();
+  }
+}
+
+template <class Predicate, class... T>
+int64_t count_if(const Predicate& predicate, const Array<T>&... arrays) {
+  int64_t count = 0;
+  for_each([&](T... x) { count += predicate(x...) ? 1 : 0; }, arrays...);
+  return count;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,132 @@
+#include "ops/tensor/npy.h"
+
+#include <charconv>
+#include <cstring>
+#include <map>
+
+#include "ops/support/text.h"
+#include "ops/tensor/storage.h"
+
+namespace opcheck {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+
+const std::map<std::string, DType, std::less<>>& type_codes() {
+  static const std::map<std::string, DType, std::less<>> codes{
+      {"f8", DType::kF64}, {"f4", DType::kF32},  {"f2", DType::kF16}, {"i4", DType::kI32},
+      {"i8", DType::kI64}, {"b1", DType::kBool}, {"V2", DType::kBF16}};
+  return codes;
+}
+
+uint64_t little_endian(std::string_view bytes) {
+  uint64_t value = 0;
+  std::memcpy(&value, bytes.data(), bytes.size());
+  return value;
+}
+
+// The header's text from the value of `key` on.
+std::string_view field(std::string_view header, const std::string& key) {
+  const size_t name = std::min(header.find("'" + key + "'"), header.find('"' + key + '"'));
+  const size_t value = header.find_first_not_of(": ", header.find(':', name));
+  if (value == std::string_view::npos) throw Error(cat("its header has no '", key, "'"));
+  return header.substr(value);
+}
+
+Shape parse_shape(std::string_view text) {
+  const size_t close = text.find(')');
+  Shape shape;
+  bool valid = text.starts_with('(') && close != std::string_view::npos;
+  for (size_t at = 1; valid && (at = text.find_first_not_of(", L", at)) < close;) {
+    const auto [end, error] = std::from_chars(&text[at], &text[close], shape.emplace_back());
+    valid = error == std::errc() && shape.back() >= 0;
+    at = end - text.data();
+  }
+  if (!valid) throw Error("its header's shape is not a tuple of sizes");
+  return shape;
+}
+
+Values decode_integers(std::string_view data, const Shape& shape, size_t width, bool is_signed) {
+  const size_t unused = 64 - (8 * width);
+  return generate(shape, [=](int64_t i) {
+    const uint64_t bits = little_endian(data.substr(i * width, width));
+    return is_signed ? static_cast<double>(static_cast<int64_t>(bits << unused) >> unused)
+                     : static_cast<double>(bits);
+  });
+}
+
+std::optional<DType> element_type(std::string_view code, DType raw) {
+  if (const auto known = type_codes().find(code); known != type_codes().end()) return known->second;
+  if (code == "V1" || code == "f1") {
+    if (is_fp8(raw)) return raw;
+    throw Error(R"(it holds raw bytes: say which fp8 type they are, as in "dtype": "f8e4m3fn")");
+  }
+  if (code.starts_with('O')) throw Error("it holds pickled Python objects, which are never loaded");
+  if (contains(std::array{"i1", "i2", "u1", "u2", "u4", "u8"}, code)) return std::nullopt;
+  throw Error(cat("its element type '", code, "' is not a real number, an integer or a boolean"));
+}
+
+}  // namespace
+
+NpyArray parse_npy(std::string_view bytes, DType raw) {
+  if (!bytes.starts_with(kMagic)) throw Error("it is not a .npy file; save it with numpy.save");
+  if (bytes.size() < 12) throw Error("it ends inside its header");
+  if (bytes[6] < 1 || bytes[6] > 3) throw Error("its format version is not 1, 2 or 3");
+  const size_t start = bytes[6] == 1 ? 10 : 12;
+  const size_t length = little_endian(bytes.substr(8, start - 8));
+  if (length > bytes.size() - start) throw Error("it ends inside its header");
+  const std::string_view header = bytes.substr(start, length);
+
+  std::string_view type = field(header, "descr");
+  if (type.starts_with('[')) throw Error("it holds records, not numbers");
+  type = type.substr(1, type.find(type[0], 1) - 1);
+  const bool big_endian = type.starts_with('>');
+  if (type.find_first_of("<>|=") == 0) type.remove_prefix(1);
+  const std::optional<DType> dtype = element_type(type, raw);
+  const size_t width = type[1] - '0';
+
+  Shape shape = parse_shape(field(header, "shape"));
+  const bool fortran = field(header, "fortran_order").starts_with("True");
+  const size_t needed = element_count(shape) * width;
+  if (needed > bytes.size() - start - length) {
+    throw Error(cat("it is truncated: the shape ", shape_text(shape), " needs ", needed,
+                    " bytes, and ", bytes.size() - start - length, " follow the header"));
+  }
+  std::string data(bytes.substr(start + length, needed));
+  for (size_t at = 0; big_endian && at < needed; at += width) {
+    std::reverse(&data[at], &data[at] + width);
+  }
+  if (fortran) std::ranges::reverse(shape);
+  const Values values =
+      dtype ? load<double>(
+                  {reinterpret_cast<std::byte*>(data.data()), *dtype, shape, dense_strides(shape)})
+            : decode_integers(data, shape, width, type[0] == 'i');
+  return {fortran ? values.permuted(reversed_order(shape.size())).dense() : values, dtype};
+}
+
+NpyArray read_npy(const std::filesystem::path& path, DType raw) {
+  const std::string bytes = read_file(path);
+  try {
+    return parse_npy(bytes, raw);
+  } catch (const Error& error) {
+    throw Error(cat("cannot read ", path.string(), ": ", error.what()));
+  }
+}
+
+std::string npy_bytes(const Values& values, DType dtype) {
+  if (dtype == DType::kBF16 || is_fp8(dtype)) dtype = DType::kF32;
+  const auto code = std::ranges::find(type_codes(), dtype, [](const auto& e) { return e.second; });
+  const Shape& shape = values.shape();
+  std::string header = cat("{'descr': '<", code->first, "', 'fortran_order': False, 'shape': (",
+                           join(shape), shape.size() == 1 ? "," : "", "), }");
+  header.resize((((header.size() + 10) / 64) * 64) + 53, ' ');  // The data starts at 64 n.
+  header += '\n';
+  std::string bytes = cat(kMagic, '\1', '\0', static_cast<char>(header.size() % 256),
+                          static_cast<char>(header.size() / 256), header);
+  const size_t start = bytes.size();
+  bytes.resize(start + (values.size() * byte_size(dtype)));
+  store(values, {reinterpret_cast<std::byte*>(&bytes[start]), dtype, shape, dense_strides(shape)});
+  return bytes;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,130 @@
+#include "ops/tensor/shape.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "ops/support/error.h"
+#include "ops/support/text.h"
+
+namespace opcheck {
+
+Axes long_axes(const Shape& shape) {
+  Axes axes = 0;
+  for (size_t i = 0; i < shape.size(); ++i) axes |= shape[i] > 1 ? axis_bit(i) : 0;
+  return axes;
+}
+
+int64_t element_count(const Shape& shape) {
+  if (shape.size() > kMaxRank) {
+    throw Error(cat("a tensor has ", shape.size(), " axes; the rank limit is ", kMaxRank));
+  }
+  int64_t count = 1;
+  bool empty = false;
+  for (const int64_t size : shape) {
+    empty = empty || size == 0;
+    if (__builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count) || count > kMaxElements) {
+      throw Error(cat("the shape ", shape_text(shape), " is past the element limit of 2^40"));
+    }
+  }
+  return empty ? 0 : count;
+}
+
+int64_t extent(const Shape& shape, Axes axes) {
+  int64_t count = 1;
+  for (size_t i = 0; i < shape.size(); ++i) count *= has_axis(axes, i) ? shape[i] : 1;
+  return count;
+}
+
+Shape collapsed(Shape shape, Axes axes) {
+  for (size_t i = 0; i < shape.size(); ++i) shape[i] = has_axis(axes, i) ? 1 : shape[i];
+  return shape;
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size());
+  int64_t stride = 1;
+  for (size_t i = shape.size(); i-- > 0;) {
+    strides[i] = stride;
+    stride *= std::max<int64_t>(shape[i], 1);
+  }
+  return strides;
+}
+
+std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  for (size_t i = 0; i < shorter.size(); ++i) {
+    int64_t& size = result[result.size() - shorter.size() + i];
+    if (size == 1) size = shorter[i];
+    if (shorter[i] != 1 && shorter[i] != size) return std::nullopt;
+  }
+  return result;
+}
+
+Shape joined(Shape first, const Shape& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Shape identity_order(size_t rank) {
+  Shape order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Shape reversed_order(size_t rank) {
+  Shape order(rank);
+  std::iota(order.rbegin(), order.rend(), 0);
+  return order;
+}
+
+Shape rotated_order(size_t rank) {
+  Shape order = identity_order(rank);
+  if (rank > 0) std::ranges::rotate(order, order.begin() + 1);
+  return order;
+}
+
+Shape matrix_transposition(size_t rank) {
+  Shape order = identity_order(rank);
+  if (rank >= 2) std::swap(order[rank - 1], order[rank - 2]);
+  return order;
+}
+
+Shape inverse_order(const Shape& order) {
+  Shape inverse(order.size());
+  for (size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<int64_t>(i);
+  return inverse;
+}
+
+Shape coordinates(int64_t position, const Shape& shape) {
+  Shape result(shape.size());
+  for (size_t i = shape.size(); i-- > 0;) {
+    result[i] = position % shape[i];
+    position /= shape[i];
+  }
+  return result;
+}
+
+std::vector<AxisGroup> reshape_groups(const Shape& from, const Shape& to) {
+  std::vector<AxisGroup> groups;
+  if (element_count(from) == 0) return groups;
+  AxisGroup group;
+  int64_t taken = 1;
+  int64_t given = 1;
+  for (size_t i = 0, j = 0; i < from.size() || j < to.size();) {
+    if (i < from.size() && (taken <= given || j == to.size())) {
+      group.from |= from[i] > 1 ? axis_bit(i) : 0;
+      taken *= from[i++];
+    } else {
+      group.to |= to[j] > 1 ? axis_bit(j) : 0;
+      given *= to[j++];
+    }
+    if (taken == given && group.from != 0) groups.push_back(std::exchange(group, {}));
+  }
+  return groups;
+}
+
+std::string shape_text(const Shape& shape) { return cat("[", join(shape), "]"); }
+
+}  // namespace opcheck

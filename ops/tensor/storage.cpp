@@ -1,0 +1,127 @@
+#include "ops/tensor/storage.h"
+
+#include <cstring>
+
+namespace opcheck {
+namespace {
+
+template <class Stored>
+struct NativeCodec {
+  using Bits = Stored;
+  static double decode(Bits bits) { return static_cast<double>(bits); }
+  static Bits encode(double x) { return static_cast<Bits>(x); }
+};
+
+// Sign, exponent and fraction, as IEEE 754 lays them out.
+template <class Word, const Format& kFormat>
+struct NarrowCodec {
+  using Bits = Word;
+  static constexpr int kFraction = kFormat.fraction_bits;
+  static constexpr int kSignBit = (8 * sizeof(Bits)) - 1;
+  static constexpr uint64_t kNaNBits = (uint64_t{1} << kSignBit) - 1;
+  static constexpr uint64_t kInfinityBits = kNaNBits >> kFraction << kFraction;
+  static constexpr uint64_t kRebias = uint64_t{1022 + kFormat.min_exponent} << kFraction;
+  static constexpr double kNormal = std::bit_cast<double>(uint64_t{1023 + kFormat.min_exponent}
+                                                          << 52);
+
+  static double decode(Bits bits) {
+    const uint64_t size = bits & kNaNBits;
+    const bool subnormal = size >> kFraction == 0;
+    // A subnormal is read as if it had a leading one, which is then taken off.
+    double x = std::bit_cast<double>((size + kRebias + (subnormal ? 1U << kFraction : 0))
+                                     << (52 - kFraction)) -
+               (subnormal ? kNormal : 0);
+    if (kFormat.has_infinity && size == kInfinityBits) x = kInfinity;
+    if (kFormat.has_infinity ? size > kInfinityBits : size == kNaNBits) x = kNaN;
+    return bits >> kSignBit != 0 ? -x : x;
+  }
+
+  static Bits encode(double x) {
+    const double size = std::abs(round_to(kFormat, x));
+    const bool subnormal = size < kNormal;
+    uint64_t bits = (std::bit_cast<uint64_t>(subnormal ? size + kNormal : size) >>
+                     (52 - kFraction)) -
+                    kRebias - (subnormal ? 1U << kFraction : 0);
+    if (size == kInfinity) bits = kInfinityBits;
+    if (std::isnan(size)) bits = kNaNBits;
+    return static_cast<Bits>(bits | (std::bit_cast<uint64_t>(x) >> 63 << kSignBit));
+  }
+};
+
+template <class Use>
+void with_codec(DType dtype, const Use& use) {
+  switch (dtype) {
+    case DType::kF64: return use(NativeCodec<double>{});
+    case DType::kF32: return use(NativeCodec<float>{});
+    case DType::kF16: return use(NarrowCodec<uint16_t, kF16>{});
+    case DType::kBF16: return use(NarrowCodec<uint16_t, kBF16>{});
+    case DType::kF8E4M3: return use(NarrowCodec<uint8_t, kF8E4M3>{});
+    case DType::kF8E5M2: return use(NarrowCodec<uint8_t, kF8E5M2>{});
+    case DType::kI32: return use(NativeCodec<int32_t>{});
+    case DType::kI64: return use(NativeCodec<int64_t>{});
+    case DType::kBool: return use(NativeCodec<uint8_t>{});
+  }
+}
+
+}  // namespace
+
+void for_each_run(const Shape& shape, const Shape& strides,
+                  const std::function<void(int64_t, int64_t, int64_t, int64_t)>& visit) {
+  const int64_t size = element_count(shape);
+  if (size == 0) return;
+  if (strides == dense_strides(shape)) {
+    parallel_for(size, detail::kThreadGrain,
+                 [&](int64_t begin, int64_t end) { visit(begin, begin, end - begin, 1); });
+    return;
+  }
+  for (int64_t position = 0; position < size; position += shape.back()) {
+    int64_t offset = 0;
+    int64_t rest = position;
+    for (size_t i = shape.size(); i-- > 0; rest /= shape[i]) offset += rest % shape[i] * strides[i];
+    visit(position, offset, shape.back(), strides.back());
+  }
+}
+
+template <class T>
+Array<T> load(const TensorView& tensor) {
+  if (tensor.data == nullptr) return {};
+  Array<T> values(tensor.shape);
+  with_codec(tensor.dtype, [&]<class Codec>(Codec) {
+    for_each_run(tensor.shape, tensor.strides,
+                 [&](int64_t position, int64_t offset, int64_t count, int64_t stride) {
+                   const auto* in = reinterpret_cast<const Codec::Bits*>(tensor.data) + offset;
+                   T* __restrict out = values.data() + position;
+                   for (int64_t i = 0; i < count; ++i) {
+                     out[i] = static_cast<T>(Codec::decode(in[i * stride]));
+                   }
+                 });
+  });
+  return values;
+}
+
+template <class T>
+void store(const Array<T>& values, const TensorView& tensor) {
+  ensure(values.shape() == tensor.shape, "store: shapes differ");
+  const Array<T> dense = values.dense();
+  with_codec(tensor.dtype, [&]<class Codec>(Codec) {
+    for_each_run(tensor.shape, tensor.strides,
+                 [&](int64_t position, int64_t offset, int64_t count, int64_t stride) {
+                   auto* __restrict out = reinterpret_cast<Codec::Bits*>(tensor.data) + offset;
+                   const T* in = dense.data() + position;
+                   for (int64_t i = 0; i < count; ++i) out[i * stride] = Codec::encode(in[i]);
+                 });
+  });
+}
+
+Values stored_as(const Values& values, DType dtype) {
+  if (is_float(dtype)) return rounded(values, format_of(dtype));
+  if (dtype == DType::kBool) return map([](double x) { return x != 0; }, values);
+  return map([](double x) { return std::floor(x); }, values);
+}
+
+template Array<float> load(const TensorView&);
+template Array<double> load(const TensorView&);
+template void store(const Array<float>&, const TensorView&);
+template void store(const Array<double>&, const TensorView&);
+
+}  // namespace opcheck

@@ -1,0 +1,40 @@
+// Tensors as kernels see them: typed, strided memory that someone else owns.
+#pragma once
+
+#include <cstddef>
+
+#include "ops/tensor/array.h"
+#include "ops/tensor/dtype.h"
+
+namespace opcheck {
+
+struct TensorView {
+  std::byte* data = nullptr;  // null: the tensor is absent
+  DType dtype = DType::kF32;
+  Shape shape;
+  Shape strides;  // in elements
+};
+
+// Calls `visit(position, offset, count, stride)` for each run of elements along the last axis:
+// its row-major position, and its offset and stride in memory, in elements.
+void for_each_run(const Shape& shape, const Shape& strides,
+                  const std::function<void(int64_t, int64_t, int64_t, int64_t)>& visit);
+
+// Dense; no array for an absent tensor.
+template <class T>
+Array<T> load(const TensorView& tensor);
+
+// Rounds each element once, to nearest.
+template <class T>
+void store(const Array<T>& values, const TensorView& tensor);
+
+template <class T>
+Array<T> rounded(const Array<T>& values, const Format& format) {
+  if (format.holds(sizeof(T) == 4 ? kF32 : kF64)) return values;
+  return map([format](T x) { return round_to(format, x); }, values);
+}
+
+// The values that a tensor of this dtype holds after `values` are stored in it.
+Values stored_as(const Values& values, DType dtype);
+
+}  // namespace opcheck

@@ -1,0 +1,332 @@
+#include "ops/text/definition.h"
+
+#include <numbers>
+#include <set>
+
+#include "ops/library/library.h"
+#include "ops/support/text.h"
+#include "ops/text/value.h"
+
+namespace opcheck {
+namespace {
+
+using Kind = Syntax::Kind;
+using InputKind = InputDeclaration::Kind;
+using Scope = std::map<std::string, Value>;
+
+constexpr int kMaxSteps = 2'000'000;
+constexpr int kMaxCallDepth = 50;
+
+const Scope& constants() {
+  static const Scope scope = [] {
+    Scope all{{"None", {}},      {"newaxis", {}},      {"...", {"..."}},
+              {"True", {1.0}},   {"true", {1.0}},      {"False", {0.0}},
+              {"false", {0.0}},  {"inf", {kInfinity}}, {"pi", {std::numbers::pi}}};
+    for (const std::string& name : dtype_names()) all[name] = {name};
+    for (const char* name : {"float64", "float32", "float16", "bfloat16"}) all[name] = {name};
+    return all;
+  }();
+  return scope;
+}
+
+Value from_attribute(const Attribute& attribute) {
+  if (std::holds_alternative<std::monostate>(attribute)) return {};
+  if (const auto* word = std::get_if<std::string>(&attribute)) return {*word};
+  const auto* numbers = std::get_if<std::vector<double>>(&attribute);
+  if (numbers == nullptr) return {attribute_number(attribute)};
+  Value::List list;
+  for (const double number : *numbers) list.push_back({number});
+  return {list};
+}
+
+Attribute to_attribute(const Value& value, const AttributeDeclaration& declared) {
+  if (value.is_none()) return {};
+  if (value.is_string()) return value.string();
+  if (value.is_list()) {
+    std::vector<double> numbers;
+    for (const Value& item : value.list()) numbers.push_back(item.number());
+    return numbers;
+  }
+  if (std::holds_alternative<bool>(declared.initial)) return value.number() != 0;
+  return value.number();
+}
+
+// An op as a function: its inputs, then its attributes.
+Function as_function(const OpPointer& op) {
+  Function function;
+  for (const InputDeclaration& input : op->inputs) {
+    const bool only_list = input.kind == InputKind::kList && op->inputs.size() == 1;
+    function.parameters.push_back(input.name + (only_list ? "..." : "") +
+                                  (input.kind == InputKind::kOptional ? "?" : ""));
+  }
+  for (const auto& attribute : op->attributes) function.parameters.push_back(attribute.name + "?");
+  function.apply = [op](const FunctionCall& call) {
+    Arguments in;
+    auto given = call.arguments.begin();
+    for (const InputDeclaration& input : op->inputs) {
+      Value::List items{*given++};
+      if (input.kind == InputKind::kOptional && items[0].is_none()) items.clear();
+      while (input.kind == InputKind::kList && items.size() == 1 && items[0].is_list()) {
+        items = Value::List(items[0].list());
+      }
+      if (input.kind == InputKind::kList && items.empty()) throw Error("the list is empty");
+      std::vector<Expr>& tensors = in.tensors[input.name];
+      for (const Value& item : items) tensors.push_back(item.tensor(call.graph));
+    }
+    for (const auto& declared : op->attributes) {
+      in.attributes[declared.name] = to_attribute(*given++, declared);
+    }
+    in.attributes = op->resolve(in.attributes);
+    in.graph = &call.graph;
+    if (op->complete) op->complete(in);
+    Value::List results;
+    for (const Expr result : op->define(in)) results.push_back({result});
+    return results.size() == 1 ? results[0] : Value{results};
+  };
+  return function;
+}
+
+std::string bare_name(const std::string& parameter) {
+  return parameter.substr(0, parameter.find_first_of("?."));
+}
+
+struct Definition {
+  std::string name;
+  std::vector<Statement> statements;
+  std::map<std::string, Function> callees;
+  
+
+  // Runs `work` on each statement, and says where a DefinitionError arose.
+  template <class Work>
+  void for_each_statement(size_t count, const Work& work) const {
+    for (size_t i = 0; i < count; ++i) {
+      try {
+        work(i);
+      } catch (DefinitionError& error) {
+        error.op = name;
+        error.statement = i;
+        throw;
+      }
+    }
+  }
+};
+
+class Interpreter {
+ public:
+  Interpreter(const Definition& definition, Graph& graph, Scope scope)
+      : definition_(definition), graph_(graph), scope_(std::move(scope)) {}
+
+  void run(const Statement& statement) {
+    const Value value = value_of(statement.value);
+    const size_t count = statement.targets.size();
+    if (count > 1 && (!value.is_list() || value.list().size() != count)) {
+      throw DefinitionError(statement.value.offset, cat("this does not give ", count, " values."));
+    }
+    for (size_t i = 0; i < count; ++i) {
+      scope_[statement.targets[i]] = count == 1 ? value : value.list()[i];
+    }
+  }
+
+  const Value& operator[](const std::string& name) const {
+    return (scope_.contains(name) ? scope_ : constants()).at(name);
+  }
+
+ private:
+  Value value_of(const Syntax& syntax) {
+    if (syntax.kind == Kind::kConditional) {
+      const Value condition = value_of(syntax.children[1]);
+      if (!condition.is_number()) {
+        throw DefinitionError(syntax.offset, "\"if\" needs a flag; for tensors, use where().");
+      }
+      return value_of(syntax.children[condition.number() != 0 ? 0 : 2]);
+    }
+    std::vector<Value> children;
+    for (const Syntax& child : syntax.children) children.push_back(value_of(child));
+    try {
+      return combine(syntax, children);
+    } catch (const Error& error) {
+      const std::string what = error.what();
+      const bool ends = what.ends_with('.') || what.ends_with('?');
+      throw DefinitionError(syntax.offset, cat(syntax.kind == Kind::kCall ? syntax.text + ": " : "",
+                                               what, ends ? "" : "."));
+    }
+  }
+
+  Value combine(const Syntax& syntax, const std::vector<Value>& children) {
+    switch (syntax.kind) {
+      case Kind::kNumber: return {syntax.number};
+      case Kind::kString: return {syntax.text};
+      case Kind::kName: return (*this)[syntax.text];
+      case Kind::kOperator: return apply_operator(graph_, syntax.text, children);
+      case Kind::kCall: return call(syntax, children);
+      case Kind::kKeyword: return children[0];
+      case Kind::kMember: return member(children[0].tensor(graph_), syntax.text);
+      case Kind::kIndex: return subscripted(children[0], {children.begin() + 1, children.end()});
+      default:
+        if (std::ranges::any_of(children, &Value::is_list)) throw Error("lists cannot be nested");
+        return {children};
+    }
+  }
+
+  static Value member(Expr x, const std::string& name) {
+    if (name == "T") return {permute(x, reversed_order(x.rank()))};
+    if (name == "mT") return {transpose(x)};
+    if (name == "ndim") return {static_cast<double>(x.rank())};
+    if (name == "size") return {static_cast<double>(element_count(x.shape()))};
+    if (name != "shape") {
+      throw Error(cat("a tensor has no \"", name, "\". ",
+                      suggestion(name, {"shape", "ndim", "size", "T", "mT"})));
+    }
+    Value::List sizes;
+    for (const int64_t size : x.shape()) sizes.push_back({static_cast<double>(size)});
+    return {sizes};
+  }
+
+  Value call(const Syntax& syntax, const std::vector<Value>& values) {
+    const Function& function = definition_.callees.at(syntax.text);
+    const std::vector<std::string>& parameters = function.parameters;
+    std::vector<std::string> names;
+    std::ranges::transform(parameters, std::back_inserter(names), bare_name);
+    std::vector<std::optional<Value>> bound(parameters.size());
+    Value::List rest;
+    size_t position = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Syntax& argument = syntax.children[i];
+      size_t at = position;
+      if (argument.kind == Kind::kKeyword) {
+        at = std::ranges::find(names, argument.text) - names.begin();
+        if (at == names.size()) {
+          throw Error(cat("there is no parameter \"", argument.text, "\". ",
+                          suggestion(argument.text, names)));
+        }
+      }
+      if (at == names.size()) throw Error(cat("too many arguments; it takes ", join(names)));
+      if (bound[at]) throw Error(cat("\"", names[at], "\" is given twice"));
+      if (parameters[at].ends_with("...")) {
+        rest.push_back(values[i]);
+      } else {
+        bound[at] = values[i];
+        position += argument.kind == Kind::kKeyword ? 0 : 1;
+      }
+    }
+    FunctionCall arguments{graph_, {}};
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (parameters[i].ends_with("...")) bound[i] = Value{rest};
+      if (!bound[i] && !parameters[i].ends_with('?')) {
+        throw Error(cat("\"", names[i], "\" is missing; it takes ", join(names)));
+      }
+      arguments.arguments.push_back(bound[i].value_or(Value{}));
+    }
+    return function.apply(arguments);
+  }
+
+  const Definition& definition_;
+  Graph& graph_;
+  Scope scope_;
+};
+
+// Checks that every name in `syntax` is known, and looks up what it calls.
+class Resolver {
+ public:
+  Resolver(Definition& definition, Op& op, const std::vector<OpPointer>& earlier)
+      : definition_(definition), op_(op), earlier_(earlier) {
+    for (const auto& input : op.inputs) known_.insert(input.name);
+    for (const auto& attribute : op.attributes) known_.insert(attribute.name);
+  }
+
+  void resolve(const Statement& statement) {
+    resolve(statement.value);
+    known_.insert(statement.targets.begin(), statement.targets.end());
+  }
+
+ private:
+  void resolve(const Syntax& syntax) {
+    for (const Syntax& child : syntax.children) resolve(child);
+    const std::string& name = syntax.text;
+    if (syntax.kind == Kind::kCall) definition_.callees[name] = callee(syntax);
+    if (syntax.kind == Kind::kName && !known_.contains(name) && !constants().contains(name)) {
+      throw DefinitionError(syntax.offset, cat("\"", name, "\" is not defined here. ",
+                                               suggestion(name, {known_.begin(), known_.end()})));
+    }
+    if (++op_.steps > kMaxSteps || op_.call_depth > kMaxCallDepth) {
+      throw DefinitionError(syntax.offset,
+                            cat("with the ops that it calls, this passes the definition limit of ",
+                                kMaxSteps, " steps or ", kMaxCallDepth, " nested ops."));
+    }
+  }
+
+  Function callee(const Syntax& syntax) {
+    const std::string& name = syntax.text;
+    const OpPointer op = find_op(name, earlier_);
+    if (op && contains(earlier_, op)) {
+      op_.steps += op->steps;
+      op_.call_depth = std::max(op_.call_depth, op->call_depth + 1);
+    } else if (name == "mul") {
+      throw DefinitionError(syntax.offset, "mul cannot be called here: write a * b for the "
+                                           "element-wise product, or a @ b for the matrix one.");
+    }
+    if (op) return as_function(op);
+    if (functions().contains(name)) return functions().at(name);
+    std::vector<std::string> names = op_names(earlier_);
+    std::erase(names, "mul");
+    for (const auto& entry : functions()) names.push_back(entry.first);
+    throw DefinitionError(syntax.offset,
+                          cat("there is no function \"", name, "\". ", suggestion(name, names)));
+  }
+
+  Definition& definition_;
+  Op& op_;
+  const std::vector<OpPointer>& earlier_;
+  std::set<std::string> known_;
+};
+
+Scope scope_of(const Op& op, const Arguments& in) {
+  Scope scope;
+  for (const auto& [name, attribute] : in.attributes) scope[name] = from_attribute(attribute);
+  for (const InputDeclaration& input : op.inputs) {
+    Value::List tensors;
+    for (const Expr x : in.tensors.at(input.name)) tensors.push_back({x});
+    if (input.kind == InputKind::kList) {
+      scope[input.name] = {tensors};
+    } else {
+      scope[input.name] = tensors.empty() ? Value{} : tensors[0];
+    }
+  }
+  return scope;
+}
+
+}  // namespace
+
+OpPointer define_op(Op op, const std::vector<std::string>& statements,
+                    const std::vector<OpPointer>& earlier) {
+  const auto definition = std::make_shared<Definition>(Definition{.name = op.name});
+  Resolver resolver(*definition, op, earlier);
+  std::set<std::string> assigned;
+  definition->for_each_statement(statements.size(), [&](size_t i) {
+    const Statement& parsed = definition->statements.emplace_back(parse_statement(statements[i]));
+    resolver.resolve(parsed);
+    assigned.insert(parsed.targets.begin(), parsed.targets.end());
+  });
+  for (const OutputDeclaration& output : op.outputs) {
+    if (assigned.contains(output.name)) continue;
+    throw ArgumentError(output.name, cat("no statement assigns the output \"", output.name, "\"."));
+  }
+  op.statements = statements;
+  op.define = [definition, signature = op](const Arguments& in) {
+    Interpreter interpreter(*definition, *in.graph, scope_of(signature, in));
+    definition->for_each_statement(definition->statements.size(),
+                                   [&](size_t i) { interpreter.run(definition->statements[i]); });
+    std::vector<Expr> results;
+    for (const OutputDeclaration& output : signature.outputs) {
+      const Value& value = interpreter[output.name];
+      if (!value.is_tensor() && !value.is_number()) {
+        throw Error(cat("the output \"", output.name, "\" of ", signature.name, " is no tensor."));
+      }
+      results.push_back(value.tensor(*in.graph));
+    }
+    return results;
+  };
+  return std::make_shared<const Op>(std::move(op));
+}
+
+}  // namespace opcheck

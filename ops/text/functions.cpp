@@ -1,0 +1,232 @@
+// The functions that a definition can call, beside ops.
+#include <numbers>
+
+#include "ops/support/text.h"
+#include "ops/text/value.h"
+
+namespace opcheck {
+namespace {
+
+using enum Primitive;
+using Table = std::map<std::string, Function>;
+using Call = const FunctionCall&;
+
+// A function of tensors that gives a number when all its arguments are numbers.
+Function pointwise(std::vector<std::string> parameters,
+                   const std::function<Expr(const std::vector<Expr>&)>& function) {
+  return {std::move(parameters), [function](Call call) {
+            const bool numbers = std::ranges::all_of(call.arguments, &Value::is_number);
+            Graph scratch;
+            std::vector<Expr> x;
+            for (const Value& each : call.arguments) {
+              x.push_back(each.tensor(numbers ? scratch : call.graph));
+            }
+            return numbers ? folded(function(x)) : Value{function(x)};
+          }};
+}
+
+void add_pointwise(Table& table) {
+  const auto unary = [&](const char* name, const std::function<Expr(Expr)>& function) {
+    table[name] = pointwise({"x"}, [function](const auto& x) { return function(x[0]); });
+  };
+  for (const auto& [name, primitive] : std::map<std::string, Primitive>{
+           {"exp", kExp}, {"expm1", kExpm1}, {"log", kLog}, {"log1p", kLog1p}, {"sin", kSin},
+           {"cos", kCos}, {"erf", kErf}, {"tanh", kTanh}, {"sigmoid", kSigmoid}, {"floor", kFloor},
+           {"stop_gradient", kStopGradient}}) {
+    unary(name.c_str(), [p = primitive](Expr x) { return elementwise(p, {x}); });
+  }
+  unary("abs", [](Expr x) { return abs(x); });
+  unary("square", square);
+  unary("sqrt", [](Expr x) { return power(x, 0.5); });
+  unary("rsqrt", rsqrt);
+  unary("reciprocal", [](Expr x) { return 1.0 / x; });
+  unary("negative", [](Expr x) { return -x; });
+  unary("sign", [](Expr x) { return less(0.0, x) - less(x, 0.0); });
+  unary("ceil", [](Expr x) { return -elementwise(kFloor, {-x}); });
+  unary("exp2", [](Expr x) { return exp(std::numbers::ln2 * x); });
+  unary("log2", [](Expr x) { return std::numbers::log2e * log(x); });
+  unary("log10", [](Expr x) { return std::numbers::log10e * log(x); });
+  unary("tan", [](Expr x) { return elementwise(kSin, {x}) / elementwise(kCos, {x}); });
+  unary("sinh", [](Expr x) { return 0.5 * (elementwise(kExpm1, {x}) - elementwise(kExpm1, {-x})); });
+  unary("cosh", [](Expr x) { return 0.5 * (exp(x) + exp(-x)); });
+  unary("erfc", [](Expr x) { return 1.0 - erf(x); });
+  // Past 40 the two sides agree to the last bit of a double, and exp cannot overflow.
+  unary("softplus", [](Expr x) {
+    return where(less(x, 40.0), elementwise(kLog1p, {exp(minimum(x, 41.0))}), x);
+  });
+  table["maximum"] = pointwise({"a", "b"}, [](const auto& x) { return maximum(x[0], x[1]); });
+  table["minimum"] = pointwise({"a", "b"}, [](const auto& x) { return minimum(x[0], x[1]); });
+  table["clip"] = pointwise({"x", "min", "max"},
+                            [](const auto& x) { return minimum(maximum(x[0], x[1]), x[2]); });
+  table["where"] =
+      pointwise({"condition", "a", "b"}, [](const auto& x) { return where(x[0], x[1], x[2]); });
+  table["pow"] = table["power"] = {
+      {"x", "exponent"}, [](Call call) { return apply_operator(call.graph, "**", call.arguments); }};
+  table["cast"] = table["astype"] = {{"x", "dtype"}, [](Call call) {
+    const std::string& name = call.arguments[1].string();
+    const std::optional<DType> dtype = parse_dtype(name);
+    if (!dtype) throw Error(cat("unknown dtype \"", name, "\". ", suggestion(name, dtype_names())));
+    return Value{cast(call.tensor(0), *dtype)};
+  }};
+}
+
+Expr stacked(Graph& graph, const Value& list, int64_t axis) {
+  std::vector<Expr> parts;
+  for (const Value& item : list.list()) {
+    const Expr x = item.tensor(graph);
+    Shape shape = x.shape();
+    shape.insert(shape.begin() + checked_axis(axis, x.rank() + 1), 1);
+    parts.push_back(reshape(x, shape));
+  }
+  return concat(parts, axis);
+}
+
+Axes axes_of(const Value& axis, Expr x) {
+  if (axis.is_none()) return all_axes(x.shape());
+  Axes axes = 0;
+  for (const int64_t each : axis.integers()) axes |= axis_bit(checked_axis(each, x.rank()));
+  return axes;
+}
+
+Function reduction(const std::function<Expr(Expr, Axes)>& reduce) {
+  return {{"x", "axis?", "keepdims?"}, [reduce](Call call) {
+            const std::vector<Value>& given = call.arguments;
+            if (given[1].is_tensor()) {
+              throw Error("the second argument is an axis; to compare two tensors, use maximum or "
+                          "minimum");
+            }
+            // A list is reduced across its elements, as by Python's sum.
+            const bool is_list = given[0].is_list();
+            const Expr x = is_list ? stacked(call.graph, given[0], 0) : call.tensor(0);
+            const Axes axes = is_list && given[1].is_none() ? 1 : axes_of(given[1], x);
+            const Expr result = reduce(x, axes);
+            return Value{!given[2].is_none() && given[2].number() != 0 ? result
+                                                                       : squeeze(result, axes)};
+          }};
+}
+
+Expr variance(Expr x, Axes axes) { return mean(square(x - mean(x, axes)), axes); }
+
+void add_reductions(Table& table) {
+  table["mean"] = reduction(mean);
+  table["max"] = table["amax"] = reduction([](Expr x, Axes axes) { return max(x, axes); });
+  table["min"] = table["amin"] = reduction([](Expr x, Axes axes) { return -max(-x, axes); });
+  table["logsumexp"] = reduction(logsumexp);
+  table["var"] = reduction(variance);
+  table["std"] = reduction([](Expr x, Axes axes) { return power(variance(x, axes), 0.5); });
+  // A list's elements may be added one by one, each total stored.
+  table["sum"] = {reduction(sum).parameters, [](Call call) {
+    if (!call.arguments[0].is_list() || !call.arguments[1].is_none()) {
+      return reduction(sum).apply(call);
+    }
+    Value total{0.0};
+    for (const Value& item : call.arguments[0].list()) {
+      total = apply_operator(call.graph, "+", {total, item});
+    }
+    return total;
+  }};
+  table["einsum"] = {{"equation", "operands..."}, [](Call call) {
+    std::vector<Expr> operands;
+    for (const Value& each : call.arguments[1].list()) operands.push_back(each.tensor(call.graph));
+    return Value{einsum(call.arguments[0].string(), operands)};
+  }};
+}
+
+// f(x, (2, 3)) and f(x, 2, 3) alike.
+Shape spread_integers(const Value& rest) {
+  return rest.list().size() == 1 ? rest.list()[0].integers() : rest.integers();
+}
+
+Value reshape_function(Call call) {
+  const Expr x = call.tensor(0);
+  Shape shape = spread_integers(call.arguments[1]);
+  const auto unknown = std::ranges::find(shape, -1);
+  if (unknown != shape.end()) *unknown = 1;
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
+    throw Error("a shape can hold one -1, and no other negative size");
+  }
+  if (unknown != shape.end()) {
+    *unknown = element_count(x.shape()) / std::max<int64_t>(element_count(shape), 1);
+  }
+  return {reshape(x, shape)};
+}
+
+Value transpose_function(Call call) {
+  const Expr x = call.tensor(0);
+  Shape order = spread_integers(call.arguments[1]);
+  for (int64_t& axis : order) axis = checked_axis(axis, x.rank());
+  return {permute(x, order.empty() ? reversed_order(x.rank()) : order)};
+}
+
+Value arange_function(Call call) {
+  const std::vector<Value>& given = call.arguments;
+  const double start = given[1].is_none() ? 0 : given[0].number();
+  const double step = given[2].is_none() ? 1 : given[2].number();
+  const double count = std::ceil((given[given[1].is_none() ? 0 : 1].number() - start) / step);
+  if (std::isnan(count) || count > kMaxElements) throw Error("the range has no end");
+  return {iota(call.graph, static_cast<int64_t>(std::max(count, 0.0))) * step + start};
+}
+
+void add_shaping(Table& table) {
+  const auto axis = [](Call call) {
+    return call.arguments[1].is_none() ? 0 : call.arguments[1].integer();
+  };
+  table["reshape"] = {{"x", "shape..."}, reshape_function};
+  table["transpose"] = table["permute"] = {{"x", "axes..."}, transpose_function};
+  table["arange"] = {{"start", "stop?", "step?"}, arange_function};
+  table["swapaxes"] = {{"x", "axis1", "axis2"}, [](Call call) {
+    const Expr x = call.tensor(0);
+    Shape order = identity_order(x.rank());
+    std::swap(order[checked_axis(call.arguments[1].integer(), x.rank())],
+              order[checked_axis(call.arguments[2].integer(), x.rank())]);
+    return Value{permute(x, order)};
+  }};
+  table["concat"] = table["concatenate"] = {{"tensors", "axis?"}, [axis](Call call) {
+    std::vector<Expr> parts;
+    for (const Value& item : call.arguments[0].list()) parts.push_back(item.tensor(call.graph));
+    return Value{concat(parts, axis(call))};
+  }};
+  table["stack"] = {{"tensors", "axis?"}, [axis](Call call) {
+    return Value{stacked(call.graph, call.arguments[0], axis(call))};
+  }};
+  table["expand_dims"] = {{"x", "axis"}, [axis](Call call) {
+    return Value{stacked(call.graph, {Value::List{call.arguments[0]}}, axis(call))};
+  }};
+  table["squeeze"] = {{"x", "axis?"}, [](Call call) {
+    const Expr x = call.tensor(0);
+    const Value& given = call.arguments[1];
+    return Value{squeeze(x, given.is_none() ? ~long_axes(x.shape()) : axes_of(given, x))};
+  }};
+  table["broadcast_to"] = {{"x", "shape"}, [](Call call) {
+    const Shape shape = call.arguments[1].integers();
+    if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
+      throw Error("a size cannot be negative");
+    }
+    return Value{expand(call.tensor(0), shape)};
+  }};
+  for (const double value : {0.0, 1.0}) {
+    table[value == 0 ? "zeros_like" : "ones_like"] = {{"x"}, [value](Call call) {
+      return Value{expand(constant(call.graph, value), call.tensor(0).shape())};
+    }};
+  }
+  table["len"] = {{"x"}, [](Call call) {
+    const Value& x = call.arguments[0];
+    if (x.is_list()) return Value{static_cast<double>(x.list().size())};
+    return Value{static_cast<double>(call.tensor(0).size(checked_axis(0, call.tensor(0).rank())))};
+  }};
+}
+
+}  // namespace
+
+const std::map<std::string, Function>& functions() {
+  static const Table table = [] {
+    Table all;
+    add_pointwise(all);
+    add_reductions(all);
+    add_shaping(all);
+    return all;
+  }();
+  return table;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,173 @@
+// Values, operators and subscripts.
+#include "ops/text/value.h"
+
+#include "ops/graph/evaluate.h"
+#include "ops/support/text.h"
+
+namespace opcheck {
+namespace {
+
+[[noreturn]] void refuse(const Value& value, const char* wanted) {
+  constexpr std::array kKinds{"None (an optional input may be absent)", "a number", "a string",
+                              "a tensor", "a list"};
+  throw Error(cat("expected ", wanted, ", but got ", kKinds.at(value.content.index())));
+}
+
+Expr truth(Expr x) { return cast(x, DType::kBool); }
+
+Expr tensor_operator(const std::string& symbol, Expr a, Expr b) {
+  if (symbol == "+") return a + b;
+  if (symbol == "-") return a - b;
+  if (symbol == "*") return a * b;
+  if (symbol == "/") return a / b;
+  if (symbol == "@") return matmul(a, b);
+  if (symbol == "<") return less(a, b);
+  if (symbol == ">") return less(b, a);
+  if (symbol == "<=") return less_equal(a, b);
+  if (symbol == ">=") return less_equal(b, a);
+  if (symbol == "==") return equal(a, b);
+  if (symbol == "!=") return 1.0 - equal(a, b);
+  if (symbol == "&" || symbol == "and") return truth(a) * truth(b);
+  if (symbol == "|" || symbol == "or") return truth(truth(a) + truth(b));
+  if (symbol == "**") {
+    const std::optional<double> exponent = constant_value(b);
+    return exponent && b.rank() == 0 ? power(a, *exponent) : exp(b * log(a));
+  }
+  // Half a step keeps the quotient of whole numbers clear of floor's jumps.
+  const bool whole = a.node().discrete && b.node().discrete;
+  const Expr quotient =
+      elementwise(Primitive::kFloor, {(whole ? a + where(less(b, 0.0), -0.5, 0.5) : a) / b});
+  return symbol == "//" ? quotient : a - quotient * b;
+}
+
+// Python's rule for start:stop:step on `size` elements.
+Slice resolve_range(const Value::List& range, int64_t size) {
+  const int64_t step = range[2].is_none() ? 1 : range[2].integer();
+  if (step == 0) throw Error("a slice's step cannot be 0");
+  const int64_t low = step > 0 ? 0 : -1;
+  const int64_t high = step > 0 ? size : size - 1;
+  const auto bound = [&](const Value& given, int64_t otherwise) {
+    if (given.is_none()) return otherwise;
+    return std::clamp(given.integer() + (given.integer() < 0 ? size : 0), low, high);
+  };
+  const int64_t start = bound(range[0], step > 0 ? low : high);
+  const int64_t span = (bound(range[1], step > 0 ? high : low) - start) * (step > 0 ? 1 : -1);
+  const int64_t count = span <= 0 ? 0 : ((span - 1) / std::abs(step)) + 1;
+  return {.start = start, .step = count > 1 ? step : 1, .count = count};
+}
+
+Slice resolve_subscript(const Value& subscript, int64_t size) {
+  if (subscript.is_list() && subscript.list().size() == 3) {
+    return resolve_range(subscript.list(), size);
+  }
+  const int64_t index = subscript.integer();
+  if (index < -size || index >= size) {
+    throw Error(cat("the index ", index, " is out of range for ", size, " elements"));
+  }
+  return {.start = index < 0 ? index + size : index, .count = 1};
+}
+
+Expr subscripted_tensor(Expr x, const std::vector<Value>& subscripts) {
+  const int64_t named = std::ranges::count_if(
+      subscripts, [](const Value& each) { return !each.is_none() && !each.is_string(); });
+  if (named > x.rank() || std::ranges::count_if(subscripts, &Value::is_string) > 1) {
+    throw Error(cat("there are too many indices for ", shape_text(x.shape())));
+  }
+  Shape shape;
+  int64_t axis = 0;
+  for (const Value& subscript : subscripts) {
+    if (subscript.is_none()) {
+      shape.push_back(1);
+    } else if (subscript.is_string()) {
+      for (int64_t i = named; i < x.rank(); ++i) shape.push_back(x.size(axis++));
+    } else {
+      Slice part = resolve_subscript(subscript, x.size(axis));
+      part.axis = axis++;
+      x = slice(x, part);
+      if (subscript.is_list()) shape.push_back(part.count);
+    }
+  }
+  while (axis < x.rank()) shape.push_back(x.size(axis++));
+  return reshape(x, shape);
+}
+
+}  // namespace
+
+double Value::number() const {
+  if (!is_number()) refuse(*this, "a number");
+  return std::get<double>(content);
+}
+
+int64_t Value::integer() const {
+  const double value = number();
+  if (value != std::trunc(value) || std::abs(value) > 0x1p53) {
+    throw Error(cat("expected a whole number, but got ", number_text(value)));
+  }
+  return static_cast<int64_t>(value);
+}
+
+const std::string& Value::string() const {
+  if (!is_string()) refuse(*this, "a string");
+  return std::get<std::string>(content);
+}
+
+const Value::List& Value::list() const {
+  if (!is_list()) refuse(*this, "a list");
+  return std::get<List>(content);
+}
+
+Expr Value::tensor(Graph& graph) const {
+  if (is_number()) return constant(graph, number());
+  if (!is_tensor()) refuse(*this, "a tensor");
+  return std::get<Expr>(content);
+}
+
+Shape Value::integers() const {
+  if (!is_list()) return {integer()};
+  Shape all;
+  for (const Value& item : list()) all.push_back(item.integer());
+  return all;
+}
+
+Value folded(Expr x) {
+  const std::array roots{x.id};
+  return {evaluate<double>(*x.graph, roots, {})[0][0]};
+}
+
+Value apply_operator(Graph& graph, const std::string& symbol, const std::vector<Value>& operands) {
+  const Value& a = operands.front();
+  const Value& b = operands.back();
+  const auto flag = [](bool holds) { return Value{holds ? 1.0 : 0.0}; };
+  if (symbol.starts_with("is")) return flag((a.is_none() && b.is_none()) == (symbol == "is"));
+  if (a.is_string() && (symbol == "==" || symbol == "!=")) {
+    return flag((a.string() == b.string()) == (symbol == "=="));
+  }
+  if (a.is_list() && operands.size() == 2 && symbol == "+") {
+    Value::List both = a.list();
+    both.insert(both.end(), b.list().begin(), b.list().end());
+    if (both.size() > 100'000) throw Error("the list is past the length limit of 100,000");
+    return {both};
+  }
+  const bool numbers = a.is_number() && b.is_number();
+  if (numbers && symbol == "/") return {a.number() / b.number()};
+  Graph scratch;  // Arithmetic on plain numbers leaves nothing in the op's graph.
+  Expr result = a.tensor(numbers ? scratch : graph);
+  if (operands.size() == 2) {
+    result = tensor_operator(symbol, result, b.tensor(*result.graph));
+  } else if (symbol != "+") {
+    result = symbol == "-" ? -result : equal(result, 0.0);
+  }
+  return numbers ? folded(result) : Value{result};
+}
+
+Value subscripted(const Value& base, const std::vector<Value>& subscripts) {
+  if (base.is_tensor()) return {subscripted_tensor(std::get<Expr>(base.content), subscripts)};
+  const Value::List& items = base.list();
+  if (subscripts.size() != 1) throw Error("a list takes one index");
+  const Slice part = resolve_subscript(subscripts[0], std::ssize(items));
+  Value::List chosen;
+  for (int64_t i = 0; i < part.count; ++i) chosen.push_back(items[part.start + (i * part.step)]);
+  return subscripts[0].is_list() ? Value{chosen} : chosen[0];
+}
+
+}  // namespace opcheck

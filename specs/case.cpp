@@ -1,0 +1,73 @@
+#include "specs/case.h"
+
+#include <nlohmann/json.hpp>
+
+#include "ops/support/text.h"
+
+namespace opcheck {
+namespace {
+
+using Kind = ImplementationName::Kind;
+
+constexpr std::array kCompiled{".so", ".c", ".cpp", ".cc", ".cxx", ".cu"};
+
+std::filesystem::path existing(const std::string& file, const std::filesystem::path& folder) {
+  std::filesystem::path path = std::filesystem::absolute(folder / file).lexically_normal();
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) {
+    throw Error(cat("there is no file ", (folder / file).string(), "."));
+  }
+  return path;
+}
+
+}  // namespace
+
+const std::vector<std::string>& layout_names() {
+  static const std::vector<std::string> names{"dense", "padded", "column_major", "unaligned",
+                                              "broadcast"};
+  return names;
+}
+
+const std::vector<std::string>& device_names() {
+  static const std::vector<std::string> names{"cpu", "cuda"};
+  return names;
+}
+
+std::string ImplementationName::absolute_text() const {
+  if (file.empty()) return name;
+  if (kind == Kind::kPlugin) return file.string();
+  return cat(name, ":", file.string(), function.empty() ? "" : ":", function);
+}
+
+ImplementationName parse_implementation(const std::string& text,
+                                        const std::filesystem::path& folder) {
+  const std::vector<std::string> built_in{"cpu", "cuda", "onednn"};
+  const std::string head = lower_case(text.substr(0, text.find(':')));
+  const bool has_file = head.size() < text.size();
+  if (!has_file && contains(built_in, head)) return {Kind::kBuiltIn, head, head};
+  if (head == "aot" && has_file) {
+    const size_t last = text.rfind(':');
+    if (last == head.size() || last + 1 == text.size()) {
+      throw Error(cat("\"", text, "\" names no function. Write aot:FILE:FUNCTION."));
+    }
+    return {Kind::kAot, text, head, existing(text.substr(4, last - 4), folder),
+            text.substr(last + 1)};
+  }
+  if (contains(kCompiled, std::filesystem::path(text).extension().string()) ||
+      text.find(".so.") != std::string::npos) {
+    return {Kind::kPlugin, text, "", existing(text, folder)};
+  }
+  throw Error(cat("unknown implementation \"", text, "\". ", suggestion(text, built_in),
+                  "\nA kernel of your own is FILE.so, FILE.c, FILE.cpp or aot:FILE:FUNCTION."));
+}
+
+std::string standalone_spec(const Case& c, const ImplementationName& implementation) {
+  auto spec = nlohmann::ordered_json::parse(c.json);
+  auto& only = spec["cases"][0];
+  only["impl"] = implementation.absolute_text();
+  only["seed"] = c.seed;
+  if (c.device) only["device"] = device_names().at(static_cast<size_t>(*c.device));
+  return spec.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+}
+
+}  // namespace opcheck

@@ -1,0 +1,94 @@
+// One concrete case of a spec: every default applied, every sweep at one value.
+#pragma once
+
+#include <filesystem>
+
+#include "ops/implementation.h"
+
+namespace opcheck {
+
+enum class Layout : uint8_t { kDense, kPadded, kColumnMajor, kUnaligned, kBroadcast };
+enum class Device : uint8_t { kCpu, kCuda };
+enum class SameBits : uint8_t { kRepeat, kLayout, kTranspose };
+// Truncating sums are what tensor cores do; kTruncate extends that to every rounding.
+enum class Rounding : uint8_t { kNearest, kTruncateSums, kTruncate };
+
+// The names in specs, in the order of each enum.
+const std::vector<std::string>& layout_names();
+const std::vector<std::string>& device_names();
+
+// Where a tensor's values come from. With none of the three, it gets a default fill.
+struct Source {
+  std::optional<Fill> fill;
+  Values given;      // from `values` or `file`
+  std::string from;  // a cotangent copied from this tensor
+  Layout layout = Layout::kDense;
+};
+
+struct Tolerance {
+  double absolute = 0;
+  double relative = 0;
+};
+
+// What a spec says that a kernel may do. The checker supplies what it leaves out.
+struct Allowances {
+  std::optional<Format> accumulate;
+  std::optional<Format> multiply;
+  std::optional<Format> intermediate;
+  std::optional<Rounding> rounding;
+  std::optional<bool> flush;
+  std::optional<bool> fast_functions;
+  std::optional<bool> logsumexp;
+};
+
+struct DifferenceOptions {
+  bool stated = false;         // the spec has the key
+  std::optional<double> step;  // chosen if not given
+  bool full = false;           // every coordinate, not one direction
+};
+
+struct ImplementationName {
+  enum class Kind : uint8_t { kBuiltIn, kPlugin, kAot, kFramework };
+  Kind kind = Kind::kBuiltIn;
+  std::string text;            // as written
+  std::string name;            // of a built-in implementation or a framework
+  std::filesystem::path file;  // absolute
+  std::string function;
+
+  // The same implementation, named from any folder.
+  std::string absolute_text() const;
+};
+
+// Throws Error. `folder` is where a relative path starts.
+ImplementationName parse_implementation(const std::string& text, const std::filesystem::path& folder);
+
+struct Case {
+  std::string name;
+  std::string label;  // the name and the swept values; unique within the file
+  std::string id;     // the label, made unique within the run
+  std::filesystem::path file;
+
+  Signature signature;
+  std::map<std::string, Source> sources;  // by slot: "x", "xs[1]", "v_out"
+  std::map<std::string, Source> expect;
+  std::optional<int> order;
+  std::map<std::string, Tolerance> tolerance;    // by tensor, by dtype, or "" for all
+  std::map<std::string, Allowances> precision;  // by tensor, or "" for all
+  DifferenceOptions finite_difference;
+  std::vector<Layout> layouts;
+  std::vector<SameBits> same_bits;
+  Mode mode = Mode::kFused;
+  uint64_t seed = 0;
+  std::optional<std::string> known_failure;
+
+  std::vector<ImplementationName> implementations;  // empty: left to the default
+  std::optional<Device> device;
+  std::vector<std::string> flags;
+
+  std::string json;  // a whole spec that holds this case alone
+};
+
+// A case's own spec, with this implementation and this seed written in.
+std::string standalone_spec(const Case& c, const ImplementationName& implementation);
+
+}  // namespace opcheck

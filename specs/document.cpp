@@ -1,0 +1,281 @@
+#include "specs/document.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <unordered_set>
+
+#include "ops/support/text.h"
+
+namespace opcheck {
+namespace {
+
+using Kind = Item::Kind;
+
+constexpr size_t kMaxNesting = 100;
+
+size_t character_count(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+void append_utf8(std::string& text, uint32_t code) {
+  const int more = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
+  text += static_cast<char>(more == 0 ? code : (0xFF80U >> more) | (code >> (6 * more)));
+  for (int i = more; i-- > 0;) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
+}
+
+// JSON starts with an ASCII character, so UTF-16 shows in its first two bytes.
+std::string as_utf8(std::string bytes) {
+  if (bytes.size() >= 2) {
+    const bool little = bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0);
+    if (little || bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0)) {
+      const auto unit = [&](size_t at) -> uint32_t {
+        return static_cast<uint8_t>(bytes[at + (little ? 0 : 1)]) |
+               (static_cast<uint8_t>(bytes[at + (little ? 1 : 0)]) << 8);
+      };
+      std::string text;
+      for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
+        uint32_t code = unit(at);
+        if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
+          code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at += 2) & 0x3FF);
+        }
+        append_utf8(text, code);
+      }
+      bytes = text;
+    }
+  }
+  return bytes.starts_with("\xEF\xBB\xBF") ? bytes.substr(3) : bytes;
+}
+
+// Blanks out comments and trailing commas, and returns where each key and value starts.
+std::vector<size_t> scan(std::string& text, const Document& document) {
+  std::vector<size_t> starts;
+  size_t comma = std::string::npos;
+  for (size_t at = 0; (at = text.find_first_not_of(" \t\r\n", at)) < text.size();) {
+    const char first = text[at];
+    if (first == '\0') document.fail(at, "this is not JSON: it holds a zero byte.");
+    if (text.compare(at, 2, "//") == 0 || text.compare(at, 2, "/*") == 0) {
+      const bool block = text[at + 1] == '*';
+      const size_t end = text.find(block ? "*/" : "\n", at + 2);
+      if (block && end == std::string::npos) document.fail(at, "this comment is never closed.");
+      const size_t length = std::min(end, text.size()) + (block ? 2 : 0) - at;
+      text.replace(at, length, length, ' ');
+      continue;
+    }
+    if ((first == ']' || first == '}') && comma != std::string::npos) text[comma] = ' ';
+    comma = first == ',' ? at : std::string::npos;
+    if (!contains(std::string_view("]},:"), first)) starts.push_back(at);
+    if (first == '"') {
+      for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+    }
+    at = contains(std::string_view("[]{},:\""), first) ? at + 1
+                                                      : text.find_first_of(" \t\r\n[]{},:\"/", at + 1);
+  }
+  return starts;
+}
+
+// Receives the parser's events, which come in the order of `starts`.
+class Builder : public nlohmann::json_sax<nlohmann::json> {
+ public:
+  Builder(const Document& document, std::deque<Item>& items, std::vector<size_t> starts)
+      : document_(document), items_(items), starts_(std::move(starts)) {}
+
+  bool null() override { return add(Kind::kNull); }
+  bool boolean(bool value) override { return add(Kind::kBool, value ? 1 : 0); }
+  bool number_integer(int64_t value) override { return add_whole(value); }
+  bool number_unsigned(uint64_t value) override { return add_whole(value); }
+  bool number_float(double value, const std::string& /*text*/) override {
+    return add(Kind::kNumber, value);
+  }
+  bool string(std::string& text) override { return add(Kind::kString, 0, text); }
+  bool binary(binary_t& /*bytes*/) override { return false; }
+  bool start_object(size_t /*size*/) override { return open(Kind::kObject); }
+  bool start_array(size_t /*size*/) override { return open(Kind::kArray); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
+
+  bool key(std::string& name) override {
+    key_offset_ = next_start();
+    if (!open_.back().keys.insert(name).second) {
+      document_.fail(key_offset_, cat("duplicate key \"", name, "\". Keep one of the two."));
+    }
+    key_ = name;
+    return true;
+  }
+
+  bool parse_error(size_t position, const std::string& /*token*/,
+                   const nlohmann::json::exception& error) override {
+    std::string_view what = error.what();
+    const size_t dash = what.find(" - ");
+    what.remove_prefix(dash != std::string_view::npos ? dash + 3 : what.find("] ") + 2);
+    what = what.substr(0, what.find("; last read"));
+    const size_t end = std::max<size_t>(position, 1) - 1;
+    const size_t at = next_ < starts_.size() ? std::min(starts_[next_], end) : end;
+    document_.fail(at, cat("this is not JSON: ", what.substr(0, 200), "."));
+  }
+
+ private:
+  size_t next_start() { return next_ < starts_.size() ? starts_[next_++] : 0; }
+
+  template <class Whole>
+  bool add_whole(Whole value) {
+    return add(Kind::kNumber, static_cast<double>(value), std::to_string(value));
+  }
+
+  bool add(Kind kind, double value = 0, std::string text = "") {
+    Item& item = items_.emplace_back(Item{kind, value, std::move(text)});
+    item.document = &document_;
+    item.offset = item.key_offset = next_start();
+    if (open_.empty()) return true;
+    Item& parent = *open_.back().item;
+    item.parent = &parent;
+    item.key = parent.is_object() ? key_ : std::to_string(parent.children.size());
+    if (parent.is_object()) item.key_offset = key_offset_;
+    parent.children.push_back(&item);
+    return true;
+  }
+
+  bool open(Kind kind) {
+    add(kind);
+    if (open_.size() == kMaxNesting) {
+      document_.fail(items_.back().offset, cat("this is past the nesting limit of ", kMaxNesting, "."));
+    }
+    open_.push_back({&items_.back(), {}});
+    return true;
+  }
+
+  bool close() {
+    open_.pop_back();
+    return true;
+  }
+
+  struct Open {
+    Item* item;
+    std::unordered_set<std::string> keys;
+  };
+  const Document& document_;
+  std::deque<Item>& items_;
+  std::vector<size_t> starts_;
+  size_t next_ = 0;
+  std::vector<Open> open_;
+  std::string key_;
+  size_t key_offset_ = 0;
+};
+
+// Such as "cases[2].inputs.y: ".
+std::string place(const Item& item) {
+  std::string path;
+  for (const Item* at = &item; at->parent != nullptr; at = at->parent) {
+    path.insert(0, at->parent->is_array() ? cat("[", at->key, "]") : "." + at->key);
+  }
+  return path.empty() ? "" : path.substr(path[0] == '.' ? 1 : 0) + ": ";
+}
+
+}  // namespace
+
+Document::Document(std::string bytes, std::string name)
+    : name_(std::move(name)), text_(as_utf8(std::move(bytes))) {
+  std::string plain = text_;
+  Builder builder(*this, items_, scan(plain, *this));
+  nlohmann::json::sax_parse(plain, &builder);
+}
+
+void Document::fail(size_t offset, const std::string& message) const {
+  const std::string_view before = std::string_view(text_).substr(0, offset);
+  throw SpecError(cat(name_, ":", std::ranges::count(before, '\n') + 1, ":",
+                      character_count(before.substr(before.rfind('\n') + 1)) + 1, ": ", message));
+}
+
+void Item::fail(const std::string& message) const { document->fail(offset, place(*this) + message); }
+
+void Item::fail_at_key(const std::string& message) const {
+  document->fail(key_offset, place(*this) + message);
+}
+
+void Item::fail_inside(size_t byte, const std::string& message) const {
+  const std::string& source = document->text();
+  const size_t column = character_count(std::string_view(text).substr(0, byte));
+  size_t at = offset + 1;
+  for (size_t passed = 0; passed < column && at < source.size(); ++passed) {
+    if (source[at] == '\\') at += source[at + 1] == 'u' ? 5 : 1;
+    for (++at; at < source.size() && (source[at] & 0xC0) == 0x80;) ++at;
+  }
+  const size_t from = byte > 70 ? byte - 50 : 0;
+  const std::string shown = text.substr(from, 100);
+  document->fail(at, cat(place(*this), message, "\n", shown, "\n",
+                         std::string(character_count(shown.substr(0, byte - from)), ' '), "^"));
+}
+
+void Item::fail_expecting(const std::string& wanted) const {
+  const std::array<std::string, 6> found{"null",
+                                         value != 0 ? "true" : "false",
+                                         number_text(value),
+                                         cat('"', text.substr(0, 60), '"'),
+                                         "a list",
+                                         "an object"};
+  fail(cat("expected ", wanted, ", but found ", found.at(static_cast<size_t>(kind)), "."));
+}
+
+bool Item::flag() const {
+  if (kind != Kind::kBool) fail_expecting("true or false");
+  return value != 0;
+}
+
+double Item::number() const {
+  if (!is_number()) fail_expecting("a number");
+  return value;
+}
+
+int64_t Item::integer(int64_t lowest, int64_t highest) const {
+  if (!is_number() || value != std::trunc(value) || value < static_cast<double>(lowest) ||
+      value > static_cast<double>(highest)) {
+    fail_expecting(cat("a whole number from ", lowest, " to ", highest));
+  }
+  return static_cast<int64_t>(value);
+}
+
+const std::string& Item::string() const {
+  if (!is_string()) fail_expecting("a string");
+  return text;
+}
+
+size_t Item::choice(const std::vector<std::string>& choices) const {
+  if (!is_string()) fail_expecting("one of " + join(choices));
+  const auto found = std::ranges::find(choices, lower_case(text));
+  if (found == choices.end()) fail(cat("unknown value \"", text, "\". ", suggestion(text, choices)));
+  return found - choices.begin();
+}
+
+const std::vector<const Item*>& Item::array() const {
+  if (!is_array()) fail_expecting("a list");
+  return children;
+}
+
+std::vector<const Item*> Item::one_or_many() const {
+  return is_array() ? children : std::vector{this};
+}
+
+const std::vector<const Item*>& Item::members() const {
+  if (!is_object()) fail_expecting("an object");
+  return children;
+}
+
+const std::vector<const Item*>& Item::members(const std::vector<std::string>& known) const {
+  for (const Item* member : members()) {
+    if (contains(known, member->key)) continue;
+    member->fail_at_key(cat("unknown key \"", member->key, "\". ", suggestion(member->key, known)));
+  }
+  return children;
+}
+
+const Item* Item::find(const std::string& name) const {
+  const auto found = std::ranges::find(members(), name, &Item::key);
+  return found == children.end() ? nullptr : *found;
+}
+
+const Item& Item::at(const std::string& name) const {
+  const Item* member = find(name);
+  if (member == nullptr) fail(cat("\"", name, "\" is missing."));
+  return *member;
+}
+
+}  // namespace opcheck

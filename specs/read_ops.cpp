@@ -1,0 +1,122 @@
+// The "ops" of a spec.
+#include "ops/library/library.h"
+#include "ops/support/text.h"
+#include "ops/text/definition.h"
+#include "specs/reading.h"
+
+namespace opcheck {
+namespace {
+
+void claim_name(const Item& item, const std::string& name, std::set<std::string>& taken) {
+  if (!is_identifier(name)) {
+    item.fail_at_key(cat("\"", name, "\" cannot be a name: use letters, digits and underscores."));
+  }
+  if (!taken.insert(name).second) item.fail_at_key(cat("the name \"", name, "\" is used twice."));
+}
+
+InputDeclaration read_input(const Item& item) {
+  using Kind = InputDeclaration::Kind;
+  const std::string& text = item.string();
+  if (text.ends_with("...")) return {text.substr(0, text.size() - 3), Kind::kList};
+  if (text.ends_with('?')) return {text.substr(0, text.size() - 1), Kind::kOptional};
+  return {text};
+}
+
+OutputDeclaration& output_named(Op& op, const std::string& name, const Item& item) {
+  const auto found = std::ranges::find(op.outputs, name, &OutputDeclaration::name);
+  if (found == op.outputs.end()) {
+    item.fail_at_key(cat("\"", name, "\" is not an output. ", suggestion(name, names_of(op.outputs))));
+  }
+  return *found;
+}
+
+void read_in_place(const Item& item, Op& op) {
+  for (const Item* pair : item.members()) {
+    const InputDeclaration* input = op.find_input(pair->string());
+    if (input == nullptr || input->kind != InputDeclaration::Kind::kRequired) {
+      pair->fail(cat("\"", pair->text, "\" is not a required input that is one tensor. ",
+                     suggestion(pair->text, names_of(op.inputs))));
+    }
+    if (std::ranges::count(op.outputs, input->name, &OutputDeclaration::in_place) > 0) {
+      pair->fail(cat("two outputs cannot both take the place of \"", input->name, "\"."));
+    }
+    output_named(op, pair->key, *pair).in_place = input->name;
+  }
+}
+
+Op read_signature(const Item& item) {
+  Op op{.name = item.key, .summary = "defined in the spec", .outputs = {}};
+  std::set<std::string> taken;
+  for (const Item* input : item.at("inputs").array()) {
+    claim_name(*input, op.inputs.emplace_back(read_input(*input)).name, taken);
+  }
+  if (const Item* attributes = item.find("attrs")) {
+    for (const Item* each : attributes->members()) {
+      claim_name(*each, each->key, taken);
+      op.attributes.push_back(
+          {.name = each->key, .initial = read_attribute(*each), .may_be_list = true});
+    }
+  }
+  for (const Item* output : item.at("outputs").one_or_many()) {
+    if (op.find_input(output->string()) != nullptr) {
+      output->fail(cat("\"", output->text, "\" is an input. Give the output a name of its own; ",
+                       "\"in_place\" lets it share the input's memory."));
+    }
+    claim_name(*output, output->text, taken);
+    op.outputs.push_back({output->text});
+  }
+  if (const Item* aux = item.find("aux")) {
+    for (const Item* name : aux->one_or_many()) {
+      // One that is not among the outputs follows them.
+      if (!contains(names_of(op.outputs), name->string())) {
+        claim_name(*name, name->text, taken);
+        op.outputs.push_back({name->text});
+      }
+      output_named(op, name->text, *name).aux = true;
+    }
+  }
+  if (op.outputs.empty()) item.at("outputs").fail("an op needs an output.");
+  if (const Item* in_place = item.find("in_place")) read_in_place(*in_place, op);
+  return op;
+}
+
+}  // namespace
+
+Attribute read_attribute(const Item& item) {
+  switch (item.kind) {
+    case Item::Kind::kNull: return {};
+    case Item::Kind::kBool: return item.flag();
+    case Item::Kind::kNumber: return item.value;
+    case Item::Kind::kString: return item.text;
+    case Item::Kind::kArray: break;
+    default: item.fail_expecting("a number, a flag, a string or a list of numbers");
+  }
+  std::vector<double> numbers;
+  numbers.reserve(item.children.size());
+  for (const Item* each : item.children) numbers.push_back(each->number());
+  return numbers;
+}
+
+OpDefinitions read_ops(const Item* item) {
+  OpDefinitions definitions{item, {}};
+  if (item == nullptr) return definitions;
+  std::set<std::string> taken;
+  for (const Item* each : item->members()) {
+    claim_name(*each, each->key, taken);
+    each->members({"inputs", "outputs", "define", "attrs", "in_place", "aux"});
+    const std::vector<const Item*> lines = each->at("define").one_or_many();
+    std::vector<std::string> statements;
+    statements.reserve(lines.size());
+    for (const Item* line : lines) statements.push_back(line->string());
+    try {
+      definitions.ops.push_back(define_op(read_signature(*each), statements, definitions.ops));
+    } catch (const DefinitionError& error) {
+      lines[error.statement]->fail_inside(error.offset, error.what());
+    } catch (const ArgumentError& error) {
+      each->at("define").fail(error.what());
+    }
+  }
+  return definitions;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,160 @@
+// The forms of an input, a cotangent or an expected result.
+#include "ops/support/text.h"
+#include "ops/tensor/storage.h"
+#include "specs/reading.h"
+
+namespace opcheck {
+namespace {
+
+// JSON has no infinity or NaN, so those are strings.
+double read_element(const Item& item) {
+  if (item.is_number() || item.kind == Item::Kind::kBool) return item.value;
+  const std::string word = item.is_string() ? lower_case(item.text) : "";
+  if (word == "inf" || word == "+inf" || word == "infinity") return kInfinity;
+  if (word == "-inf" || word == "-infinity") return -kInfinity;
+  if (word != "nan") item.fail_expecting(R"(a number, "inf", "-inf" or "nan")");
+  return kNaN;
+}
+
+void flatten(const Item& item, std::span<const int64_t> shape, std::vector<double>& elements) {
+  if (shape.empty()) return elements.push_back(read_element(item));
+  if (std::ssize(item.array()) != shape[0]) {
+    item.fail(cat("this row has ", item.children.size(), " elements, but the first has ", shape[0], "."));
+  }
+  for (const Item* child : item.children) flatten(*child, shape.subspan(1), elements);
+}
+
+Values read_values(const Item& item) {
+  Shape shape;
+  for (const Item* at = &item; at != nullptr && at->is_array();) {
+    shape.push_back(std::ssize(at->children));
+    at = at->children.empty() ? nullptr : at->children[0];
+  }
+  std::vector<double> elements;
+  flatten(item, shape, elements);
+  return {shape, elements};
+}
+
+// {"normal": [0, 2]}, or a bare name for the usual parameters.
+Fill read_fill(const Item& item) {
+  using Kind = Fill::Kind;
+  const std::vector<std::string> names{"normal", "uniform", "integers", "constant", "xavier"};
+  if (!item.is_string() && (!item.is_object() || item.members(names).size() != 1)) {
+    item.fail_expecting(R"(one fill, such as {"uniform": [-1, 1]})");
+  }
+  const Item* given = item.is_string() ? nullptr : item.children[0];
+  const auto kind = static_cast<Kind>(
+      given == nullptr ? item.choice(names) : std::ranges::find(names, given->key) - names.begin());
+  if (kind == Kind::kXavier) {
+    return {kind, given != nullptr && given->is_number() ? given->value : 1};
+  }
+  if (given == nullptr) {
+    if (kind == Kind::kNormal || kind == Kind::kUniform) return {kind, 0, 1};
+    item.fail(R"(this fill needs numbers, as in {"constant": 1} or {"integers": [0, 9]}.)");
+  }
+  const std::vector<const Item*> numbers = given->one_or_many();
+  if (kind == Kind::kConstant && numbers.size() == 1) return {kind, read_element(*numbers[0])};
+  if (kind == Kind::kConstant) given->fail_expecting("one number");
+  if (numbers.size() != 2) given->fail_expecting(kind == Kind::kNormal ? "[mean, std]" : "[low, high]");
+  if (kind == Kind::kIntegers) {
+    for (const Item* number : numbers) number->integer(-(int64_t{1} << 52), int64_t{1} << 52);
+  }
+  const Fill fill{kind, numbers[0]->number(), numbers[1]->number()};
+  if (fill.second < (kind == Kind::kNormal ? 0 : fill.first)) {
+    given->fail(kind == Kind::kNormal ? "the deviation cannot be negative." : "low is above high.");
+  }
+  return fill;
+}
+
+}  // namespace
+
+DType read_dtype(const Item& item) {
+  const std::optional<DType> dtype = parse_dtype(item.string());
+  if (!dtype) item.fail(cat("unknown dtype \"", item.text, "\". ", suggestion(item.text, dtype_names())));
+  return *dtype;
+}
+
+int64_t TensorReader::dimension(const std::string& name, const Item& user) {
+  const auto found = draft_.dimensions.find(name);
+  if (found == draft_.dimensions.end()) {
+    user.fail(cat("the dimension \"", name, "\" has no size. Give it one in \"dims\" or \"sweep\"."));
+  }
+  used_.insert(name);
+  return found->second->integer(0, kMaxElements);
+}
+
+Shape TensorReader::read_shape(const Item& item) {
+  Shape shape;
+  for (const Item* size : item.array()) {
+    shape.push_back(size->is_string() ? dimension(size->text, *size) : size->integer(0, kMaxElements));
+  }
+  element_count(shape);
+  return shape;
+}
+
+TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try {
+  if (item.is_array()) return {.shape = read_shape(item)};
+  if (!item.is_object()) item.fail_expecting("a shape such as [8, 4], or an object");
+  std::vector<std::string> origins{"fill", "values", "file"};
+  if (may_copy) origins.emplace_back("from");
+  std::vector<std::string> keys = origins;
+  keys.insert(keys.end(), {"shape", "dtype", "layout"});
+  if (std::ranges::count_if(item.members(keys),
+                            [&](const Item* each) { return contains(origins, each->key); }) > 1) {
+    item.fail(cat("give only one of ", join(origins), "."));
+  }
+  TensorEntry entry;
+  Source& source = entry.source;
+  if (const Item* shape = item.find("shape")) entry.shape = read_shape(*shape);
+  if (const Item* dtype = item.find("dtype")) entry.dtype = read_dtype(*dtype);
+  if (const Item* layout = item.find("layout")) {
+    source.layout = static_cast<Layout>(layout->choice(layout_names()));
+  }
+  if (const Item* fill = item.find("fill")) source.fill = read_fill(*fill);
+  if (const Item* from = item.find("from")) source.from = from->string();
+  if (const Item* values = item.find("values")) source.given = read_values(*values);
+  if (const Item* file = item.find("file")) {
+    const std::pair key(draft_.file.parent_path() / file->string(), entry.dtype.value_or(usual));
+    if (!draft_.files->contains(key)) draft_.files->emplace(key, read_npy(key.first, key.second));
+    const NpyArray& array = draft_.files->at(key);
+    source.given = array.values;
+    // Floats are rounded to the case's dtype, but labels and masks stay what they are.
+    const bool is_discrete = array.dtype && !is_float(*array.dtype);
+    if (!entry.dtype && is_discrete && !may_copy) entry.dtype = array.dtype;
+  }
+  if (!source.given) return entry;
+  const Shape shape = entry.shape.value_or(source.given.shape());
+  const bool is_flat = source.given.shape().size() == 1 || source.given.size() == 0;
+  if (shape != source.given.shape() && (!is_flat || element_count(shape) != source.given.size())) {
+    item.at("shape").fail(cat("the values have the shape ", shape_text(source.given.shape()), "."));
+  }
+  source.given = source.given.reshaped(shape);
+  entry.shape = shape;
+  return entry;
+} catch (const SpecError&) {
+  throw;
+} catch (const Error& error) {
+  item.fail(cat(error.what(), "."));
+}
+
+void check_range(const Item& item, const Source& source, DType dtype) {
+  const auto check = [&](double x, bool must_be_whole) {
+    bool fits = !std::isfinite(x) || std::isfinite(round_to(format_of(dtype), x));
+    if (std::isinf(x) && !format_of(dtype).has_infinity) fits = false;
+    if (!is_float(dtype)) {
+      const double limit = dtype == DType::kI32 ? 0x1p31 : 0x1p53;
+      fits = x >= -limit && x < limit && (!must_be_whole || x == std::trunc(x));
+    }
+    if (!fits) item.fail(cat(dtype_name(dtype), " cannot hold the value ", number_text(x), "."));
+  };
+  if (source.given) for_each([&](double x) { check(x, true); }, source.given);
+  if (!source.fill) return;
+  const Fill& fill = *source.fill;
+  const bool is_normal = fill.kind == Fill::Kind::kNormal;
+  check(fill.first, fill.kind == Fill::Kind::kConstant);
+  if (is_normal || fill.kind == Fill::Kind::kUniform || fill.kind == Fill::Kind::kIntegers) {
+    check(fill.second, false);
+  }
+}
+
+}  // namespace opcheck

@@ -1,0 +1,82 @@
+// What the parts of the spec reader share.
+#pragma once
+
+#include <set>
+
+#include "ops/tensor/npy.h"
+#include "specs/case.h"
+#include "specs/document.h"
+
+namespace opcheck {
+
+using Members = std::map<std::string, const Item*>;
+// A sweep reads each file once.
+using FileCache = std::map<std::pair<std::filesystem::path, DType>, NpyArray>;
+
+struct OpDefinitions {
+  const Item* item = nullptr;
+  std::vector<OpPointer> ops;
+};
+
+// A case after defaults and one combination of its sweeps, not yet checked.
+struct Draft {
+  const Item* item = nullptr;
+  std::filesystem::path file;
+  FileCache* files = nullptr;
+  OpPointer op;
+  Members keys;
+  Members attributes;
+  Members dimensions;
+  Members constraints;
+  std::vector<std::string> swept;  // "dtype=f16"
+
+  // Null also where the spec says null, which undoes a default.
+  const Item* operator[](const std::string& key) const {
+    const auto found = keys.find(key);
+    return found == keys.end() || found->second->is_null() ? nullptr : found->second;
+  }
+};
+
+OpDefinitions read_ops(const Item* item);
+Attribute read_attribute(const Item& item);
+DType read_dtype(const Item& item);
+
+Case read_case(const Draft& draft, const OpDefinitions& definitions);
+
+// The keys that say how a case is judged and run. `results` are the names of its results.
+void read_options(const Draft& draft, const std::function<std::vector<std::string>()>& results,
+                  Case& c);
+
+std::string json_text(const Item& item);
+// A spec that holds this case alone, and works from any folder.
+std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, const Case& c,
+                          const std::set<std::string>& dimensions);
+
+// A tensor as the spec gives it.
+struct TensorEntry {
+  std::optional<Shape> shape;
+  std::optional<DType> dtype;
+  Source source;
+};
+
+// Reads tensors, and notes the dimensions that their shapes name.
+class TensorReader {
+ public:
+  explicit TensorReader(const Draft& draft) : draft_(draft) {}
+
+  // `usual` is the dtype that it has unless it says otherwise.
+  TensorEntry read(const Item& item, DType usual, bool may_copy = false);
+  int64_t dimension(const std::string& name, const Item& user);
+  const std::set<std::string>& used() const { return used_; }
+
+ private:
+  Shape read_shape(const Item& item);
+
+  const Draft& draft_;
+  std::set<std::string> used_;
+};
+
+// Throws unless a tensor of `dtype` can hold what `source` gives.
+void check_range(const Item& item, const Source& source, DType dtype);
+
+}  // namespace opcheck

@@ -1,0 +1,228 @@
+// A spec's outer structure: files, defaults, sweeps and ids.
+#include "specs/spec.h"
+
+#include <set>
+
+#include "ops/library/library.h"
+#include "ops/support/text.h"
+#include "specs/reading.h"
+
+namespace opcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uintmax_t kMaxFileBytes = uintmax_t{64} << 20;
+constexpr size_t kMaxCases = 1'000'000;
+
+// The keys whose members are merged, not replaced.
+Members* merged_members(Draft& draft, const std::string& key) {
+  if (key == "attrs") return &draft.attributes;
+  if (key == "dims") return &draft.dimensions;
+  return key == "constraints" ? &draft.constraints : nullptr;
+}
+
+void set_key(Draft& draft, const std::string& key, const Item& value) {
+  if (Members* members = merged_members(draft, key)) {
+    for (const Item* member : value.members()) (*members)[member->key] = member;
+  } else {
+    draft.keys[key] = &value;
+  }
+}
+
+// The case's own sweeps, after those of the defaults that it does not settle itself.
+std::vector<const Item*> sweeps_of(const Item& item, const Item* defaults) {
+  const auto settles = [&](const std::string& name) {
+    return item.find(name) != nullptr ||
+           std::ranges::any_of(std::array{"sweep", "attrs", "dims"}, [&](const char* group) {
+             return item.find(group) != nullptr && item.at(group).find(name) != nullptr;
+           });
+  };
+  std::vector<const Item*> sweeps;
+  for (const Item* owner : {defaults, &item}) {
+    if (owner == nullptr || owner->find("sweep") == nullptr) continue;
+    for (const Item* sweep : owner->at("sweep").members()) {
+      if (sweep->array().empty()) sweep->fail("an empty list leaves no case to run.");
+      if (owner == &item || !settles(sweep->key)) sweeps.push_back(sweep);
+    }
+  }
+  return sweeps;
+}
+
+size_t combination_count(const std::vector<const Item*>& sweeps) {
+  size_t count = 1;
+  for (const Item* sweep : sweeps) {
+    count *= sweep->children.size();
+    if (count > kMaxCases) {
+      sweep->parent->fail(cat("this is past the sweep limit of ", kMaxCases, " cases."));
+    }
+  }
+  return count;
+}
+
+void choose_op(Draft& draft, const OpDefinitions& definitions) {
+  if (!draft.keys.contains("op")) draft.item->fail("\"op\" is missing.");
+  const Item& name = *draft.keys["op"];
+  draft.op = find_op(name.string(), definitions.ops);
+  if (!draft.op) draft.op = find_op(lower_case(name.text));
+  if (!draft.op) {
+    name.fail(cat("unknown op \"", name.text, "\". ",
+                  suggestion(name.text, op_names(definitions.ops))));
+  }
+}
+
+// A swept name is an attribute, else a key of the case, else a dimension.
+Draft swept(Draft draft, const std::vector<const Item*>& sweeps, size_t combination,
+            const OpDefinitions& definitions) {
+  std::vector<const Item*> values(sweeps.size());
+  for (size_t i = sweeps.size(); i-- > 0; combination /= sweeps[i]->children.size()) {
+    values[i] = sweeps[i]->children[combination % sweeps[i]->children.size()];
+    if (sweeps[i]->key == "op") draft.keys["op"] = values[i];
+  }
+  choose_op(draft, definitions);
+  for (const Item* value : values) {
+    const std::string& name = value->parent->key;
+    if (draft.op->find_attribute(name) != nullptr) {
+      draft.attributes[name] = value;
+    } else if (name == "sweep") {
+      value->parent->fail_at_key("a sweep cannot hold sweeps.");
+    } else if (contains(case_keys(), name)) {
+      set_key(draft, name, *value);
+    } else {
+      draft.dimensions[name] = value;
+    }
+    draft.swept.push_back(cat(name, "=", value->is_string() ? value->text : json_text(*value)));
+  }
+  return draft;
+}
+
+void check_version(const Item& root) {
+  const Item* version = root.find("version");
+  if (version != nullptr && version->number() != 1) {
+    version->fail(cat("this opcheck reads specs of version 1, not ", number_text(version->value), "."));
+  }
+}
+
+// Cases with no name are told apart by a count: matmul, matmul#2, ...
+class Labels {
+ public:
+  explicit Labels(const std::vector<const Item*>& cases) {
+    for (const Item* item : cases) {
+      if (const Item* name = item->find("name")) names_.insert(name->string());
+    }
+  }
+
+  void assign(Case& c, const Draft& draft) {
+    std::string& name = chosen_[{draft.item, c.name}];
+    const bool named = draft.item->find("name") != nullptr;
+    if (named) name = c.name;
+    while (name.empty()) {
+      const int count = ++counts_[c.name];
+      const std::string candidate = count == 1 ? c.name : cat(c.name, "#", count);
+      if (names_.insert(candidate).second) name = candidate;
+    }
+    c.id = c.label = draft.swept.empty() ? name : cat(name, "[", join(draft.swept, ","), "]");
+    if (!labels_.insert(c.label).second) {
+      (named ? draft.item->at("name") : *draft.item)
+          .fail(cat("two cases have the id \"", c.label,
+                    "\". Give each a name of its own, and sweep each value once."));
+    }
+  }
+
+ private:
+  std::set<std::string> names_;
+  std::set<std::string> labels_;
+  std::map<std::string, int> counts_;
+  std::map<std::pair<const Item*, std::string>, std::string> chosen_;
+};
+
+std::vector<fs::path> spec_files(const std::vector<fs::path>& paths) {
+  std::vector<fs::path> files;
+  std::set<fs::path> seen;
+  for (const fs::path& path : paths) {
+    std::vector<fs::path> found{path};
+    std::error_code ignored;
+    if (fs::is_directory(path, ignored)) {
+      found.clear();
+      for (const auto& entry : fs::recursive_directory_iterator(path)) {
+        const std::string name = lower_case(entry.path().filename().string());
+        if (name.ends_with(".json") && !name.ends_with(".schema.json") && !entry.is_directory()) {
+          found.push_back(entry.path());
+        }
+      }
+      std::ranges::sort(found);
+    }
+    for (const fs::path& file : found) {
+      if (seen.insert(fs::absolute(file).lexically_normal()).second) files.push_back(file);
+    }
+  }
+  return files;
+}
+
+}  // namespace
+
+const std::vector<std::string>& case_keys() {
+  static const std::vector<std::string> keys{
+      "name",      "op",         "inputs",    "dims",      "constraints",
+      "attrs",     "dtype",      "out_dtype", "sweep",     "order",
+      "no_grad",   "cotangents", "expect",    "tolerance", "precision",
+      "finite_difference",       "layouts",   "same_bits", "mode",
+      "impl",      "flags",      "device",    "seed",      "known_failure"};
+  return keys;
+}
+
+std::vector<Case> parse_spec(const std::string& text, const fs::path& file) {
+  const Document document(text, file.string());
+  const Item& root = document.root();
+  if (root.is_object() && root.find("summary") != nullptr) {
+    root.fail("this is a report, not a spec. Keep reports outside the folders that you run.");
+  }
+  check_version(root);
+  root.members({"$schema", "version", "ops", "defaults", "cases"});
+  const OpDefinitions definitions = read_ops(root.find("ops"));
+  const Item* defaults = root.find("defaults");
+  const std::vector<const Item*>& items = root.at("cases").array();
+  size_t total = 0;
+  for (const Item* item : items) {
+    total += combination_count(sweeps_of(*item, defaults));
+    if (total > kMaxCases) item->fail(cat("this is past the sweep limit of ", kMaxCases, " cases."));
+  }
+
+  std::vector<Case> cases;
+  Labels labels(items);
+  FileCache files;
+  for (const Item* item : items) {
+    Draft base{.item = item, .file = file, .files = &files};
+    for (const Item* owner : {defaults, item}) {
+      if (owner == nullptr) continue;
+      for (const Item* member : owner->members(case_keys())) {
+        if (member->key != "sweep") set_key(base, member->key, *member);
+      }
+    }
+    const std::vector<const Item*> sweeps = sweeps_of(*item, defaults);
+    for (size_t i = 0, count = combination_count(sweeps); i < count; ++i) {
+      const Draft draft = swept(base, sweeps, i, definitions);
+      labels.assign(cases.emplace_back(read_case(draft, definitions)), draft);
+    }
+  }
+  return cases;
+}
+
+std::vector<Case> read_specs(const std::vector<fs::path>& paths) {
+  std::vector<Case> cases;
+  std::set<std::string> ids;
+  for (const fs::path& file : spec_files(paths)) {
+    std::error_code failed;
+    if (const uintmax_t size = fs::file_size(file, failed); !failed && size > kMaxFileBytes) {
+      throw Error(cat(file.string(), " is past the file size limit of ", kMaxFileBytes >> 20,
+                      " MiB. Keep large tensors in .npy files."));
+    }
+    for (Case& c : parse_spec(read_file(file), file)) {
+      while (!ids.insert(c.id).second) c.id = cat(file.string(), ":", c.id);
+      cases.push_back(std::move(c));
+    }
+  }
+  return cases;
+}
+
+}  // namespace opcheck
