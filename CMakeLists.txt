@@ -41,15 +41,33 @@ if(NOT OPCHECK_PORTABLE AND NOT CMAKE_CROSSCOMPILING)
   endif()
 endif()
 
-# A library of every source file in a folder.
-function(opcheck_folder_library name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${name}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(ops/onednn/[^/]*|checker/cli/main\\.cpp)$")
-  add_library(opcheck_${name} STATIC ${sources})
-  target_include_directories(opcheck_${name} PUBLIC ${PROJECT_SOURCE_DIR})
-  target_link_libraries(opcheck_${name} ${ARGN})
-endfunction()
+# The build tree is laid out as the installed one, so the program finds its parts in either.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/bin>)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/lib/opcheck>)
+include(cmake/parts.cmake)
 
 opcheck_folder_library(ops PUBLIC Threads::Threads PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})
 target_include_directories(opcheck_ops PUBLIC ops/include)
 opcheck_folder_library(specs PUBLIC opcheck_ops PRIVATE nlohmann_json::nlohmann_json)
+opcheck_folder_library(reports PRIVATE nlohmann_json::nlohmann_json)
+opcheck_embed(opcheck_reports reports/page/*)
+opcheck_folder_library(checker PUBLIC opcheck_specs opcheck_reports nlohmann_json::nlohmann_json
+                       PRIVATE Boost::program_options)
+set_source_files_properties(checker/cli/options.cpp checker/cli/run.cpp PROPERTIES
+                            COMPILE_DEFINITIONS OPCHECK_VERSION="${PROJECT_VERSION}")
+
+add_executable(opcheck checker/cli/main.cpp)
+add_executable(opcheck::opcheck ALIAS opcheck)
+target_link_libraries(opcheck PRIVATE opcheck_checker)
+install(TARGETS opcheck EXPORT opcheck DESTINATION bin)
+opcheck_ship(ops/include/opcheck include/opcheck *.h)
+opcheck_ship(python/opcheck lib/opcheck/python/opcheck *.py)
+opcheck_ship(specs share/opcheck *.json)
+opcheck_ship(reports share/opcheck *.json)
+include(cmake/modules.cmake)
+include(cmake/package.cmake)
+
+if(OPCHECK_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -20,6 +20,17 @@ std::filesystem::path existing(const std::string& file, const std::filesystem::p
   return path;
 }
 
+// FRAMEWORK, or FRAMEWORK:FILE.py[:FUNCTION]
+ImplementationName framework(const std::string& text, const std::string& name, const std::filesystem::path& folder) {
+  if (text.size() == name.size()) {
+    if (name == "numpy") throw Error("NumPy has no ops of its own here. Write numpy:FILE.py.");
+    return {Kind::kFramework, name, name};
+  }
+  const std::string rest = text.substr(name.size() + 1);
+  const size_t end = rest.ends_with(".py") ? std::string::npos : rest.rfind(':');
+  return {Kind::kFramework, text, name, existing(rest.substr(0, end), folder), end == std::string::npos ? "" : rest.substr(end + 1)};
+}
+
 }  // namespace
 
 const std::vector<std::string>& layout_names() {
@@ -42,6 +53,7 @@ std::string ImplementationName::absolute_text() const {
 ImplementationName parse_implementation(const std::string& text,
                                         const std::filesystem::path& folder) {
   const std::vector<std::string> built_in{"cpu", "cuda", "onednn"};
+  const std::vector<std::string> frameworks{"torch", "jax", "paddle", "mindspore", "numpy"};
   const std::string head = lower_case(text.substr(0, text.find(':')));
   const bool has_file = head.size() < text.size();
   if (!has_file && contains(built_in, head)) return {Kind::kBuiltIn, head, head};
@@ -53,18 +65,23 @@ ImplementationName parse_implementation(const std::string& text,
     return {Kind::kAot, text, head, existing(text.substr(4, last - 4), folder),
             text.substr(last + 1)};
   }
+  if (contains(frameworks, head)) return framework(text, head, folder);
+  // The Python process that called opcheck.check, and its function's name.
+  if (head == "caller" && has_file) return {Kind::kFramework, text.substr(head.size() + 1), head};
   if (contains(kCompiled, std::filesystem::path(text).extension().string()) ||
       text.find(".so.") != std::string::npos) {
     return {Kind::kPlugin, text, "", existing(text, folder)};
   }
-  throw Error(cat("unknown implementation \"", text, "\". ", suggestion(text, built_in),
-                  "\nA kernel of your own is FILE.so, FILE.c, FILE.cpp or aot:FILE:FUNCTION."));
+  std::vector<std::string> known = built_in;
+  known.insert(known.end(), frameworks.begin(), frameworks.end() - 1);
+  throw Error(cat("unknown implementation \"", text, "\". ", suggestion(head, known),
+                  "\nA kernel of your own is FILE.so, FILE.c, FILE.cpp, FILE.cu, aot:FILE:FUNCTION or torch:FILE.py."));
 }
 
 std::string standalone_spec(const Case& c, const ImplementationName& implementation) {
   auto spec = nlohmann::ordered_json::parse(c.json);
   auto& only = spec["cases"][0];
-  only["impl"] = implementation.absolute_text();
+  if (implementation.name != "caller") only["impl"] = implementation.absolute_text();
   only["seed"] = c.seed;
   if (c.device) only["device"] = device_names().at(static_cast<size_t>(*c.device));
   return spec.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);

@@ -78,6 +78,7 @@ struct Case {
   std::vector<Layout> layouts;
   std::vector<SameBits> same_bits;
   Mode mode = Mode::kFused;
+  bool mode_stated = false;  // frameworks compile only when asked to
   uint64_t seed = 0;
   std::optional<std::string> known_failure;
 
@@ -90,5 +91,8 @@ struct Case {
 
 // A case's own spec, with this implementation and this seed written in.
 std::string standalone_spec(const Case& c, const ImplementationName& implementation);
+
+// A spec with the case's op, mode and precision at this signature, and none of its values.
+std::string signature_spec(const Case& c, const Signature& signature);
 
 }  // namespace opcheck

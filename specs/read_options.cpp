@@ -136,6 +136,7 @@ void read_options(const Draft& draft, const ResultNames& results, Case& c) {
   c.layouts = read_set<Layout>(draft["layouts"], layout_names());
   read_same_bits(draft, c);
   if (const Item* item = draft["mode"]) c.mode = static_cast<Mode>(item->choice({"fused", "eager"}));
+  c.mode_stated = draft["mode"] != nullptr;
   if (const Item* item = draft["impl"]) read_implementations(*item, draft, c);
   if (const Item* item = draft["flags"]) c.flags = read_flags(*item);
   if (const Item* item = draft["device"]) c.device = static_cast<Device>(item->choice(device_names()));

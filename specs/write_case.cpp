@@ -55,6 +55,23 @@ std::string dumped(const Json& json) { return json.dump(-1, ' ', false, Json::er
 
 std::string json_text(const Item& item) { return dumped(to_json(item)); }
 
+std::string signature_spec(const Case& c, const Signature& signature) {
+  Json spec = Json::parse(c.json);
+  const Json& written = spec["cases"][0];
+  Json only{{"inputs", Json::object()}, {"attrs", Json::object()}};
+  for (const char* key : {"op", "dtype", "out_dtype", "no_grad", "mode", "precision"}) {
+    if (written.contains(key)) only[key] = written[key];
+  }
+  for (const InputSignature& input : signature.inputs) {
+    Json& place = only["inputs"][input.input];
+    const bool is_list = signature.op->find_input(input.input)->kind == InputDeclaration::Kind::kList;
+    (is_list ? place.emplace_back() : place) = {{"shape", input.shape}, {"dtype", dtype_name(input.dtype)}};
+  }
+  for (const auto& [name, value] : signature.attributes) only["attrs"][name] = attribute_json(value);
+  spec["cases"][0] = std::move(only);
+  return dumped(spec);
+}
+
 std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, const Case& c,
                           const std::set<std::string>& dimensions) {
   const fs::path folder = fs::absolute(draft.file).parent_path().lexically_normal();

@@ -5,6 +5,13 @@
 
 namespace opcheck {
 
+Shape turning_order(const Signature& signature, const InputDeclaration& input, size_t rank) {
+  const Op& op = *signature.op;
+  if (!op.transposes_by_rotation || input.name != op.inputs[0].name) return matrix_transposition(rank);
+  const bool is_turned = attribute_number(signature.attributes.at(input.transposed_by)) != 0;
+  return is_turned ? rotated_order(rank) : inverse_order(rotated_order(rank));
+}
+
 std::vector<int> Level::roots() const {
   std::vector<int> nodes;
   nodes.reserve(outputs.size());

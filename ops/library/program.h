@@ -26,6 +26,9 @@ struct Signature {
   std::map<std::string, DType> dtypes;  // of single results, by name
 };
 
+// The order of axes that stores an input the other way, as flipping its flag would have it.
+Shape turning_order(const Signature& signature, const InputDeclaration& input, size_t rank);
+
 // One place in a call's inputs or outputs.
 struct Slot {
   std::string name;

@@ -52,11 +52,12 @@ std::vector<std::string> defined_functions(const std::filesystem::path& path) {
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(const std::filesystem::path& path, std::string name)
+SharedLibrary::SharedLibrary(const std::filesystem::path& path, std::string name, const std::vector<std::string>& defined)
     : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)), name_(std::move(name)) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): a worker loads on one thread.
   if (handle_ == nullptr) throw Error(cat("cannot load ", name_, ": ", dlerror()));
   functions_ = defined_functions(path);
+  functions_.insert(functions_.end(), defined.begin(), defined.end());
 }
 
 void* SharedLibrary::find(const std::string& function) const {

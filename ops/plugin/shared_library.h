@@ -10,7 +10,8 @@ namespace opcheck {
 class SharedLibrary {
  public:
   // `name` is what the user called it. Throws Error if it cannot be loaded.
-  SharedLibrary(const std::filesystem::path& path, std::string name);
+  // `defined` are functions that its source is known to have.
+  SharedLibrary(const std::filesystem::path& path, std::string name, const std::vector<std::string>& defined = {});
 
   const std::string& name() const { return name_; }
 

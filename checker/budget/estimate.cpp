@@ -1,0 +1,88 @@
+#include "checker/budget/estimate.h"
+
+#include <numeric>
+
+namespace opcheck {
+namespace {
+
+// Whether a sample of one line has few distinct values, or runs smoothly.
+bool is_regular(std::vector<double> line) {
+  std::erase_if(line, [](double x) { return x == 0 || !is_finite(x); });
+  if (line.size() < 16) return std::ranges::adjacent_find(line, std::not_equal_to()) == line.end();
+  const double mean = std::accumulate(line.begin(), line.end(), 0.0) / static_cast<double>(line.size());
+  double steps = 0;
+  double deviations = 0;
+  for (size_t i = 1; i < line.size(); ++i) {
+    steps += std::abs(line[i] - line[i - 1]);
+    deviations += std::abs(line[i] - mean);
+  }
+  std::ranges::sort(line);
+  const size_t distinct = line.size() - std::ranges::unique(line).size();
+  return steps < 0.35 * deviations || 8 * distinct <= line.size();
+}
+
+}  // namespace
+
+Values Estimate::spread() const {
+  Values total;
+  for (const Part& part : parts) {
+    if (part.sharing.marker) continue;
+    total = total ? map([](double a, double b) { return quadrature(a, b); }, total, part.spread)
+                  : map([](double a) { return std::abs(a); }, part.spread);
+  }
+  return total ? total : Values::constant(shape(), 0);
+}
+
+void Estimate::add(Sharing sharing, const Values& spread) {
+  add(sharing, [](double s) { return s; }, spread);
+}
+
+void Estimate::carry(const Estimate& source, const Values& slope) {
+  for (const Part& part : source.parts) {
+    add(part.sharing, [](double s, double m) { return times(s, m); }, part.spread, slope);
+  }
+}
+
+void Estimate::carry(const Estimate& source) {
+  for (const Part& part : source.parts) add(part.sharing, part.spread);
+}
+
+void Estimate::round(const Format& format, const Precision& precision, const Values& size) {
+  const double u = format.unit();
+  const double tiny = precision.flush ? format.smallest_normal() : format.smallest();
+  add(where_alike(), [u, tiny](double v) { return v == 0 ? 0 : std::max(u * std::abs(v), tiny); },
+      size ? size : value);
+  if (precision.rounding == Rounding::kTruncate) {
+    add(everywhere(), [u](double v) { return u * v; }, value);
+  }
+  unit = u;
+}
+
+void Estimate::store(const Format& format, const Precision& precision) {
+  if (unit < format.unit()) round(format, precision);
+}
+
+Axes varied_axes(const Values& values) {
+  constexpr int64_t kSample = 256;
+  constexpr int64_t kLines = 3;
+  if (values.size() == 0) return 0;
+  const Shape& shape = values.shape();
+  const Shape strides = dense_strides(shape);
+  Axes varied = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t length = shape[axis];
+    const int64_t lines = values.size() / length;
+    for (int64_t i = 0; i < kLines && length > 1 && !has_axis(varied, axis); ++i) {
+      const int64_t line = (lines - 1) * i / (kLines - 1);
+      const int64_t first = (line / strides[axis] * strides[axis] * length) + (line % strides[axis]);
+      std::vector<double> sample(std::min(length, kSample));
+      for (int64_t k = 0; k < std::ssize(sample); ++k) {
+        sample[k] = values[first + (k * length / std::ssize(sample) * strides[axis])];
+      }
+      if (!is_regular(std::move(sample))) varied |= axis_bit(axis);
+    }
+  }
+  return varied;
+}
+
+}  // namespace opcheck

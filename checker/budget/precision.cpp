@@ -1,0 +1,52 @@
+#include "checker/budget/precision.h"
+
+namespace opcheck {
+namespace {
+
+// The narrower of the two. Kernels do not compute in fp8 or round to integers.
+Format narrowed(const Format& format, DType dtype) {
+  const Format& other = is_fp8(dtype) ? kF32 : format_of(dtype);
+  return other.fraction_bits < format.fraction_bits ? other : format;
+}
+
+}  // namespace
+
+Precision precision_of(const Case& c, const Program& program, const Slot& result, Device device) {
+  const DType dtype = c.signature.dtype;
+  Allowances allowed;
+  for (const std::string& key : {std::string(), result.name}) {
+    if (c.precision.contains(key)) allowed = c.precision.at(key);
+  }
+  const Level& forward = program.level(0);
+  Format stored = narrowed(kF64, result.dtype);
+  for (size_t i = 0; i < forward.outputs.size(); ++i) {
+    if (!program.op().outputs[i].aux) stored = narrowed(stored, forward.outputs[i].dtype);
+  }
+  if (c.mode == Mode::kEager) stored = narrowed(stored, dtype);
+
+  Precision precision;
+  precision.compute = dtype == DType::kF64 && stored == kF64 ? kF64 : kF32;
+  precision.accumulate = allowed.accumulate.value_or(precision.compute);
+  precision.intermediate = allowed.intermediate.value_or(stored == kF64 ? precision.compute : stored);
+  precision.operand = allowed.multiply.value_or(narrowed(kF64, dtype));
+  precision.operands_truncated = allowed.multiply == kTF32;
+  const bool tensor_cores =
+      device == Device::kCuda && (precision.operand.fraction_bits < kF32.fraction_bits || is_fp8(dtype));
+  precision.rounding =
+      allowed.rounding.value_or(tensor_cores ? Rounding::kTruncateSums : Rounding::kNearest);
+  precision.short_sums = is_fp8(dtype) && precision.rounding != Rounding::kNearest;
+  precision.flush = allowed.flush.value_or(false);
+  precision.fast_functions = allowed.fast_functions.value_or(false);
+  precision.logsumexp = allowed.logsumexp.value_or(false);
+  return precision;
+}
+
+std::optional<Tolerance> tolerance_of(const Case& c, const Slot& result) {
+  for (const std::string& key :
+       {result.name, dtype_name(c.signature.dtype), dtype_name(result.dtype), std::string()}) {
+    if (c.tolerance.contains(key)) return c.tolerance.at(key);
+  }
+  return std::nullopt;
+}
+
+}  // namespace opcheck

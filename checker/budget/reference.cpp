@@ -1,0 +1,147 @@
+#include "checker/budget/reference.h"
+
+#include "checker/budget/rules.h"
+#include "ops/graph/evaluate.h"
+
+namespace opcheck {
+namespace {
+
+using enum Primitive;
+
+void input_rule(const Step& step, Estimate& result) {
+  result.varied = varied_axes(result.value);
+  const Format& format = format_of(step.node.dtype);
+  result.unit = step.node.discrete ? 1 : format.unit();
+  if (!step.precision.flush || step.node.discrete) return;
+  result.add({}, [normal = format.smallest_normal()](double x) { return std::abs(x) < normal ? x : 0; },
+             result.value);
+}
+
+// A kernel may hold a constant in the type that it computes in, or in that of its intermediates.
+void constant_rule(const Step& step, Estimate& result) {
+  const double c = step.node.number;
+  const Precision& precision = step.precision;
+  result.unit = 1;
+  const double narrow = std::abs(round_to(precision.intermediate, c) - c);
+  const bool is_exact = round_to(kF32, c) == c && narrow == 0;
+  if (!is_finite(c) || is_exact || (step.node.discrete && std::abs(c) <= 0x1p24)) return;
+  const double error = std::max(precision.compute.unit() * std::abs(c), is_finite(narrow) ? 0.6 * narrow : 0);
+  result.add({}, Values::constant({}, error));
+}
+
+// A kernel that subtracts logsumexp(x), not the maximum, rounds a number of this size. Every
+// exponential of the row then carries that error, and the division does not take it out again.
+void add_logsumexp(const Step& step, const Values& x, Estimate& result) {
+  const double u = step.precision.compute.unit();
+  const bool is_log = step.node.primitive == kLogSoftmax;
+  const double length = std::log(std::max(1.0, static_cast<double>(extent(x.shape(), step.node.axes))));
+  result.add({step.node.axes},
+             [=](double top, double y) { return times(is_log ? 1 : y, 2 * u * (std::abs(top) + length)); },
+             max_over(x, step.node.axes).expanded(x.shape()), result.value);
+}
+
+void apply_rule(const Step& step, Estimate& result) {
+  const Primitive primitive = step.node.primitive;
+  if (is_function(primitive)) return function_rule(step, result);
+  if (is_decision(primitive)) return decision_rule(step, result);
+  if (is_move(primitive)) return move_rule(step, result);
+  if (is_alias(primitive)) {
+    result = step.arguments[0];
+    if (step.precision.logsumexp && primitive != kStopGradient) add_logsumexp(step, step.arguments[1].value, result);
+    return;
+  }
+  switch (primitive) {
+    case kInput: return input_rule(step, result);
+    case kConstant: return constant_rule(step, result);
+    case kIota: result.unit = 1; return;
+    case kShift:
+      result.unit = step.arguments[0].unit;
+      // The shift stands for logsumexp, rounded. Softmax itself is dealt with above.
+      if (step.precision.logsumexp) result.round(step.precision.compute, step.precision);
+      return;
+    case kWhere: return where_rule(step, result);
+    case kMax: return max_rule(step, result);
+    case kSum: return sum_rule(step, result);
+    case kContract: return contraction_rule(step, result);
+    default: break;
+  }
+  const auto is_exact = [](const Estimate& x) { return x.parts.empty(); };
+  if (step.node.discrete && std::ranges::all_of(step.arguments, is_exact)) {
+    result.unit = 1;
+    return;
+  }
+  arithmetic_rule(step, result);
+}
+
+std::vector<Estimate> estimates(const Program& program, int order, const std::vector<int>& roots,
+                                const std::vector<Values>& inputs, const Precision& precision) {
+  const Graph& graph = program.graph();
+  return traverse<Estimate>(graph, roots, [&](int id, const std::vector<Estimate>& arguments) {
+    std::vector<Values> values;
+    Estimate result;
+    for (const Estimate& argument : arguments) {
+      values.push_back(argument.value);
+      result.varied |= argument.varied;
+    }
+    result.value = value_of(graph[id], values, inputs);
+    result.varied &= long_axes(result.shape());
+    apply_rule({graph, graph[id], arguments, precision}, result);
+    // Derivatives may read what order 0 stored.
+    for (const Slot& saved : program.level(0).outputs) {
+      if (order > 0 && saved.node == id && !is_fp8(saved.dtype)) result.store(format_of(saved.dtype), precision);
+    }
+    return result;
+  });
+}
+
+Expected stored(Estimate estimate, DType dtype, const Precision& precision) {
+  const Format& format = format_of(dtype);
+  if (is_fp8(dtype)) {
+    // Six whole roundings of two or three bits would admit nearly anything.
+    const double share = precision.rounding == Rounding::kTruncate ? 2 : 0.5;
+    estimate.add(estimate.where_alike(), [u = share * format.unit()](double v) { return u * v; }, estimate.value);
+  } else if (byte_size(dtype) == 2) {
+    estimate.store(format, precision);
+  } else if (is_float(dtype)) {
+    estimate.round(format, precision);
+  }
+  const double tiny = precision.flush ? format.smallest_normal() : format.smallest();
+  Expected expected{.value = estimate.value,
+                    .spread = map([tiny](double s) { return s < tiny ? tiny : s; }, estimate.spread()),
+                    .dtype = dtype,
+                    .fp64_share = kF64.unit() / precision.compute.unit()};
+  const auto size = static_cast<double>(estimate.value.size());
+  for (const Part& part : estimate.parts) {
+    if (part.sharing.marker) expected.near_kink = part.spread;
+    if (part.sharing.axes == 0 || size == 0) continue;
+    const auto share = [](double s, double all) { return is_finite(all) ? s / all * (s / all) : 0; };
+    const Values squares = map(share, part.spread, expected.spread);
+    expected.shared.push_back({std::sqrt(sum_over(squares, all_axes(squares.shape()))[0] / size),
+                               size / static_cast<double>(extent(estimate.shape(), part.sharing.axes))});
+  }
+  return expected;
+}
+
+}  // namespace
+
+std::vector<Expected> reference(const Program& program, int order, const std::vector<Values>& inputs,
+                                const PrecisionOf& precision_of) {
+  const std::vector<Slot>& slots = program.level(order).outputs;
+  std::vector<Expected> results(slots.size());
+  for (size_t first = 0; first < slots.size(); ++first) {
+    if (!slots[first].present() || results[first].value) continue;
+    // Results with the same allowances share one pass.
+    const Precision precision = precision_of(slots[first]);
+    std::vector<int> roots(slots.size(), -1);
+    for (size_t i = first; i < slots.size(); ++i) {
+      if (slots[i].present() && precision_of(slots[i]) == precision) roots[i] = slots[i].node;
+    }
+    std::vector<Estimate> found = estimates(program, order, roots, inputs, precision);
+    for (size_t i = first; i < slots.size(); ++i) {
+      if (roots[i] >= 0) results[i] = stored(std::move(found[i]), slots[i].dtype, precision);
+    }
+  }
+  return results;
+}
+
+}  // namespace opcheck

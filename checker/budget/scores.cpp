@@ -1,0 +1,175 @@
+#include "checker/budget/scores.h"
+
+#include "checker/budget/estimate.h"
+#include "checker/budget/limits.h"
+
+namespace opcheck {
+namespace {
+
+// NaN and infinity are classified before anything is compared.
+double special_ratio(double got, double value, double allowed, const Format& format) {
+  const double beyond = std::copysign(kInfinity, value);
+  const bool may_overflow = std::abs(value) + allowed >= format.largest;
+  if (std::isnan(value)) return std::isnan(got) ? 0 : kInfinity;
+  if (std::isnan(got)) return may_overflow && !format.has_infinity ? 0 : kInfinity;
+  if (std::isinf(got)) return may_overflow && got == beyond ? 0 : kInfinity;
+  // Conversions to fp8 may saturate.
+  if (format.fraction_bits < kBF16.fraction_bits && may_overflow && got == std::copysign(format.largest, beyond)) return 0;
+  if (std::isinf(value)) return kInfinity;
+  if (got == value || !is_finite(allowed)) return 0;
+  return std::abs(got - value) / allowed;
+}
+
+bool is_ordinary(double got, double value, double allowed, double largest) {
+  return std::abs(got) < largest && is_finite(value) && allowed > 0 && is_finite(allowed);
+}
+
+struct Sums {
+  double count = 0;
+  double squares = 0;       // of z
+  double signal = 0;        // squares of value / spread
+  double clear = 0;         // elements whose value stands out of its budget
+  double lean = 0;          // z sign(value), over those
+  double lean_rounded = 0;  // the same, from the correctly rounded value
+  double height = 0;        // |value| / spread, over those
+};
+
+// Sums of kLanes interleaved elements, which vectorise without reordering.
+Sums sums_of(const Values& got, const Expected& expected) {
+  constexpr int64_t kLanes = 8;
+  const Format format = format_of(expected.dtype);
+  std::array<std::array<double, kLanes>, 7> lanes{};
+  const auto block = [&](int64_t, int64_t count, const double* g, const double* v, const double* s) {
+    auto local = lanes;
+    const auto add = [&](int64_t i, int64_t lane) {
+      const bool counts = is_ordinary(g[i], v[i], s[i], format.largest);
+      const double inverse = 1 / std::max(s[i], 0x1p-1000);
+      const double z = counts ? (g[i] - v[i]) * inverse : 0;
+      const double height = counts ? std::abs(v[i]) * inverse : 0;
+      const bool clear = height > limits::kLargest;
+      const double sign = std::copysign(1.0, v[i]);
+      const double from_rounded = (g[i] - round_to(format, v[i])) * inverse * sign;
+      local[0][lane] += counts ? 1 : 0;
+      local[1][lane] += z * z;
+      local[2][lane] += height * height;
+      local[3][lane] += clear ? 1 : 0;
+      local[4][lane] += clear ? z * sign : 0;
+      local[5][lane] += clear ? from_rounded : 0;
+      local[6][lane] += clear ? height : 0;
+    };
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) {
+      for (int64_t lane = 0; lane < kLanes; ++lane) add(i + lane, lane);
+    }
+    for (; i < count; ++i) add(i, 0);
+    lanes = local;
+  };
+  detail::for_blocks(0, got.size(), block, got, expected.value, expected.spread);
+  std::array<double, 7> t{};
+  for (size_t i = 0; i < t.size(); ++i) {
+    for (const double lane : lanes[i]) t[i] += lane;
+  }
+  return {t[0], t[1], t[2], t[3], t[4], t[5], t[6]};
+}
+
+// Equal values err alike, so they count as one. This gives the number of distinct ones, in effect.
+double distinct_count(const Expected& expected) {
+  std::vector<double> sizes;
+  for_each([&](double v, double s) { if (is_finite(v) && std::abs(v) > limits::kLargest * s) sizes.push_back(std::abs(v)); },
+           expected.value, expected.spread);
+  std::ranges::sort(sizes);
+  double squares = 0;
+  for (auto run = sizes.begin(); run != sizes.end();) {
+    const auto end = std::upper_bound(run, sizes.end(), *run);
+    squares += std::pow(static_cast<double>(end - run), 2);
+    run = end;
+  }
+  return sizes.empty() ? kInfinity : std::pow(static_cast<double>(sizes.size()), 2) / squares;
+}
+
+void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) {
+  double shared_drift = 0;
+  double shared_square = 0;
+  for (const SharedError& error : expected.shared) {
+    shared_drift = std::hypot(shared_drift, error.share * std::min(limits::kShared, 2 / std::sqrt(error.groups)));
+    shared_square += limits::kLargest * error.share * error.share / error.groups;
+  }
+  const auto judge = [&](double distinct) {
+    const double square_limit = std::pow(limits::kRootMeanSquare, 2) + shared_square +
+                                (distinct < limits::kEnoughElements ? limits::kLargest / distinct : 0);
+    if (sums.count >= limits::kEnoughElements) {
+      scores.root_mean_square = std::sqrt(sums.squares / sums.count / square_limit);
+      scores.smallest_fault = std::min(scores.smallest_fault, std::sqrt(square_limit * sums.count / sums.signal));
+    }
+    if (sums.clear == 0) return;
+    const double limit = limits::kDrift + shared_drift + (limits::kDriftDeviations / std::sqrt(std::min(distinct, sums.clear)));
+    const double lean = std::abs(sums.lean_rounded) < std::abs(sums.lean) ? sums.lean_rounded : sums.lean;
+    scores.drift = lean / sums.clear / limit;
+    scores.smallest_fault = std::min(scores.smallest_fault, limit * sums.clear / sums.height);
+  };
+  judge(kInfinity);
+  // Sorting is dear, and can only help a result that would fail without it.
+  if (scores.largest <= 1 && !scores.passed()) judge(distinct_count(expected));
+}
+
+double largest_of(const Values& x) { return std::max(0.0, max_over(x, all_axes(x.shape()))[0]); }
+
+// The median of allowed / |value| over a sample of the elements.
+double typical_share(const Values& value, const Values& allowed) {
+  constexpr int64_t kSample = 63;
+  std::vector<double> shares;
+  for (int64_t i = 0, count = std::min(kSample, value.size()); i < count; ++i) {
+    const int64_t at = i * value.size() / count;
+    const double share = allowed[at] / std::abs(value[at]);
+    if (is_finite(share)) shares.push_back(share);
+  }
+  std::ranges::sort(shares);
+  return shares.empty() ? kNaN : shares[shares.size() / 2];
+}
+
+Values ratios_within(const Values& got, const Expected& expected, const Values& allowed) {
+  const Format format = format_of(expected.dtype);
+  const Values plain = map(
+      [largest = format.largest](double g, double v, double a) { return is_ordinary(g, v, a, largest) ? std::abs(g - v) / a : kNaN; },
+      got, expected.value, allowed);
+  if (!std::isnan(max_over(plain, all_axes(plain.shape()))[0])) return plain;
+  return map([format](double g, double v, double a) { return special_ratio(g, v, a, format); }, got, expected.value, allowed);
+}
+
+}  // namespace
+
+Values Yardstick::allowed() const {
+  if (!tolerance) return map([](double s) { return limits::kLargest * s; }, expected->spread);
+  return map([t = *tolerance](double v) { return t.absolute + (is_finite(v) ? t.relative * std::abs(v) : 0); }, expected->value);
+}
+
+Values error_ratios(const Values& got, const Yardstick& yardstick) {
+  return ratios_within(got, *yardstick.expected, yardstick.allowed());
+}
+
+Scores score(const Values& got, const Yardstick& yardstick) {
+  const Expected& expected = *yardstick.expected;
+  Scores scores;
+  if (got.size() == 0) return scores;
+  const Values allowed = yardstick.allowed();
+  {
+    const Values ratios = ratios_within(got, expected, allowed);
+    scores.largest = largest_of(ratios);
+    if (scores.largest > 1) scores.over = count_if([](double r) { return r > 1; }, ratios);
+  }
+  scores.unbounded = count_if([](double a) { return !is_finite(a); }, allowed);
+  const double height = largest_of(map(
+      [](double v, double a) { return is_finite(v) && is_finite(a) && v != 0 ? std::abs(v) / a : 0; }, expected.value, allowed));
+  scores.smallest_fault = 1 / height;
+  scores.smallest_lone_fault = typical_share(expected.value, allowed);
+  if (!yardstick.tolerance && !yardstick.elements_only) add_statistics(sums_of(got, expected), expected, scores);
+  if (scores.smallest_fault < 1) return scores;
+
+  const double noise = limits::kLargest * expected.fp64_share;
+  const auto is_something = [noise](double v, double s) { return is_finite(v) && std::abs(v) > noise * s; };
+  scores.blunt = count_if(is_something, expected.value, expected.spread) > 0 ||
+                 count_if([](double v) { return std::isnan(v); }, expected.value) == got.size();
+  return scores;
+}
+
+}  // namespace opcheck

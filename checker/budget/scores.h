@@ -1,0 +1,41 @@
+// Holds a result against what was expected. With z = error / spread, a tensor fails on the largest
+// |z|, on the root mean square of z, or on its drift: the mean of z sign(value).
+#pragma once
+
+#include "checker/budget/reference.h"
+
+namespace opcheck {
+
+// What may differ, and by how much.
+struct Yardstick {
+  const Expected* expected = nullptr;
+  std::optional<Tolerance> tolerance;  // in place of the spread
+  bool elements_only = false;          // no statistics over the tensor
+
+  // The largest error that each element may have.
+  Values allowed() const;
+};
+
+// Each statistic is a share of its limit, so that 1 is the edge.
+struct Scores {
+  double largest = 0;
+  double root_mean_square = 0;
+  double drift = 0;  // positive away from zero
+  int64_t over = 0;  // elements past their own limit
+  int64_t unbounded = 0;  // elements whose budget is infinite or NaN
+  // The smallest relative error that would have failed: on every element, and on a typical one.
+  double smallest_fault = kNaN;
+  double smallest_lone_fault = kNaN;
+  // Whether a tensor of zeros would have passed, though the reference is not zero.
+  bool blunt = false;
+
+  double worst() const { return std::max({largest, root_mean_square, std::abs(drift)}); }
+  bool passed() const { return worst() <= 1; }
+};
+
+Scores score(const Values& got, const Yardstick& yardstick);
+
+// Each element's error over what it is allowed; infinite where NaN or infinity is out of place.
+Values error_ratios(const Values& got, const Yardstick& yardstick);
+
+}  // namespace opcheck

@@ -1,0 +1,174 @@
+#include "checker/causes/diagnosis.h"
+
+#include "checker/budget/estimate.h"
+#include "checker/budget/limits.h"
+#include "checker/causes/hypothesis.h"
+#include "checker/checks/comparison.h"
+#include "checker/checks/quotient.h"
+#include "checker/data/integers.h"
+#include "ops/support/text.h"
+#include "reports/wording.h"
+
+namespace opcheck {
+namespace {
+
+constexpr double kWorkPerFamily = 2e10;  // multiplications
+constexpr int kMostTensors = 3;
+
+// Sums of squared errors, in spreads, of a prediction and of the reference.
+struct Fit {
+  double residual = 0;
+  double before = 0;
+  bool holds = false;
+};
+
+Fit fit_of(const Symptom& symptom, const Values& predicted, bool is_chaotic) {
+  if (!predicted) return {};
+  const Expected& expected = symptom.expected();
+  const auto size = static_cast<double>(predicted.size());
+  const auto norm = [](const Values& x) { return product_norm(x, map([](double v) { return is_finite(v); }, x)); };
+  // Other maths has other errors element by element, but errors of the same order.
+  const double scale = norm(expected.value);
+  const double floor = norm(expected.spread) / std::sqrt(size) * (scale > 0 ? std::max(1.0, norm(predicted) / scale) : 1) / 2;
+  const double u = format_of(expected.dtype).unit();
+  Fit fit;
+  double over = 0;
+  for_each(
+      [&](double got, double p, double v, double s) {
+        const double spread = quadrature(quadrature(s, floor), is_finite(p) ? u * p : 0);
+        const auto square = [&](double model) {
+          if (got == model || (got != got && model != model)) return 0.0;
+          return is_finite(got - model) ? std::min(std::pow((got - model) / spread, 2), 1e60) : 1e60;
+        };
+        fit.residual += square(p);
+        fit.before += square(v);
+        over += square(p) > limits::kLargest * limits::kLargest ? 1 : 0;
+      },
+      symptom.got(), predicted, expected.value, expected.spread);
+  fit.holds = is_chaotic ? over <= 0.15 * size : over == 0 && fit.residual <= size + 16;
+  return fit;
+}
+
+std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
+  const double factor = best_factor(symptom.got(), symptom.expected().value, symptom.expected().spread);
+  std::vector<Hypothesis> all;
+  if (!is_finite(factor) || std::abs(factor) < 1e-9) return all;
+  for (const int digits : {3, 5, 8, 15}) {
+    const double rounded = std::stod(figure(factor, digits));
+    all.push_back({{"scaled", cat(symptom.slot().name, " is ", figure(factor, digits), " times the right result.")},
+                   [&symptom, rounded](const Inputs& inputs) { return map([rounded](double v) { return rounded * v; }, evaluate_with(symptom, inputs)); }});
+  }
+  return all;
+}
+
+std::optional<Cause> zeros(const Symptom& symptom) {
+  const Values ratios = error_ratios(symptom.got(), symptom.exam.yardstick(symptom.attempt, symptom.output));
+  if (count_if([](double g) { return g != 0; }, symptom.got()) == 0) return Cause{"zeros", symptom.slot().name + " is all zeros."};
+  const int64_t bad = count_if([](double r) { return r > 1; }, ratios);
+  const std::string pattern = error_pattern(ratios);
+  if (bad == 0 || pattern.empty() || count_if([](double g, double r) { return r > 1 && g == 0; }, symptom.got(), ratios) < bad) return std::nullopt;
+  return Cause{"zeros", cat(symptom.slot().name, " holds zeros in ", pattern, ".")};
+}
+
+class Explainer {
+ public:
+  Explainer(const Symptom& symptom, const Symptom* witness) : symptom_(symptom), witness_(witness) {}
+
+  std::vector<Cause> run() {
+    if (const std::optional<Cause> cut = truncating_store(symptom_)) return {*cut};
+    const std::optional<Cause> zeroed = zeros(symptom_);
+    if (zeroed && zeroed->text.ends_with("all zeros.")) return {*zeroed};
+    // The plainest first. A later family must fit clearly better to displace an earlier one.
+    for (const auto family : {attribute_hypotheses, transposition_hypotheses, scale_hypotheses, narrow_input_hypotheses,
+                              missing_term_hypotheses, fitted_attribute_hypotheses, accumulator_hypotheses}) {
+      if (interrupted()) throw Interrupted();
+      test(family(symptom_));
+      if (best_ && best_residual_ < 0.05 * static_cast<double>(symptom_.got().size())) break;
+    }
+    if (best_) return {*best_};
+    const std::optional<Cause> last = zeroed ? zeroed : unknown_narrow_sums(symptom_);
+    return last ? std::vector{*last} : std::vector<Cause>{};
+  }
+
+ private:
+  void test(const std::vector<Hypothesis>& hypotheses) {
+    const double work = work_of(symptom_.graph(), {symptom_.slot().node}) + 1e6;
+    double spent = 0;
+    for (const Hypothesis& hypothesis : hypotheses) {
+      if (spent > std::max(kWorkPerFamily, 8 * work)) return;
+      spent += work * hypothesis.cost;
+      const Fit fit = fit_of(symptom_, hypothesis.predict(symptom_.attempt.inputs), hypothesis.is_chaotic);
+      if (!fit.holds || fit.residual > 0.3 * fit.before) continue;
+      double residual = fit.residual;
+      if (witness_ != nullptr) {
+        const Fit again = fit_of(*witness_, hypothesis.predict(witness_->attempt.inputs), hypothesis.is_chaotic);
+        if (!again.holds || again.residual > again.before + 1) continue;
+        residual += again.residual;
+      }
+      if (best_ && residual + 0.5 > 0.6 * best_residual_) continue;
+      best_ = hypothesis.cause;
+      best_residual_ = residual;
+    }
+  }
+
+  const Symptom& symptom_;
+  const Symptom* witness_;  // the same call on new data
+  std::optional<Cause> best_;
+  double best_residual_ = 0;
+};
+
+std::optional<Attempt> on_new_data(Examination& exam, const Attempt& failure) {
+  std::set<std::string> broadcast;
+  for (const auto& [name, layout] : failure.plan.layouts) {
+    if (layout == Layout::kBroadcast) broadcast.insert(name);
+  }
+  Sample sample(exam.spec(), exam.program(), exam.target.device, 2, broadcast);
+  Attempt attempt = exam.prepare(sample, failure.order, "", failure.plan);
+  if (failure.order > 0) {
+    const Observation forward = exam.harness.call(0, attempt.inputs, {});
+    if (!forward.done()) return std::nullopt;
+    attempt.saved = forward.outputs;
+  }
+  attempt.seen = exam.harness.call(attempt.order, attempt.inputs, attempt.saved, attempt.plan);
+  return attempt.seen.done() ? std::optional(attempt) : std::nullopt;
+}
+
+std::vector<Cause> explain_values(Examination& exam, const Attempt& failure) {
+  std::vector<Cause> causes = probe(exam, failure);
+  if (!causes.empty()) return causes;
+  const std::optional<Attempt> witness = on_new_data(exam, failure);
+  int explained = 0;
+  for (size_t i = 0; i < failure.expected.size() && explained < kMostTensors; ++i) {
+    if (!failure.seen.outputs[i] || score(failure.seen.outputs[i], exam.yardstick(failure, i)).passed()) continue;
+    ++explained;
+    const Symptom symptom{exam, failure, i};
+    const Symptom again{exam, witness ? *witness : failure, i};
+    for (const Cause& cause : Explainer(symptom, witness ? &again : nullptr).run()) {
+      if (std::ranges::count(causes, cause.cause, &Cause::cause) == 0) causes.push_back(cause);
+    }
+  }
+  return causes;
+}
+
+}  // namespace
+
+std::vector<Cause> diagnose(Examination& exam, const Attempt& failure) {
+  const Outcome& outcome = failure.seen.outcome;
+  switch (outcome.status) {
+    case Outcome::Status::kCrashed: return {{"crash", outcome.message}};
+    case Outcome::Status::kTimedOut: return {{"timeout", outcome.message}};
+    case Outcome::Status::kOutOfBounds: return {{"out_of_bounds", outcome.message}};
+    case Outcome::Status::kDone: break;
+    default: return {};
+  }
+  std::vector<Cause> causes;
+  causes.reserve(failure.seen.faults.size());
+  for (const MemoryFault& fault : failure.seen.faults) causes.push_back({fault.cause, fault.text});
+  if (!causes.empty()) return causes;
+  if (!would_pass(exam, failure, failure.seen.outputs)) return explain_values(exam, failure);
+  const auto is_unsteady = [](const Check& check) { return check.kind == "same_bits" && check.status == Status::kFailed && check.run == "when repeated"; };
+  if (std::ranges::any_of(exam.result.checks, is_unsteady)) return {{"unrepeatable", "the same call gives other bits each time, all within budget."}};
+  return {};
+}
+
+}  // namespace opcheck

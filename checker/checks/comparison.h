@@ -1,0 +1,18 @@
+// Turns scores into checks that a person can read.
+#pragma once
+
+#include "checker/budget/scores.h"
+#include "reports/result.h"
+
+namespace opcheck {
+
+// Fills in everything but the check's kind, order and tensor.
+Check compare(const Values& got, const Yardstick& yardstick);
+
+// The same, where no bit may differ.
+Check compare_bits(const Values& got, const Values& before);
+
+// Where the elements with a ratio above 1 lie, if they have a pattern: "the last column".
+std::string error_pattern(const Values& ratios);
+
+}  // namespace opcheck

@@ -1,0 +1,16 @@
+// Holds a kernel's gradients against finite differences of the order below.
+#pragma once
+
+#include "checker/data/sample.h"
+#include "reports/result.h"
+
+namespace opcheck {
+
+// The kernel's own results of the order below, at other inputs. Nothing if it gave none.
+using OwnResults = std::function<std::optional<std::vector<Values>>(const std::vector<Values>&)>;
+
+// Judges output `slot` of `order`. With `own`, the kernel's own order below is differenced too.
+Check check_differences(const Case& c, const Program& program, Sample& sample, int order, size_t slot,
+                        const Values& got, const OwnResults& own);
+
+}  // namespace opcheck

@@ -1,0 +1,80 @@
+#include "checker/checks/examination.h"
+
+#include "checker/checks/comparison.h"
+#include "ops/support/text.h"
+
+namespace opcheck {
+
+Attempt Examination::prepare(Sample& sample, int order, std::string run, CallPlan plan) const {
+  Attempt attempt{.order = order, .run = std::move(run), .plan = std::move(plan), .expected = sample.expected(order)};
+  attempt.inputs = sample.inputs(order);
+  if (order > 0) attempt.saved = first.at(0).seen.outputs;
+  return attempt;
+}
+
+Yardstick Examination::yardstick(const Attempt& attempt, size_t output) const {
+  if (attempt.exact) return {.expected = &attempt.expected[output], .elements_only = true};
+  return {&attempt.expected[output], tolerance_of(spec(), program().level(attempt.order).outputs[output])};
+}
+
+bool Examination::make(Attempt& attempt) {
+  attempt.seen = harness.call(attempt.order, attempt.inputs, attempt.saved, attempt.plan);
+  const Observation& seen = attempt.seen;
+  if (seen.outcome.status == Outcome::Status::kUnsupported) return false;
+  if (seen.outcome.status == Outcome::Status::kOutOfBounds) {
+    record("memory", attempt, "scratch", {.status = Status::kFailed, .worst_ratio = kInfinity, .message = "the kernel " + seen.outcome.message});
+  }
+  if (!seen.done()) {
+    if (!broke) result.reason = cat("order ", attempt.order, attempt.run.empty() ? "" : ", ", attempt.run, ": ", seen.outcome.message);
+    if (!broke) result.output = seen.printed;
+    if (!failure) failure = attempt;
+    broke = true;
+    return false;
+  }
+  if (!seen.outcome.message.empty() && attempt.run.empty()) result.notes.push_back(cat("order ", attempt.order, ": ", seen.outcome.message));
+  for (const MemoryFault& fault : seen.faults) {
+    record("memory", attempt, fault.tensor, {.status = Status::kFailed, .worst_ratio = kInfinity, .message = fault.text});
+    broke = true;
+  }
+  if (seen.faults.empty()) record("memory", attempt, "", {});
+  const std::vector<Slot>& slots = program().level(attempt.order).outputs;
+  for (size_t i = 0; i < attempt.expected.size(); ++i) {
+    if (!seen.outputs[i]) continue;
+    Check check = compare(seen.outputs[i], yardstick(attempt, i));
+    if (attempt.exact) check.smallest_fault = check.smallest_lone_fault = kNoFigure;
+    // Only the case's own data has to be telling.
+    if (check.status == Status::kInconclusive && !attempt.run.empty()) continue;
+    if (check.status == Status::kInconclusive) doubtful = true;
+    record("reference", attempt, slots[i].name, std::move(check));
+  }
+  return true;
+}
+
+void Examination::record(const std::string& kind, const Attempt& attempt, const std::string& tensor, Check check) {
+  check.kind = kind;
+  check.order = attempt.order;
+  check.tensor = tensor;
+  check.run = attempt.run;
+  if (check.status == Status::kFailed && !failure) {
+    failure = attempt;
+    result.output = attempt.seen.printed;
+  }
+  const auto known = std::ranges::find_if(result.checks, [&](const Check& each) {
+    return each.kind == kind && each.order == attempt.order && each.tensor == tensor;
+  });
+  if (known == result.checks.end()) return result.checks.push_back(std::move(check));
+  if (known->status == Status::kFailed) return;
+  if (check.status == Status::kFailed) {
+    *known = std::move(check);
+  } else if (check.worst_ratio > known->worst_ratio) {
+    known->worst_ratio = check.worst_ratio;
+    known->run = check.run;
+  }
+}
+
+void Examination::doubt(const std::string& reason) {
+  doubtful = true;
+  if (result.reason.empty()) result.reason = reason;
+}
+
+}  // namespace opcheck

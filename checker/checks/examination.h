@@ -1,0 +1,73 @@
+// One implementation on one case: its calls, and the checks that they gave.
+#pragma once
+
+#include "checker/data/sample.h"
+#include "checker/worker/harness.h"
+#include "reports/result.h"
+
+namespace opcheck {
+
+// What all implementations of a case share, so that each reference is computed once.
+class Study {
+ public:
+  explicit Study(const Case& c) : case_(c), program_(c.signature) {}
+
+  const Case& spec() const { return case_; }
+  const Program& program() const { return program_; }
+  Sample& sample(Device device, int draw = 0) {
+    return samples_.try_emplace({device, draw}, case_, program_, device, draw).first->second;
+  }
+
+ private:
+  const Case& case_;
+  Program program_;
+  std::map<std::pair<Device, int>, Sample> samples_;
+};
+
+// One call, with all that it takes to make it again and to judge it.
+struct Attempt {
+  int order = 0;
+  std::string run;  // says which call this is; empty for the first
+  std::vector<Values> inputs;
+  std::vector<Values> saved;
+  CallPlan plan;
+  std::vector<Expected> expected;
+  bool exact = false;  // on integers
+  Observation seen;
+};
+
+class Examination {
+ public:
+  Examination(Study& study, const Target& target, Harness& harness, CaseResult& result)
+      : study(study), target(target), harness(harness), result(result) {}
+
+  const Case& spec() const { return study.spec(); }
+  const Program& program() const { return study.program(); }
+  Sample& sample(int draw = 0) const { return study.sample(target.device, draw); }
+
+  // A call of `order` on a sample, not yet made. It gets the results of the first call of order 0.
+  Attempt prepare(Sample& sample, int order, std::string run = "", CallPlan plan = {}) const;
+  // Makes the call and records its checks. False if the kernel gave no results.
+  bool make(Attempt& attempt);
+  Yardstick yardstick(const Attempt& attempt, size_t output) const;
+  // Keeps the worst check of each kind, order and tensor.
+  void record(const std::string& kind, const Attempt& attempt, const std::string& tensor, Check check);
+  // Something that the case asks for could not be verified.
+  void doubt(const std::string& reason);
+
+  bool failed() const { return failure.has_value(); }
+
+  Study& study;
+  const Target& target;
+  Harness& harness;
+  CaseResult& result;
+  std::vector<Attempt> first;      // the first call of each order
+  std::optional<Attempt> failure;  // the first call that failed
+  bool doubtful = false;
+  bool broke = false;  // it did worse than give a wrong value
+};
+
+// The calls after the first: new data, integers, fewer gradients, other layouts, equal bits.
+void run_variations(Examination& examination);
+
+}  // namespace opcheck

@@ -1,0 +1,158 @@
+#include "checker/checks/quotient.h"
+
+#include "checker/budget/estimate.h"
+#include "checker/budget/limits.h"
+#include "ops/graph/evaluate.h"
+
+namespace opcheck {
+namespace {
+
+using enum Primitive;
+
+constexpr int kNoPolynomial = 3;
+
+bool is_held(Primitive p) { return is_decision(p) || p == kStopGradient || p == kShift; }
+
+int degree_of(const Node& node, const std::vector<int>& degrees) {
+  int highest = 0;
+  int total = 0;
+  for (const int argument : node.arguments) {
+    highest = std::max(highest, degrees[argument]);
+    total += degrees[argument];
+  }
+  const Primitive p = node.primitive;
+  if (is_held(p) || highest == 0) return 0;
+  if (is_function(p) || (p == kDivide && degrees[node.arguments[1]] > 0)) return kNoPolynomial;
+  return std::min(kNoPolynomial, p == kMultiply || p == kChain || p == kContract ? total : highest);
+}
+
+Values products(const Values& a, const Values& b) {
+  return map([](double x, double y) { return times(x, y); }, a, b);
+}
+
+Values difference(const Values& a, const Values& b) {
+  return map([](double x, double y) { return x - y; }, a, b);
+}
+
+}  // namespace
+
+double dot(const Values& a, const Values& b) { return sum_over(products(a, b), all_axes(a.shape()))[0]; }
+
+double product_norm(const Values& a, const Values& b) {
+  const Values terms = map([](double x, double y) { return std::abs(times(x, y)); }, a, b);
+  const Axes all = all_axes(terms.shape());
+  const double scale = std::max(0.0, max_over(terms, all)[0]);
+  if (scale == 0 || !is_finite(scale)) return scale;
+  return scale * std::sqrt(sum_over(map([scale](double t) { return t / scale * (t / scale); }, terms), all)[0]);
+}
+
+Differencer::Differencer(const Program& program, Sample& sample, int order, size_t slot)
+    : program_(program), sample_(sample), order_(order - 1), slot_(slot) {
+  const Level& level = program.level(order_);
+  const std::vector<Values>& inputs = sample.inputs(order);
+  const Graph& graph = program.graph();
+  const std::vector<int> nodes = graph.needed_by(level.roots());
+  degree_.resize(graph.size());
+  needs_base_.resize(graph.size());
+  for (const int id : nodes) degree_[id] = id == level.inputs[slot].node ? 1 : degree_of(graph[id], degree_);
+  for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
+    for (const int argument : graph[*id].arguments) {
+      const bool holds = is_held(graph[*id].primitive) && degree_[argument] > 0;
+      holds_decisions_ = holds_decisions_ || holds;
+      if (holds || needs_base_[*id]) needs_base_[argument] = true;
+    }
+  }
+  for (size_t i = 0; i < level.outputs.size(); ++i) {
+    const Values& v = inputs[level.inputs.size() + i];
+    const Expected& expected = sample.expected(order_)[i];
+    cotangents_.push_back(v ? map([](double x, double f) { return is_finite(f) ? x : 0; }, v, expected.value) : v);
+    roots_.push_back(v && degree_[level.outputs[i].node] > 0 ? level.outputs[i].node : -1);
+    if (roots_.back() < 0) continue;
+    is_quadratic_ = is_quadratic_ && degree_[roots_.back()] < kNoPolynomial;
+    const double share = kF64.unit() / sample.precision(level.outputs[i]).intermediate.unit();
+    // A narrow intermediate hides what the accumulator adds, which in fp64 is not negligible.
+    noise_ += limits::kLargest * std::min(expected.fp64_share, 64 * share) * product_norm(cotangents_.back(), expected.spread);
+  }
+  // x + h d is rounded too.
+  const Values finite = map([](double x) { return is_finite(x) ? x : 0; }, inputs[slot]);
+  const Values slopes = map([](double g) { return is_finite(g) ? g : 0; }, sample.expected(order)[slot].value);
+  noise_ += limits::kLargest * kF64.unit() * product_norm(finite, slopes);
+}
+
+std::vector<Values> Differencer::moved(const Values& direction, double step) const {
+  std::vector<Values> inputs = sample_.inputs(order_);
+  inputs[slot_] = map([step](double x, double d) { return x + (step * d); }, inputs[slot_], direction);
+  return inputs;
+}
+
+// All steps go through the graph together. Element 0 of each node is its value at x.
+std::vector<std::vector<Values>> Differencer::results_at(const Values& direction, const std::vector<double>& steps) const {
+  using Variants = std::vector<Values>;
+  const Graph& graph = program_.graph();
+  const std::vector<Values>& inputs = sample_.inputs(order_);
+  return traverse<Variants>(graph, roots_, [&](int id, const std::vector<Variants>& arguments) {
+    const Node& node = graph[id];
+    Variants variants(degree_[id] > 0 ? 1 + steps.size() : 1);
+    for (size_t i = degree_[id] > 0 && !needs_base_[id] ? 1 : 0; i < variants.size(); ++i) {
+      std::vector<Values> x;
+      x.reserve(arguments.size());
+      for (const Variants& argument : arguments) x.push_back(argument[argument.size() > 1 ? i : 0]);
+      if (i > 0 && node.primitive == kInput) {
+        variants[i] = moved(direction, steps[i - 1])[slot_];
+      } else if (i > 0 && node.primitive == kMax) {
+        variants[i] = sum_over(products(x[0], x[1]), node.axes);
+      } else {
+        variants[i] = value_of(node, x, inputs);
+      }
+    }
+    return variants;
+  });
+}
+
+Quotient Differencer::along(const Values& direction, double step) const {
+  std::vector<double> steps{step, -step};
+  if (!is_quadratic_) steps.insert(steps.end(), {step / 2, -step / 2});
+  const std::vector<std::vector<Values>> results = results_at(direction, steps);
+  Quotient quotient{.step = step, .error = (is_quadratic_ ? 1 : 3) * noise_ / step};
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (roots_[i] < 0) continue;
+    const std::vector<Values>& f = results[i];
+    const Values wide = difference(f[1], f[2]);
+    const double central = dot(cotangents_[i], wide) / (2 * step);
+    quotient.central += central;
+    quotient.value += central;
+    if (is_quadratic_) continue;
+    const Values gain = map([step](double w, double a, double b) { return (a - b - (w / 2)) / step; }, wide, f[3], f[4]);
+    const double total = dot(cotangents_[i], gain);
+    quotient.value += total * 4 / 3;
+    // The norm does not vanish when the terms of the total happen to cancel.
+    quotient.error += (std::abs(total) + product_norm(cotangents_[i], gain)) / 3;
+  }
+  return quotient;
+}
+
+double Differencer::central(const std::vector<Values>& ahead, const std::vector<Values>& behind, double step) const {
+  double total = 0;
+  for (size_t i = 0; i < roots_.size(); ++i) {
+    if (roots_[i] >= 0) total += dot(cotangents_[i], difference(ahead[i], behind[i]));
+  }
+  return total / (2 * step);
+}
+
+double Differencer::central_across_kinks(const Values& direction, const Quotient& quotient) const {
+  if (!holds_decisions_) return quotient.central;
+  const auto at = [&](double step) { return evaluate(program_.graph(), roots_, moved(direction, step)); };
+  return central(at(quotient.step), at(-quotient.step), quotient.step);
+}
+
+double Differencer::kernel_noise() const {
+  double total = 0;
+  for (size_t i = 0; i < roots_.size(); ++i) {
+    if (roots_[i] < 0) continue;
+    const Yardstick yardstick = sample_.yardstick(order_, i);
+    total += (yardstick.tolerance ? limits::kLargest : 2) * product_norm(cotangents_[i], yardstick.allowed());
+  }
+  return total;
+}
+
+}  // namespace opcheck

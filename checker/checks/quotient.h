@@ -1,0 +1,56 @@
+// Central differences of one order of the fp64 reference, along one of its inputs.
+//
+// With f the results and v their cotangents, D(h) = <v, f(x + h d) - f(x - h d)> / 2h tends to
+// <d, gradient>. Richardson's (4 D(h/2) - D(h)) / 3 removes the error's h^2 term, and the size of
+// that term bounds what is left. Decisions keep the values that they have at x, so no step crosses
+// a kink. No derivative rule is used here.
+#pragma once
+
+#include "checker/data/sample.h"
+
+namespace opcheck {
+
+struct Quotient {
+  double step = 0;
+  double central = 0;  // D(h)
+  double value = 0;    // extrapolated
+  double error = 0;    // of `value`: truncation and rounding
+};
+
+class Differencer {
+ public:
+  // Differences order `order - 1` along its input `slot`, under the cotangents of `order`.
+  Differencer(const Program& program, Sample& sample, int order, size_t slot);
+
+  Quotient along(const Values& direction, double step) const;
+
+  // The inputs of the order below, moved by `step` along `direction`.
+  std::vector<Values> moved(const Values& direction, double step) const;
+  // <v, ahead - behind> / 2h, for results of the order below.
+  double central(const std::vector<Values>& ahead, const std::vector<Values>& behind, double step) const;
+  // D(h) of the reference as it is, with decisions free to change.
+  double central_across_kinks(const Values& direction, const Quotient& quotient) const;
+  // How far a correct kernel's own errors can move its D(h), times h.
+  double kernel_noise() const;
+
+ private:
+  std::vector<std::vector<Values>> results_at(const Values& direction, const std::vector<double>& steps) const;
+
+  const Program& program_;
+  Sample& sample_;
+  int order_;
+  size_t slot_;
+  std::vector<Values> cotangents_;  // zero where the result is not finite
+  std::vector<int> roots_;          // the results that depend on the slot
+  std::vector<int> degree_;         // of each node as a polynomial in the slot; 3 stands for more
+  std::vector<bool> needs_base_;    // a decision reads the node
+  bool holds_decisions_ = false;
+  bool is_quadratic_ = true;
+  double noise_ = 0;  // the rounding error of D(h), times h
+};
+
+// sum of a b, with 0 times anything 0; and the square root of the sum of its squares.
+double dot(const Values& a, const Values& b);
+double product_norm(const Values& a, const Values& b);
+
+}  // namespace opcheck

@@ -1,0 +1,16 @@
+// Gives one implementation its verdict on one case.
+#pragma once
+
+#include "checker/checks/examination.h"
+
+namespace opcheck {
+
+struct VerifyOptions {
+  bool diagnose = true;        // look for the cause of a failure
+  std::filesystem::path dump;  // where to save a failing call's tensors, if anywhere
+};
+
+// Throws Error if the kernel cannot be loaded.
+CaseResult verify(Study& study, const Target& target, Harness& harness, const VerifyOptions& options = {});
+
+}  // namespace opcheck

@@ -1,0 +1,14 @@
+// Each command returns the exit code, or throws Error.
+#pragma once
+
+#include "checker/cli/options.h"
+
+namespace opcheck {
+
+// Also `hunt`.
+int run_command(const Options& options);
+int report_command(const Options& options);
+int list_command(const Options& options);
+int init_command(const Options& options);
+
+}  // namespace opcheck

@@ -1,0 +1,2 @@
+#include "checker/cli/commands.h"
+namespace opcheck { int init_command(const Options&) { return 2; } }

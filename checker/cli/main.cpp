@@ -1,0 +1,48 @@
+#include <malloc.h>
+
+#include <iostream>
+
+#include "checker/cli/commands.h"
+#include "checker/worker/worker.h"
+#include "ops/support/text.h"
+#include "reports/gate.h"
+#include "reports/wording.h"
+
+namespace opcheck {
+namespace {
+
+// A tensor's memory is used again at once, and faulting it in anew would cost more than the maths.
+void keep_freed_memory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  mallopt(M_TOP_PAD, 16 << 20);
+}
+
+int dispatch(const std::vector<std::string>& words) {
+  keep_freed_memory();
+  if (words.size() == 2 && words[1] == "worker") return serve();
+  const Options options = parse_options(words);
+  if (!options.help.empty()) {
+    std::cout << options.help;
+    return 0;
+  }
+  if (options.command == "list") return list_command(options);
+  if (options.command == "init") return init_command(options);
+  return options.command == "report" ? report_command(options) : run_command(options);
+}
+
+}  // namespace
+}  // namespace opcheck
+
+int main(int count, char** words) {
+  try {
+    return opcheck::dispatch({words, words + count});
+  } catch (const std::bad_alloc&) {
+    std::cerr << "opcheck: this is past the memory limit of the machine.\n";
+  } catch (const std::runtime_error& error) {
+    std::cerr << opcheck::printable(error.what(), true) << "\n";
+  } catch (const std::exception& error) {
+    std::cerr << "opcheck has a bug; please report it: " << error.what() << "\n";
+  }
+  return opcheck::kExitBadInput;
+}

@@ -1,0 +1,32 @@
+// The command line.
+#pragma once
+
+#include "checker/hunt/hunt.h"
+#include "checker/run/schedule.h"
+
+namespace opcheck {
+
+struct Options {
+  std::string command;
+  std::string program;  // how to call this program again
+  std::string help;     // if it was asked for
+  std::vector<std::string> operands;
+
+  Selection selection;
+  ScheduleOptions schedule;
+  bool timeout_given = false;
+  std::filesystem::path dump;
+  HuntOptions hunt;
+
+  std::map<std::string, std::string> files;  // by format
+  std::string baseline;
+  bool strict = false;
+  bool verbose = false;
+
+  std::string language = "cpp";  // of init
+};
+
+// `words` begins with the program's name. Throws Error.
+Options parse_options(const std::vector<std::string>& words);
+
+}  // namespace opcheck

@@ -1,0 +1,79 @@
+#include "checker/data/sample.h"
+
+namespace opcheck {
+namespace {
+
+using enum Primitive;
+
+bool is_constant(const Graph& graph, int id) {
+  while (is_move(graph[id].primitive)) id = graph[id].arguments[0];
+  return graph[id].primitive == kConstant;
+}
+
+// The node behind moves, signs and constant factors.
+int source_of(const Graph& graph, int id) {
+  while (true) {
+    const Node& node = graph[id];
+    if ((is_move(node.primitive) && node.primitive != kConcat) || node.primitive == kNegate || node.primitive == kCast) {
+      id = node.arguments[0];
+    } else if (node.primitive == kMultiply && is_constant(graph, node.arguments[0])) {
+      id = node.arguments[1];
+    } else if (node.primitive == kMultiply && is_constant(graph, node.arguments[1])) {
+      id = node.arguments[0];
+    } else {
+      return id;
+    }
+  }
+}
+
+// Whether a logarithm, a root or a divisor is positive only if this input is.
+bool must_be_positive(const Graph& graph, const std::vector<int>& order, int input) {
+  std::vector<bool> positive(graph.size());
+  for (auto id = order.rbegin(); id != order.rend(); ++id) {
+    const Node& node = graph[*id];
+    const Primitive p = node.primitive;
+    const bool is_root = p == kPower && (node.number < 0 || node.number != std::trunc(node.number));
+    if (p == kLog || p == kLog1p || is_root) positive[node.arguments[0]] = true;
+    if (p == kDivide) positive[node.arguments[1]] = true;
+    const bool is_product = p == kMultiply && node.arguments[0] != node.arguments[1];
+    const bool keeps_sign = is_move(p) || is_product || p == kAdd || p == kSum || p == kCast || p == kDivide || p == kStopGradient;
+    if (!positive[*id] || !keeps_sign) continue;
+    for (const int argument : node.arguments) positive[argument] = true;
+  }
+  return positive[input];
+}
+
+// The deviation that gives each product that this input enters a deviation near 1.
+double product_scale(const Graph& graph, const std::vector<int>& order, int input) {
+  for (const int id : order) {
+    const Node& node = graph[id];
+    if (node.primitive != kContract) continue;
+    const int left = source_of(graph, node.arguments[0]);
+    const int right = source_of(graph, node.arguments[1]);
+    if (left != input && right != input) continue;
+    const int64_t terms = extent(graph[node.arguments[0]].shape, node.contraction.summed());
+    const double scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(terms, 1)));
+    return graph[left].primitive == kInput && graph[right].primitive == kInput ? std::sqrt(scale) : scale;
+  }
+  return 1;
+}
+
+}  // namespace
+
+bool is_read(const Program& program, int order, const Slot& slot) {
+  return std::ranges::binary_search(program.graph().needed_by(program.level(order).roots()), slot.node);
+}
+
+Fill default_fill(const Program& program, const Slot& slot) {
+  if (program.op().fill) {
+    if (const std::optional<Fill> own = program.op().fill(slot.origin, program.arguments())) return *own;
+  }
+  if (!is_float(slot.dtype)) return {Fill::Kind::kIntegers, 0, 3};  // as bools, mostly true
+  // A library op promises not to read it, as gemm does with c when beta is 0.
+  if (program.op().statements.empty() && !is_read(program, 0, slot)) return {Fill::Kind::kConstant, kNaN};
+  const std::vector<int> order = program.graph().needed_by(program.level(0).roots());
+  if (must_be_positive(program.graph(), order, slot.node)) return {Fill::Kind::kUniform, 0.5, 2};
+  return {Fill::Kind::kNormal, 0, product_scale(program.graph(), order, slot.node)};
+}
+
+}  // namespace opcheck

@@ -1,0 +1,42 @@
+// Data on which a sum of products is exact.
+//
+// Every element is 1 or -1, and one operand is thinned with zeros until the sizes of all terms of
+// any sum add up to a number that the narrowest format holds exactly. Every order of adding then
+// gives the same bits, so one lost term shows at any length and in any dtype. Thinning keeps the
+// elements whose coordinates add up to `phase`, modulo `period`; all phases together use each term.
+#pragma once
+
+#include "checker/data/sample.h"
+
+namespace opcheck {
+
+class IntegerData {
+ public:
+  // Nothing if this order is no sum of products, or cannot be made exact.
+  static std::optional<IntegerData> plan(const Case& c, const Program& program, int order, Sample& sample);
+
+  int64_t period() const { return period_; }
+  // About the multiplications of one call.
+  double work() const { return work_; }
+  std::vector<Values> inputs(int64_t phase) const;
+  // Nothing if this phase happens to pass the limit.
+  std::optional<std::vector<Expected>> expected(const std::vector<Values>& inputs) const;
+
+ private:
+  IntegerData(const Program& program, int order) : program_(&program), order_(order) {}
+  double bound(const std::vector<Values>& inputs) const;
+
+  const Program* program_;
+  int order_;
+  std::vector<Values> inputs_;
+  std::vector<size_t> thinned_;
+  int64_t period_ = 1;
+  double limit_ = 0;
+  double work_ = 0;
+  bool always_exact_ = false;
+};
+
+// About the multiplications and additions behind these nodes.
+double work_of(const Graph& graph, const std::vector<int>& roots);
+
+}  // namespace opcheck

@@ -1,0 +1,16 @@
+// Searches around a case for an input that fails, and shrinks it.
+#pragma once
+
+#include "checker/checks/verify.h"
+
+namespace opcheck {
+
+struct HuntOptions {
+  std::optional<int64_t> trials;
+  std::optional<double> seconds;
+  std::filesystem::path folder;  // for the specs of failures
+};
+
+CaseResult hunt(Study& study, const Target& target, Harness& harness, const HuntOptions& options, const VerifyOptions& verifying);
+
+}  // namespace opcheck

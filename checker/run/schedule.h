@@ -1,0 +1,22 @@
+// Runs jobs side by side, within the machine's memory.
+#pragma once
+
+#include "checker/checks/examination.h"
+#include "checker/run/plan.h"
+
+namespace opcheck {
+
+struct ScheduleOptions {
+  int jobs = 1;
+  double timeout = 120;  // of one kernel call, in seconds
+  double memory = 0;     // bytes, for all running jobs together
+};
+
+using Work = std::function<CaseResult(Study&, const Target&, Harness&)>;
+// Gets each result, one at a time and in the plan's order.
+using Deliver = std::function<void(const Job&, const Target&, CaseResult)>;
+
+// Throws Interrupted, or Error, after delivering whatever finished.
+void run_jobs(const Plan& plan, const ScheduleOptions& options, const Work& work, const Deliver& deliver);
+
+}  // namespace opcheck

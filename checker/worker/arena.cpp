@@ -1,0 +1,203 @@
+#include "checker/worker/arena.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cstring>
+
+#include "ops/support/text.h"
+
+namespace opcheck {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+constexpr int64_t kSmallestGuard = 4096;
+constexpr int64_t kLargestGuard = int64_t{1} << 20;
+// A multiple of any vector's width, so that padding leaves alignment as it was.
+constexpr int64_t kPadding = 16;
+
+int64_t aligned(int64_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
+
+// From the first element to past the last, in elements.
+int64_t span_of(const Shape& shape, const Shape& strides) {
+  if (element_count(shape) == 0) return 0;
+  int64_t span = 1;
+  for (size_t i = 0; i < shape.size(); ++i) span += (shape[i] - 1) * strides[i];
+  return span;
+}
+
+int64_t guard_for(int64_t bytes) { return aligned(std::clamp(bytes, kSmallestGuard, kLargestGuard)); }
+
+std::array<std::byte, 8> pattern_of(double poison, DType dtype) {
+  alignas(8) std::array<std::byte, 8> pattern{};
+  pattern.fill(std::byte{0xFF});
+  if (std::isnan(poison)) return pattern;
+  const Shape shape{8 / byte_size(dtype)};
+  store(Values::constant(shape, dtype == DType::kBool ? std::abs(poison) : poison), {pattern.data(), dtype, shape, {1}});
+  return pattern;
+}
+
+// Patterns repeat from the start of the arena, and every tensor is aligned to its elements.
+void paint(std::byte* arena, int64_t begin, int64_t end, std::array<std::byte, 8> pattern) {
+  for (; begin < end && begin % 8 != 0; ++begin) arena[begin] = pattern[begin % 8];
+  for (; begin + 8 <= end; begin += 8) std::memcpy(arena + begin, pattern.data(), 8);
+  for (; begin < end; ++begin) arena[begin] = pattern[begin % 8];
+}
+
+// The offsets of the first and the last byte that differ from the pattern.
+std::optional<std::pair<int64_t, int64_t>> damage(const std::byte* arena, int64_t begin, int64_t end,
+                                                  std::array<std::byte, 8> pattern) {
+  const auto is_whole = [&](int64_t at) { return arena[at] == pattern[at % 8]; };
+  int64_t head = begin;
+  while (head < std::min(begin + 8, end) && is_whole(head)) ++head;
+  if (head == end) return std::nullopt;
+  if (head == begin + 8 && std::memcmp(arena + begin, arena + head, end - head) == 0) return std::nullopt;
+  while (begin < end && is_whole(begin)) ++begin;
+  while (end > begin && is_whole(end - 1)) --end;
+  return std::pair(begin, end - 1);
+}
+
+std::optional<std::string> change(const Values& before, const Values& after) {
+  const auto differs = [](double a, double b) {
+    return std::bit_cast<uint64_t>(a) != std::bit_cast<uint64_t>(b) && (a == a || b == b) && (a != 0 || b != 0);
+  };
+  const int64_t count = count_if(differs, before, after);
+  if (count == 0) return std::nullopt;
+  int64_t at = 0;
+  while (!differs(before[at], after[at])) ++at;
+  return cat(count, " of ", before.size(), " elements, the first at ", shape_text(coordinates(at, before.shape())));
+}
+
+}  // namespace
+
+void Mapping::cover(int descriptor, int64_t bytes) {
+  if (bytes == size_) return;
+  unmap();
+  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (address == MAP_FAILED) throw std::bad_alloc();
+  data_ = static_cast<std::byte*>(address);
+  size_ = bytes;
+}
+
+void Mapping::unmap() {
+  if (data_ != nullptr) munmap(data_, size_);
+  data_ = nullptr;
+  size_ = 0;
+}
+
+Descriptor anonymous_file() { return {memfd_create("opcheck", MFD_CLOEXEC), "make shared memory"}; }
+
+Axes broadcast_axis(const Shape& shape) {
+  const Axes axes = long_axes(shape);
+  return axes & (~axes + 1);
+}
+
+Shape strides_for(const Shape& shape, Layout layout) {
+  const size_t rank = shape.size();
+  Shape strides = dense_strides(shape);
+  if (element_count(shape) == 0) return strides;
+  if (layout == Layout::kPadded) {
+    for (size_t i = rank; i-- > 1;) strides[i - 1] = (strides[i] * shape[i]) + kPadding;
+  } else if (layout == Layout::kColumnMajor && rank > 1) {
+    strides[rank - 2] = 1;
+    strides[rank - 1] = shape[rank - 2];
+  } else if (layout == Layout::kBroadcast && broadcast_axis(shape) != 0) {
+    strides[std::countr_zero(broadcast_axis(shape))] = 0;
+  }
+  return strides;
+}
+
+void Arena::reserve(const std::vector<Slot>& slots) {
+  int64_t total = kLargestGuard;
+  for (const Slot& slot : slots) {
+    // A transposed copy may need more padding.
+    const Shape reversed(slot.shape.rbegin(), slot.shape.rend());
+    const int64_t bytes = byte_size(slot.dtype) * std::max(span_of(slot.shape, strides_for(slot.shape, Layout::kPadded)),
+                                                           span_of(reversed, strides_for(reversed, Layout::kPadded)));
+    total += aligned(bytes + 8) + (2 * guard_for(bytes));
+  }
+  // Pages that a far larger case touched are given back.
+  constexpr int64_t kWorthKeeping = int64_t{64} << 20;
+  if (total <= size() && size() <= std::max(4 * total, kWorthKeeping)) return;
+  if (ftruncate(file_.get(), total) != 0) throw std::bad_alloc();
+  mapping_.cover(file_.get(), total);
+}
+
+void Arena::begin(const Poison& poison) {
+  poison_ = poison;
+  used_ = 0;
+  regions_.clear();
+}
+
+Arena::Region& Arena::place(const Slot& slot, Layout layout) {
+  Region region{slot.name, {nullptr, slot.dtype, slot.shape, strides_for(slot.shape, layout)}, used_};
+  const int64_t width = byte_size(slot.dtype);
+  const int64_t span = span_of(slot.shape, region.view.strides);
+  region.first = region.begin + guard_for(span * width) + (layout == Layout::kUnaligned ? width : 0);
+  region.last = region.first + (span * width);
+  used_ = region.end = aligned(region.last) + guard_for(span * width);
+  ensure(used_ <= size(), "the arena is too small");
+  region.has_gaps = span > element_count(slot.shape);
+  region.view.data = data() + region.first;
+  region.guard = pattern_of(poison_.guards, slot.dtype);
+  paint(data(), region.begin, region.has_gaps ? region.last : region.first, region.guard);
+  paint(data(), region.last, region.end, region.guard);
+  return regions_.emplace_back(std::move(region));
+}
+
+TensorView Arena::add_input(const Slot& slot, Layout layout, const Values& values, bool may_change) {
+  Region& region = place(slot, layout);
+  store(values, region.view);
+  if (!may_change) region.values = values;
+  return region.view;
+}
+
+TensorView Arena::add_output(const Slot& slot, Layout layout) {
+  const Region& region = place(slot, layout);
+  const Pattern pattern = pattern_of(poison_.outputs, slot.dtype);
+  const int64_t width = byte_size(slot.dtype);
+  if (!region.has_gaps) {
+    paint(data(), region.first, region.last, pattern);
+    return region.view;
+  }
+  for_each_run(slot.shape, region.view.strides, [&](int64_t, int64_t offset, int64_t count, int64_t) {
+    paint(data(), region.first + (offset * width), region.first + ((offset + count) * width), pattern);
+  });
+  return region.view;
+}
+
+std::vector<MemoryFault> Arena::inspect() {
+  std::vector<MemoryFault> faults;
+  for (const Region& region : regions_) {
+    const int64_t width = byte_size(region.view.dtype);
+    const auto trespass = [&](const std::string& where) {
+      faults.push_back({"out_of_bounds", region.name, cat("the kernel wrote ", where, " ", region.name)});
+    };
+    const auto elements = [&](int64_t bytes) {
+      const int64_t count = (bytes + width - 1) / width;
+      return cat("up to ", count, count == 1 ? " element" : " elements");
+    };
+    if (const auto found = damage(data(), region.begin, region.first, region.guard)) {
+      trespass(elements(region.first - found->first) + " before the start of");
+    }
+    if (const auto found = damage(data(), region.last, region.end, region.guard)) {
+      trespass(elements(found->second + 1 - region.last) + " past the end of");
+    }
+    if (region.values) {
+      if (const auto changed = change(region.values, load<double>(region.view))) {
+        faults.push_back({"input_changed", region.name, cat("the kernel changed its input ", region.name, ": ", *changed)});
+      }
+    }
+    if (!region.has_gaps) continue;
+    // Only padding has gaps, and its rows are contiguous.
+    for_each_run(region.view.shape, region.view.strides, [&](int64_t, int64_t offset, int64_t count, int64_t) {
+      paint(data(), region.first + (offset * width), region.first + ((offset + count) * width), region.guard);
+    });
+    if (damage(data(), region.first, region.last, region.guard)) trespass("into the padding between the rows of");
+  }
+  regions_.clear();
+  return faults;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,92 @@
+// The shared memory in which kernels find their tensors. Each tensor lies between guard bands, and
+// everything in it that is not an input's element is poisoned.
+#pragma once
+
+#include "checker/worker/process.h"
+#include "specs/case.h"
+
+namespace opcheck {
+
+// A whole file, mapped for reading and writing.
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() { unmap(); }
+
+  // Maps anew if the size has changed.
+  void cover(int descriptor, int64_t bytes);
+  std::byte* data() const { return data_; }
+  int64_t size() const { return size_; }
+
+ private:
+  void unmap();
+  std::byte* data_ = nullptr;
+  int64_t size_ = 0;
+};
+
+// What unused memory holds. NaN stands for all bits set, which is NaN in every format.
+struct Poison {
+  double outputs = kNaN;
+  double guards = kNaN;
+};
+
+// Large against default data, yet finite in every format and changed by adding to it.
+constexpr double kFinitePoison = 112;
+
+struct MemoryFault {
+  std::string cause;  // out_of_bounds or input_changed
+  std::string tensor;
+  std::string text;
+};
+
+Shape strides_for(const Shape& shape, Layout layout);
+// The axis that the broadcast layout repeats: the first with more than one element.
+Axes broadcast_axis(const Shape& shape);
+
+class Arena {
+ public:
+  explicit Arena(Descriptor file) : file_(std::move(file)) {}
+
+  int descriptor() const { return file_.get(); }
+  std::byte* data() const { return mapping_.data(); }
+  int64_t size() const { return mapping_.size(); }
+  int64_t used() const { return used_; }
+
+  // Makes room for any call of a case, so that no address changes between its calls.
+  void reserve(const std::vector<Slot>& slots);
+
+  // Starts a call. The same tensors in the same order get the same addresses.
+  void begin(const Poison& poison);
+  TensorView add_input(const Slot& slot, Layout layout, const Values& values, bool may_change);
+  TensorView add_output(const Slot& slot, Layout layout);
+  // What the kernel changed that it must not. Read the outputs first: this overwrites them.
+  std::vector<MemoryFault> inspect();
+
+ private:
+  using Pattern = std::array<std::byte, 8>;
+  struct Region {
+    std::string name;
+    TensorView view;
+    int64_t begin = 0;  // of the guard before it
+    int64_t first = 0;  // of its elements
+    int64_t last = 0;   // past its elements
+    int64_t end = 0;    // past the guard after it
+    bool has_gaps = false;
+    Pattern guard{};
+    Values values;  // that it must keep
+  };
+  Region& place(const Slot& slot, Layout layout);
+
+  Descriptor file_;
+  Mapping mapping_;
+  Poison poison_;
+  int64_t used_ = 0;
+  std::vector<Region> regions_;
+};
+
+// An arena in memory of its own.
+Descriptor anonymous_file();
+
+}  // namespace opcheck

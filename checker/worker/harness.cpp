@@ -1,0 +1,182 @@
+#include "checker/worker/harness.h"
+
+#include <fcntl.h>
+
+#include "checker/worker/worker.h"
+#include "ops/support/text.h"
+
+namespace opcheck {
+namespace {
+
+constexpr size_t kWorkersKept = 6;
+constexpr double kLoadingSeconds = 120;  // importing a framework is no kernel call
+
+// `opcheck.check` serves calls itself, on descriptors that it names in the environment.
+std::optional<Descriptor> callers(const char* variable) {
+  const std::string number = environment(variable);
+  if (number.empty()) return std::nullopt;
+  return Descriptor(fcntl(std::stoi(number), F_DUPFD_CLOEXEC, 0), "reach the calling process");
+}
+
+Descriptor arena_file() {
+  std::optional<Descriptor> given = callers("OPCHECK_CALLER_ARENA");
+  return given ? std::move(*given) : anonymous_file();
+}
+
+std::unique_ptr<Worker> start(const Target& target, int arena) {
+  if (target.name.kind != ImplementationName::Kind::kFramework) {
+    return std::make_unique<Worker>(Command{{program_path(), "worker"}}, arena);
+  }
+  if (target.name.name == "caller") {
+    std::optional<Descriptor> socket = callers("OPCHECK_CALLER_SOCKET");
+    if (!socket) throw Error(cat(target.name.text, " can be run only from Python, by opcheck.check."));
+    return std::make_unique<Worker>(std::move(*socket));
+  }
+  const Command command{{environment("OPCHECK_PYTHON", "python3"), "-u", "-c",
+                         "import sys; sys.path[0] = sys.argv[1]; from opcheck.worker import main; main()",
+                         installed("lib/opcheck/python")}};
+  return std::make_unique<Worker>(command, arena);
+}
+
+// C++ workers read `spec`; Python workers read the rest.
+Message open_request(const Case& c, const Program& program, const Target& target, int place) {
+  constexpr std::array kKinds{"required", "optional", "list"};
+  Message request{{"spec", signature_spec(c, program.signature())},
+                  {"name", target.name.name},
+                  {"label", target.name.text},
+                  {"file", target.library.empty() ? target.name.file : target.library},
+                  {"function", target.name.function},
+                  {"defined", target.defined},
+                  {"device", device_names().at(static_cast<size_t>(target.device))},
+                  {"place", place},
+                  {"compiled", c.mode_stated && c.mode == Mode::kFused}};
+  for (const InputDeclaration& input : program.op().inputs) {
+    request["inputs"].push_back({{"name", input.name},
+                                 {"kind", kKinds.at(static_cast<size_t>(input.kind))},
+                                 {"slots", std::ranges::count(program.level(0).inputs, input.name, &Slot::origin)}});
+  }
+  for (const Slot& slot : program.level(0).outputs) {
+    request["outputs"].push_back({{"name", slot.name}, {"in_place", slot.in_place}});
+  }
+  return {{"open", request}};
+}
+
+}  // namespace
+
+Harness::Harness(double timeout, int place) : timeout_(timeout), place_(place), arena_(arena_file()) {}
+
+Harness::~Harness() = default;
+
+Support Harness::open(const Case& c, const Program& program, const Target& target) {
+  case_ = &c;
+  program_ = &program;
+  target_ = &target;
+  connected_ = false;
+  if (!target.missing.empty()) return {-1, target.missing};
+  Support support;
+  try {
+    support = connect();
+  } catch (const CannotStart& error) {
+    if (target.name.kind != ImplementationName::Kind::kFramework) throw;
+    return {-1, cat(error.what(), " Set OPCHECK_PYTHON to the Python that has ", target.name.name, ".")};
+  }
+  const Level& level = program.level(std::clamp(support.highest_order, 0, c.order.value_or(program.highest_order())));
+  std::vector<Slot> slots = level.inputs;
+  for (const auto* more : {&level.outputs, &program.level(0).outputs}) slots.insert(slots.end(), more->begin(), more->end());
+  if (support.highest_order >= 0) arena_.reserve(slots);
+  return support;
+}
+
+Support Harness::connect() {
+  const std::string key = cat(target_->name.absolute_text(), "\n", target_->library.string(), "\n", static_cast<int>(target_->device));
+  const auto known = std::ranges::find_if(workers_, [&](const auto& each) { return each.first == key; });
+  const bool is_new = known == workers_.end();
+  if (is_new) {
+    if (workers_.size() == kWorkersKept) workers_.erase(workers_.begin());
+    workers_.emplace_back(key, start(*target_, arena_.descriptor()));
+  } else {
+    std::rotate(known, known + 1, workers_.end());
+  }
+  Worker& worker = *workers_.back().second;
+  Message reply;
+  try {
+    reply = worker.ask(open_request(*case_, *program_, *target_, place_), std::max(timeout_, kLoadingSeconds));
+  } catch (const WorkerLost& lost) {
+    const std::string printed = worker.take_output();
+    workers_.pop_back();
+    // A worker that died between cases says nothing about this one.
+    if (!is_new) return connect();
+    throw Error(cat("cannot load ", target_->name.text, ": ", lost.what(), ".\n", printed));
+  }
+  if (reply["error"].is_string()) throw Error(reply["error"].get<std::string>());
+  if (!reply["highest_order"].is_number_integer() || !reply["reason"].is_string()) throw Error("the worker's reply is garbled.");
+  connected_ = true;
+  worker.take_output();
+  return {reply["highest_order"], reply["reason"]};
+}
+
+void Harness::restart() {
+  if (connected_) workers_.pop_back();
+  connected_ = false;
+}
+
+Call Harness::lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved, const CallPlan& plan) {
+  const auto layout = [&](const Slot& slot) {
+    if (plan.layouts.contains(slot.name)) return plan.layouts.at(slot.name);
+    return case_->sources.contains(slot.name) ? case_->sources.at(slot.name).layout : Layout::kDense;
+  };
+  const auto absent = [](const Slot& slot) { return TensorView{nullptr, slot.dtype, slot.shape, dense_strides(slot.shape)}; };
+  const Level& level = program_->level(order);
+  arena_.begin(plan.poison);
+  Call call{.order = order};
+  for (size_t i = 0; i < level.inputs.size(); ++i) {
+    const Slot& slot = level.inputs[i];
+    const bool in_place = std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0;
+    call.inputs.push_back(slot.present() ? arena_.add_input(slot, layout(slot), inputs[i], in_place) : absent(slot));
+  }
+  for (size_t i = 0; order > 0 && i < saved.size(); ++i) {
+    const Slot& slot = program_->level(0).outputs[i];
+    call.saved.push_back(arena_.add_input(slot, layout(slot), saved[i], false));
+  }
+  for (const Slot& slot : level.outputs) {
+    if (!slot.present() || plan.unwanted.contains(slot.name)) {
+      call.outputs.push_back(absent(slot));
+    } else {
+      call.outputs.push_back(slot.in_place >= 0 ? call.inputs[slot.in_place] : arena_.add_output(slot, layout(slot)));
+    }
+  }
+  return call;
+}
+
+Observation Harness::call(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved, const CallPlan& plan) {
+  if (!connected_) connect();
+  const Call call = lay_out(order, inputs, saved, plan);
+  const auto tensors = [&](const std::vector<TensorView>& views) { return tensors_message(views, arena_.data()); };
+  Worker& worker = *workers_.back().second;
+  Observation seen;
+  try {
+    seen.outcome = read_outcome(worker.ask({{"call", order},
+                                            {"arena", arena_.size()},
+                                            {"used", arena_.used()},
+                                            {"inputs", tensors(call.inputs)},
+                                            {"outputs", tensors(call.outputs)},
+                                            {"saved", tensors(call.saved)}},
+                                           timeout_));
+  } catch (const WorkerLost& lost) {
+    seen.outcome = {lost.status, lost.what()};
+  } catch (const Error& error) {
+    seen.outcome = {Outcome::Status::kCrashed, error.what()};
+  }
+  if (seen.done()) {
+    for (const TensorView& output : call.outputs) seen.outputs.push_back(load<double>(output));
+    seen.faults = arena_.inspect();
+  }
+  seen.printed = worker.take_output();
+  // Whatever it broke may lie in its own memory too. A CUDA error can outlast the call.
+  const bool is_sound = seen.done() || seen.outcome.status == Outcome::Status::kUnsupported ||
+                        (seen.outcome.status == Outcome::Status::kError && target_->device == Device::kCpu);
+  if (!is_sound || std::ranges::count(seen.faults, "out_of_bounds", &MemoryFault::cause) > 0) restart();
+  return seen;
+}
+
+}  // namespace opcheck

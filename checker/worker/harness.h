@@ -1,0 +1,62 @@
+// Calls kernels in worker processes, and says what became of the memory around them.
+#pragma once
+
+#include <set>
+
+#include "checker/worker/arena.h"
+#include "checker/worker/compile.h"
+
+namespace opcheck {
+
+class Worker;
+
+// How one call is laid out.
+struct CallPlan {
+  Poison poison;
+  std::map<std::string, Layout> layouts;  // by tensor, over the case's own
+  std::set<std::string> unwanted;         // gradients that are not asked for
+};
+
+struct Observation {
+  Outcome outcome;
+  std::vector<Values> outputs;  // by slot; none where absent or unwanted
+  std::vector<MemoryFault> faults;
+  std::string printed;
+
+  bool done() const { return outcome.status == Outcome::Status::kDone; }
+};
+
+// Each implementation gets a worker of its own, which lasts from case to case. One thread only.
+class Harness {
+ public:
+  // `timeout` is for one call, in seconds. `place` chooses among the visible GPUs.
+  explicit Harness(double timeout, int place = 0);
+  Harness(const Harness&) = delete;
+  Harness& operator=(const Harness&) = delete;
+  ~Harness();
+
+  // The arguments outlive the calls that follow. Throws Error if the kernel cannot be loaded.
+  Support open(const Case& c, const Program& program, const Target& target);
+
+  // `inputs` begins with the values of this order's input slots.
+  Observation call(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
+                   const CallPlan& plan = {});
+
+  // The next call gets a new process.
+  void restart();
+
+ private:
+  Support connect();
+  Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved, const CallPlan& plan);
+
+  double timeout_;
+  int place_;
+  Arena arena_;
+  std::vector<std::pair<std::string, std::unique_ptr<Worker>>> workers_;  // the latest is last
+  bool connected_ = false;
+  const Case* case_ = nullptr;
+  const Program* program_ = nullptr;
+  const Target* target_ = nullptr;
+};
+
+}  // namespace opcheck

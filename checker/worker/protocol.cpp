@@ -1,0 +1,72 @@
+#include "checker/worker/protocol.h"
+
+#include <sys/socket.h>
+
+#include <cstring>
+
+namespace opcheck {
+namespace {
+
+// In the order of Outcome::Status. A worker cannot report its own timeout.
+constexpr std::array kStatusNames{"done", "unsupported", "error", "out_of_bounds", "crashed"};
+constexpr uint32_t kLongestMessage = uint32_t{1} << 27;
+
+}  // namespace
+
+bool send_message(int socket, const Message& message) {
+  std::string bytes = "size" + message.dump(-1, ' ', false, Message::error_handler_t::replace);
+  const auto size = static_cast<uint32_t>(bytes.size() - 4);
+  std::memcpy(bytes.data(), &size, sizeof size);
+  for (std::string_view rest = bytes; !rest.empty();) {
+    const ssize_t sent = send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return false;
+    rest.remove_prefix(std::max<ssize_t>(sent, 0));
+  }
+  return true;
+}
+
+std::optional<Message> take_message(std::string& bytes) {
+  uint32_t size = 0;
+  if (bytes.size() < sizeof size) return std::nullopt;
+  std::memcpy(&size, bytes.data(), sizeof size);
+  if (size > kLongestMessage) throw Error("the worker's reply is garbled");
+  if (bytes.size() - sizeof size < size) return std::nullopt;
+  Message message = Message::parse(std::string_view(bytes).substr(sizeof size, size), nullptr, false);
+  if (!message.is_object()) throw Error("the worker's reply is garbled");
+  bytes.erase(0, sizeof size + size);
+  return message;
+}
+
+Message tensors_message(const std::vector<TensorView>& tensors, const std::byte* arena) {
+  Message list = Message::array();
+  for (const TensorView& tensor : tensors) {
+    list.push_back(Message::array({tensor.data != nullptr ? Message(tensor.data - arena) : Message(),
+                                   dtype_name(tensor.dtype), tensor.shape, tensor.strides}));
+  }
+  return list;
+}
+
+std::vector<TensorView> read_tensors(const Message& message, std::byte* arena) {
+  std::vector<TensorView> tensors;
+  for (const Message& each : message) {
+    tensors.push_back({each[0].is_null() ? nullptr : arena + each[0].get<int64_t>(),
+                       parse_dtype(each[1].get<std::string>()).value_or(DType::kF32), each[2], each[3]});
+  }
+  return tensors;
+}
+
+Message outcome_message(const Outcome& outcome) {
+  return {{"status", kStatusNames.at(static_cast<size_t>(outcome.status))}, {"message", outcome.message}};
+}
+
+Outcome read_outcome(const Message& message) {
+  const auto text = [&](const char* key) {
+    if (!message.contains(key) || !message[key].is_string()) throw Error("the worker's reply is garbled");
+    return message[key].get<std::string>();
+  };
+  const auto* found = std::ranges::find(kStatusNames, text("status"));
+  if (found == kStatusNames.end()) throw Error("the worker's reply is garbled");
+  return {static_cast<Outcome::Status>(found - kStatusNames.begin()), text("message")};
+}
+
+}  // namespace opcheck

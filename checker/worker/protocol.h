@@ -1,0 +1,37 @@
+// What the checker and a worker say to each other: JSON objects, each after its length as four
+// little-endian bytes. A worker gets the socket as descriptor 3 and the arena as descriptor 4.
+//
+//   {"open": {...}}  ->  {"highest_order": n, "reason": "..."}, or {"error": "..."} if it cannot load
+//   {"call": order, "arena": bytes, "used": bytes, "inputs": [...], "outputs": [...], "saved": [...]}
+//                    ->  {"status": "done", "message": "..."}
+//
+// A tensor is [offset or null, dtype, shape, strides]. Tensor data never passes through the socket,
+// and a worker is never told the reference.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "ops/implementation.h"
+
+namespace opcheck {
+
+using Message = nlohmann::json;
+
+constexpr int kWorkerSocket = 3;
+constexpr int kWorkerArena = 4;
+
+// False if the other side is gone.
+bool send_message(int socket, const Message& message);
+
+// Takes a whole message off the front of `bytes`, if there is one. Throws Error on nonsense.
+std::optional<Message> take_message(std::string& bytes);
+
+Message tensors_message(const std::vector<TensorView>& tensors, const std::byte* arena);
+std::vector<TensorView> read_tensors(const Message& message, std::byte* arena);
+
+Message outcome_message(const Outcome& outcome);
+// Throws Error on nonsense.
+Outcome read_outcome(const Message& message);
+
+}  // namespace opcheck

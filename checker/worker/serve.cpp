@@ -1,0 +1,74 @@
+// A worker: loads implementations, and calls them on tensors in the arena.
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "checker/worker/arena.h"
+#include "checker/worker/worker.h"
+#include "ops/cpu/cpu.h"
+#include "ops/plugin/plugins.h"
+#include "specs/spec.h"
+
+namespace opcheck {
+namespace {
+
+std::unique_ptr<Implementation> make_implementation(const Message& request) {
+  if (request["name"] == "cpu") return make_cpu();
+  const SharedLibrary library(request["file"].get<std::string>(), request["label"], request["defined"]);
+  return request["name"] == "aot" ? make_aot(library, request["function"]) : make_plugin(library);
+}
+
+// Serves one implementation for as long as it lives.
+class Server {
+ public:
+  Message answer(const Message& request) { return request.contains("open") ? open(request["open"]) : call(request); }
+
+ private:
+  Message open(const Message& request) {
+    try {
+      if (!implementation_) implementation_ = make_implementation(request);
+      const Case c = parse_spec(request["spec"], "a case").front();
+      program_ = std::make_unique<Program>(c.signature);
+      const Support support = implementation_->open(*program_, c.mode);
+      return {{"highest_order", support.highest_order}, {"reason", support.reason}};
+    } catch (const Error& error) {
+      return {{"error", error.what()}};
+    }
+  }
+
+  Message call(const Message& request) {
+    try {
+      arena_.cover(kWorkerArena, request["arena"]);
+      const auto tensors = [&](const char* key) { return read_tensors(request[key], arena_.data()); };
+      return outcome_message(implementation_->call({request["call"], tensors("inputs"), tensors("outputs"), tensors("saved")}));
+    } catch (const std::exception& error) {
+      return outcome_message({Outcome::Status::kCrashed, std::string("the kernel threw an exception: ") + error.what()});
+    }
+  }
+
+  std::unique_ptr<Implementation> implementation_;
+  std::unique_ptr<Program> program_;
+  Mapping arena_;
+};
+
+}  // namespace
+
+int serve() {
+  // What a kernel prints just before it crashes must not die in a buffer.
+  static_cast<void>(std::setvbuf(stdout, nullptr, _IONBF, 0));
+  Server server;
+  std::string bytes;
+  std::array<char, 65536> buffer;
+  while (true) {
+    const ssize_t count = recv(kWorkerSocket, buffer.data(), buffer.size(), 0);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return count == 0 ? 0 : 2;
+    bytes.append(buffer.data(), count);
+    while (const std::optional<Message> request = take_message(bytes)) {
+      if (!send_message(kWorkerSocket, server.answer(*request))) return 0;
+    }
+  }
+}
+
+}  // namespace opcheck

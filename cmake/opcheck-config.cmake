@@ -1,0 +1,2 @@
+include(${CMAKE_CURRENT_LIST_DIR}/opcheck-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/opcheck-add-test.cmake)

@@ -1,0 +1,87 @@
+"use strict";
+// Elements and plots. Text is only ever set as text, never parsed.
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.flat().filter((child) => child !== null && child !== undefined));
+  return node;
+}
+const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+// JSON has no infinity: a ratio that is null is not finite.
+function figure(x, digits = 3) {
+  if (x === undefined) return "";
+  if (x === null) return "∞";
+  if (typeof x === "string" || x === 0) return String(x);
+  const size = Math.abs(x);
+  return size < 1e-3 || size >= 1e6 ? x.toExponential(digits - 1) : String(Number(x.toPrecision(digits)));
+}
+
+function table(heads, rows) {
+  return html("div", { class: "scroll" }, html("table", {},
+    html("thead", {}, html("tr", {}, heads.map((head) => html("th", { scope: "col" }, head)))),
+    html("tbody", {}, rows.map((row) => html("tr", {}, row.map((cell) => html("td", {}, cell)))))));
+}
+
+function plot(width, height, caption, parts) {
+  return html("figure", {},
+    svg("svg", { width, height, viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": caption }, parts),
+    html("figcaption", {}, caption));
+}
+const label = (x, y, text, anchor = "middle") => svg("text", { x, y, "text-anchor": anchor }, String(text));
+
+function heatMap(check) {
+  const map = check.heat_map;
+  const shape = check.shape || [];
+  const left = 38, top = 16;
+  const across = Math.min(24, 288 / map.columns), down = Math.min(24, 192 / map.rows);
+  const parts = [];
+  map.cells.forEach((cell, at) => {
+    const ratio = cell === null ? Infinity : cell;
+    const x = left + (at % map.columns) * across, y = top + Math.floor(at / map.columns) * down;
+    const opacity = ratio > 1 ? Math.min(1, 0.55 + Math.log10(ratio) / 6) : 0.06 + 0.4 * ratio;
+    parts.push(svg("rect", { x, y, width: across, height: down, class: ratio > 1 ? "hot" : "cool", opacity, "shape-rendering": "crispEdges" }));
+    if (ratio > 1) {
+      parts.push(svg("circle", { cx: x + across / 2, cy: y + down / 2, r: Math.min(2.5, Math.min(across, down) / 4), class: "dot" }));
+    }
+  });
+  const width = across * map.columns, height = down * map.rows;
+  parts.push(svg("rect", { x: left, y: top, width, height, class: "axis" }), label(left, 11, 0, "start"), label(left - 4, top + 10, 0, "end"));
+  if (map.columns > 1) parts.push(label(left + width, 11, shape[shape.length - 1] - 1, "end"));
+  if (map.rows > 1) parts.push(label(left - 4, top + height, shape.slice(0, -1).reduce((a, b) => a * b, 1) - 1, "end"));
+  const pooled = map.rows_per_cell * map.columns_per_cell > 1 ? ` Each cell is the worst of ${map.rows_per_cell} × ${map.columns_per_cell}.` : "";
+  return plot(left + width + 2, top + height + 4, `Error over budget across [${shape.join(", ")}]. Dotted cells are over.${pooled}`, parts);
+}
+
+function histogram(counts) {
+  const step = 32, base = 130, within = 4;
+  const tallest = Math.log10(1 + Math.max(...counts));
+  const parts = [];
+  counts.forEach((count, i) => {
+    const height = (100 * Math.log10(1 + count)) / tallest;
+    parts.push(svg("rect", { x: i * step + 2, y: base - height, width: step - 4, height, class: i < within ? "cool" : "hot" }));
+    if (count > 0) parts.push(label((i + 0.5) * step, base - height - 4, count < 1e4 ? count : `${Math.round(count / 1e3)}k`));
+    if (i % 2 === 0 && i > 0) parts.push(label(i * step, base + 14, figure(10 ** (i - within))));
+  });
+  parts.push(svg("path", { d: `M0 ${base}H${counts.length * step}`, class: "axis" }),
+    svg("path", { d: `M${within * step} 14V${base}`, class: "limit" }), label(within * step, 10, "budget"));
+  return plot(counts.length * step, base + 20, "Elements by error over budget, on log scales.", parts);
+}
+
+function convergence(all) {
+  const points = all.filter((point) => point.step > 0 && point.gap > 0 && point.allowed > 0);
+  if (points.length < 2) return null;
+  const scale = (values, from, to) => {
+    const low = Math.floor(Math.log10(Math.min(...values))), high = Math.floor(Math.log10(Math.max(...values))) + 1;
+    return { low, high, at: (value) => from + ((to - from) * (Math.log10(value) - low)) / (high - low) };
+  };
+  const x = scale(points.map((point) => point.step), 42, 270);
+  const y = scale(points.flatMap((point) => [point.gap, point.allowed]), 130, 12);
+  const line = (key, style) => svg("polyline", { points: points.map((p) => `${x.at(p.step)},${y.at(p[key])}`).join(" "), class: style });
+  return plot(290, 150, "The kernel's gap to the finite difference (solid) and what is allowed (dashed), by step. A right gradient falls below the dashes.", [
+    svg("path", { d: "M42 12V130H270", class: "axis" }), line("allowed", "limit"), line("gap", "curve"),
+    label(38, 16, `1e${y.high}`, "end"), label(38, 130, `1e${y.low}`, "end"),
+    label(42, 144, `1e${x.low}`), label(156, 144, "step"), label(270, 144, `1e${x.high}`)]);
+}

@@ -1,0 +1,129 @@
+// What a run found. Every report format is a view of these types.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace opcheck {
+
+// A figure that does not apply, or is not finite. JSON writes it as null.
+constexpr double kNoFigure = std::numeric_limits<double>::quiet_NaN();
+
+enum class Status : uint8_t { kPassed, kFailed, kInconclusive, kSkipped, kKnownFailure };
+
+// In the order of Status.
+const std::vector<std::string>& status_names();
+const std::string& status_name(Status status);
+
+struct Element {
+  std::vector<int64_t> index;
+  double got = 0;
+  double expected = 0;
+  double allowed = 0;
+};
+
+// Error over budget, with the last axis across and all others down, pooled by maximum.
+struct HeatMap {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t rows_per_cell = 1;
+  int64_t columns_per_cell = 1;
+  std::vector<double> cells;
+};
+
+// A central difference at one step, and how far the kernel's derivative lies from it.
+struct ConvergencePoint {
+  double step = 0;
+  double gap = 0;
+  double allowed = 0;
+};
+
+// The histogram counts error over budget by decade: below 1e-3, ..., up to 1, ..., above 1e4.
+constexpr int kHistogramLowest = -3;
+constexpr int kHistogramBins = 9;
+
+struct Check {
+  std::string kind;  // reference, finite_difference, expect, memory or same_bits
+  int order = 0;
+  std::string tensor;
+  Status status = Status::kPassed;
+  double worst_ratio = 0;  // error over what was allowed
+  std::string run;         // the call that came out worst, unless it was the first
+  std::string message;
+  // The smallest relative error that would have failed: on every element, and on a typical one.
+  double smallest_fault = kNoFigure;
+  double smallest_lone_fault = kNoFigure;
+
+  // Of a failure.
+  std::vector<int64_t> shape;
+  std::string pattern;  // where the errors lie
+  std::vector<Element> worst;
+  HeatMap heat_map;
+  std::vector<int64_t> histogram;
+  std::vector<ConvergencePoint> convergence;
+};
+
+struct Cause {
+  std::string cause;
+  std::string text;
+  std::string allow;  // the line of spec that admits it, if it may be intended
+};
+
+struct HuntSummary {
+  int64_t trials = 0;
+  int64_t set_aside = 0;
+  int64_t pairs = 0;  // of choices
+  int64_t pairs_covered = 0;
+  std::map<std::string, std::vector<std::string>> covered;  // the choices tried, by what they vary
+  std::string found;                                        // how the failing trial differs
+  std::string spec_file;
+};
+
+struct CaseResult {
+  std::string id;
+  std::string name;
+  std::string op;
+  std::string impl;
+  std::string dtype;
+  std::string device;
+  int order = -1;  // the order reached
+  Status status = Status::kPassed;
+  std::string reason;              // for a status that no check explains
+  std::vector<std::string> notes;  // such as the path that ran, or why the next order did not
+  std::string output;              // what a failing kernel printed
+  std::string repro;
+  std::string spec;                    // JSON
+  std::vector<std::string> defaulted;  // "impl" and "order", where the spec leaves them open
+  std::string change;                  // since the baseline: "newly_failing" or "fixed"
+  int64_t position = 0;                // in the whole run, across shards
+  double seconds = 0;
+  std::vector<Check> checks;
+  std::vector<Cause> causes;
+  std::optional<HuntSummary> hunt;
+};
+
+struct Shard {
+  int index = 1;
+  int count = 1;
+  std::string plan;  // equal for the shards of one run
+};
+
+struct Report {
+  std::string program_version;
+  std::optional<uint64_t> seed;  // of the command line
+  std::string hardware;
+  std::map<std::string, std::string> plugins;  // SHA-256, by name
+  std::vector<Shard> shards;                   // those that it holds; none for a whole run
+  std::vector<std::string> requested;          // each --impl
+  std::string interrupted;                     // why the run stopped early
+  std::vector<std::string> gone;               // ids of the baseline
+  std::vector<CaseResult> cases;
+
+  int64_t count(Status status) const;
+};
+
+}  // namespace opcheck

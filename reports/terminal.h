@@ -1,0 +1,36 @@
+// Results as they come: a progress bar on a terminal, plain lines in a log.
+#pragma once
+
+#include <ostream>
+
+#include "reports/gate.h"
+
+namespace opcheck {
+
+struct TerminalOptions {
+  bool interactive = false;  // draw a bar in place of a line for each pass
+  bool colour = false;
+  bool verbose = false;  // list every check
+};
+
+class Terminal {
+ public:
+  Terminal(std::ostream& out, TerminalOptions options) : out_(out), options_(options) {}
+
+  void add(const CaseResult& result);
+  void progress(size_t done, size_t total);
+  void finish(const Report& report, const Verdict& verdict);
+
+ private:
+  std::string painted(const std::string& text, Status status) const;
+  void clear_bar();
+
+  std::ostream& out_;
+  TerminalOptions options_;
+  bool bar_shown_ = false;
+  size_t total_ = 0;
+  int failures_ = 0;
+  std::map<std::string, int64_t> skips_;  // by reason
+};
+
+}  // namespace opcheck
