@@ -65,7 +65,9 @@ std::string signature_spec(const Case& c, const Signature& signature) {
   for (const InputSignature& input : signature.inputs) {
     Json& place = only["inputs"][input.input];
     const bool is_list = signature.op->find_input(input.input)->kind == InputDeclaration::Kind::kList;
-    (is_list ? place.emplace_back() : place) = {{"shape", input.shape}, {"dtype", dtype_name(input.dtype)}};
+    Json& entry = is_list ? place.emplace_back() : place;
+    entry["shape"] = input.shape;
+    entry["dtype"] = dtype_name(input.dtype);
   }
   for (const auto& [name, value] : signature.attributes) only["attrs"][name] = attribute_json(value);
   spec["cases"][0] = std::move(only);
