@@ -3,6 +3,8 @@ project(opcheck VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OPCHECK_TESTS "Build the tests" OFF)
 option(OPCHECK_WERROR "Treat warnings as errors" OFF)
+option(OPCHECK_ONEDNN "Build the onednn implementation if oneDNN is found" ON)
+option(OPCHECK_CUDA "Build the cuda implementation if the CUDA Toolkit is found" ON)
 option(OPCHECK_PORTABLE "Use no instruction set beyond the compiler's default" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -53,6 +55,7 @@ opcheck_folder_library(reports PRIVATE nlohmann_json::nlohmann_json)
 opcheck_embed(opcheck_reports reports/page/*)
 opcheck_folder_library(checker PUBLIC opcheck_specs opcheck_reports nlohmann_json::nlohmann_json
                        PRIVATE Boost::program_options)
+opcheck_embed(opcheck_checker checker/cli/starters/*)
 set_source_files_properties(checker/cli/options.cpp checker/cli/run.cpp PROPERTIES
                             COMPILE_DEFINITIONS OPCHECK_VERSION="${PROJECT_VERSION}")
 

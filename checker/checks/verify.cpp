@@ -85,9 +85,7 @@ void note_lack(Examination& exam, const std::string& reason) {
 }
 
 void dump(const Examination& exam, const Attempt& attempt, const std::filesystem::path& root) {
-  std::string name = exam.result.id.substr(0, 120);
-  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '=' && c != '-'; }, '_');
-  const std::filesystem::path folder = root / cat(name, "-", sha256(exam.result.id).substr(0, 8));
+  const std::filesystem::path folder = root / file_name_for(exam.result.id);
   std::error_code ignored;  // write_file says what is wrong
   std::filesystem::create_directories(folder, ignored);
   const auto save = [&](const std::string& file, const Values& values, DType dtype) {
@@ -120,6 +118,12 @@ Status verdict(const Examination& exam) {
 }
 
 }  // namespace
+
+std::string file_name_for(const std::string& id) {
+  std::string name = id.substr(0, 80);
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return cat(name, "-", sha256(id).substr(0, 8));
+}
 
 CaseResult verify(Study& study, const Target& target, Harness& harness, const VerifyOptions& options) {
   const auto start = std::chrono::steady_clock::now();

@@ -10,6 +10,9 @@ struct VerifyOptions {
   std::filesystem::path dump;  // where to save a failing call's tensors, if anywhere
 };
 
+// A name for a file or folder that only this result gets.
+std::string file_name_for(const std::string& id);
+
 // Throws Error if the kernel cannot be loaded.
 CaseResult verify(Study& study, const Target& target, Harness& harness, const VerifyOptions& options = {});
 

@@ -1,4 +1,205 @@
 #include "checker/hunt/hunt.h"
+
+#include <chrono>
+
+#include "checker/budget/estimate.h"
+#include "checker/hunt/explorer.h"
+#include "ops/graph/evaluate.h"
+#include "ops/support/text.h"
+
 namespace opcheck {
-CaseResult hunt(Study& study, const Target& target, Harness& harness, const HuntOptions&, const VerifyOptions& verifying) { return verify(study, target, harness, verifying); }
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Kind = Factor::Kind;
+
+constexpr int64_t kUsualTrials = 300;
+constexpr int kShrinkingTrials = 400;
+constexpr double kShrinkingSeconds = 30;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+const Check* failed_check(const CaseResult& result) {
+  const auto found = std::ranges::find(result.checks, Status::kFailed, &Check::status);
+  return found == result.checks.end() ? nullptr : &*found;
 }
+
+// No kernel can be blamed where the maths itself gives NaN, or leaves the range of its numbers.
+bool is_ill_posed(Study& study, Sample& sample, int order) {
+  const Program& program = study.program();
+  bool found = false;
+  for (int n = 0; n <= order && !found; ++n) {
+    const Level& level = program.level(n);
+    const Precision precision = sample.precision(level.outputs[0]);
+    const double largest = study.spec().mode == Mode::kEager ? precision.intermediate.largest : precision.compute.largest;
+    const auto step = [&](int id, const std::vector<Values>& arguments) {
+      Values value = value_of(program.graph()[id], arguments, sample.inputs(n));
+      found = found || count_if([=](double x) { return is_finite(x) && std::abs(x) > largest; }, value) > 0;
+      return value;
+    };
+    const std::vector<Values> results = traverse<Values>(program.graph(), level.roots(), step);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const double limit = format_of(level.outputs[i].dtype).largest;
+      const auto is_lost = [=](double x) { return std::isnan(x) || (n < order && is_finite(x) && std::abs(x) > limit); };
+      found = found || (results[i] && count_if(is_lost, results[i]) > 0);
+    }
+  }
+  return found;
+}
+
+class Hunter {
+ public:
+  Hunter(const Case& c, const Target& target, Harness& harness) : space_(c), target_(target), harness_(harness) {}
+
+  const Space& space() const { return space_; }
+
+  // Skipped stands for every trial that is set aside.
+  CaseResult attempt(const Variant& variant, const VerifyOptions& options = {.diagnose = false}) {
+    const std::optional<Trial> trial = space_.build(variant);
+    if (!trial) return {.status = Status::kSkipped};
+    Study study(trial->spec);
+    CaseResult result = verify(study, target_, harness_, options);
+    const Check* check = failed_check(result);
+    const bool is_about_values = check != nullptr && check->kind != "memory";
+    if (result.status == Status::kInconclusive || (is_about_values && (is_ill_posed(study, study.sample(target_.device), check->order) ||
+                                                                       is_ill_posed(study, study.sample(target_.device, 1), check->order)))) {
+      result.status = Status::kSkipped;
+    }
+    return result;
+  }
+
+  Variant shrink(Variant variant, CaseResult result) {
+    best_ = std::move(variant);
+    result_ = std::move(result);
+    start_ = Clock::now();
+    for (bool shrunk = true; shrunk;) {
+      shrunk = focus();
+      shrunk = simplify_choices() || shrunk;
+      for (size_t i = 0; i < best_.sizes.size(); ++i) shrunk = shrink_size(i) || shrunk;
+    }
+    return best_;
+  }
+
+ private:
+  bool improve(const Variant& variant) {
+    if (++shrinking_trials_ > kShrinkingTrials || seconds_since(start_) > kShrinkingSeconds) return false;
+    CaseResult result = attempt(variant);
+    if (result.status != Status::kFailed) return false;
+    best_ = variant;
+    result_ = std::move(result);
+    return true;
+  }
+
+  // In a sweep, the worst element alone may be enough.
+  bool focus() {
+    const Check* check = failed_check(result_);
+    if (check == nullptr || check->worst.empty()) return false;
+    Variant variant = best_;
+    const Shape strides = dense_strides(check->shape);
+    for (size_t i = 0; i < strides.size(); ++i) variant.window += strides[i] * check->worst[0].index[i];
+    for (size_t i = 0; i < variant.sizes.size(); ++i) variant.sizes[i] = std::min(variant.sizes[i], space_.geometry().dimensions[i].nearest(1));
+    return variant.sizes != best_.sizes && improve(variant);
+  }
+
+  // Earlier choices are plainer: the written one, then for values, normal ones and ones.
+  bool simplify_choices() {
+    bool shrunk = false;
+    for (size_t i = 0; i < best_.choices.size(); ++i) {
+      const Kind kind = space_.factors()[i].kind;
+      const size_t plainest = kind == Kind::kValues ? 3 : 1;
+      for (size_t choice = 0; kind != Kind::kSize && choice < std::min(plainest, best_.choices[i]); ++choice) {
+        Variant variant = best_;
+        variant.choices[i] = choice;
+        shrunk = improve(variant) || shrunk;
+      }
+    }
+    return shrunk;
+  }
+
+  // Small sizes and the edges of tiles first, then bisection. Equal sizes may have to stay equal.
+  bool shrink_size(size_t i) {
+    const int64_t before = best_.sizes[i];
+    std::set<int64_t> tried;
+    const auto try_size = [&](int64_t wanted) {
+      const int64_t size = space_.geometry().dimensions[i].nearest(wanted);
+      if (size >= best_.sizes[i] || !tried.insert(size).second) return false;
+      Variant alone = best_;
+      Variant together = best_;
+      alone.sizes[i] = size;
+      for (size_t k = 0; k < best_.sizes.size(); ++k) {
+        if (best_.sizes[k] == best_.sizes[i]) together.sizes[k] = space_.geometry().dimensions[k].nearest(size);
+      }
+      return improve(alone) || (together.sizes != alone.sizes && improve(together));
+    };
+    int64_t passes = 0;
+    for (int64_t tile = 1; tile < best_.sizes[i] && !try_size(tile) && !try_size(tile + 1); tile *= 2) passes = tile + 1;
+    while (best_.sizes[i] - passes > std::max<int64_t>(1, passes / 16)) {
+      const int64_t middle = (passes + best_.sizes[i]) / 2;
+      if (!try_size(middle)) passes = middle;
+    }
+    return best_.sizes[i] < before;
+  }
+
+  Space space_;
+  const Target& target_;
+  Harness& harness_;
+  Variant best_;
+  CaseResult result_;
+  Clock::time_point start_;
+  int shrinking_trials_ = 0;
+};
+
+// Shrinks the failure, explains it and writes its spec.
+CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& failure, const Target& target,
+                    const HuntOptions& options, const VerifyOptions& verifying) {
+  Variant variant = hunter.shrink(failing, failure);
+  CaseResult result = hunter.attempt(variant, verifying);
+  // A kernel that fails only now and then has failed all the same.
+  if (result.status != Status::kFailed) {
+    variant = failing;
+    result = failure;
+  }
+  result.spec = hunter.space().spec_text(hunter.space().build(variant).value_or(Trial{}), target.name);
+  result.hunt = {.found = hunter.space().describe(variant)};
+  if (target.name.name == "caller") return result;
+  std::error_code ignored;  // write_file says what is wrong
+  std::filesystem::create_directories(options.folder, ignored);
+  result.hunt->spec_file = options.folder / (file_name_for(result.id) + ".json");
+  write_file(result.hunt->spec_file, result.spec);
+  return result;
+}
+
+}  // namespace
+
+CaseResult hunt(Study& study, const Target& target, Harness& harness, const HuntOptions& options, const VerifyOptions& verifying) {
+  const Clock::time_point start = Clock::now();
+  CaseResult result = verify(study, target, harness, verifying);
+  if (result.status == Status::kSkipped || study.spec().known_failure) return result;
+  Hunter hunter(study.spec(), target, harness);
+  Explorer explorer(hunter.space(), study.spec().seed);
+  HuntSummary summary{.trials = 1};
+  std::optional<Variant> variant = hunter.space().as_written();
+  CaseResult latest = result.status == Status::kFailed ? hunter.attempt(*variant) : result;
+  const int64_t limit = options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials);
+  while (result.status != Status::kFailed && latest.status != Status::kFailed && summary.trials < limit &&
+         seconds_since(start) < options.seconds.value_or(kInfinity)) {
+    if (interrupted()) throw Interrupted();
+    ++summary.trials;
+    variant = explorer.next();
+    latest = variant ? hunter.attempt(*variant) : CaseResult{.status = Status::kSkipped};
+    if (!variant || latest.status == Status::kSkipped) {
+      ++summary.set_aside;
+    } else {
+      explorer.cover(*variant);
+    }
+  }
+  if (variant && latest.status == Status::kFailed) result = conclude(hunter, *variant, latest, target, options, verifying);
+  explorer.summarise(summary);
+  summary.found = result.hunt.value_or(summary).found;
+  summary.spec_file = result.hunt.value_or(summary).spec_file;
+  result.hunt = summary;
+  result.seconds = seconds_since(start);
+  return result;
+}
+
+}  // namespace opcheck

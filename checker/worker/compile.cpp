@@ -32,7 +32,7 @@ Words compiler_for(const fs::path& source) {
     options = {"-fPIC"};
   } else if (source.extension() == ".cu") {
     named = environment("CUDACXX", "nvcc");
-    options = {"-std=c++20", "-Xcompiler=-fPIC"};
+    options = {"-std=c++20", "--extended-lambda", "-Xcompiler=-fPIC"};
   }
   Words words;
   std::istringstream parts(named);

@@ -55,6 +55,7 @@ Message open_request(const Case& c, const Program& program, const Target& target
                                  {"kind", kKinds.at(static_cast<size_t>(input.kind))},
                                  {"slots", std::ranges::count(program.level(0).inputs, input.name, &Slot::origin)}});
   }
+  for (const Slot& slot : program.level(0).inputs) request["wanted"].push_back(slot.differentiable);
   for (const Slot& slot : program.level(0).outputs) {
     request["outputs"].push_back({{"name", slot.name}, {"in_place", slot.in_place}});
   }

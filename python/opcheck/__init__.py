@@ -1,0 +1,9 @@
+"""Tells you whether a tensor function is right, to its third derivative.
+
+def test_rms_norm():
+    opcheck.check(my_rms_norm, op="rms_norm", inputs={"x": [64, 768], "weight": [768]})
+"""
+
+from opcheck.api import SpecError, check, hunt
+
+__all__ = ["SpecError", "check", "hunt"]

@@ -1,0 +1,3 @@
+from opcheck.program import main
+
+main()

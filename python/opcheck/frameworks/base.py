@@ -1,0 +1,166 @@
+"""What a framework must offer, and how orders 1 to 3 come from its autodiff.
+
+Order n takes the inputs of order n-1 and a cotangent for each of its outputs, and gives a gradient
+for each of those inputs. None stands for an absent tensor, and among results for zeros.
+"""
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opcheck.calling import Op, Unsupported, WrongResult
+from opcheck.spec import dtype_name
+
+LONG_NAMES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f8e4m3fn": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "i32": "int32",
+    "i64": "int64",
+    "bool": "bool",
+}
+
+
+@dataclass
+class Place:
+    """A tensor in the arena. Strides count elements."""
+
+    memory: mmap.mmap
+    offset: int
+    dtype: str
+    shape: list[int]
+    strides: list[int]
+
+
+class Framework(ABC):
+    highest_order = 3
+
+    def __init__(self, op: Op, request: dict[str, Any], is_own: bool) -> None:
+        self.op = op
+        self.is_own = is_own
+        self.on_gpu: bool = request["device"] == "cuda"
+        self.place: int = request["place"]
+        self.compiled: bool = request["compiled"]
+        self.outputs: list[dict[str, Any]] = request["outputs"]
+        # How many inputs each order has, and which of order 0's get a gradient.
+        self.counts: list[int] = [sum(each["slots"] for each in request["inputs"])]
+        self.wanted: list[bool] = request["wanted"]
+        for order in range(3):
+            self.counts.append(self.counts[-1] + (self.counts[-2] if order else len(self.outputs)))
+        self.prepare()
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Chooses the device and the mode, or raises Unsupported."""
+
+    @abstractmethod
+    def read(self, place: Place) -> Any: ...
+
+    @abstractmethod
+    def write(self, value: Any, place: Place) -> None:
+        """None is written as zeros."""
+
+    @abstractmethod
+    def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
+        """`varied` are the slots of the inputs that are differentiated."""
+
+    def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
+        below = self.counts[order - 1] if order else 0
+        wanted = (self.wanted + [True] * below)[:below]
+        # A gradient that is not wanted is not asked of the framework either.
+        varied = [
+            i for i in range(below) if inputs[i] and wanted[i] and (outputs[i] or order > 1)
+        ]
+        results = self.evaluate(order, [place and self.read(place) for place in inputs], varied)
+        for index, (result, place) in enumerate(zip(results, outputs, strict=True)):
+            if place is None:
+                continue
+            if result is not None:
+                self._require_form(result, place, "gradient" if order else self.outputs[index]["name"])
+            self.write(result, place)
+
+    def _require_form(self, result: Any, place: Place, name: str) -> None:
+        if list(result.shape) != place.shape:
+            raise WrongResult(f"{name} must have the shape {place.shape}, but has {list(result.shape)}")
+        given = dtype_name(result.dtype)
+        # JAX has no 64-bit integers unless it is asked for f64.
+        if given != LONG_NAMES[place.dtype] and not (place.dtype == "i64" and given == "int32"):
+            raise WrongResult(f'{name} must be {place.dtype}, but is {given}. See "out_dtype"')
+
+
+class TapeFramework(Framework):
+    """Autodiff that records what runs."""
+
+    @abstractmethod
+    def track(self, tensor: Any) -> None: ...
+
+    @abstractmethod
+    def is_tracked(self, tensor: Any) -> bool: ...
+
+    @abstractmethod
+    def grad(self, outputs: list[Any], cotangents: list[Any], inputs: list[Any], again: bool) -> Sequence[Any]:
+        """With `again` the result can be differentiated. The tape is always kept."""
+
+    def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
+        for i in varied:
+            self.track(inputs[i])
+        arguments = inputs[: self.counts[0]]
+        for each in self.outputs:
+            if order > 0 and each["in_place"] >= 0:
+                arguments[each["in_place"]] = arguments[each["in_place"]].clone()
+        results = self.op(arguments)
+        for n in range(order):
+            cotangents = inputs[self.counts[n] : self.counts[n + 1]]
+            pairs = [(y, v) for y, v in zip(results, cotangents, strict=True) if y is not None and v is not None]
+            if n == 0 and not any(self.is_tracked(y) for y, _ in pairs):
+                raise Unsupported("the result is not connected to the inputs by autodiff")
+            if n > 0:
+                self._require_differentiable([y for y, _ in pairs], inputs[self.counts[n - 1] : self.counts[n]])
+            pairs = [(y, v) for y, v in pairs if self.is_tracked(y)]
+            slots = [i for i in varied if i < self.counts[n]]
+            results = [None] * self.counts[n]
+            if pairs:
+                found = self.grad([y for y, _ in pairs], [v for _, v in pairs], [inputs[i] for i in slots], n + 1 < order)
+                for i, gradient in zip(slots, found, strict=True):
+                    results[i] = gradient
+        return results
+
+    def _require_differentiable(self, gradients: list[Any], cotangents: list[Any]) -> None:
+        """A gradient is linear in its cotangents. One that is not zero, yet does not depend on
+        them on the tape, came from a kernel that the tape cannot see into."""
+        sources = [v for v in cotangents if v is not None]
+        for gradient in gradients:
+            found = self.grad([gradient], [gradient.detach()], sources, False) if self.is_tracked(gradient) else []
+            if all(each is None for each in found) and bool((gradient != 0).any()):
+                raise Unsupported("the backward pass cannot be differentiated again")
+
+
+class FunctionalFramework(Framework):
+    """Autodiff that transforms functions."""
+
+    @abstractmethod
+    def vjp(self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]) -> Sequence[Any]: ...
+
+    def level(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
+        if order == 0:
+            return self.op(inputs)
+        count = self.counts[order - 1]
+        slots = [i for i in varied if i < count]
+        seeded = [i for i, v in enumerate(inputs[count:]) if v is not None]
+
+        def below(*values: Any) -> tuple[Any, ...]:
+            moved = dict(zip(slots, values, strict=True))
+            results = self.level(order - 1, [moved.get(i, inputs[i]) for i in range(count)], varied)
+            return tuple(results[i] for i in seeded)
+
+        found = self.vjp(below, [inputs[i] for i in slots], [inputs[count + i] for i in seeded])
+        gradients = dict(zip(slots, found, strict=True))
+        return [gradients.get(i) for i in range(count)]
+
+    def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
+        return self.level(order, inputs, varied)

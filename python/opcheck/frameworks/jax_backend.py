@@ -1,0 +1,47 @@
+"""JAX. Its arrays are immutable and dense, so they are copied in and out."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+# Several workers may share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import numpy as np
+
+from opcheck.calling import Unsupported
+from opcheck.frameworks.base import FunctionalFramework, Place
+from opcheck.frameworks.numpy_backend import view
+
+
+class Backend(FunctionalFramework):
+    def prepare(self) -> None:
+        try:
+            devices = jax.devices("gpu" if self.on_gpu else "cpu")
+        except RuntimeError:
+            raise Unsupported("JAX sees no CUDA device") from None
+        self.device = devices[self.place % len(devices)]
+        self.jitted = jax.jit(
+            lambda order, inputs, varied: self.level(order, inputs, list(varied)), static_argnums=(0, 2)
+        )
+
+    def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
+        is_wide = any(place and place.dtype == "f64" for place in inputs + outputs)
+        enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+        with enable_x64(is_wide), jax.default_device(self.device):
+            super().call(order, inputs, outputs)
+
+    def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
+        if self.compiled:
+            return list(self.jitted(order, inputs, tuple(varied)))
+        return self.level(order, inputs, varied)
+
+    def read(self, place: Place) -> Any:
+        return jax.device_put(view(place).copy(), self.device)
+
+    def write(self, value: Any, place: Place) -> None:
+        view(place)[...] = 0 if value is None else np.asarray(value)
+
+    def vjp(self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]) -> Sequence[Any]:
+        return list(jax.vjp(function, *at)[1](tuple(cotangents)))

@@ -1,0 +1,97 @@
+"""Turns the keywords of `check` into a spec."""
+
+import array
+import json
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_OP_KEYS = ("outputs", "in_place", "aux")
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__name__", None) or type(function).__name__
+    return re.sub(r"\W", "", name, flags=re.ASCII) or "function"
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "shape") and hasattr(value, "tolist") and not isinstance(value, type)
+
+
+def dtype_name(dtype: Any) -> str:
+    """float32, from any framework's object or name for it."""
+    return str(getattr(dtype, "__name__", dtype)).rsplit(".", 1)[-1].lower()
+
+
+def _save(tensor: Any, path: Path) -> None:
+    """Writes .npy without NumPy, which this package does not need."""
+    header = f"{{'descr': '<f8', 'fortran_order': False, 'shape': {tuple(map(int, tensor.shape))}}}\n"
+    data = array.array("d", tensor.reshape([math.prod(tensor.shape)]).tolist())
+    size = len(header).to_bytes(2, "little")
+    path.write_bytes(b"\x93NUMPY\x01\x00" + size + header.encode() + data.tobytes())
+
+
+def _plain(key: str, value: Any, folder: Path) -> Any:
+    """JSON for one keyword's value. Tensors go to files in `folder`."""
+    if key in ("dtype", "out_dtype") and not isinstance(value, dict | list | tuple | None):
+        return dtype_name(value)
+    if key == "file":
+        return str(Path(value).resolve())
+    if is_tensor(value) and (key == "values" or (len(value.shape) == 0 and key != "tensor")):
+        return _plain(key, value.tolist(), folder)
+    if is_tensor(value):
+        path = folder / f"{len(list(folder.iterdir()))}.npy"
+        _save(value, path)
+        return {"file": path.name, "dtype": dtype_name(value.dtype)}
+    if isinstance(value, dict):
+        holds_tensors = key in ("inputs", "cotangents", "expect")
+        inner = "tensor" if holds_tensors else key if key == "out_dtype" else None
+        return {name: _plain(inner or name, each, folder) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(key, each, folder) for each in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _definition(case: dict[str, Any]) -> dict[str, Any]:
+    """Moves the keys of an op out of the case. By default the last assignment gives the outputs."""
+    define = case.pop("define")
+    lines = define.splitlines() if isinstance(define, str) else define
+    statements = [line.strip() for line in lines if line.strip()] or [""]
+    if len(statements) == 1 and not re.match(r"[\w\s,]+=(?!=)", statements[0]):
+        statements = ["out = " + statements[0]]
+    inputs = case.get("inputs", {})
+
+    def is_list(entry: Any) -> bool:
+        return isinstance(entry, list) and any(isinstance(each, list | dict) for each in entry)
+
+    swept = {key: values[0] for key, values in case.get("sweep", {}).items() if values}
+    names = set(re.findall(r"\w+", " ".join(statements))) - {"dtype"}
+    return {
+        "inputs": [name + "..." * is_list(entry) for name, entry in inputs.items()],
+        "outputs": [name.strip() for name in statements[-1].split("=")[0].split(",")],
+        "attrs": {key: value for key, value in swept.items() if key in names} | case.get("attrs", {}),
+        "define": statements,
+    } | {key: case.pop(key) for key in _OP_KEYS if key in case}
+
+
+def make_spec(function: Callable[..., Any], keywords: dict[str, Any], folder: Path) -> str:
+    case = {key: _plain(key, value, folder) for key, value in keywords.items()}
+    spec: dict[str, Any] = {"version": 1, "cases": [case]}
+    case.setdefault("op", name_of(function))
+    if "define" in case:
+        spec["ops"] = {case["op"]: _definition(case)}
+    given = keywords.get("inputs") or {}
+    entries = [x for each in given.values() for x in (each if isinstance(each, list) else [each])]
+    dtypes = [dtype_name(each.dtype) for each in entries if is_tensor(each)]
+    floats = [dtype for dtype in dtypes if "float" in dtype]
+    if floats and "dtype" not in case and "dtype" not in case.get("sweep", {}):
+        case["dtype"] = floats[0]
+    elif floats:
+        # A dtype that was asked for wins over that of the examples, unless theirs are mixed.
+        for each in case["inputs"].values():
+            for entry in each if isinstance(each, list) else [each]:
+                if isinstance(entry, dict) and "file" in entry and {entry.get("dtype")} == set(floats):
+                    del entry["dtype"]
+    return json.dumps(spec)

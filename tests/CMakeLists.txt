@@ -1,0 +1,20 @@
+# The test kernels, a link for each variant that a spec names, and those specs beside them.
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+add_library(opcheck_test_kernels MODULE ${kernel_sources})
+set(kernel_folder ${CMAKE_CURRENT_BINARY_DIR}/kernels)
+set_target_properties(opcheck_test_kernels PROPERTIES PREFIX "" OUTPUT_NAME all CXX_VISIBILITY_PRESET hidden
+                      LIBRARY_OUTPUT_DIRECTORY $<1:${kernel_folder}>)
+target_include_directories(opcheck_test_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(opcheck_test_kernels PRIVATE opcheck::plugin ${CMAKE_DL_LIBS})
+# Their faults are on purpose, and are for opcheck to find.
+target_compile_options(opcheck_test_kernels PRIVATE -fno-sanitize=all)
+file(MAKE_DIRECTORY ${kernel_folder})
+file(GLOB kernel_specs CONFIGURE_DEPENDS kernels/*.json)
+foreach(spec IN LISTS kernel_specs)
+  configure_file(${spec} ${kernel_folder}/ COPYONLY)
+  file(READ ${spec} text)
+  string(REGEX MATCHALL "[a-z0-9_]+\\.so" links "${text}")
+  foreach(link IN LISTS links)
+    file(CREATE_LINK all.so ${kernel_folder}/${link} SYMBOLIC)
+  endforeach()
+endforeach()
