@@ -46,6 +46,8 @@ struct Estimate {
   double unit = 0;
   // If this is a sum that a kernel may still be adding to: its number of terms.
   double terms = 0;
+  // Of such a sum, if intermediates are narrower than its accumulator: the norm of its terms.
+  Values term_norm;
 
   const Shape& shape() const { return value.shape(); }
   Sharing everywhere() const { return {long_axes(shape())}; }

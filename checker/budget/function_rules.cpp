@@ -78,10 +78,9 @@ void add_approximation(const Node& node, const Values& in, Estimate& result) {
   }
 }
 
-bool is_power_of_two(const Graph& graph, int id) {
-  while (is_move(graph[id].primitive) && graph[id].primitive != kConcat) id = graph[id].arguments[0];
+bool is_power_of_two(double x) {
   int exponent = 0;
-  return graph[id].primitive == kConstant && std::abs(std::frexp(graph[id].number, &exponent)) == 0.5;
+  return std::abs(std::frexp(x, &exponent)) == 0.5;
 }
 
 void add_rule(const Step& step, Estimate& result) {
@@ -91,6 +90,8 @@ void add_rule(const Step& step, Estimate& result) {
   result.carry(b);
   // A kernel may start its accumulator from the other operand, or merge two sums into one.
   result.terms = a.terms + b.terms;
+  result.term_norm = a.term_norm ? a.term_norm : b.term_norm;
+  if (a.term_norm && b.term_norm) result.term_norm = map([](double p, double q) { return quadrature(p, q); }, a.term_norm, b.term_norm);
   if (result.terms > 0) {
     const double u = step.precision.accumulate.unit();
     const double root_a = std::sqrt(a.terms);
@@ -128,7 +129,15 @@ void multiply_rule(const Step& step, Estimate& result) {
     result.carry(b, a.value);
   }
   for (size_t i = 0; i < 2; ++i) {
-    if (!is_power_of_two(step.graph, ids[i])) continue;
+    const std::optional<double> factor = step.graph.constant_at(ids[i]);
+    if (!factor) continue;
+    if (!is_power_of_two(*factor)) {
+      // A kernel may scale each term of a sum, and round it, where the definition scales the total.
+      const Values& norm = step.arguments[1 - i].term_norm;
+      const double u = step.precision.intermediate.unit() * std::abs(*factor);
+      if (norm) result.add(result.where_alike(), [u](double q) { return u * q; }, norm);
+      continue;
+    }
     // Exact, unless it falls among the subnormals.
     const Format& format = step.precision.intermediate;
     const double normal = format.smallest_normal();
@@ -182,6 +191,7 @@ void arithmetic_rule(const Step& step, Estimate& result) {
       result.carry(a, Values::constant(a.shape(), -1));
       result.unit = a.unit;
       result.terms = a.terms;
+      result.term_norm = a.term_norm;
       return;
     case kCast:
       result.carry(a);

@@ -45,6 +45,7 @@ void move_rule(const Step& step, Estimate& result) {
   result.varied = moved(x.varied, node, x.shape());
   result.unit = x.unit;
   result.terms = node.primitive == kExpand ? 0 : x.terms;
+  if (x.term_norm && result.terms > 0) result.term_norm = value_of<double>(node, {x.term_norm});
   for (const Part& part : x.parts) {
     Sharing sharing = part.sharing;
     if (!sharing.marker) sharing.axes = moved(sharing.axes, node, x.shape()) | grown;

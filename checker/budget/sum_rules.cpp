@@ -113,6 +113,7 @@ struct Terms {
 
 void add_summation(const Terms& terms, const Precision& precision, Estimate& result) {
   const double u = precision.accumulate.unit();
+  if (precision.intermediate.unit() > u) result.term_norm = terms.norm;
   // Products that underflow are each off by up to the smallest number.
   const double tiny = precision.flush ? precision.accumulate.smallest_normal() : precision.accumulate.smallest();
   result.add(

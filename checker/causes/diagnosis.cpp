@@ -23,7 +23,8 @@ struct Fit {
 };
 
 Fit fit_of(const Symptom& symptom, const Values& predicted, bool is_chaotic) {
-  if (!predicted) return {};
+  // One NaN matches any other, so it is no evidence.
+  if (!predicted || 2 * count_if([](double p) { return std::isnan(p); }, predicted) > predicted.size()) return {};
   const Expected& expected = symptom.expected();
   const auto size = static_cast<double>(predicted.size());
   const auto norm = [](const Values& x) { return product_norm(x, map([](double v) { return is_finite(v); }, x)); };
@@ -72,7 +73,7 @@ std::optional<Cause> zeros(const Symptom& symptom) {
 
 class Explainer {
  public:
-  Explainer(const Symptom& symptom, const Symptom* witness) : symptom_(symptom), witness_(witness) {}
+  Explainer(const Symptom& symptom, const std::vector<Attempt>& witnesses) : symptom_(symptom), witnesses_(witnesses) {}
 
   std::vector<Cause> run() {
     if (const std::optional<Cause> cut = truncating_store(symptom_)) return {*cut};
@@ -100,11 +101,12 @@ class Explainer {
       const Fit fit = fit_of(symptom_, hypothesis.predict(symptom_.attempt.inputs), hypothesis.is_chaotic);
       if (!fit.holds || fit.residual > 0.3 * fit.before) continue;
       double residual = fit.residual;
-      if (witness_ != nullptr) {
-        const Fit again = fit_of(*witness_, hypothesis.predict(witness_->attempt.inputs), hypothesis.is_chaotic);
-        if (!again.holds || again.residual > again.before + 1) continue;
+      const auto confirms = [&](const Attempt& witness) {
+        const Fit again = fit_of({symptom_.exam, witness, symptom_.output}, hypothesis.predict(witness.inputs), hypothesis.is_chaotic);
         residual += again.residual;
-      }
+        return again.holds && again.residual <= again.before + 1;
+      };
+      if (!std::ranges::all_of(witnesses_, confirms)) continue;
       if (best_ && residual + 0.5 > 0.6 * best_residual_) continue;
       best_ = hypothesis.cause;
       best_residual_ = residual;
@@ -112,17 +114,17 @@ class Explainer {
   }
 
   const Symptom& symptom_;
-  const Symptom* witness_;  // the same call on new data
+  const std::vector<Attempt>& witnesses_;  // the same call on new data
   std::optional<Cause> best_;
   double best_residual_ = 0;
 };
 
-std::optional<Attempt> on_new_data(Examination& exam, const Attempt& failure) {
+std::optional<Attempt> on_new_data(Examination& exam, const Attempt& failure, int draw) {
   std::set<std::string> broadcast;
   for (const auto& [name, layout] : failure.plan.layouts) {
     if (layout == Layout::kBroadcast) broadcast.insert(name);
   }
-  Sample sample(exam.spec(), exam.program(), exam.target.device, 2, broadcast);
+  Sample sample(exam.spec(), exam.program(), exam.target.device, draw, broadcast);
   Attempt attempt = exam.prepare(sample, failure.order, "", failure.plan);
   if (failure.order > 0) {
     const Observation forward = exam.harness.call(0, attempt.inputs, {});
@@ -136,14 +138,18 @@ std::optional<Attempt> on_new_data(Examination& exam, const Attempt& failure) {
 std::vector<Cause> explain_values(Examination& exam, const Attempt& failure) {
   std::vector<Cause> causes = probe(exam, failure);
   if (!causes.empty()) return causes;
-  const std::optional<Attempt> witness = on_new_data(exam, failure);
+  // A few elements can fit an explanation by chance, so they need more witnesses.
+  const bool is_small = std::ranges::any_of(failure.seen.outputs, [](const Values& x) { return x && x.size() < 16; });
+  std::vector<Attempt> witnesses;
+  for (int draw = 2; draw < (is_small ? 8 : 3); ++draw) {
+    if (std::optional<Attempt> witness = on_new_data(exam, failure, draw)) witnesses.push_back(std::move(*witness));
+  }
   int explained = 0;
   for (size_t i = 0; i < failure.expected.size() && explained < kMostTensors; ++i) {
     if (!failure.seen.outputs[i] || score(failure.seen.outputs[i], exam.yardstick(failure, i)).passed()) continue;
     ++explained;
     const Symptom symptom{exam, failure, i};
-    const Symptom again{exam, witness ? *witness : failure, i};
-    for (const Cause& cause : Explainer(symptom, witness ? &again : nullptr).run()) {
+    for (const Cause& cause : Explainer(symptom, witnesses).run()) {
       if (std::ranges::count(causes, cause.cause, &Cause::cause) == 0) causes.push_back(cause);
     }
   }

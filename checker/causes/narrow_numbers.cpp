@@ -187,7 +187,7 @@ std::optional<Cause> unknown_narrow_sums(const Symptom& symptom) {
   if (!after || 2 * count_if([=](double e) { return std::abs(e) > typical / 8; }, before) < before.size()) return std::nullopt;
   if (!(std::abs(dot(before, after)) < 0.6 * norm * product_norm(after, ones))) return std::nullopt;
   if (error_at(symptom, [&](const Values& x) { return rounded(x, format); }).second) return std::nullopt;
-  return Cause{"narrow_accumulator", cat("sums are rounded on the way, about as an ", format.name, " accumulator would. Allowing that, every element passes."),
+  return Cause{"narrow_accumulator", cat("sums are rounded on the way, about as if accumulated in ", format.name, ". Allowing that, every element passes."),
                allowance("accumulate", format.name)};
 }
 

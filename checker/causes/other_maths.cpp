@@ -19,6 +19,9 @@ Values with_attribute(const Symptom& symptom, const std::string& name, const Att
         symptom.output >= level.outputs.size() || level.outputs[symptom.output].shape != symptom.slot().shape) {
       return {};
     }
+    for (size_t i = 0; i < program.level(0).inputs.size() && program.op().validate; ++i) {
+      if (inputs[i]) program.op().validate(level.inputs[i].name, inputs[i], program.arguments());
+    }
     return evaluate(program.graph(), std::array{level.outputs[symptom.output].node}, inputs)[0];
   } catch (const Error&) {
     return {};
@@ -29,7 +32,7 @@ Hypothesis attribute_hypothesis(const Symptom& symptom, const std::string& name,
   const auto json = [](const Attribute& x) { return std::holds_alternative<std::string>(x) ? cat("\"", attribute_text(x), "\"") : attribute_text(x); };
   const Attribute& given = symptom.exam.program().signature().attributes.at(name);
   return {{"other_attribute", cat(symptom.slot().name, " is the result for ", name, " = ", json(value), ", not ", json(given), "."),
-           cat(R"("attrs": {")", name, "\": ", json(value), "}")},
+           symptom.attempt.order == 0 ? cat(R"("attrs": {")", name, "\": ", json(value), "}") : ""},
           [&symptom, name, value](const Inputs& inputs) { return with_attribute(symptom, name, value, inputs); }};
 }
 

@@ -5,10 +5,7 @@ namespace {
 
 using enum Primitive;
 
-bool is_constant(const Graph& graph, int id) {
-  while (is_move(graph[id].primitive)) id = graph[id].arguments[0];
-  return graph[id].primitive == kConstant;
-}
+
 
 // The node behind moves, signs and constant factors.
 int source_of(const Graph& graph, int id) {
@@ -16,9 +13,9 @@ int source_of(const Graph& graph, int id) {
     const Node& node = graph[id];
     if ((is_move(node.primitive) && node.primitive != kConcat) || node.primitive == kNegate || node.primitive == kCast) {
       id = node.arguments[0];
-    } else if (node.primitive == kMultiply && is_constant(graph, node.arguments[0])) {
+    } else if (node.primitive == kMultiply && graph.constant_at(node.arguments[0])) {
       id = node.arguments[1];
-    } else if (node.primitive == kMultiply && is_constant(graph, node.arguments[1])) {
+    } else if (node.primitive == kMultiply && graph.constant_at(node.arguments[1])) {
       id = node.arguments[0];
     } else {
       return id;

@@ -143,7 +143,7 @@ void Geometry::find_ranks() {
   }
   std::vector<std::vector<size_t>> groups{free};
   for (size_t i = 0; i < free.size() && free.size() > 1; ++i) groups.push_back({free[i]});
-  const size_t least_rank = signature_.op->name == "attention" ? 3 : 1;
+  const size_t least_rank = is_attention() ? 3 : 1;
   for (const std::vector<size_t>& group : groups) {
     for (const int change : {1, 2, -1, -2}) {
       const auto apply = [=](Forms& forms) {
@@ -176,7 +176,7 @@ void Geometry::find_broadcasts() {
     apply(forms);
     if (accepts(forms)) broadcasts.push_back({cat(tensors[group[0]].input, " along axis -", from_end), apply});
   };
-  if (signature_.op->name == "attention" && signature_.op->statements.empty()) return add({1, 2}, 3);
+  if (is_attention()) return add({1, 2}, 3);
   for (size_t t = 0; t < deepest.size(); ++t) {
     for (int64_t from_end = 1; from_end <= std::ssize(deepest[t].axes) && is_free_form(tensors[t]); ++from_end) {
       const int dimension = deepest[t].axes.end()[-from_end].dimension;
@@ -213,6 +213,9 @@ std::optional<Program> Geometry::program(const Forms& forms, const Shape& sizes,
     for (const Axis& axis : stored_axes(tensor, attributes)) shape.push_back(axis.dimension < 0 ? axis.size : sizes[axis.dimension]);
     signature.inputs.push_back({tensor.input, shape, tensor.dtype, tensor.wants_gradient});
   }
+  // The definition of attention would let v differ from k, which few kernels mean to offer.
+  const auto keys_match_values = [](const Signature& s) { return s.inputs[1].shape == s.inputs[2].shape; };
+  if (is_attention() && keys_match_values(signature_) && !keys_match_values(signature)) return std::nullopt;
   try {
     return Program(signature);
   } catch (const Error&) {

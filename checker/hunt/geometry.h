@@ -63,6 +63,8 @@ class Geometry {
   bool accepts(const std::vector<TensorForm>& forms) const;
   bool is_free_form(const TensorForm& tensor) const;
 
+  bool is_attention() const { return signature_.op->name == "attention" && signature_.op->statements.empty(); }
+
   Signature signature_;
 };
 

@@ -159,6 +159,12 @@ CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& fa
     variant = failing;
     result = failure;
   }
+  // A tensor of one element says little about a cause: there every fault is a factor, or a zero.
+  const std::vector<Cause> before = variant.sizes != failing.sizes ? hunter.attempt(failing, {}).causes : result.causes;
+  if (!before.empty() && (result.causes.empty() || result.causes[0].cause != before[0].cause)) {
+    result.causes = before;
+    for (Cause& cause : result.causes) cause.text += " (Seen before shrinking.)";
+  }
   result.spec = hunter.space().spec_text(hunter.space().build(variant).value_or(Trial{}), target.name);
   result.hunt = {.found = hunter.space().describe(variant)};
   if (target.name.name == "caller") return result;

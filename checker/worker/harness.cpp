@@ -24,8 +24,10 @@ Descriptor arena_file() {
 }
 
 std::unique_ptr<Worker> start(const Target& target, int arena) {
+  // Idle OpenMP threads would spin on the cores that the checker needs between calls.
+  const std::map<std::string, std::string> quiet{{"OMP_WAIT_POLICY", environment("OMP_WAIT_POLICY", "passive")}};
   if (target.name.kind != ImplementationName::Kind::kFramework) {
-    return std::make_unique<Worker>(Command{{program_path(), "worker"}}, arena);
+    return std::make_unique<Worker>(Command{{program_path(), "worker"}, {}, quiet}, arena);
   }
   if (target.name.name == "caller") {
     std::optional<Descriptor> socket = callers("OPCHECK_CALLER_SOCKET");
@@ -34,7 +36,7 @@ std::unique_ptr<Worker> start(const Target& target, int arena) {
   }
   const Command command{{environment("OPCHECK_PYTHON", "python3"), "-u", "-c",
                          "import sys; sys.path[0] = sys.argv[1]; from opcheck.worker import main; main()",
-                         installed("lib/opcheck/python")}};
+                         installed("lib/opcheck/python")}, {}, quiet};
   return std::make_unique<Worker>(command, arena);
 }
 

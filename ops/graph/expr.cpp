@@ -73,8 +73,7 @@ Expr iota(Graph& graph, int64_t count) {
 }
 
 std::optional<double> constant_value(Expr x) {
-  while (x.node().primitive == kExpand || x.node().primitive == kReshape) x = x.argument(0);
-  return x.node().primitive == kConstant ? std::optional(x.node().number) : std::nullopt;
+  return x.graph->constant_at(x.id);
 }
 
 Expr elementwise(Primitive primitive, const std::vector<Operand>& operands) {

@@ -27,6 +27,12 @@ int Graph::add(Node node) {
   return place->second;
 }
 
+std::optional<double> Graph::constant_at(int id) const {
+  using enum Primitive;
+  while (nodes_[id].primitive == kExpand || nodes_[id].primitive == kReshape) id = nodes_[id].arguments[0];
+  return nodes_[id].primitive == kConstant ? std::optional(nodes_[id].number) : std::nullopt;
+}
+
 std::vector<int> Graph::needed_by(std::span<const int> roots) const {
   std::vector<bool> needed(nodes_.size());
   for (const int root : roots) {

@@ -114,6 +114,9 @@ class Graph {
   const Node& operator[](int id) const { return nodes_[id]; }
   int size() const { return static_cast<int>(nodes_.size()); }
 
+  // The number that fills a node, if it is a broadcast constant.
+  std::optional<double> constant_at(int id) const;
+
   // The nodes that `roots` need, arguments first. Negative roots stand for absent tensors.
   std::vector<int> needed_by(std::span<const int> roots) const;
 

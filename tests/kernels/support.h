@@ -61,7 +61,12 @@ Tensor<Wide<T>> load(const opcheck_tensor& from) {
   return x;
 }
 
-inline float cut_to(float x, int bits) { return std::bit_cast<float>(std::bit_cast<uint32_t>(x) >> (23 - bits) << (23 - bits)); }
+// Toward zero, keeping this many fraction bits.
+inline float cut_to(float x, int bits) {
+  int exponent = 0;
+  const float fraction = std::frexp(x, &exponent);
+  return std::ldexp(std::trunc(std::ldexp(fraction, bits + 1)), exponent - bits - 1);
+}
 
 // The faults of a store, which any op can have. "wrong_order_N" is 25% off at order N alone.
 template <class T>
