@@ -34,7 +34,9 @@ void add_strict_gaps(const Report& report, std::vector<std::string>& gaps) {
   add(report.count(Status::kSkipped), "skipped");
   add(std::ssize(report.gone), "gone since the baseline");
   for (const std::string key : {"impl", "order"}) {
-    add(std::ranges::count_if(report.cases, [&](const CaseResult& each) { return std::ranges::count(each.defaulted, key) > 0; }),
+    add(std::ranges::count_if(
+            report.cases,
+            [&](const CaseResult& each) { return std::ranges::count(each.defaulted, key) > 0; }),
         "with \"" + key + "\" left to the default");
   }
 }
@@ -45,15 +47,18 @@ Verdict judge(const Report& report, const GateOptions& options) {
   Verdict verdict;
   std::vector<std::string>& gaps = verdict.gaps;
   if (!report.interrupted.empty()) gaps.push_back("the run stopped early: " + report.interrupted);
-  if (report.count(Status::kInconclusive) > 0) gaps.push_back(counted(report.count(Status::kInconclusive), "inconclusive case"));
+  if (report.count(Status::kInconclusive) > 0)
+    gaps.push_back(counted(report.count(Status::kInconclusive), "inconclusive case"));
   const bool is_part = !options.whole && !report.shards.empty();
   if (report.cases.empty() && !is_part) gaps.emplace_back("there is no case");
   for (const std::string& impl : report.requested) {
     const auto is_its = [&](const CaseResult& each) { return each.impl == impl; };
-    const bool ran = std::ranges::any_of(report.cases, [&](const CaseResult& each) { return is_its(each) && has_run(each); });
+    const bool ran = std::ranges::any_of(
+        report.cases, [&](const CaseResult& each) { return is_its(each) && has_run(each); });
     if (!ran && std::ranges::any_of(report.cases, is_its)) gaps.push_back(impl + " ran nothing");
   }
-  if (gaps.empty() && !report.cases.empty() && report.count(Status::kPassed) + report.count(Status::kFailed) == 0) {
+  if (gaps.empty() && !report.cases.empty() &&
+      report.count(Status::kPassed) + report.count(Status::kFailed) == 0) {
     gaps.emplace_back("no case passed");
   }
   if (options.whole) add_missing_shards(report, gaps);
@@ -88,17 +93,22 @@ Report merge(std::vector<Report> reports) {
   std::map<std::string, size_t> places;
   const auto add_new = [](std::vector<std::string>& to, const std::vector<std::string>& from) {
     const std::set<std::string> known(to.begin(), to.end());
-    std::ranges::copy_if(from, std::back_inserter(to), [&](const std::string& each) { return !known.contains(each); });
+    std::ranges::copy_if(from, std::back_inserter(to),
+                         [&](const std::string& each) { return !known.contains(each); });
   };
   int64_t offset = 0;
   for (Report& part : reports) {
     for (const Shard& shard : part.shards) {
-      if (!all.shards.empty() && (shard.plan != all.shards[0].plan || shard.count != all.shards[0].count)) {
-        throw std::runtime_error("these reports are shards of different runs: their cases, seeds or numbers of shards differ.");
+      if (!all.shards.empty() &&
+          (shard.plan != all.shards[0].plan || shard.count != all.shards[0].count)) {
+        throw std::runtime_error(
+            "these reports are shards of different runs: their cases, seeds or numbers of shards "
+            "differ.");
       }
       all.shards.push_back(shard);
     }
-    if (all.hardware.find(part.hardware) == std::string::npos) all.hardware += (all.hardware.empty() ? "" : "; ") + part.hardware;
+    if (all.hardware.find(part.hardware) == std::string::npos)
+      all.hardware += (all.hardware.empty() ? "" : "; ") + part.hardware;
     if (all.interrupted.empty()) all.interrupted = part.interrupted;
     all.plugins.merge(part.plugins);
     add_new(all.requested, part.requested);

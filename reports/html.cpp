@@ -17,7 +17,8 @@ std::string data_of(const Report& report, const Verdict& verdict) {
   for (size_t i = 0; i < report.cases.size(); ++i) {
     ReportJson& each = json["cases"][i];
     each.erase("spec");  // it may hold whole tensors
-    for (const std::string& line : explanation(report.cases[i])) each["lines"].push_back(printable(line, true));
+    for (const std::string& line : explanation(report.cases[i]))
+      each["lines"].push_back(printable(line, true));
   }
   std::string text;
   // Inside a script element, only "<" can end the data or start a comment.

@@ -118,7 +118,8 @@ void fields(Visitor& v, Report& x) {
 }
 
 template <class T>
-concept Plain = std::is_integral_v<T> || std::is_same_v<T, std::string> || requires { typename T::mapped_type; };
+concept Plain = std::is_integral_v<T> || std::is_same_v<T, std::string> ||
+                requires { typename T::mapped_type; };
 
 struct Writer {
   Json object = Json::object();
@@ -144,7 +145,9 @@ struct Writer {
     }
   }
   template <class T>
-  void always(const char* key, T& x) { object[key] = write(x); }
+  void always(const char* key, T& x) {
+    object[key] = write(x);
+  }
   template <class T>
   void optional(const char* key, T& x) {
     Json value = write(x);
@@ -154,8 +157,13 @@ struct Writer {
     if (!x.cells.empty()) always(key, x);
   }
   // Where it matters which of the three a number is that is not finite.
-  void exact(const char* key, double& x) { object[key] = std::isfinite(x) ? Json(x) : Json(std::isnan(x) ? "nan" : (x > 0 ? "inf" : "-inf")); }
-  void embedded(const char* key, std::string& text) { object[key] = text.empty() ? Json() : Json::parse(text); }
+  void exact(const char* key, double& x) {
+    object[key] =
+        std::isfinite(x) ? Json(x) : Json(std::isnan(x) ? "nan" : (x > 0 ? "inf" : "-inf"));
+  }
+  void embedded(const char* key, std::string& text) {
+    object[key] = text.empty() ? Json() : Json::parse(text);
+  }
 };
 
 struct Reader {
@@ -181,14 +189,17 @@ struct Reader {
     }
   }
   template <class T>
-  void always(const char* key, T& x) { read(object.at(key), x); }
+  void always(const char* key, T& x) {
+    read(object.at(key), x);
+  }
   template <class T>
   void optional(const char* key, T& x) {
     if (object.contains(key) && !object[key].is_null()) always(key, x);
   }
   void exact(const char* key, double& x) {
     const Json& value = object.at(key);
-    x = value.is_number() ? value.get<double>() : (value == "inf" ? HUGE_VAL : (value == "-inf" ? -HUGE_VAL : kNoFigure));
+    x = value.is_number() ? value.get<double>()
+                          : (value == "inf" ? HUGE_VAL : (value == "-inf" ? -HUGE_VAL : kNoFigure));
   }
   void embedded(const char* key, std::string& text) {
     if (object.contains(key) && !object[key].is_null()) text = object[key].dump();
@@ -199,7 +210,8 @@ struct Reader {
 
 Json report_json(const Report& report) {
   Json json{{"version", kVersion}};
-  for (size_t i = 0; i < status_names().size(); ++i) json["summary"][status_names()[i]] = report.count(static_cast<Status>(i));
+  for (size_t i = 0; i < status_names().size(); ++i)
+    json["summary"][status_names()[i]] = report.count(static_cast<Status>(i));
   Report copy = report;
   Writer writer{std::move(json)};
   fields(writer, copy);
@@ -209,13 +221,16 @@ Json report_json(const Report& report) {
 // One line for each case, so that a report can be compared and searched.
 std::string json_report(const Report& report) {
   Json json = report_json(report);
-  const auto line = [](const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); };
+  const auto line = [](const Json& value) {
+    return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  };
   std::string text = "{\n";
   for (const auto& [key, value] : json.items()) {
     if (key != "cases") text += "  \"" + key + "\": " + line(value) + ",\n";
   }
   text += "  \"cases\": [";
-  for (const Json& each : json["cases"]) text += (&each == &json["cases"].front() ? "\n    " : ",\n    ") + line(each);
+  for (const Json& each : json["cases"])
+    text += (&each == &json["cases"].front() ? "\n    " : ",\n    ") + line(each);
   return text + "\n  ]\n}\n";
 }
 
@@ -226,7 +241,9 @@ Report parse_report(std::string_view text) {
       return true;
     });
     if (!json.contains("summary")) throw std::runtime_error("it has no \"summary\"");
-    if (json.at("version") != kVersion) throw std::runtime_error("its version is " + json["version"].dump() + ", and this opcheck reads 1");
+    if (json.at("version") != kVersion)
+      throw std::runtime_error("its version is " + json["version"].dump() +
+                               ", and this opcheck reads 1");
     Report report;
     Reader::read(json, report);
     return report;

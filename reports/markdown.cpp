@@ -17,20 +17,27 @@ std::string fence(const std::string& text, size_t least) {
   return ticks;
 }
 
-std::string code(const std::string& text) { return fence(text, 1) + " " + printable(text) + " " + fence(text, 1); }
+std::string code(const std::string& text) {
+  return fence(text, 1) + " " + printable(text) + " " + fence(text, 1);
+}
 
 std::string entry(const CaseResult& result) {
   std::string body;
   for (const std::string& line : explanation(result)) body += printable(line.substr(0, 500)) + "\n";
   body += "rerun: " + printable(result.repro) + "\n";
-  const std::string word = result.change == "newly_failing" ? "Newly failing" : (result.status == Status::kFailed ? "Failed" : "Inconclusive");
-  return "\n**" + word + ":** " + code(result.id) + "\n\n" + fence(body, 3) + "text\n" + body + fence(body, 3) + "\n";
+  const std::string word = result.change == "newly_failing"
+                               ? "Newly failing"
+                               : (result.status == Status::kFailed ? "Failed" : "Inconclusive");
+  return "\n**" + word + ":** " + code(result.id) + "\n\n" + fence(body, 3) + "text\n" + body +
+         fence(body, 3) + "\n";
 }
 
 }  // namespace
 
 std::string markdown_report(const Report& report, const Verdict& verdict) {
-  const char* word = verdict.exit_code == kExitVerified ? "verified" : (verdict.exit_code == kExitFailed ? "failed" : "not verified");
+  const char* word = verdict.exit_code == kExitVerified
+                         ? "verified"
+                         : (verdict.exit_code == kExitFailed ? "failed" : "not verified");
   std::string text = "### opcheck: " + std::string(word) + "\n\n" + tally(report) + ".\n";
   if (!verdict.gaps.empty()) text += "\n";
   for (const std::string& gap : verdict.gaps) text += "- Not verified: " + code(gap) + "\n";
@@ -51,7 +58,9 @@ std::string markdown_report(const Report& report, const Verdict& verdict) {
     if (result.change == "fixed") add("\n**Fixed:** " + code(result.id) + "\n");
   }
   for (const std::string& id : report.gone) add("\n**Gone:** " + code(id) + "\n");
-  return left_out > 0 ? text + "\nAnd " + grouped(left_out) + " more; see the HTML or JSON report.\n" : text;
+  return left_out > 0
+             ? text + "\nAnd " + grouped(left_out) + " more; see the HTML or JSON report.\n"
+             : text;
 }
 
 }  // namespace opcheck

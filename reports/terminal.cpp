@@ -13,24 +13,31 @@ constexpr size_t kFewCases = 40;
 
 std::string pass_note(const CaseResult& result) {
   if (result.hunt) return "";
-  return "  order " + std::to_string(result.order) + ", " + std::to_string(std::lround(100 * budget_used(result))) + "% of budget";
+  return "  order " + std::to_string(result.order) + ", " +
+         std::to_string(std::lround(100 * budget_used(result))) + "% of budget";
 }
 
 std::string check_line(const Check& check) {
-  std::string line = "order " + std::to_string(check.order) + " " + check.kind + (check.tensor.empty() ? "" : " " + check.tensor) + ": " + status_name(check.status);
+  std::string line = "order " + std::to_string(check.order) + " " + check.kind +
+                     (check.tensor.empty() ? "" : " " + check.tensor) + ": " +
+                     status_name(check.status);
   if (check.kind != "memory") line += ", " + figure(check.worst_ratio, 2) + " of budget";
-  if (std::isfinite(check.smallest_fault)) line += "; sees a fault of " + figure(check.smallest_fault, 2) + " overall";
-  if (std::isfinite(check.smallest_lone_fault)) line += ", " + figure(check.smallest_lone_fault, 2) + " on one element";
+  if (std::isfinite(check.smallest_fault))
+    line += "; sees a fault of " + figure(check.smallest_fault, 2) + " overall";
+  if (std::isfinite(check.smallest_lone_fault))
+    line += ", " + figure(check.smallest_lone_fault, 2) + " on one element";
   return line;
 }
 
 std::vector<std::string> hunt_lines(const HuntSummary& hunt, bool verbose) {
-  std::vector<std::string> lines{counted(hunt.trials, "trial") + ", " + grouped(hunt.set_aside) + " set aside; " + grouped(hunt.pairs_covered) +
-                                 " of " + grouped(hunt.pairs) + " pairs of choices covered"};
+  std::vector<std::string> lines{counted(hunt.trials, "trial") + ", " + grouped(hunt.set_aside) +
+                                 " set aside; " + grouped(hunt.pairs_covered) + " of " +
+                                 grouped(hunt.pairs) + " pairs of choices covered"};
   for (const auto& [what, choices] : hunt.covered) {
     if (!verbose) break;
     lines.push_back(what + ":");
-    for (const std::string& choice : choices) lines.back() += (&choice == choices.data() ? " " : ", ") + choice;
+    for (const std::string& choice : choices)
+      lines.back() += (&choice == choices.data() ? " " : ", ") + choice;
   }
   return lines;
 }
@@ -39,7 +46,9 @@ std::vector<std::string> hunt_lines(const HuntSummary& hunt, bool verbose) {
 
 std::string Terminal::painted(const std::string& text, Status status) const {
   constexpr std::array kColours{"32", "1;31", "33", "2", "33"};
-  return options_.colour ? "\x1b[" + std::string(kColours.at(static_cast<size_t>(status))) + "m" + text + "\x1b[0m" : text;
+  return options_.colour ? "\x1b[" + std::string(kColours.at(static_cast<size_t>(status))) + "m" +
+                               text + "\x1b[0m"
+                         : text;
 }
 
 void Terminal::clear_bar() {
@@ -51,17 +60,21 @@ void Terminal::add(const CaseResult& result) {
   const Status status = result.status;
   failures_ += status == Status::kFailed ? 1 : 0;
   if (status == Status::kSkipped) ++skips_[result.reason];
-  const bool is_routine = (status == Status::kPassed || status == Status::kSkipped) && result.change.empty();
+  const bool is_routine =
+      (status == Status::kPassed || status == Status::kSkipped) && result.change.empty();
   if (is_routine && options_.interactive && !options_.verbose && total_ > kFewCases) return;
   clear_bar();
   out_ << painted(kWords.at(static_cast<size_t>(status)), status) << "  " << printable(result.id);
   if (status == Status::kPassed) out_ << pass_note(result);
   if (status == Status::kSkipped) out_ << "  " << printable(result.reason);
-  if (!result.change.empty()) out_ << (result.change == "fixed" ? "  (fixed)" : "  (newly failing)");
+  if (!result.change.empty())
+    out_ << (result.change == "fixed" ? "  (fixed)" : "  (newly failing)");
   out_ << "\n";
   const bool is_explained = status != Status::kPassed && status != Status::kSkipped;
   std::vector<std::string> lines = is_explained ? explanation(result) : std::vector<std::string>{};
-  for (const std::string& line : result.hunt ? hunt_lines(*result.hunt, options_.verbose) : std::vector<std::string>{}) lines.push_back(line);
+  for (const std::string& line :
+       result.hunt ? hunt_lines(*result.hunt, options_.verbose) : std::vector<std::string>{})
+    lines.push_back(line);
   for (const std::string& note : result.notes) {
     if (options_.verbose || note.starts_with("tensors saved")) lines.push_back(note);
   }
@@ -78,7 +91,8 @@ void Terminal::progress(size_t done, size_t total) {
   total_ = total;
   if (!options_.interactive || total == 0) return;
   const size_t full = kWidth * done / total;
-  out_ << "\r[" << std::string(full, '#') << std::string(kWidth - full, '.') << "] " << done << "/" << total;
+  out_ << "\r[" << std::string(full, '#') << std::string(kWidth - full, '.') << "] " << done << "/"
+       << total;
   if (failures_ > 0) out_ << ", " << failures_ << " failed";
   out_ << "\x1b[K" << std::flush;
   bar_shown_ = true;
@@ -88,8 +102,10 @@ void Terminal::finish(const Report& report, const Verdict& verdict) {
   clear_bar();
   for (const std::string& id : report.gone) out_ << "GONE  " << printable(id) << "\n";
   out_ << "\n";
-  for (const auto& [reason, count] : skips_) out_ << grouped(count) << " skipped: " << printable(reason) << "\n";
-  for (const std::string& gap : verdict.gaps) out_ << painted("not verified: ", Status::kInconclusive) << printable(gap) << "\n";
+  for (const auto& [reason, count] : skips_)
+    out_ << grouped(count) << " skipped: " << printable(reason) << "\n";
+  for (const std::string& gap : verdict.gaps)
+    out_ << painted("not verified: ", Status::kInconclusive) << printable(gap) << "\n";
   Status overall = verdict.exit_code == kExitFailed ? Status::kFailed : Status::kInconclusive;
   if (verdict.exit_code == kExitVerified) overall = Status::kPassed;
   out_ << painted(tally(report), overall) << "\n" << std::flush;

@@ -11,10 +11,13 @@ namespace {
 
 // The length of the printable character at the front of `text`; 0 if there is none.
 size_t character_length(std::string_view text) {
-  const auto byte = [&](size_t i) -> uint32_t { return i < text.size() ? static_cast<uint8_t>(text[i]) : 0; };
+  const auto byte = [&](size_t i) -> uint32_t {
+    return i < text.size() ? static_cast<uint8_t>(text[i]) : 0;
+  };
   if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7F ? 1 : 0;
   if (byte(0) < 0xC2 || byte(0) > 0xF4) return 0;
-  const size_t length = 2 + static_cast<size_t>(byte(0) >= 0xE0) + static_cast<size_t>(byte(0) >= 0xF0);
+  const size_t length =
+      2 + static_cast<size_t>(byte(0) >= 0xE0) + static_cast<size_t>(byte(0) >= 0xF0);
   uint32_t code = byte(0) & (0x7FU >> length);
   for (size_t i = 1; i < length; ++i) {
     if ((byte(i) & 0xC0) != 0x80) return 0;
@@ -22,7 +25,8 @@ size_t character_length(std::string_view text) {
   }
   constexpr std::array<uint32_t, 5> kLowest{0, 0, 0xA0, 0x800, 0x10000};
   const bool reorders = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
-  const bool is_character = code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) && code != 0xFFFE && code != 0xFFFF;
+  const bool is_character =
+      code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) && code != 0xFFFE && code != 0xFFFF;
   return code >= kLowest.at(length) && is_character && !reorders ? length : 0;
 }
 
@@ -32,10 +36,12 @@ std::string index_text(const std::vector<int64_t>& index) {
   return "[" + text + "]";
 }
 
-void add_lines(std::vector<std::string>& lines, const std::string& text, const std::string& first, const std::string& rest) {
+void add_lines(std::vector<std::string>& lines, const std::string& text, const std::string& first,
+               const std::string& rest) {
   std::istringstream in(text);
   bool is_first = true;
-  for (std::string line; std::getline(in, line); is_first = false) lines.push_back((is_first ? first : rest) + line);
+  for (std::string line; std::getline(in, line); is_first = false)
+    lines.push_back((is_first ? first : rest) + line);
 }
 
 void add_check(std::vector<std::string>& lines, const Check& check, bool in_detail) {
@@ -48,17 +54,20 @@ void add_check(std::vector<std::string>& lines, const Check& check, bool in_deta
   if (check.worst.empty()) return;
   const Element& worst = check.worst.front();
   const auto [got, expected] = distinct_figures(worst.got, worst.expected);
-  lines.push_back("worst at " + index_text(worst.index) + ": got " + got + ", expected " + expected + ", allowed ±" + figure(worst.allowed, 2));
+  lines.push_back("worst at " + index_text(worst.index) + ": got " + got + ", expected " +
+                  expected + ", allowed ±" + figure(worst.allowed, 2));
 }
 
 void add_checks(std::vector<std::string>& lines, const CaseResult& result) {
   constexpr int kMostShown = 4;
-  const Status wanted = result.status == Status::kInconclusive ? Status::kInconclusive : Status::kFailed;
+  const Status wanted =
+      result.status == Status::kInconclusive ? Status::kInconclusive : Status::kFailed;
   std::vector<std::string> told;
   int shown = 0;
   for (const Check& check : result.checks) {
     // Finite differences that only agree with the reference check add nothing.
-    const bool is_echo = check.kind == "finite_difference" && std::ranges::count(told, check.tensor) > 0;
+    const bool is_echo =
+        check.kind == "finite_difference" && std::ranges::count(told, check.tensor) > 0;
     if (check.status != wanted || is_echo) continue;
     told.push_back(check.tensor);
     if (shown++ < kMostShown) add_check(lines, check, shown <= 2);
@@ -70,16 +79,20 @@ void add_checks(std::vector<std::string>& lines, const CaseResult& result) {
 
 std::string grouped(int64_t count) {
   std::string digits = std::to_string(count);
-  for (int64_t at = std::ssize(digits) - 3; at > (count < 0 ? 1 : 0); at -= 3) digits.insert(at, ",");
+  for (int64_t at = std::ssize(digits) - 3; at > (count < 0 ? 1 : 0); at -= 3)
+    digits.insert(at, ",");
   return digits;
 }
 
-std::string counted(int64_t count, const std::string& noun) { return grouped(count) + " " + noun + (count == 1 ? "" : "s"); }
+std::string counted(int64_t count, const std::string& noun) {
+  return grouped(count) + " " + noun + (count == 1 ? "" : "s");
+}
 
 std::string figure(double value, int digits) {
   if (std::isnan(value)) return "NaN";
   std::array<char, 40> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), value, std::chars_format::general, digits).ptr};
+  return {text.data(),
+          std::to_chars(text.begin(), text.end(), value, std::chars_format::general, digits).ptr};
 }
 
 std::pair<std::string, std::string> distinct_figures(double a, double b) {
@@ -92,7 +105,8 @@ std::string printable(std::string_view text, bool lines) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string result;
   while (!text.empty()) {
-    const size_t length = lines && (text[0] == '\n' || text[0] == '\t') ? 1 : character_length(text);
+    const size_t length =
+        lines && (text[0] == '\n' || text[0] == '\t') ? 1 : character_length(text);
     const auto byte = static_cast<uint8_t>(text[0]);
     if (length == 0) result += {'\\', 'x', kDigits[byte >> 4], kDigits[byte & 15]};
     result += text.substr(0, length);
@@ -118,27 +132,35 @@ std::string markup(std::string_view text, bool lines) {
 std::vector<std::string> explanation(const CaseResult& result) {
   constexpr size_t kOutputLines = 12;
   std::vector<std::string> lines;
-  if (result.hunt && !result.hunt->found.empty()) lines.push_back("found at: " + result.hunt->found);
+  if (result.hunt && !result.hunt->found.empty())
+    lines.push_back("found at: " + result.hunt->found);
   add_lines(lines, result.reason, "", "  ");
   add_checks(lines, result);
   bool is_first = true;
   for (const Cause& cause : result.causes) {
     // These repeat a line above.
-    if (std::ranges::any_of(lines, [&](const std::string& line) { return line.ends_with(cause.text); })) continue;
-    add_lines(lines, cause.text, std::exchange(is_first, false) ? "likely cause: " : "also fits: ", "  ");
+    if (std::ranges::any_of(lines,
+                            [&](const std::string& line) { return line.ends_with(cause.text); }))
+      continue;
+    add_lines(lines, cause.text,
+              std::exchange(is_first, false) ? "likely cause: " : "also fits: ", "  ");
     if (!cause.allow.empty()) lines.push_back("  If it is intended, add  " + cause.allow);
   }
   std::vector<std::string> printed;
   add_lines(printed, result.output, "  | ", "  | ");
   if (!printed.empty()) lines.emplace_back("the kernel printed:");
-  lines.insert(lines.end(), printed.end() - static_cast<int64_t>(std::min(printed.size(), kOutputLines)), printed.end());
+  lines.insert(lines.end(),
+               printed.end() - static_cast<int64_t>(std::min(printed.size(), kOutputLines)),
+               printed.end());
   return lines;
 }
 
 std::string tally(const Report& report) {
-  std::string text = grouped(report.count(Status::kPassed)) + " passed, " + grouped(report.count(Status::kFailed)) + " failed";
+  std::string text = grouped(report.count(Status::kPassed)) + " passed, " +
+                     grouped(report.count(Status::kFailed)) + " failed";
   for (const Status status : {Status::kInconclusive, Status::kSkipped}) {
-    if (report.count(status) > 0) text += ", " + grouped(report.count(status)) + " " + status_name(status);
+    if (report.count(status) > 0)
+      text += ", " + grouped(report.count(status)) + " " + status_name(status);
   }
   const int64_t known = report.count(Status::kKnownFailure);
   return known > 0 ? text + ", " + counted(known, "known failure") : text;
@@ -146,7 +168,8 @@ std::string tally(const Report& report) {
 
 double budget_used(const CaseResult& result) {
   double most = 0;
-  for (const Check& check : result.checks) most = std::isnan(check.worst_ratio) ? HUGE_VAL : std::max(most, check.worst_ratio);
+  for (const Check& check : result.checks)
+    most = std::isnan(check.worst_ratio) ? HUGE_VAL : std::max(most, check.worst_ratio);
   return most;
 }
 

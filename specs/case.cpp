@@ -21,14 +21,16 @@ std::filesystem::path existing(const std::string& file, const std::filesystem::p
 }
 
 // FRAMEWORK, or FRAMEWORK:FILE.py[:FUNCTION]
-ImplementationName framework(const std::string& text, const std::string& name, const std::filesystem::path& folder) {
+ImplementationName framework(const std::string& text, const std::string& name,
+                             const std::filesystem::path& folder) {
   if (text.size() == name.size()) {
     if (name == "numpy") throw Error("NumPy has no ops of its own here. Write numpy:FILE.py.");
     return {Kind::kFramework, name, name};
   }
   const std::string rest = text.substr(name.size() + 1);
   const size_t end = rest.ends_with(".py") ? std::string::npos : rest.rfind(':');
-  return {Kind::kFramework, text, name, existing(rest.substr(0, end), folder), end == std::string::npos ? "" : rest.substr(end + 1)};
+  return {Kind::kFramework, text, name, existing(rest.substr(0, end), folder),
+          end == std::string::npos ? "" : rest.substr(end + 1)};
 }
 
 }  // namespace
@@ -75,7 +77,8 @@ ImplementationName parse_implementation(const std::string& text,
   std::vector<std::string> known = built_in;
   known.insert(known.end(), frameworks.begin(), frameworks.end() - 1);
   throw Error(cat("unknown implementation \"", text, "\". ", suggestion(head, known),
-                  "\nA kernel of your own is FILE.so, FILE.c, FILE.cpp, FILE.cu, aot:FILE:FUNCTION or torch:FILE.py."));
+                  "\nA kernel of your own is FILE.so, FILE.c, FILE.cpp, FILE.cu, aot:FILE:FUNCTION "
+                  "or torch:FILE.py."));
 }
 
 std::string standalone_spec(const Case& c, const ImplementationName& implementation) {

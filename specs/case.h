@@ -60,7 +60,8 @@ struct ImplementationName {
 };
 
 // Throws Error. `folder` is where a relative path starts.
-ImplementationName parse_implementation(const std::string& text, const std::filesystem::path& folder);
+ImplementationName parse_implementation(const std::string& text,
+                                        const std::filesystem::path& folder);
 
 struct Case {
   std::string name;
@@ -72,7 +73,7 @@ struct Case {
   std::map<std::string, Source> sources;  // by slot: "x", "xs[1]", "v_out"
   std::map<std::string, Source> expect;
   std::optional<int> order;
-  std::map<std::string, Tolerance> tolerance;    // by tensor, by dtype, or "" for all
+  std::map<std::string, Tolerance> tolerance;   // by tensor, by dtype, or "" for all
   std::map<std::string, Allowances> precision;  // by tensor, or "" for all
   DifferenceOptions finite_difference;
   std::vector<Layout> layouts;

@@ -67,8 +67,9 @@ std::vector<size_t> scan(std::string& text, const Document& document) {
     if (first == '"') {
       for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
     }
-    at = contains(std::string_view("[]{},:\""), first) ? at + 1
-                                                      : text.find_first_of(" \t\r\n[]{},:\"/", at + 1);
+    at = contains(std::string_view("[]{},:\""), first)
+             ? at + 1
+             : text.find_first_of(" \t\r\n[]{},:\"/", at + 1);
   }
   return starts;
 }
@@ -137,7 +138,8 @@ class Builder : public nlohmann::json_sax<nlohmann::json> {
   bool open(Kind kind) {
     add(kind);
     if (open_.size() == kMaxNesting) {
-      document_.fail(items_.back().offset, cat("this is past the nesting limit of ", kMaxNesting, "."));
+      document_.fail(items_.back().offset,
+                     cat("this is past the nesting limit of ", kMaxNesting, "."));
     }
     open_.push_back({&items_.back(), {}});
     return true;
@@ -185,7 +187,9 @@ void Document::fail(size_t offset, const std::string& message) const {
                       character_count(before.substr(before.rfind('\n') + 1)) + 1, ": ", message));
 }
 
-void Item::fail(const std::string& message) const { document->fail(offset, place(*this) + message); }
+void Item::fail(const std::string& message) const {
+  document->fail(offset, place(*this) + message);
+}
 
 void Item::fail_at_key(const std::string& message) const {
   document->fail(key_offset, place(*this) + message);
@@ -241,7 +245,8 @@ const std::string& Item::string() const {
 size_t Item::choice(const std::vector<std::string>& choices) const {
   if (!is_string()) fail_expecting("one of " + join(choices));
   const auto found = std::ranges::find(choices, lower_case(text));
-  if (found == choices.end()) fail(cat("unknown value \"", text, "\". ", suggestion(text, choices)));
+  if (found == choices.end())
+    fail(cat("unknown value \"", text, "\". ", suggestion(text, choices)));
   return found - choices.begin();
 }
 

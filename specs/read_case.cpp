@@ -29,7 +29,8 @@ class CaseReader {
     } catch (const DefinitionError& error) {
       const Item& statements = definitions_.item->at(error.op).at("define");
       statements.one_or_many()[error.statement]->fail_inside(
-          error.offset, cat(error.what(), " (for cases[", draft_.item->key, "]", sweep_note(), ")"));
+          error.offset,
+          cat(error.what(), " (for cases[", draft_.item->key, "]", sweep_note(), ")"));
     } catch (const ArgumentError& error) {
       item_of(error.argument()).fail(with_sweep_note(error.what()));
     } catch (const Error& error) {
@@ -93,9 +94,9 @@ class CaseReader {
   }
 
   bool takes_dimensions() const {
-    return !op_.matrix_axes.empty() && std::ranges::any_of(std::array{"M", "N", "K"}, [&](auto name) {
-      return draft_.dimensions.contains(name);
-    });
+    return !op_.matrix_axes.empty() &&
+           std::ranges::any_of(std::array{"M", "N", "K"},
+                               [&](auto name) { return draft_.dimensions.contains(name); });
   }
 
   Shape matrix_shape(const InputDeclaration& declared, const Item& user) {
@@ -115,9 +116,8 @@ class CaseReader {
     const Item& place = item != nullptr ? *item : *draft_.item;
     TensorEntry entry = item != nullptr ? tensors_.read(*item, usual) : TensorEntry{};
     if (!entry.shape && !takes_dimensions()) place.fail("\"shape\" is missing.");
-    const DType dtype = entry.dtype.value_or(usual == DType::kBool && gives_numbers(entry.source)
-                                                 ? case_.signature.dtype
-                                                 : usual);
+    const DType dtype = entry.dtype.value_or(
+        usual == DType::kBool && gives_numbers(entry.source) ? case_.signature.dtype : usual);
     check_range(place, entry.source, dtype);
     case_.signature.inputs.push_back(
         {declared.name, entry.shape ? *entry.shape : matrix_shape(declared, place), dtype});
@@ -203,14 +203,16 @@ class CaseReader {
     if (source.from.empty()) return;
     const auto [from, from_order] = result(item.at("from"), source.from);
     if (from_order != order || !from->present() || from->shape != slot->shape) {
-      item.at("from").fail(cat("this must be a result of the same order and shape as ", slot->name, "."));
+      item.at("from").fail(
+          cat("this must be a result of the same order and shape as ", slot->name, "."));
     }
   }
 
   void read_expected(const Item& item) {
     const auto [slot, order] = result(item, item.key);
     if (order > case_.order.value_or(kMaxOrder)) {
-      item.fail_at_key(cat(slot->name, " is a result of order ", order, ", past the case's order."));
+      item.fail_at_key(
+          cat(slot->name, " is a result of order ", order, ", past the case's order."));
     }
     const Source& source = case_.expect[slot->name] = read_like(item, *slot, false);
     if (!source.given && (!source.fill || source.fill->kind != Fill::Kind::kConstant)) {
@@ -244,7 +246,8 @@ class CaseReader {
       for (const auto& [name, item] : *members) {
         const bool is_swept = item->parent->is_array();
         if (tensors_.used().contains(name) || (!is_own(item) && !is_swept)) continue;
-        if (!is_swept) item->fail_at_key(cat("no shape uses \"", name, "\". ", suggestion(name, known)));
+        if (!is_swept)
+          item->fail_at_key(cat("no shape uses \"", name, "\". ", suggestion(name, known)));
         for (const auto& more : {names_of(op_.attributes), case_keys()}) {
           known.insert(known.end(), more.begin(), more.end());
         }

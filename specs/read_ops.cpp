@@ -25,7 +25,8 @@ InputDeclaration read_input(const Item& item) {
 OutputDeclaration& output_named(Op& op, const std::string& name, const Item& item) {
   const auto found = std::ranges::find(op.outputs, name, &OutputDeclaration::name);
   if (found == op.outputs.end()) {
-    item.fail_at_key(cat("\"", name, "\" is not an output. ", suggestion(name, names_of(op.outputs))));
+    item.fail_at_key(
+        cat("\"", name, "\" is not an output. ", suggestion(name, names_of(op.outputs))));
   }
   return *found;
 }

@@ -36,8 +36,9 @@ void read_tolerance(const Item& item, const ResultNames& results, Case& c) {
 Format read_format(const Item& item) {
   const std::optional<Format> format = parse_format(item.string());
   if (!format) {
-    item.fail(cat("unknown format \"", item.text, "\". ",
-                  suggestion(item.text, {"f64", "f32", "tf32", "f16", "bf16", "f8e4m3fn", "f8e5m2"})));
+    item.fail(
+        cat("unknown format \"", item.text, "\". ",
+            suggestion(item.text, {"f64", "f32", "tf32", "f16", "bf16", "f8e4m3fn", "f8e5m2"})));
   }
   return *format;
 }
@@ -74,7 +75,8 @@ DifferenceOptions read_differences(const Item& item) {
     if (step->number() <= 0) step->fail("the step must be positive.");
     options.step = step->value;
   }
-  if (const Item* mode = item.find("mode")) options.full = mode->choice({"directional", "full"}) == 1;
+  if (const Item* mode = item.find("mode"))
+    options.full = mode->choice({"directional", "full"}) == 1;
   return options;
 }
 
@@ -91,7 +93,8 @@ std::vector<Enum> read_set(const Item* item, const std::vector<std::string>& nam
 void read_same_bits(const Draft& draft, Case& c) {
   c.same_bits = read_set<SameBits>(draft["same_bits"], {"repeat", "layout", "transpose"});
   const auto turns = [](const InputDeclaration& input) { return !input.transposed_by.empty(); };
-  if (contains(c.same_bits, SameBits::kTranspose) && std::ranges::none_of(draft.op->inputs, turns)) {
+  if (contains(c.same_bits, SameBits::kTranspose) &&
+      std::ranges::none_of(draft.op->inputs, turns)) {
     draft["same_bits"]->fail(cat(draft.op->name, " has no flag that transposes an input."));
   }
 }
@@ -135,11 +138,13 @@ void read_options(const Draft& draft, const ResultNames& results, Case& c) {
   if (const Item* item = draft["finite_difference"]) c.finite_difference = read_differences(*item);
   c.layouts = read_set<Layout>(draft["layouts"], layout_names());
   read_same_bits(draft, c);
-  if (const Item* item = draft["mode"]) c.mode = static_cast<Mode>(item->choice({"fused", "eager"}));
+  if (const Item* item = draft["mode"])
+    c.mode = static_cast<Mode>(item->choice({"fused", "eager"}));
   c.mode_stated = draft["mode"] != nullptr;
   if (const Item* item = draft["impl"]) read_implementations(*item, draft, c);
   if (const Item* item = draft["flags"]) c.flags = read_flags(*item);
-  if (const Item* item = draft["device"]) c.device = static_cast<Device>(item->choice(device_names()));
+  if (const Item* item = draft["device"])
+    c.device = static_cast<Device>(item->choice(device_names()));
   if (const Item* item = draft["seed"]) c.seed = read_seed(*item);
   if (const Item* item = draft["known_failure"]) {
     if (item->string().empty()) item->fail("say why this case is known to fail.");

@@ -19,7 +19,8 @@ double read_element(const Item& item) {
 void flatten(const Item& item, std::span<const int64_t> shape, std::vector<double>& elements) {
   if (shape.empty()) return elements.push_back(read_element(item));
   if (std::ssize(item.array()) != shape[0]) {
-    item.fail(cat("this row has ", item.children.size(), " elements, but the first has ", shape[0], "."));
+    item.fail(
+        cat("this row has ", item.children.size(), " elements, but the first has ", shape[0], "."));
   }
   for (const Item* child : item.children) flatten(*child, shape.subspan(1), elements);
 }
@@ -55,7 +56,8 @@ Fill read_fill(const Item& item) {
   const std::vector<const Item*> numbers = given->one_or_many();
   if (kind == Kind::kConstant && numbers.size() == 1) return {kind, read_element(*numbers[0])};
   if (kind == Kind::kConstant) given->fail_expecting("one number");
-  if (numbers.size() != 2) given->fail_expecting(kind == Kind::kNormal ? "[mean, std]" : "[low, high]");
+  if (numbers.size() != 2)
+    given->fail_expecting(kind == Kind::kNormal ? "[mean, std]" : "[low, high]");
   if (kind == Kind::kIntegers) {
     for (const Item* number : numbers) number->integer(-(int64_t{1} << 52), int64_t{1} << 52);
   }
@@ -70,14 +72,16 @@ Fill read_fill(const Item& item) {
 
 DType read_dtype(const Item& item) {
   const std::optional<DType> dtype = parse_dtype(item.string());
-  if (!dtype) item.fail(cat("unknown dtype \"", item.text, "\". ", suggestion(item.text, dtype_names())));
+  if (!dtype)
+    item.fail(cat("unknown dtype \"", item.text, "\". ", suggestion(item.text, dtype_names())));
   return *dtype;
 }
 
 int64_t TensorReader::dimension(const std::string& name, const Item& user) {
   const auto found = draft_.dimensions.find(name);
   if (found == draft_.dimensions.end()) {
-    user.fail(cat("the dimension \"", name, "\" has no size. Give it one in \"dims\" or \"sweep\"."));
+    user.fail(
+        cat("the dimension \"", name, "\" has no size. Give it one in \"dims\" or \"sweep\"."));
   }
   used_.insert(name);
   return found->second->integer(0, kMaxElements);
@@ -86,7 +90,8 @@ int64_t TensorReader::dimension(const std::string& name, const Item& user) {
 Shape TensorReader::read_shape(const Item& item) {
   Shape shape;
   for (const Item* size : item.array()) {
-    shape.push_back(size->is_string() ? dimension(size->text, *size) : size->integer(0, kMaxElements));
+    shape.push_back(size->is_string() ? dimension(size->text, *size)
+                                      : size->integer(0, kMaxElements));
   }
   element_count(shape);
   return shape;

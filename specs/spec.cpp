@@ -66,8 +66,8 @@ void choose_op(Draft& draft, const OpDefinitions& definitions) {
   draft.op = find_op(name.string(), definitions.ops);
   if (!draft.op) draft.op = find_op(lower_case(name.text));
   if (!draft.op) {
-    name.fail(cat("unknown op \"", name.text, "\". ",
-                  suggestion(name.text, op_names(definitions.ops))));
+    name.fail(
+        cat("unknown op \"", name.text, "\". ", suggestion(name.text, op_names(definitions.ops))));
   }
 }
 
@@ -99,7 +99,8 @@ Draft swept(Draft draft, const std::vector<const Item*>& sweeps, size_t combinat
 void check_version(const Item& root) {
   const Item* version = root.find("version");
   if (version != nullptr && version->number() != 1) {
-    version->fail(cat("this opcheck reads specs of version 1, not ", number_text(version->value), "."));
+    version->fail(
+        cat("this opcheck reads specs of version 1, not ", number_text(version->value), "."));
   }
 }
 
@@ -163,11 +164,12 @@ std::vector<fs::path> spec_files(const std::vector<fs::path>& paths) {
 
 const std::vector<std::string>& case_keys() {
   static const std::vector<std::string> keys{
-      "name",      "op",         "inputs",    "dims",      "constraints",
-      "attrs",     "dtype",      "out_dtype", "sweep",     "order",
-      "no_grad",   "cotangents", "expect",    "tolerance", "precision",
-      "finite_difference",       "layouts",   "same_bits", "mode",
-      "impl",      "flags",      "device",    "seed",      "known_failure"};
+      "name",        "op",        "inputs",    "dims",
+      "constraints", "attrs",     "dtype",     "out_dtype",
+      "sweep",       "order",     "no_grad",   "cotangents",
+      "expect",      "tolerance", "precision", "finite_difference",
+      "layouts",     "same_bits", "mode",      "impl",
+      "flags",       "device",    "seed",      "known_failure"};
   return keys;
 }
 
@@ -185,7 +187,8 @@ std::vector<Case> parse_spec(const std::string& text, const fs::path& file) {
   size_t total = 0;
   for (const Item* item : items) {
     total += combination_count(sweeps_of(*item, defaults));
-    if (total > kMaxCases) item->fail(cat("this is past the sweep limit of ", kMaxCases, " cases."));
+    if (total > kMaxCases)
+      item->fail(cat("this is past the sweep limit of ", kMaxCases, " cases."));
   }
 
   std::vector<Case> cases;

@@ -13,7 +13,8 @@ using Json = nlohmann::ordered_json;
 
 Json number_json(double value) {
   const bool whole = value == std::trunc(value) && std::abs(value) < 0x1p53;
-  return whole && (value != 0 || !std::signbit(value)) ? Json(static_cast<int64_t>(value)) : Json(value);
+  return whole && (value != 0 || !std::signbit(value)) ? Json(static_cast<int64_t>(value))
+                                                       : Json(value);
 }
 
 // With a `folder`, each "file" becomes an absolute path.
@@ -49,7 +50,9 @@ Json flags_json(const std::vector<std::string>& flags, const fs::path& folder) {
   return result;
 }
 
-std::string dumped(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string dumped(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
 }  // namespace
 
@@ -64,12 +67,14 @@ std::string signature_spec(const Case& c, const Signature& signature) {
   }
   for (const InputSignature& input : signature.inputs) {
     Json& place = only["inputs"][input.input];
-    const bool is_list = signature.op->find_input(input.input)->kind == InputDeclaration::Kind::kList;
+    const bool is_list =
+        signature.op->find_input(input.input)->kind == InputDeclaration::Kind::kList;
     Json& entry = is_list ? place.emplace_back() : place;
     entry["shape"] = input.shape;
     entry["dtype"] = dtype_name(input.dtype);
   }
-  for (const auto& [name, value] : signature.attributes) only["attrs"][name] = attribute_json(value);
+  for (const auto& [name, value] : signature.attributes)
+    only["attrs"][name] = attribute_json(value);
   spec["cases"][0] = std::move(only);
   return dumped(spec);
 }

@@ -10,8 +10,8 @@ using enum Primitive;
 
 Values contenders(const Estimate& x, Axes axes) {
   const Values spread = x.spread();
-  const Values lowest_winner =
-      max_over(map([](double v, double s) { return v - (limits::kLargest * s); }, x.value, spread), axes);
+  const Values lowest_winner = max_over(
+      map([](double v, double s) { return v - (limits::kLargest * s); }, x.value, spread), axes);
   return map([](double v, double s, double least) { return v + (limits::kLargest * s) >= least; },
              x.value, spread, lowest_winner.expanded(x.shape()));
 }
@@ -26,8 +26,9 @@ Values doubt(const Step& step) {
                sum_over(rivals, step.node.axes).expanded(a.shape()));
   }
   if (primitive == kFloor) {
-    return map([](double v, double s) { return std::abs(v - std::round(v)) < limits::kLargest * s; },
-               a.value, a.spread());
+    return map(
+        [](double v, double s) { return std::abs(v - std::round(v)) < limits::kLargest * s; },
+        a.value, a.spread());
   }
   const Estimate& b = step.arguments[1];
   const bool ties = primitive == kBelow;
@@ -45,7 +46,8 @@ void decision_rule(const Step& step, Estimate& result) {
   const Primitive primitive = step.node.primitive;
   if (primitive == kLargest) result.round(step.precision.intermediate, step.precision);
   const auto is_exact = [](const Estimate& x) { return x.parts.empty(); };
-  if (primitive != kBelow && primitive != kLargest && std::ranges::all_of(step.arguments, is_exact)) {
+  if (primitive != kBelow && primitive != kLargest &&
+      std::ranges::all_of(step.arguments, is_exact)) {
     result.varied = 0;
     return;
   }
@@ -64,10 +66,12 @@ void where_rule(const Step& step, Estimate& result) {
   result.unit = std::min(a.unit, b.unit);
   const Values doubtful = condition.spread();
   if (!a.parts.empty()) {
-    result.carry(a, map([](double c, double d) { return c != 0 || d != 0; }, condition.value, doubtful));
+    result.carry(
+        a, map([](double c, double d) { return c != 0 || d != 0; }, condition.value, doubtful));
   }
   if (!b.parts.empty()) {
-    result.carry(b, map([](double c, double d) { return c == 0 || d != 0; }, condition.value, doubtful));
+    result.carry(
+        b, map([](double c, double d) { return c == 0 || d != 0; }, condition.value, doubtful));
   }
   if (condition.parts.empty()) return;
   // A maximum does not jump, but its gradient does.
@@ -76,7 +80,8 @@ void where_rule(const Step& step, Estimate& result) {
   if (test.primitive == kBelow && test.arguments == std::vector{ids[2], ids[1]}) {
     return result.add(kKinkMarker, doubtful);
   }
-  result.carry(condition, map([](double x, double y) { return x == y ? 0 : std::abs(x - y); }, a.value, b.value));
+  result.carry(condition, map([](double x, double y) { return x == y ? 0 : std::abs(x - y); },
+                              a.value, b.value));
 }
 
 void max_rule(const Step& step, Estimate& result) {
@@ -88,7 +93,9 @@ void max_rule(const Step& step, Estimate& result) {
     const auto size = [](double s, double rival) { return times(std::abs(s), rival); };
     result.add(part.sharing, max_over(map(size, part.spread, rivals), step.node.axes));
   }
-  result.add(kKinkMarker, [](double count) { return count > 1 ? 1 : 0; }, sum_over(rivals, step.node.axes));
+  result.add(
+      kKinkMarker, [](double count) { return count > 1 ? 1 : 0; },
+      sum_over(rivals, step.node.axes));
 }
 
 }  // namespace opcheck

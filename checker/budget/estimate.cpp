@@ -9,7 +9,8 @@ namespace {
 bool is_regular(std::vector<double> line) {
   std::erase_if(line, [](double x) { return x == 0 || !is_finite(x); });
   if (line.size() < 16) return std::ranges::adjacent_find(line, std::not_equal_to()) == line.end();
-  const double mean = std::accumulate(line.begin(), line.end(), 0.0) / static_cast<double>(line.size());
+  const double mean =
+      std::accumulate(line.begin(), line.end(), 0.0) / static_cast<double>(line.size());
   double steps = 0;
   double deviations = 0;
   for (size_t i = 1; i < line.size(); ++i) {
@@ -50,7 +51,8 @@ void Estimate::carry(const Estimate& source) {
 void Estimate::round(const Format& format, const Precision& precision, const Values& size) {
   const double u = format.unit();
   const double tiny = precision.flush ? format.smallest_normal() : format.smallest();
-  add(where_alike(), [u, tiny](double v) { return v == 0 ? 0 : std::max(u * std::abs(v), tiny); },
+  add(
+      where_alike(), [u, tiny](double v) { return v == 0 ? 0 : std::max(u * std::abs(v), tiny); },
       size ? size : value);
   if (precision.rounding == Rounding::kTruncate) {
     add(everywhere(), [u](double v) { return u * v; }, value);
@@ -74,7 +76,8 @@ Axes varied_axes(const Values& values) {
     const int64_t lines = values.size() / length;
     for (int64_t i = 0; i < kLines && length > 1 && !has_axis(varied, axis); ++i) {
       const int64_t line = (lines - 1) * i / (kLines - 1);
-      const int64_t first = (line / strides[axis] * strides[axis] * length) + (line % strides[axis]);
+      const int64_t first =
+          (line / strides[axis] * strides[axis] * length) + (line % strides[axis]);
       std::vector<double> sample(std::min(length, kSample));
       for (int64_t k = 0; k < std::ssize(sample); ++k) {
         sample[k] = values[first + (k * length / std::ssize(sample) * strides[axis])];

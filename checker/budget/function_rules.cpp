@@ -21,16 +21,21 @@ Values slope_of(const Node& node, const Values& in, const Values& out) {
     case kSin: return slope([](double x, double) { return std::cos(x); });
     case kCos: return slope([](double x, double) { return -std::sin(x); });
     case kErf:
-      return slope([](double x, double) { return 2 * std::numbers::inv_sqrtpi * std::exp(-x * x); });
+      return slope(
+          [](double x, double) { return 2 * std::numbers::inv_sqrtpi * std::exp(-x * x); });
     case kTanh:
     case kTanhFactor: return slope([](double, double y) { return 1 - (y * y); });
     case kSigmoid: return slope([](double, double y) { return y * (1 - y); });
     case kTanhSlope:
-      return slope([](double x, double y) { return -2 * y * std::copysign(std::sqrt(std::abs(1 - y)), x); });
+      return slope(
+          [](double x, double y) { return -2 * y * std::copysign(std::sqrt(std::abs(1 - y)), x); });
     case kSigmoidSlope:
-      return slope([](double x, double y) { return -y * std::copysign(std::sqrt(std::abs(1 - (4 * y))), x); });
+      return slope([](double x, double y) {
+        return -y * std::copysign(std::sqrt(std::abs(1 - (4 * y))), x);
+      });
     default:
-      return slope([p](double x, double y) { return x == 0 ? (p > 1 ? 0 : kInfinity) : p * y / x; });
+      return slope(
+          [p](double x, double y) { return x == 0 ? (p > 1 ? 0 : kInfinity) : p * y / x; });
   }
 }
 
@@ -46,8 +51,12 @@ Values steepest_slope(const Node& node, const Estimate& x, const Values& out) {
       },
       x.value, x.spread());
   if (count_if([](double far) { return far != 0; }, reach) == 0) return slope;
-  const bool has_pole = node.primitive == kLog || node.primitive == kLog1p || (node.primitive == kPower && node.number < 0);
-  const auto at = [&](double side) { return value_of<double>(node, {map([side](double v, double far) { return v + (side * far); }, x.value, reach)}); };
+  const bool has_pole = node.primitive == kLog || node.primitive == kLog1p ||
+                        (node.primitive == kPower && node.number < 0);
+  const auto at = [&](double side) {
+    return value_of<double>(
+        node, {map([side](double v, double far) { return v + (side * far); }, x.value, reach)});
+  };
   return map(
       [has_pole](double m, double far, double y, double above, double below) {
         if (far == 0) return m;
@@ -63,7 +72,9 @@ void add_approximation(const Node& node, const Values& in, Estimate& result) {
   const auto add = [&](double absolute, double relative, double per_argument) {
     result.add(
         result.everywhere(),
-        [=](double x, double y) { return absolute + times(y, relative + (per_argument * std::abs(x))); },
+        [=](double x, double y) {
+          return absolute + times(y, relative + (per_argument * std::abs(x)));
+        },
         in, map([](double y) { return std::abs(y); }, result.value));
   };
   switch (node.primitive) {
@@ -91,7 +102,9 @@ void add_rule(const Step& step, Estimate& result) {
   // A kernel may start its accumulator from the other operand, or merge two sums into one.
   result.terms = a.terms + b.terms;
   result.term_norm = a.term_norm ? a.term_norm : b.term_norm;
-  if (a.term_norm && b.term_norm) result.term_norm = map([](double p, double q) { return quadrature(p, q); }, a.term_norm, b.term_norm);
+  if (a.term_norm && b.term_norm)
+    result.term_norm =
+        map([](double p, double q) { return quadrature(p, q); }, a.term_norm, b.term_norm);
   if (result.terms > 0) {
     const double u = step.precision.accumulate.unit();
     const double root_a = std::sqrt(a.terms);
@@ -99,20 +112,25 @@ void add_rule(const Step& step, Estimate& result) {
     const auto lift = [](double sum, double start) {
       return std::sqrt(std::abs(start)) * std::sqrt(std::abs(start) + std::abs(sum));
     };
-    result.add(result.where_alike(),
-               [=](double x, double y) { return u * ((root_a * lift(x, y)) + (root_b * lift(y, x))); },
-               a.value, b.value);
+    result.add(
+        result.where_alike(),
+        [=](double x, double y) { return u * ((root_a * lift(x, y)) + (root_b * lift(y, x))); },
+        a.value, b.value);
     if (step.precision.rounding != Rounding::kNearest) {
-      result.add(result.everywhere(),
-                 [u, ka = a.terms, kb = b.terms](double x, double y) { return u * ((ka * y) + (kb * x)) / 2; },
-                 a.value, b.value);
+      result.add(
+          result.everywhere(),
+          [u, ka = a.terms, kb = b.terms](double x, double y) {
+            return u * ((ka * y) + (kb * x)) / 2;
+          },
+          a.value, b.value);
     }
   }
   // Three or more terms may be grouped in any way, so a partial sum may be as large as any of them.
   const auto is_sum = [&](int id) { return step.graph[id].primitive == kAdd; };
   Values size;
   if (std::ranges::any_of(step.node.arguments, is_sum)) {
-    size = map([](double v, double x, double y) { return std::max(std::abs(v), std::min(std::abs(x), std::abs(y))); },
+    size = map([](double v, double x,
+                  double y) { return std::max(std::abs(v), std::min(std::abs(x), std::abs(y))); },
                result.value, a.value, b.value);
   }
   result.round(step.precision.intermediate, step.precision, size);
@@ -144,14 +162,17 @@ void multiply_rule(const Step& step, Estimate& result) {
     const double tiny = step.precision.flush ? normal : format.smallest();
     const auto is_small = [normal](double v) { return v != 0 && std::abs(v) < normal; };
     if (count_if(is_small, result.value) > 0) {
-      result.add(result.where_alike(), [=](double v) { return is_small(v) ? tiny : 0; }, result.value);
+      result.add(
+          result.where_alike(), [=](double v) { return is_small(v) ? tiny : 0; }, result.value);
     }
     result.unit = step.arguments[1 - i].unit;
     return;
   }
   // Where both factors are lost in their errors, the product of the errors is all there is.
   if (!a.parts.empty() && !b.parts.empty()) {
-    result.add(result.where_alike(), [](double s, double t) { return times(s, t); }, a.spread(), b.spread());
+    result.add(
+        result.where_alike(), [](double s, double t) { return times(s, t); }, a.spread(),
+        b.spread());
   }
   result.round(step.precision.intermediate, step.precision);
 }
@@ -168,17 +189,26 @@ void function_rule(const Step& step, Estimate& result) {
   // Vector libraries flush their subnormal results.
   const double tiny = precision.compute.smallest_normal();
   const Sharing sharing = result.where_alike();
-  result.add(sharing, [=](double y) { return y == 0 ? 0 : std::max(own * std::abs(y), tiny); }, result.value);
+  result.add(
+      sharing, [=](double y) { return y == 0 ? 0 : std::max(own * std::abs(y), tiny); },
+      result.value);
   if (primitive == kTanhSlope) {  // 1 - tanh^2 loses digits until tanh saturates
     result.add(sharing, [u](double y) { return std::min(2 * u, y); }, result.value);
   } else if (primitive == kSigmoidSlope) {  // y (1 - y) does so where y is near 1
-    result.add(sharing, [u](double in, double y) { return std::min(in > 0 ? u : u * y, y); }, x.value, result.value);
+    result.add(
+        sharing, [u](double in, double y) { return std::min(in > 0 ? u : u * y, y); }, x.value,
+        result.value);
   } else if (primitive == kTanhFactor) {
     result.add(sharing, [u](double) { return u; }, result.value);
-  } else if (primitive == kExp || primitive == kSigmoid) {  // as 2^(x log2 e), the product is rounded
+  } else if (primitive == kExp ||
+             primitive == kSigmoid) {  // as 2^(x log2 e), the product is rounded
     const double argument = precision.compute.unit() / 2;
-    result.add(sharing, [=](double in, double y) { return times(primitive == kExp || in < 0 ? y : 0, argument * std::abs(in)); },
-               x.value, result.value);
+    result.add(
+        sharing,
+        [=](double in, double y) {
+          return times(primitive == kExp || in < 0 ? y : 0, argument * std::abs(in));
+        },
+        x.value, result.value);
   }
   if (precision.fast_functions) add_approximation(step.node, x.value, result);
   result.round(precision.intermediate, precision);
@@ -207,7 +237,8 @@ void arithmetic_rule(const Step& step, Estimate& result) {
   Estimate divisor = b;
   divisor.round(step.precision.compute, step.precision);
   const auto slope = [](double v, double y, double s) {
-    const double margin = std::abs(y) - (limits::kLargest * s > std::abs(y) / 2 ? limits::kLargest * s : 0);
+    const double margin =
+        std::abs(y) - (limits::kLargest * s > std::abs(y) / 2 ? limits::kLargest * s : 0);
     return times(-v, std::copysign(margin > 0 ? 1 / margin : kInfinity, y));
   };
   result.carry(divisor, map(slope, result.value, b.value, b.spread()));

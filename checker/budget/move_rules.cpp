@@ -31,7 +31,8 @@ void concat_rule(const Step& step, Estimate& result) {
   for (const Estimate& x : step.arguments) {
     place.start += std::exchange(place.count, x.shape()[place.axis]);
     result.unit = std::min(result.unit, x.unit);
-    for (const Part& part : x.parts) result.add(part.sharing, scattered(part.spread, place, result.shape()));
+    for (const Part& part : x.parts)
+      result.add(part.sharing, scattered(part.spread, place, result.shape()));
   }
 }
 

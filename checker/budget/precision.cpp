@@ -27,11 +27,12 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
   Precision precision;
   precision.compute = dtype == DType::kF64 && stored == kF64 ? kF64 : kF32;
   precision.accumulate = allowed.accumulate.value_or(precision.compute);
-  precision.intermediate = allowed.intermediate.value_or(stored == kF64 ? precision.compute : stored);
+  precision.intermediate =
+      allowed.intermediate.value_or(stored == kF64 ? precision.compute : stored);
   precision.operand = allowed.multiply.value_or(narrowed(kF64, dtype));
   precision.operands_truncated = allowed.multiply == kTF32;
-  const bool tensor_cores =
-      device == Device::kCuda && (precision.operand.fraction_bits < kF32.fraction_bits || is_fp8(dtype));
+  const bool tensor_cores = device == Device::kCuda &&
+                            (precision.operand.fraction_bits < kF32.fraction_bits || is_fp8(dtype));
   precision.rounding =
       allowed.rounding.value_or(tensor_cores ? Rounding::kTruncateSums : Rounding::kNearest);
   precision.short_sums = is_fp8(dtype) && precision.rounding != Rounding::kNearest;

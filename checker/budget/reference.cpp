@@ -13,8 +13,9 @@ void input_rule(const Step& step, Estimate& result) {
   const Format& format = format_of(step.node.dtype);
   result.unit = step.node.discrete ? 1 : format.unit();
   if (!step.precision.flush || step.node.discrete) return;
-  result.add({}, [normal = format.smallest_normal()](double x) { return std::abs(x) < normal ? x : 0; },
-             result.value);
+  result.add(
+      {}, [normal = format.smallest_normal()](double x) { return std::abs(x) < normal ? x : 0; },
+      result.value);
 }
 
 // A kernel may hold a constant in the type that it computes in, or in that of its intermediates.
@@ -25,7 +26,8 @@ void constant_rule(const Step& step, Estimate& result) {
   const double narrow = std::abs(round_to(precision.intermediate, c) - c);
   const bool is_exact = round_to(kF32, c) == c && narrow == 0;
   if (!is_finite(c) || is_exact || (step.node.discrete && std::abs(c) <= 0x1p24)) return;
-  const double error = std::max(precision.compute.unit() * std::abs(c), is_finite(narrow) ? 0.6 * narrow : 0);
+  const double error =
+      std::max(precision.compute.unit() * std::abs(c), is_finite(narrow) ? 0.6 * narrow : 0);
   result.add({}, Values::constant({}, error));
 }
 
@@ -34,10 +36,12 @@ void constant_rule(const Step& step, Estimate& result) {
 void add_logsumexp(const Step& step, const Values& x, Estimate& result) {
   const double u = step.precision.compute.unit();
   const bool is_log = step.node.primitive == kLogSoftmax;
-  const double length = std::log(std::max(1.0, static_cast<double>(extent(x.shape(), step.node.axes))));
-  result.add({step.node.axes},
-             [=](double top, double y) { return times(is_log ? 1 : y, 2 * u * (std::abs(top) + length)); },
-             max_over(x, step.node.axes).expanded(x.shape()), result.value);
+  const double length =
+      std::log(std::max(1.0, static_cast<double>(extent(x.shape(), step.node.axes))));
+  result.add(
+      {step.node.axes},
+      [=](double top, double y) { return times(is_log ? 1 : y, 2 * u * (std::abs(top) + length)); },
+      max_over(x, step.node.axes).expanded(x.shape()), result.value);
 }
 
 void apply_rule(const Step& step, Estimate& result) {
@@ -47,7 +51,8 @@ void apply_rule(const Step& step, Estimate& result) {
   if (is_move(primitive)) return move_rule(step, result);
   if (is_alias(primitive)) {
     result = step.arguments[0];
-    if (step.precision.logsumexp && primitive != kStopGradient) add_logsumexp(step, step.arguments[1].value, result);
+    if (step.precision.logsumexp && primitive != kStopGradient)
+      add_logsumexp(step, step.arguments[1].value, result);
     return;
   }
   switch (primitive) {
@@ -88,7 +93,8 @@ std::vector<Estimate> estimates(const Program& program, int order, const std::ve
     apply_rule({graph, graph[id], arguments, precision}, result);
     // Derivatives may read what order 0 stored.
     for (const Slot& saved : program.level(0).outputs) {
-      if (order > 0 && saved.node == id && !is_fp8(saved.dtype)) result.store(format_of(saved.dtype), precision);
+      if (order > 0 && saved.node == id && !is_fp8(saved.dtype))
+        result.store(format_of(saved.dtype), precision);
     }
     return result;
   });
@@ -99,32 +105,39 @@ Expected stored(Estimate estimate, DType dtype, const Precision& precision) {
   if (is_fp8(dtype)) {
     // Six whole roundings of two or three bits would admit nearly anything.
     const double share = precision.rounding == Rounding::kTruncate ? 2 : 0.5;
-    estimate.add(estimate.where_alike(), [u = share * format.unit()](double v) { return u * v; }, estimate.value);
+    estimate.add(
+        estimate.where_alike(), [u = share * format.unit()](double v) { return u * v; },
+        estimate.value);
   } else if (byte_size(dtype) == 2) {
     estimate.store(format, precision);
   } else if (is_float(dtype)) {
     estimate.round(format, precision);
   }
   const double tiny = precision.flush ? format.smallest_normal() : format.smallest();
-  Expected expected{.value = estimate.value,
-                    .spread = map([tiny](double s) { return s < tiny ? tiny : s; }, estimate.spread()),
-                    .dtype = dtype,
-                    .fp64_share = kF64.unit() / precision.compute.unit()};
+  Expected expected{
+      .value = estimate.value,
+      .spread = map([tiny](double s) { return s < tiny ? tiny : s; }, estimate.spread()),
+      .dtype = dtype,
+      .fp64_share = kF64.unit() / precision.compute.unit()};
   const auto size = static_cast<double>(estimate.value.size());
   for (const Part& part : estimate.parts) {
     if (part.sharing.marker) expected.near_kink = part.spread;
     if (part.sharing.axes == 0 || size == 0) continue;
-    const auto share = [](double s, double all) { return is_finite(all) ? s / all * (s / all) : 0; };
+    const auto share = [](double s, double all) {
+      return is_finite(all) ? s / all * (s / all) : 0;
+    };
     const Values squares = map(share, part.spread, expected.spread);
-    expected.shared.push_back({std::sqrt(sum_over(squares, all_axes(squares.shape()))[0] / size),
-                               size / static_cast<double>(extent(estimate.shape(), part.sharing.axes))});
+    expected.shared.push_back(
+        {std::sqrt(sum_over(squares, all_axes(squares.shape()))[0] / size),
+         size / static_cast<double>(extent(estimate.shape(), part.sharing.axes))});
   }
   return expected;
 }
 
 }  // namespace
 
-std::vector<Expected> reference(const Program& program, int order, const std::vector<Values>& inputs,
+std::vector<Expected> reference(const Program& program, int order,
+                                const std::vector<Values>& inputs,
                                 const PrecisionOf& precision_of) {
   const std::vector<Slot>& slots = program.level(order).outputs;
   std::vector<Expected> results(slots.size());

@@ -25,7 +25,7 @@ struct Expected {
 using PrecisionOf = std::function<Precision(const Slot&)>;
 
 // By output slot. `inputs` are by input slot, and already rounded to their dtypes.
-std::vector<Expected> reference(const Program& program, int order, const std::vector<Values>& inputs,
-                                const PrecisionOf& precision_of);
+std::vector<Expected> reference(const Program& program, int order,
+                                const std::vector<Values>& inputs, const PrecisionOf& precision_of);
 
 }  // namespace opcheck

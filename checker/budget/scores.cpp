@@ -14,7 +14,9 @@ double special_ratio(double got, double value, double allowed, const Format& for
   if (std::isnan(got)) return may_overflow && !format.has_infinity ? 0 : kInfinity;
   if (std::isinf(got)) return may_overflow && got == beyond ? 0 : kInfinity;
   // Conversions to fp8 may saturate.
-  if (format.fraction_bits < kBF16.fraction_bits && may_overflow && got == std::copysign(format.largest, beyond)) return 0;
+  if (format.fraction_bits < kBF16.fraction_bits && may_overflow &&
+      got == std::copysign(format.largest, beyond))
+    return 0;
   if (std::isinf(value)) return kInfinity;
   if (got == value || !is_finite(allowed)) return 0;
   return std::abs(got - value) / allowed;
@@ -39,7 +41,8 @@ Sums sums_of(const Values& got, const Expected& expected) {
   constexpr int64_t kLanes = 8;
   const Format format = format_of(expected.dtype);
   std::array<std::array<double, kLanes>, 7> lanes{};
-  const auto block = [&](int64_t, int64_t count, const double* g, const double* v, const double* s) {
+  const auto block = [&](int64_t, int64_t count, const double* g, const double* v,
+                         const double* s) {
     auto local = lanes;
     const auto add = [&](int64_t i, int64_t lane) {
       const bool counts = is_ordinary(g[i], v[i], s[i], format.largest);
@@ -75,8 +78,11 @@ Sums sums_of(const Values& got, const Expected& expected) {
 // Equal values err alike, so they count as one. This gives the number of distinct ones, in effect.
 double distinct_count(const Expected& expected) {
   std::vector<double> sizes;
-  for_each([&](double v, double s) { if (is_finite(v) && std::abs(v) > limits::kLargest * s) sizes.push_back(std::abs(v)); },
-           expected.value, expected.spread);
+  for_each(
+      [&](double v, double s) {
+        if (is_finite(v) && std::abs(v) > limits::kLargest * s) sizes.push_back(std::abs(v));
+      },
+      expected.value, expected.spread);
   std::ranges::sort(sizes);
   double squares = 0;
   for (auto run = sizes.begin(); run != sizes.end();) {
@@ -91,19 +97,24 @@ void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) 
   double shared_drift = 0;
   double shared_square = 0;
   for (const SharedError& error : expected.shared) {
-    shared_drift = std::hypot(shared_drift, error.share * std::min(limits::kShared, 2 / std::sqrt(error.groups)));
+    shared_drift = std::hypot(shared_drift,
+                              error.share * std::min(limits::kShared, 2 / std::sqrt(error.groups)));
     shared_square += limits::kLargest * error.share * error.share / error.groups;
   }
   const auto judge = [&](double distinct) {
-    const double square_limit = std::pow(limits::kRootMeanSquare, 2) + shared_square +
-                                (distinct < limits::kEnoughElements ? limits::kLargest / distinct : 0);
+    const double square_limit =
+        std::pow(limits::kRootMeanSquare, 2) + shared_square +
+        (distinct < limits::kEnoughElements ? limits::kLargest / distinct : 0);
     if (sums.count >= limits::kEnoughElements) {
       scores.root_mean_square = std::sqrt(sums.squares / sums.count / square_limit);
-      scores.smallest_fault = std::min(scores.smallest_fault, std::sqrt(square_limit * sums.count / sums.signal));
+      scores.smallest_fault =
+          std::min(scores.smallest_fault, std::sqrt(square_limit * sums.count / sums.signal));
     }
     if (sums.clear == 0) return;
-    const double limit = limits::kDrift + shared_drift + (limits::kDriftDeviations / std::sqrt(std::min(distinct, sums.clear)));
-    const double lean = std::abs(sums.lean_rounded) < std::abs(sums.lean) ? sums.lean_rounded : sums.lean;
+    const double limit = limits::kDrift + shared_drift +
+                         (limits::kDriftDeviations / std::sqrt(std::min(distinct, sums.clear)));
+    const double lean =
+        std::abs(sums.lean_rounded) < std::abs(sums.lean) ? sums.lean_rounded : sums.lean;
     scores.drift = lean / sums.clear / limit;
     scores.smallest_fault = std::min(scores.smallest_fault, limit * sums.clear / sums.height);
   };
@@ -130,17 +141,22 @@ double typical_share(const Values& value, const Values& allowed) {
 Values ratios_within(const Values& got, const Expected& expected, const Values& allowed) {
   const Format format = format_of(expected.dtype);
   const Values plain = map(
-      [largest = format.largest](double g, double v, double a) { return is_ordinary(g, v, a, largest) ? std::abs(g - v) / a : kNaN; },
+      [largest = format.largest](double g, double v, double a) {
+        return is_ordinary(g, v, a, largest) ? std::abs(g - v) / a : kNaN;
+      },
       got, expected.value, allowed);
   if (!std::isnan(max_over(plain, all_axes(plain.shape()))[0])) return plain;
-  return map([format](double g, double v, double a) { return special_ratio(g, v, a, format); }, got, expected.value, allowed);
+  return map([format](double g, double v, double a) { return special_ratio(g, v, a, format); }, got,
+             expected.value, allowed);
 }
 
 }  // namespace
 
 Values Yardstick::allowed() const {
   if (!tolerance) return map([](double s) { return limits::kLargest * s; }, expected->spread);
-  return map([t = *tolerance](double v) { return t.absolute + (is_finite(v) ? t.relative * std::abs(v) : 0); }, expected->value);
+  return map([t = *tolerance](
+                 double v) { return t.absolute + (is_finite(v) ? t.relative * std::abs(v) : 0); },
+             expected->value);
 }
 
 Values error_ratios(const Values& got, const Yardstick& yardstick) {
@@ -158,15 +174,20 @@ Scores score(const Values& got, const Yardstick& yardstick) {
     if (scores.largest > 1) scores.over = count_if([](double r) { return r > 1; }, ratios);
   }
   scores.unbounded = count_if([](double a) { return !is_finite(a); }, allowed);
-  const double height = largest_of(map(
-      [](double v, double a) { return is_finite(v) && is_finite(a) && v != 0 ? std::abs(v) / a : 0; }, expected.value, allowed));
+  const double height = largest_of(
+      map([](double v,
+             double a) { return is_finite(v) && is_finite(a) && v != 0 ? std::abs(v) / a : 0; },
+          expected.value, allowed));
   scores.smallest_fault = 1 / height;
   scores.smallest_lone_fault = typical_share(expected.value, allowed);
-  if (!yardstick.tolerance && !yardstick.elements_only) add_statistics(sums_of(got, expected), expected, scores);
+  if (!yardstick.tolerance && !yardstick.elements_only)
+    add_statistics(sums_of(got, expected), expected, scores);
   if (scores.smallest_fault < 1) return scores;
 
   const double noise = limits::kLargest * expected.fp64_share;
-  const auto is_something = [noise](double v, double s) { return is_finite(v) && std::abs(v) > noise * s; };
+  const auto is_something = [noise](double v, double s) {
+    return is_finite(v) && std::abs(v) > noise * s;
+  };
   scores.blunt = count_if(is_something, expected.value, expected.spread) > 0 ||
                  count_if([](double v) { return std::isnan(v); }, expected.value) == got.size();
   return scores;

@@ -20,8 +20,8 @@ struct Yardstick {
 struct Scores {
   double largest = 0;
   double root_mean_square = 0;
-  double drift = 0;  // positive away from zero
-  int64_t over = 0;  // elements past their own limit
+  double drift = 0;       // positive away from zero
+  int64_t over = 0;       // elements past their own limit
   int64_t unbounded = 0;  // elements whose budget is infinite or NaN
   // The smallest relative error that would have failed: on every element, and on a typical one.
   double smallest_fault = kNaN;

@@ -24,23 +24,28 @@ Values scale_along(const Values& x, Axes axes) {
 Values norm_over(const Values& x, Axes axes) {
   if (extent(x.shape(), axes) == 1) return map([](double v) { return std::abs(v); }, x);
   const Values scale = scale_along(x, axes);
-  const Values squares = map([](double v, double m) { return v / m * (v / m); }, x, scale.expanded(x.shape()));
+  const Values squares =
+      map([](double v, double m) { return v / m * (v / m); }, x, scale.expanded(x.shape()));
   return map([](double q, double m) { return std::sqrt(q) * m; }, sum_over(squares, axes), scale);
 }
 
 // An operand of a product, scaled so that its squares exist.
 struct Scaled {
-  Scaled(const Values& operand, Axes summed) : values(operand), scale(scale_along(operand, summed)) {
+  Scaled(const Values& operand, Axes summed)
+      : values(operand), scale(scale_along(operand, summed)) {
     // Single precision will do unless a row's squares span more than its range.
-    fits_float = 0 == count_if([](double v, double m) { return v != 0 && std::abs(v) < 0x1p-30 * m; },
-                               values, scale.expanded(values.shape()));
+    fits_float =
+        0 == count_if([](double v, double m) { return v != 0 && std::abs(v) < 0x1p-30 * m; },
+                      values, scale.expanded(values.shape()));
   }
   template <class T>
   Array<T> power(bool squared) const {
-    return map_to<T>([squared](double v, double m) {
-      const double size = is_finite(v) ? std::abs(v) / m : 0;
-      return squared ? size * size : size;
-    }, values, scale.expanded(values.shape()));
+    return map_to<T>(
+        [squared](double v, double m) {
+          const double size = is_finite(v) ? std::abs(v) / m : 0;
+          return squared ? size * size : size;
+        },
+        values, scale.expanded(values.shape()));
   }
   Values values;
   Values scale;
@@ -51,9 +56,9 @@ struct Scaled {
 template <class T>
 Values product_norm_in(const Scaled& a, const Scaled& b, const Contraction& how, bool squared) {
   const Array<T> total = contract(a.power<T>(squared), b.power<T>(squared), how);
-  return map_to<double>([squared](T q, double m, double n) { return (squared ? std::sqrt(q) : q) * m * n; },
-                        total, how.spread_over(a.scale, total.shape()),
-                        how.swapped().spread_over(b.scale, total.shape()));
+  return map_to<double>(
+      [squared](T q, double m, double n) { return (squared ? std::sqrt(q) : q) * m * n; }, total,
+      how.spread_over(a.scale, total.shape()), how.swapped().spread_over(b.scale, total.shape()));
 }
 
 Values product_norm(const Scaled& a, const Scaled& b, const Contraction& how, bool squared = true) {
@@ -81,27 +86,36 @@ void carry_through(const Estimate& a, const Scaled& b, const Contraction& how, E
     const double factor = std::sqrt(static_cast<double>(extent(a.shape(), linear)));
     const Values norm = product_norm(Scaled(part.spread, how.summed()), b, how);
     const Values sign = sharing.axes != 0 ? contract(part.spread, right, how) : norm;
-    result.add(sharing, [factor](double n, double s) { return std::copysign(factor * n, s); }, norm, sign);
+    result.add(
+        sharing, [factor](double n, double s) { return std::copysign(factor * n, s); }, norm, sign);
     // An error without bound must not get lost in the scaling.
     const auto is_unbounded = [](double s) { return !is_finite(s); };
     if (count_if(is_unbounded, part.spread) > 0) {
-      const Values lost = max_over(map([=](double s) { return is_unbounded(s) ? kInfinity : 0; }, part.spread), how.summed());
+      const Values lost =
+          max_over(map([=](double s) { return is_unbounded(s) ? kInfinity : 0; }, part.spread),
+                   how.summed());
       result.add(sharing, how.spread_over(lost, result.shape()));
     }
   }
 }
 
 // The products whose left factor is so small against its row that the total may absorb them.
-void add_absorbed(const Values& a, const Values& b, const Contraction& how, double u, Estimate& result) {
+void add_absorbed(const Values& a, const Values& b, const Contraction& how, double u,
+                  Estimate& result) {
   const Axes summed = how.summed();
   const Values size = sizes(a);
   const Values total = sum_over(size, summed);
-  const Values small = map([u](double v, double t) { return std::abs(v) < u * t ? v : 0; }, a, total.expanded(a.shape()));
+  const Values small = map([u](double v, double t) { return std::abs(v) < u * t ? v : 0; }, a,
+                           total.expanded(a.shape()));
   const double noise = u * std::sqrt(static_cast<double>(extent(a.shape(), summed))) / 2;
-  if (count_if([noise](double s, double t) { return s > noise * t; }, sum_over(sizes(small), summed), total) == 0) return;
+  if (count_if([noise](double s, double t) { return s > noise * t; },
+               sum_over(sizes(small), summed), total) == 0)
+    return;
   const double most = u * static_cast<double>(extent(a.shape(), summed));
-  result.add(result.everywhere(), [most](double lost, double s) { return std::min(std::abs(lost), most * std::abs(s)); },
-             contract(small, finite_part(b), how), result.value);
+  result.add(
+      result.everywhere(),
+      [most](double lost, double s) { return std::min(std::abs(lost), most * std::abs(s)); },
+      contract(small, finite_part(b), how), result.value);
 }
 
 struct Terms {
@@ -115,7 +129,8 @@ void add_summation(const Terms& terms, const Precision& precision, Estimate& res
   const double u = precision.accumulate.unit();
   if (precision.intermediate.unit() > u) result.term_norm = terms.norm;
   // Products that underflow are each off by up to the smallest number.
-  const double tiny = precision.flush ? precision.accumulate.smallest_normal() : precision.accumulate.smallest();
+  const double tiny =
+      precision.flush ? precision.accumulate.smallest_normal() : precision.accumulate.smallest();
   result.add(
       result.where_alike(),
       [=](double k, double s, double q) {
@@ -123,9 +138,12 @@ void add_summation(const Terms& terms, const Precision& precision, Estimate& res
       },
       terms.count, result.value, terms.norm);
   if (terms.repeats > 1) {
-    result.add(result.where_alike(),
-               [u, r = terms.repeats](double k, double t) { return u * std::sqrt(k * std::min(k, r) / 6) * t; },
-               terms.count, terms.total());
+    result.add(
+        result.where_alike(),
+        [u, r = terms.repeats](double k, double t) {
+          return u * std::sqrt(k * std::min(k, r) / 6) * t;
+        },
+        terms.count, terms.total());
     return;
   }
   // Q K / S^2 - 1 is the terms' variance over their squared mean; Q is good to five digits.
@@ -133,9 +151,10 @@ void add_summation(const Terms& terms, const Precision& precision, Estimate& res
     return k >= kLongSum && (q / s * (q / s) * k) - 1 < (4 * k * u * k * u) + 1e-5;
   };
   if (count_if(is_alike, terms.count, result.value, terms.norm) == 0) return;
-  result.add(result.everywhere(),
-             [=](double k, double s, double q) { return is_alike(k, s, q) ? k * u * s / 4 : 0; },
-             terms.count, result.value, terms.norm);
+  result.add(
+      result.everywhere(),
+      [=](double k, double s, double q) { return is_alike(k, s, q) ? k * u * s / 4 : 0; },
+      terms.count, result.value, terms.norm);
 }
 
 // Tensor cores cut each partial sum toward zero. The factors fit published models of the A100's
@@ -162,8 +181,9 @@ void sum_rule(const Step& step, Estimate& result) {
     const Axes linear = part.sharing.axes & axes;
     const Values partial = sum_over(part.spread, linear);
     const Values norm = norm_over(partial, axes & ~linear);
-    result.add(part.sharing, [](double n, double s) { return std::copysign(n, s); }, norm,
-               (part.sharing.axes & ~axes) != 0 ? sum_over(partial, axes) : norm);
+    result.add(
+        part.sharing, [](double n, double s) { return std::copysign(n, s); }, norm,
+        (part.sharing.axes & ~axes) != 0 ? sum_over(partial, axes) : norm);
   }
   if (step.node.discrete) return;
   const auto length = static_cast<double>(extent(x.shape(), axes));
@@ -174,13 +194,15 @@ void sum_rule(const Step& step, Estimate& result) {
                     static_cast<double>(extent(x.shape(), axes & ~x.varied)),
                     [&] { return sum_over(sizes(x.value), axes); }};
   add_summation(terms, step.precision, result);
-  if (step.precision.rounding == Rounding::kTruncate || (x.terms > 0 && step.precision.rounding != Rounding::kNearest)) {
+  if (step.precision.rounding == Rounding::kTruncate ||
+      (x.terms > 0 && step.precision.rounding != Rounding::kNearest)) {
     add_truncation(terms, step.precision, result);
   }
   if (length >= kLongSum) {
     const double u = step.precision.accumulate.unit();
-    const Values absorbed = map([u](double t, double s) { return std::abs(t) < u * std::abs(s) ? t : 0; },
-                                x.value, result.value.expanded(x.shape()));
+    const Values absorbed =
+        map([u](double t, double s) { return std::abs(t) < u * std::abs(s) ? t : 0; }, x.value,
+            result.value.expanded(x.shape()));
     result.add(result.everywhere(), sum_over(absorbed, axes));
   }
   result.round(step.precision.intermediate, step.precision);
@@ -197,7 +219,9 @@ void contraction_rule(const Step& step, Estimate& result) {
   result.varied = how.kept(a.varied) | mirrored.kept(b.varied);
   for (Estimate* operand : {&a, &b}) {
     if (precision.operands_truncated && operand->unit < precision.operand.unit()) {
-      result.add(result.everywhere(), [u = precision.operand.unit()](double s) { return u * s; }, result.value);
+      result.add(
+          result.everywhere(), [u = precision.operand.unit()](double s) { return u * s; },
+          result.value);
     }
     operand->store(precision.operand, precision);
   }

@@ -24,13 +24,18 @@ struct Fit {
 
 Fit fit_of(const Symptom& symptom, const Values& predicted, bool is_chaotic) {
   // One NaN matches any other, so it is no evidence.
-  if (!predicted || 2 * count_if([](double p) { return std::isnan(p); }, predicted) > predicted.size()) return {};
+  if (!predicted ||
+      2 * count_if([](double p) { return std::isnan(p); }, predicted) > predicted.size())
+    return {};
   const Expected& expected = symptom.expected();
   const auto size = static_cast<double>(predicted.size());
-  const auto norm = [](const Values& x) { return product_norm(x, map([](double v) { return is_finite(v); }, x)); };
+  const auto norm = [](const Values& x) {
+    return product_norm(x, map([](double v) { return is_finite(v); }, x));
+  };
   // Other maths has other errors element by element, but errors of the same order.
   const double scale = norm(expected.value);
-  const double floor = norm(expected.spread) / std::sqrt(size) * (scale > 0 ? std::max(1.0, norm(predicted) / scale) : 1) / 2;
+  const double floor = norm(expected.spread) / std::sqrt(size) *
+                       (scale > 0 ? std::max(1.0, norm(predicted) / scale) : 1) / 2;
   const double u = format_of(expected.dtype).unit();
   Fit fit;
   double over = 0;
@@ -39,7 +44,8 @@ Fit fit_of(const Symptom& symptom, const Values& predicted, bool is_chaotic) {
         const double spread = quadrature(quadrature(s, floor), is_finite(p) ? u * p : 0);
         const auto square = [&](double model) {
           if (got == model || (got != got && model != model)) return 0.0;
-          return is_finite(got - model) ? std::min(std::pow((got - model) / spread, 2), 1e60) : 1e60;
+          return is_finite(got - model) ? std::min(std::pow((got - model) / spread, 2), 1e60)
+                                        : 1e60;
         };
         fit.residual += square(p);
         fit.before += square(v);
@@ -51,37 +57,48 @@ Fit fit_of(const Symptom& symptom, const Values& predicted, bool is_chaotic) {
 }
 
 std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
-  const double factor = best_factor(symptom.got(), symptom.expected().value, symptom.expected().spread);
+  const double factor =
+      best_factor(symptom.got(), symptom.expected().value, symptom.expected().spread);
   std::vector<Hypothesis> all;
   if (!is_finite(factor) || std::abs(factor) < 1e-9) return all;
   for (const int digits : {3, 5, 8, 15}) {
     const double rounded = std::stod(figure(factor, digits));
-    all.push_back({{"scaled", cat(symptom.slot().name, " is ", figure(factor, digits), " times the right result.")},
-                   [&symptom, rounded](const Inputs& inputs) { return map([rounded](double v) { return rounded * v; }, evaluate_with(symptom, inputs)); }});
+    all.push_back(
+        {{"scaled",
+          cat(symptom.slot().name, " is ", figure(factor, digits), " times the right result.")},
+         [&symptom, rounded](const Inputs& inputs) {
+           return map([rounded](double v) { return rounded * v; }, evaluate_with(symptom, inputs));
+         }});
   }
   return all;
 }
 
 std::optional<Cause> zeros(const Symptom& symptom) {
-  const Values ratios = error_ratios(symptom.got(), symptom.exam.yardstick(symptom.attempt, symptom.output));
-  if (count_if([](double g) { return g != 0; }, symptom.got()) == 0) return Cause{"zeros", symptom.slot().name + " is all zeros."};
+  const Values ratios =
+      error_ratios(symptom.got(), symptom.exam.yardstick(symptom.attempt, symptom.output));
+  if (count_if([](double g) { return g != 0; }, symptom.got()) == 0)
+    return Cause{"zeros", symptom.slot().name + " is all zeros."};
   const int64_t bad = count_if([](double r) { return r > 1; }, ratios);
   const std::string pattern = error_pattern(ratios);
-  if (bad == 0 || pattern.empty() || count_if([](double g, double r) { return r > 1 && g == 0; }, symptom.got(), ratios) < bad) return std::nullopt;
+  if (bad == 0 || pattern.empty() ||
+      count_if([](double g, double r) { return r > 1 && g == 0; }, symptom.got(), ratios) < bad)
+    return std::nullopt;
   return Cause{"zeros", cat(symptom.slot().name, " holds zeros in ", pattern, ".")};
 }
 
 class Explainer {
  public:
-  Explainer(const Symptom& symptom, const std::vector<Attempt>& witnesses) : symptom_(symptom), witnesses_(witnesses) {}
+  Explainer(const Symptom& symptom, const std::vector<Attempt>& witnesses)
+      : symptom_(symptom), witnesses_(witnesses) {}
 
   std::vector<Cause> run() {
     if (const std::optional<Cause> cut = truncating_store(symptom_)) return {*cut};
     const std::optional<Cause> zeroed = zeros(symptom_);
     if (zeroed && zeroed->text.ends_with("all zeros.")) return {*zeroed};
     // The plainest first. A later family must fit clearly better to displace an earlier one.
-    for (const auto family : {attribute_hypotheses, transposition_hypotheses, scale_hypotheses, narrow_input_hypotheses,
-                              missing_term_hypotheses, fitted_attribute_hypotheses, accumulator_hypotheses}) {
+    for (const auto family :
+         {attribute_hypotheses, transposition_hypotheses, scale_hypotheses, narrow_input_hypotheses,
+          missing_term_hypotheses, fitted_attribute_hypotheses, accumulator_hypotheses}) {
       if (interrupted()) throw Interrupted();
       test(family(symptom_));
       if (best_ && best_residual_ < 0.05 * static_cast<double>(symptom_.got().size())) break;
@@ -98,11 +115,13 @@ class Explainer {
     for (const Hypothesis& hypothesis : hypotheses) {
       if (spent > std::max(kWorkPerFamily, 8 * work)) return;
       spent += work * hypothesis.cost;
-      const Fit fit = fit_of(symptom_, hypothesis.predict(symptom_.attempt.inputs), hypothesis.is_chaotic);
+      const Fit fit =
+          fit_of(symptom_, hypothesis.predict(symptom_.attempt.inputs), hypothesis.is_chaotic);
       if (!fit.holds || fit.residual > 0.3 * fit.before) continue;
       double residual = fit.residual;
       const auto confirms = [&](const Attempt& witness) {
-        const Fit again = fit_of({symptom_.exam, witness, symptom_.output}, hypothesis.predict(witness.inputs), hypothesis.is_chaotic);
+        const Fit again = fit_of({symptom_.exam, witness, symptom_.output},
+                                 hypothesis.predict(witness.inputs), hypothesis.is_chaotic);
         residual += again.residual;
         return again.holds && again.residual <= again.before + 1;
       };
@@ -139,14 +158,18 @@ std::vector<Cause> explain_values(Examination& exam, const Attempt& failure) {
   std::vector<Cause> causes = probe(exam, failure);
   if (!causes.empty()) return causes;
   // A few elements can fit an explanation by chance, so they need more witnesses.
-  const bool is_small = std::ranges::any_of(failure.seen.outputs, [](const Values& x) { return x && x.size() < 16; });
+  const bool is_small =
+      std::ranges::any_of(failure.seen.outputs, [](const Values& x) { return x && x.size() < 16; });
   std::vector<Attempt> witnesses;
   for (int draw = 2; draw < (is_small ? 8 : 3); ++draw) {
-    if (std::optional<Attempt> witness = on_new_data(exam, failure, draw)) witnesses.push_back(std::move(*witness));
+    if (std::optional<Attempt> witness = on_new_data(exam, failure, draw))
+      witnesses.push_back(std::move(*witness));
   }
   int explained = 0;
   for (size_t i = 0; i < failure.expected.size() && explained < kMostTensors; ++i) {
-    if (!failure.seen.outputs[i] || score(failure.seen.outputs[i], exam.yardstick(failure, i)).passed()) continue;
+    if (!failure.seen.outputs[i] ||
+        score(failure.seen.outputs[i], exam.yardstick(failure, i)).passed())
+      continue;
     ++explained;
     const Symptom symptom{exam, failure, i};
     for (const Cause& cause : Explainer(symptom, witnesses).run()) {
@@ -172,8 +195,12 @@ std::vector<Cause> diagnose(Examination& exam, const Attempt& failure) {
   for (const MemoryFault& fault : failure.seen.faults) causes.push_back({fault.cause, fault.text});
   if (!causes.empty()) return causes;
   if (!would_pass(exam, failure, failure.seen.outputs)) return explain_values(exam, failure);
-  const auto is_unsteady = [](const Check& check) { return check.kind == "same_bits" && check.status == Status::kFailed && check.run == "when repeated"; };
-  if (std::ranges::any_of(exam.result.checks, is_unsteady)) return {{"unrepeatable", "the same call gives other bits each time, all within budget."}};
+  const auto is_unsteady = [](const Check& check) {
+    return check.kind == "same_bits" && check.status == Status::kFailed &&
+           check.run == "when repeated";
+  };
+  if (std::ranges::any_of(exam.result.checks, is_unsteady))
+    return {{"unrepeatable", "the same call gives other bits each time, all within budget."}};
   return {};
 }
 

@@ -13,6 +13,7 @@ std::vector<Cause> diagnose(Examination& exam, const Attempt& failure);
 std::vector<Cause> probe(Examination& exam, const Attempt& failure);
 
 // Whether these results of the attempt's call are all within budget.
-bool would_pass(const Examination& exam, const Attempt& attempt, const std::vector<Values>& outputs);
+bool would_pass(const Examination& exam, const Attempt& attempt,
+                const std::vector<Values>& outputs);
 
 }  // namespace opcheck

@@ -9,7 +9,8 @@ std::vector<size_t> Symptom::input_slots() const {
   std::vector<size_t> slots;
   for (const int id : nodes()) {
     const Node& node = graph()[id];
-    if (node.primitive == Primitive::kInput && !node.discrete) slots.push_back(static_cast<size_t>(node.number));
+    if (node.primitive == Primitive::kInput && !node.discrete)
+      slots.push_back(static_cast<size_t>(node.number));
   }
   return slots;
 }
@@ -28,16 +29,18 @@ double Symptom::relative_error() const {
 
 Values evaluate_with(const Symptom& symptom, const Inputs& inputs, const Override& change) {
   const Graph& graph = symptom.graph();
-  return traverse<Values>(graph, std::array{symptom.slot().node}, [&](int id, const std::vector<Values>& arguments) {
-    const Values other = change ? change(id, arguments) : Values();
-    return other ? other : value_of(graph[id], arguments, inputs);
-  })[0];
+  return traverse<Values>(graph, std::array{symptom.slot().node},
+                          [&](int id, const std::vector<Values>& arguments) {
+                            const Values other = change ? change(id, arguments) : Values();
+                            return other ? other : value_of(graph[id], arguments, inputs);
+                          })[0];
 }
 
 double best_factor(const Values& data, const Values& model, const Values& spread) {
   // Tiny spreads would let a few elements decide.
   const Values finite = map([](double s) { return is_finite(s) ? s : 0; }, spread);
-  const double floor = sum_over(finite, all_axes(finite.shape()))[0] / static_cast<double>(finite.size());
+  const double floor =
+      sum_over(finite, all_axes(finite.shape()))[0] / static_cast<double>(finite.size());
   double along = 0;
   double norm = 0;
   for_each(

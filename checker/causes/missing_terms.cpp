@@ -26,41 +26,56 @@ struct Gap {
 Values blame(const Symptom& symptom, int id, Axes axes) {
   Graph graph = symptom.graph();
   Inputs inputs = symptom.attempt.inputs;
-  const Expr error = input(graph, static_cast<int>(inputs.size() + 64), symptom.slot().shape, DType::kF64);
+  const Expr error =
+      input(graph, static_cast<int>(inputs.size() + 64), symptom.slot().shape, DType::kF64);
   inputs.resize(inputs.size() + 64);
-  inputs.push_back(map([](double v, double g) { return is_finite(v - g) ? v - g : 0; }, symptom.expected().value, symptom.got()));
+  inputs.push_back(map([](double v, double g) { return is_finite(v - g) ? v - g : 0; },
+                       symptom.expected().value, symptom.got()));
   const Expr sum_node{&graph, id};
   const Expr terms = sum_node.argument(0);
   Expr weight = pull_back({{{&graph, symptom.slot().node}, error}}, {sum_node})[0];
   const Contraction& how = graph[id].contraction;
-  if (graph[id].primitive == kContract) weight = contract(weight, sum_node.argument(1), {how.result, how.right, how.left});
-  return evaluate(graph, std::array{sum(weight * terms, all_axes(terms.shape()) & ~axes).id}, inputs)[0].dense();
+  if (graph[id].primitive == kContract)
+    weight = contract(weight, sum_node.argument(1), {how.result, how.right, how.left});
+  return evaluate(graph, std::array{sum(weight * terms, all_axes(terms.shape()) & ~axes).id},
+                  inputs)[0]
+      .dense();
 }
 
 std::vector<Gap> likely_gaps(int64_t length, const Values& blames) {
   constexpr int64_t kSingles = 8;
   std::vector<std::pair<double, int64_t>> ranked;
-  for (int64_t k = 0; k < length; ++k) ranked.emplace_back(is_finite(blames[k]) ? -blames[k] : 0, k);
+  for (int64_t k = 0; k < length; ++k)
+    ranked.emplace_back(is_finite(blames[k]) ? -blames[k] : 0, k);
   std::ranges::sort(ranked);
   std::set<Gap> gaps{{0, 1}, {1, length}, {0, length - 1}, {length / 2, length}, {1, length, 2}};
-  for (int64_t i = 0; i < std::min(kSingles, length); ++i) gaps.insert({ranked[i].second, ranked[i].second + 1});
-  for (int64_t count = 1; count <= std::min<int64_t>(4, length - 1); ++count) gaps.insert({length - count, length});
+  for (int64_t i = 0; i < std::min(kSingles, length); ++i)
+    gaps.insert({ranked[i].second, ranked[i].second + 1});
+  for (int64_t count = 1; count <= std::min<int64_t>(4, length - 1); ++count)
+    gaps.insert({length - count, length});
   for (int64_t tile = 2; tile < length; tile *= 2) {
     const int64_t last_tile = (length - 1) / tile * tile;
     const int64_t worst_tile = ranked[0].second / tile * tile;
-    gaps.insert({{last_tile, length}, {tile, length}, {0, last_tile}, {worst_tile, std::min(worst_tile + tile, length)}});
+    gaps.insert({{last_tile, length},
+                 {tile, length},
+                 {0, last_tile},
+                 {worst_tile, std::min(worst_tile + tile, length)}});
   }
   return {gaps.begin(), gaps.end()};
 }
 
 std::string gap_text(const Gap& gap, int64_t length, bool is_batch) {
   const int64_t count = gap.last - gap.first;
-  const std::string all = is_batch ? cat(grouped(length), " batches") : cat("K = ", grouped(length), " terms");
+  const std::string all =
+      is_batch ? cat(grouped(length), " batches") : cat("K = ", grouped(length), " terms");
   if (gap.step > 1) return "every other one of " + all;
-  if (count > 1 && count == length - 1) return cat("all of ", all, " but the ", gap.first == 1 ? "first" : "last");
-  if (gap.last == length) return cat("the last ", count == 1 ? "" : grouped(count) + " ", "of ", all);
+  if (count > 1 && count == length - 1)
+    return cat("all of ", all, " but the ", gap.first == 1 ? "first" : "last");
+  if (gap.last == length)
+    return cat("the last ", count == 1 ? "" : grouped(count) + " ", "of ", all);
   if (gap.first == 0) return cat("the first ", count == 1 ? "" : grouped(count) + " ", "of ", all);
-  return count == 1 ? cat("number ", gap.first, " of ", all) : cat("numbers ", gap.first, " to ", gap.last - 1, " of ", all);
+  return count == 1 ? cat("number ", gap.first, " of ", all)
+                    : cat("numbers ", gap.first, " to ", gap.last - 1, " of ", all);
 }
 
 void add_gaps(const Symptom& symptom, int id, Axes axes, std::vector<Hypothesis>& all) {
@@ -71,12 +86,18 @@ void add_gaps(const Symptom& symptom, int id, Axes axes, std::vector<Hypothesis>
   for (const Gap& gap : likely_gaps(length, blame(symptom, id, axes))) {
     const auto change = [=, &node](int at, std::vector<Values> arguments) {
       if (at != id) return Values();
-      const Values kept = generate(collapsed(shape, ~axes), [gap](int64_t k) { return k < gap.first || k >= gap.last || (k - gap.first) % gap.step != 0; });
-      arguments[0] = map([](double x, double keep) { return times(x, keep); }, arguments[0], kept.expanded(shape));
+      const Values kept = generate(collapsed(shape, ~axes), [gap](int64_t k) {
+        return k < gap.first || k >= gap.last || (k - gap.first) % gap.step != 0;
+      });
+      arguments[0] = map([](double x, double keep) { return times(x, keep); }, arguments[0],
+                         kept.expanded(shape));
       return value_of(node, arguments);
     };
-    all.push_back({{"missing_terms", cat("a sum in ", symptom.slot().name, " leaves out ", gap_text(gap, length, is_batch), ".")},
-                   [&symptom, change](const Inputs& inputs) { return evaluate_with(symptom, inputs, change); }});
+    all.push_back({{"missing_terms", cat("a sum in ", symptom.slot().name, " leaves out ",
+                                         gap_text(gap, length, is_batch), ".")},
+                   [&symptom, change](const Inputs& inputs) {
+                     return evaluate_with(symptom, inputs, change);
+                   }});
   }
 }
 
@@ -85,15 +106,23 @@ std::string input_behind(const Symptom& symptom, int id) {
   const Graph& graph = symptom.graph();
   while (is_move(graph[id].primitive)) id = graph[id].arguments[0];
   if (graph[id].primitive != kInput) return "";
-  return symptom.exam.program().level(symptom.attempt.order).inputs[static_cast<size_t>(graph[id].number)].name;
+  return symptom.exam.program()
+      .level(symptom.attempt.order)
+      .inputs[static_cast<size_t>(graph[id].number)]
+      .name;
 }
 
 void add_dropped_operands(const Symptom& symptom, int id, std::vector<Hypothesis>& all) {
   for (const size_t kept : {0, 1}) {
     const std::string name = input_behind(symptom, symptom.graph()[id].arguments[1 - kept]);
-    const std::string text = name.empty() ? cat("one term of the formula for ", symptom.slot().name, " is left out.") : cat(name, " is not added.");
+    const std::string text =
+        name.empty() ? cat("one term of the formula for ", symptom.slot().name, " is left out.")
+                     : cat(name, " is not added.");
     all.push_back({{"missing_terms", text}, [&symptom, id, kept](const Inputs& inputs) {
-                     return evaluate_with(symptom, inputs, [=](int at, const std::vector<Values>& x) { return at == id ? x[kept] : Values(); });
+                     return evaluate_with(symptom, inputs,
+                                          [=](int at, const std::vector<Values>& x) {
+                                            return at == id ? x[kept] : Values();
+                                          });
                    }});
   }
 }
@@ -109,10 +138,13 @@ std::vector<Hypothesis> missing_term_hypotheses(const Symptom& symptom) {
   for (const int id : nodes) {
     const Node& node = symptom.graph()[id];
     if (node.primitive == kAdd) add_dropped_operands(symptom, id, all);
-    if ((node.primitive != kSum && node.primitive != kContract) || node.discrete || ++sums > kMostSums) continue;
+    if ((node.primitive != kSum && node.primitive != kContract) || node.discrete ||
+        ++sums > kMostSums)
+      continue;
     const Shape& shape = symptom.graph()[node.arguments[0]].shape;
     if (element_count(shape) == 0) continue;
-    const Axes summed = (node.primitive == kSum ? node.axes : node.contraction.summed()) & long_axes(shape);
+    const Axes summed =
+        (node.primitive == kSum ? node.axes : node.contraction.summed()) & long_axes(shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (has_axis(summed, axis)) add_gaps(symptom, id, axis_bit(axis), all);
     }

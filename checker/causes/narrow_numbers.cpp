@@ -18,10 +18,18 @@ Values shortened(const Values& x, int bits, Cut cut) {
   if (cut == Cut::kNearestEven) return rounded(x, {"", bits, kF32.min_exponent, kInfinity});
   const uint64_t last = uint64_t{1} << (kF64.fraction_bits - bits);
   const uint64_t nudge = cut == Cut::kNearestAway ? last / 2 : 0;
-  return map([=](double v) { return is_finite(v) ? std::bit_cast<double>((std::bit_cast<uint64_t>(v) + nudge) & ~(last - 1)) : v; }, x);
+  return map(
+      [=](double v) {
+        return is_finite(v)
+                   ? std::bit_cast<double>((std::bit_cast<uint64_t>(v) + nudge) & ~(last - 1))
+                   : v;
+      },
+      x);
 }
 
-std::string allowance(const std::string& key, std::string_view value) { return cat(R"("precision": {")", key, "\": \"", value, "\"}"); }
+std::string allowance(const std::string& key, std::string_view value) {
+  return cat(R"("precision": {")", key, "\": \"", value, "\"}");
+}
 
 bool passes_with(const Symptom& symptom, const std::function<void(Precision&)>& allow) {
   const auto precision = [&](const Slot& slot) {
@@ -29,20 +37,25 @@ bool passes_with(const Symptom& symptom, const std::function<void(Precision&)>& 
     allow(wider);
     return wider;
   };
-  const Expected expected = reference(symptom.exam.program(), symptom.attempt.order, symptom.attempt.inputs, precision)[symptom.output];
+  const Expected expected = reference(symptom.exam.program(), symptom.attempt.order,
+                                      symptom.attempt.inputs, precision)[symptom.output];
   return score(symptom.got(), {&expected}).passed();
 }
 
 std::string bits_text(int bits, Cut cut) {
-  const std::map<int, std::string> known{{23, "f32"}, {10, "TF32 or f16"}, {7, "bf16"}, {3, "fp8 e4m3"}, {2, "fp8 e5m2"}};
+  const std::map<int, std::string> known{
+      {23, "f32"}, {10, "TF32 or f16"}, {7, "bf16"}, {3, "fp8 e4m3"}, {2, "fp8 e5m2"}};
   const std::string size = cat(bits, " fraction bits");
-  return cat(cut == Cut::kTowardZero ? "cut to " : "rounded to ", known.contains(bits) ? cat(known.at(bits), " (", size, ")") : size);
+  return cat(cut == Cut::kTowardZero ? "cut to " : "rounded to ",
+             known.contains(bits) ? cat(known.at(bits), " (", size, ")") : size);
 }
 
 // Adds along the last summed axis in blocks, rounding each block and, if `running`, each total.
-Values narrow_sum(const Node& node, const std::vector<Values>& x, const Format& format, int64_t block, bool running) {
+Values narrow_sum(const Node& node, const std::vector<Values>& x, const Format& format,
+                  int64_t block, bool running) {
   const bool is_product = node.primitive == kContract;
-  const Axes summed = (is_product ? node.contraction.summed() : node.axes) & long_axes(x[0].shape());
+  const Axes summed =
+      (is_product ? node.contraction.summed() : node.axes) & long_axes(x[0].shape());
   if (summed == 0) return {};
   const int64_t axis = std::bit_width(summed) - 1;
   const int64_t length = x[0].shape()[axis];
@@ -55,7 +68,10 @@ Values narrow_sum(const Node& node, const std::vector<Values>& x, const Format& 
       slice.axis = std::countr_zero(node.contraction.opposite(axis_bit(axis)));
       part[1] = x[1].sliced(slice);
     }
-    total = map([=](double t, double p) { return running ? round_to(format, t + p) : t + round_to(format, p); }, total, value_of(node, part));
+    total =
+        map([=](double t,
+                double p) { return running ? round_to(format, t + p) : t + round_to(format, p); },
+            total, value_of(node, part));
   }
   return total;
 }
@@ -77,23 +93,33 @@ std::vector<Format> fitting_accumulators(const Symptom& symptom) {
   const int allowed = symptom.exam.sample().precision(symptom.slot()).accumulate.fraction_bits;
   if (longest_sum(symptom) < 2 || symptom.attempt.exact) return formats;
   for (const Format& format : {kF32, kF16, kBF16}) {
-    if (format.fraction_bits < allowed && passes_with(symptom, [&](Precision& p) { p.accumulate = format; })) formats.push_back(format);
+    if (format.fraction_bits < allowed &&
+        passes_with(symptom, [&](Precision& p) { p.accumulate = format; }))
+      formats.push_back(format);
   }
   return formats;
 }
 
 // The kernel's error on other inputs, and whether that is within budget.
-std::pair<Values, bool> error_at(const Symptom& symptom, const std::function<Values(const Values&)>& change) {
+std::pair<Values, bool> error_at(const Symptom& symptom,
+                                 const std::function<Values(const Values&)>& change) {
   Examination& exam = symptom.exam;
   const Attempt& attempt = symptom.attempt;
   Inputs inputs = attempt.inputs;
-  for (const size_t i : symptom.input_slots()) inputs[i] = stored_as(change(inputs[i]), exam.program().level(attempt.order).inputs[i].dtype);
-  const Observation forward = attempt.order > 0 ? exam.harness.call(0, inputs, {}, attempt.plan) : Observation{};
-  const Observation seen = forward.done() ? exam.harness.call(attempt.order, inputs, forward.outputs, attempt.plan) : forward;
+  for (const size_t i : symptom.input_slots())
+    inputs[i] = stored_as(change(inputs[i]), exam.program().level(attempt.order).inputs[i].dtype);
+  const Observation forward =
+      attempt.order > 0 ? exam.harness.call(0, inputs, {}, attempt.plan) : Observation{};
+  const Observation seen =
+      forward.done() ? exam.harness.call(attempt.order, inputs, forward.outputs, attempt.plan)
+                     : forward;
   if (!seen.done()) return {};
-  const Expected expected = reference(exam.program(), attempt.order, inputs, [&](const Slot& slot) { return exam.sample().precision(slot); })[symptom.output];
+  const Expected expected = reference(exam.program(), attempt.order, inputs, [&](const Slot& slot) {
+    return exam.sample().precision(slot);
+  })[symptom.output];
   const Values& got = seen.outputs[symptom.output];
-  return {map([](double g, double v) { return g - v; }, got, expected.value), score(got, {&expected}).passed()};
+  return {map([](double g, double v) { return g - v; }, got, expected.value),
+          score(got, {&expected}).passed()};
 }
 
 }  // namespace
@@ -107,25 +133,34 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
   std::vector<std::vector<size_t>> groups{read};
   for (size_t i = 0; i < read.size() && read.size() > 1; ++i) groups.push_back({read[i]});
   const int near = -std::ilogb(error) - 2;
-  const std::map<int, std::string> formats{{23, "f32"}, {10, "tf32"}, {7, "bf16"}, {3, "f8e4m3fn"}, {2, "f8e5m2"}};
+  const std::map<int, std::string> formats{
+      {23, "f32"}, {10, "tf32"}, {7, "bf16"}, {3, "f8e4m3fn"}, {2, "f8e5m2"}};
   for (int bits = std::max(1, near - 3); bits <= std::min(near + 4, 51); ++bits) {
     for (const Cut cut : {Cut::kNearestEven, Cut::kNearestAway, Cut::kTowardZero}) {
       const auto change = [&symptom, bits, cut](int id, const std::vector<Values>& x) {
         const Node& node = symptom.graph()[id];
-        return node.primitive == kContract ? value_of<double>(node, {shortened(x[0], bits, cut), shortened(x[1], bits, cut)}) : Values();
+        return node.primitive == kContract ? value_of<double>(node, {shortened(x[0], bits, cut),
+                                                                     shortened(x[1], bits, cut)})
+                                           : Values();
       };
-      all.push_back({{"narrow_inputs", cat("the operands of the products are ", bits_text(bits, cut), "."),
-                      formats.contains(bits) ? allowance("multiply", formats.at(bits)) : ""},
-                     [&symptom, change](const Inputs& inputs) { return evaluate_with(symptom, inputs, change); }, true});
+      all.push_back(
+          {{"narrow_inputs", cat("the operands of the products are ", bits_text(bits, cut), "."),
+            formats.contains(bits) ? allowance("multiply", formats.at(bits)) : ""},
+           [&symptom, change](const Inputs& inputs) {
+             return evaluate_with(symptom, inputs, change);
+           },
+           true});
       for (const std::vector<size_t>& group : groups) {
         std::vector<std::string> names;
         names.reserve(group.size());
         for (const size_t i : group) names.push_back(slots[i].name);
-        all.push_back({{"narrow_inputs", cat(join(names, " and "), names.size() == 1 ? " is " : " are ", bits_text(bits, cut), ".")},
-                       [&symptom, group, bits, cut](Inputs inputs) {
-                         for (const size_t i : group) inputs[i] = shortened(inputs[i], bits, cut);
-                         return evaluate_with(symptom, inputs);
-                       }});
+        all.push_back(
+            {{"narrow_inputs", cat(join(names, " and "), names.size() == 1 ? " is " : " are ",
+                                   bits_text(bits, cut), ".")},
+             [&symptom, group, bits, cut](Inputs inputs) {
+               for (const size_t i : group) inputs[i] = shortened(inputs[i], bits, cut);
+               return evaluate_with(symptom, inputs);
+             }});
       }
     }
   }
@@ -138,17 +173,23 @@ std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom) {
   for (const Format& format : fitting_accumulators(symptom)) {
     for (int64_t block = 1; block < length; block *= 2) {
       for (const bool running : {true, false}) {
-        const auto change = [&symptom, format, block, running](int id, const std::vector<Values>& x) {
+        const auto change = [&symptom, format, block, running](int id,
+                                                               const std::vector<Values>& x) {
           const Node& node = symptom.graph()[id];
-          const bool adds = !node.discrete && (node.primitive == kSum || node.primitive == kContract);
+          const bool adds =
+              !node.discrete && (node.primitive == kSum || node.primitive == kContract);
           return adds ? narrow_sum(node, x, format, block, running) : Values();
         };
         if (block == 1 && !running) continue;
         const std::string text = block == 1 ? cat("sums are accumulated in ", format.name, ".")
-                                            : cat("partial sums are rounded to ", format.name, ", every ", block, " terms.");
+                                            : cat("partial sums are rounded to ", format.name,
+                                                  ", every ", block, " terms.");
         all.push_back({{"narrow_accumulator", text, allowance("accumulate", format.name)},
-                       [&symptom, change](const Inputs& inputs) { return evaluate_with(symptom, inputs, change); },
-                       true, 1 + (32.0 / static_cast<double>(block))});
+                       [&symptom, change](const Inputs& inputs) {
+                         return evaluate_with(symptom, inputs, change);
+                       },
+                       true,
+                       1 + (32.0 / static_cast<double>(block))});
       }
     }
   }
@@ -162,32 +203,52 @@ std::optional<Cause> truncating_store(const Symptom& symptom) {
   const Values& value = symptom.expected().value;
   const Values nearest = rounded(value, format);
   const Values cut = shortened(value, format.fraction_bits, Cut::kTowardZero);
-  const auto tells = [least = format.smallest_normal()](double n, double c) { return n != c && std::abs(c) >= least && is_finite(n); };
+  const auto tells = [least = format.smallest_normal()](double n, double c) {
+    return n != c && std::abs(c) >= least && is_finite(n);
+  };
   const int64_t telling = count_if(tells, nearest, cut);
-  const int64_t cut_off = count_if([&](double g, double n, double c) { return tells(n, c) && g == c; }, symptom.got(), nearest, cut);
-  const int64_t below = count_if([&](double g, double n, double c) { return n == c && std::abs(g) < std::abs(c) && tells(1, c); }, symptom.got(), nearest, cut);
+  const int64_t cut_off =
+      count_if([&](double g, double n, double c) { return tells(n, c) && g == c; }, symptom.got(),
+               nearest, cut);
+  const int64_t below =
+      count_if([&](double g, double n,
+                   double c) { return n == c && std::abs(g) < std::abs(c) && tells(1, c); },
+               symptom.got(), nearest, cut);
   if (telling < 8 || 10 * cut_off < 9 * telling || 10 * below > telling) return std::nullopt;
-  if (!passes_with(symptom, [](Precision& p) { p.rounding = Rounding::kTruncate; })) return std::nullopt;
-  return Cause{"truncation", cat(symptom.slot().name, " is cut toward zero when it is stored as ", format.name, ", not rounded to nearest."), allowance("rounding", "truncate")};
+  if (!passes_with(symptom, [](Precision& p) { p.rounding = Rounding::kTruncate; }))
+    return std::nullopt;
+  return Cause{"truncation",
+               cat(symptom.slot().name, " is cut toward zero when it is stored as ", format.name,
+                   ", not rounded to nearest."),
+               allowance("rounding", "truncate")};
 }
 
 std::optional<Cause> unknown_narrow_sums(const Symptom& symptom) {
-  const std::vector<Format> formats = symptom.got().size() >= 16 ? fitting_accumulators(symptom) : std::vector<Format>{};
+  const std::vector<Format> formats =
+      symptom.got().size() >= 16 ? fitting_accumulators(symptom) : std::vector<Format>{};
   if (formats.empty()) return std::nullopt;
   const Format format = formats.front();
   // Some other step may be the narrow one.
   if (passes_with(symptom, [&](Precision& p) { p.intermediate = format; })) return std::nullopt;
   // Rounding errors spread over the tensor, and are new ones once the inputs move by a percent. The
   // error of a wrong formula is not. Nor do they go away on inputs that have few bits already.
-  const Values before = map([](double g, double v) { return g - v; }, symptom.got(), symptom.expected().value);
-  const Values after = error_at(symptom, [](const Values& x) { return map([](double v) { return 1.013 * v; }, x); }).first;
+  const Values before =
+      map([](double g, double v) { return g - v; }, symptom.got(), symptom.expected().value);
+  const Values after = error_at(symptom, [](const Values& x) {
+                         return map([](double v) { return 1.013 * v; }, x);
+                       }).first;
   const Values ones = Values::constant(before.shape(), 1);
   const double norm = product_norm(before, ones);
   const double typical = norm / std::sqrt(static_cast<double>(before.size()));
-  if (!after || 2 * count_if([=](double e) { return std::abs(e) > typical / 8; }, before) < before.size()) return std::nullopt;
+  if (!after ||
+      2 * count_if([=](double e) { return std::abs(e) > typical / 8; }, before) < before.size())
+    return std::nullopt;
   if (!(std::abs(dot(before, after)) < 0.6 * norm * product_norm(after, ones))) return std::nullopt;
-  if (error_at(symptom, [&](const Values& x) { return rounded(x, format); }).second) return std::nullopt;
-  return Cause{"narrow_accumulator", cat("sums are rounded on the way, about as if accumulated in ", format.name, ". Allowing that, every element passes."),
+  if (error_at(symptom, [&](const Values& x) { return rounded(x, format); }).second)
+    return std::nullopt;
+  return Cause{"narrow_accumulator",
+               cat("sums are rounded on the way, about as if accumulated in ", format.name,
+                   ". Allowing that, every element passes."),
                allowance("accumulate", format.name)};
 }
 

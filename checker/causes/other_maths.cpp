@@ -9,14 +9,18 @@ namespace opcheck {
 namespace {
 
 // No array if the op does not take that value, or then gives another shape.
-Values with_attribute(const Symptom& symptom, const std::string& name, const Attribute& value, const Inputs& inputs) {
+Values with_attribute(const Symptom& symptom, const std::string& name, const Attribute& value,
+                      const Inputs& inputs) {
   Signature signature = symptom.exam.program().signature();
   signature.attributes[name] = value;
   try {
     const Program program(signature);
     const Level& level = program.level(symptom.attempt.order);
-    if (!std::ranges::equal(level.inputs, symptom.exam.program().level(symptom.attempt.order).inputs, {}, &Slot::shape, &Slot::shape) ||
-        symptom.output >= level.outputs.size() || level.outputs[symptom.output].shape != symptom.slot().shape) {
+    if (!std::ranges::equal(level.inputs,
+                            symptom.exam.program().level(symptom.attempt.order).inputs, {},
+                            &Slot::shape, &Slot::shape) ||
+        symptom.output >= level.outputs.size() ||
+        level.outputs[symptom.output].shape != symptom.slot().shape) {
       return {};
     }
     for (size_t i = 0; i < program.level(0).inputs.size() && program.op().validate; ++i) {
@@ -28,12 +32,20 @@ Values with_attribute(const Symptom& symptom, const std::string& name, const Att
   }
 }
 
-Hypothesis attribute_hypothesis(const Symptom& symptom, const std::string& name, const Attribute& value) {
-  const auto json = [](const Attribute& x) { return std::holds_alternative<std::string>(x) ? cat("\"", attribute_text(x), "\"") : attribute_text(x); };
+Hypothesis attribute_hypothesis(const Symptom& symptom, const std::string& name,
+                                const Attribute& value) {
+  const auto json = [](const Attribute& x) {
+    return std::holds_alternative<std::string>(x) ? cat("\"", attribute_text(x), "\"")
+                                                  : attribute_text(x);
+  };
   const Attribute& given = symptom.exam.program().signature().attributes.at(name);
-  return {{"other_attribute", cat(symptom.slot().name, " is the result for ", name, " = ", json(value), ", not ", json(given), "."),
+  return {{"other_attribute",
+           cat(symptom.slot().name, " is the result for ", name, " = ", json(value), ", not ",
+               json(given), "."),
            symptom.attempt.order == 0 ? cat(R"("attrs": {")", name, "\": ", json(value), "}") : ""},
-          [&symptom, name, value](const Inputs& inputs) { return with_attribute(symptom, name, value, inputs); }};
+          [&symptom, name, value](const Inputs& inputs) {
+            return with_attribute(symptom, name, value, inputs);
+          }};
 }
 
 std::vector<Attribute> usual_values(const AttributeDeclaration& declared, const Attribute& given) {
@@ -41,8 +53,10 @@ std::vector<Attribute> usual_values(const AttributeDeclaration& declared, const 
   if (const bool* flag = std::get_if<bool>(&given)) values.emplace_back(!*flag);
   if (!std::holds_alternative<double>(given)) return values;
   values = {declared.initial, 0.0, 1.0};
-  if (declared.whole || declared.name.find("axis") != std::string::npos) values.insert(values.end(), {-1.0, -2.0, 2.0, 3.0});
-  if (declared.name.find("eps") != std::string::npos) values.insert(values.end(), {1e-12, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3});
+  if (declared.whole || declared.name.find("axis") != std::string::npos)
+    values.insert(values.end(), {-1.0, -2.0, 2.0, 3.0});
+  if (declared.name.find("eps") != std::string::npos)
+    values.insert(values.end(), {1e-12, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3});
   return values;
 }
 
@@ -53,7 +67,9 @@ Values turned(const Values& x, bool from_memory) {
   return from_memory ? x.reshaped(swapped.shape()).permuted(order) : swapped.reshaped(x.shape());
 }
 
-bool is_matrix(const Shape& shape) { return shape.size() > 1 && shape.back() > 1 && shape.end()[-2] > 1; }
+bool is_matrix(const Shape& shape) {
+  return shape.size() > 1 && shape.back() > 1 && shape.end()[-2] > 1;
+}
 
 }  // namespace
 
@@ -61,7 +77,9 @@ std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom) {
   const Program& program = symptom.exam.program();
   std::vector<Hypothesis> all;
   for (const AttributeDeclaration& declared : program.op().attributes) {
-    if (std::ranges::count(program.op().inputs, declared.name, &InputDeclaration::transposed_by) > 0) continue;
+    if (std::ranges::count(program.op().inputs, declared.name, &InputDeclaration::transposed_by) >
+        0)
+      continue;
     const Attribute& given = program.signature().attributes.at(declared.name);
     for (const Attribute& value : usual_values(declared, given)) {
       if (value != given) all.push_back(attribute_hypothesis(symptom, declared.name, value));
@@ -73,7 +91,9 @@ std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom) {
 // A few Gauss-Newton steps on each real attribute.
 std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
   const Program& program = symptom.exam.program();
-  const auto minus = [](const Values& a, const Values& b) { return map([](double x, double y) { return x - y; }, a, b); };
+  const auto minus = [](const Values& a, const Values& b) {
+    return map([](double x, double y) { return x - y; }, a, b);
+  };
   std::vector<Hypothesis> all;
   for (const AttributeDeclaration& declared : program.op().attributes) {
     const double* given = std::get_if<double>(&program.signature().attributes.at(declared.name));
@@ -82,11 +102,15 @@ std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
     for (int i = 0; i < 6 && is_finite(value); ++i) {
       const double step = 1e-4 * std::max(std::abs(value), 1e-4);
       const Values here = with_attribute(symptom, declared.name, value, symptom.attempt.inputs);
-      const Values there = with_attribute(symptom, declared.name, value + step, symptom.attempt.inputs);
-      value += here && there ? step * best_factor(minus(symptom.got(), here), minus(there, here), symptom.expected().spread) : kNaN;
+      const Values there =
+          with_attribute(symptom, declared.name, value + step, symptom.attempt.inputs);
+      value += here && there ? step * best_factor(minus(symptom.got(), here), minus(there, here),
+                                                  symptom.expected().spread)
+                             : kNaN;
     }
     if (!is_finite(value)) continue;
-    for (const int digits : {2, 4, 8}) all.push_back(attribute_hypothesis(symptom, declared.name, std::stod(figure(value, digits))));
+    for (const int digits : {2, 4, 8})
+      all.push_back(attribute_hypothesis(symptom, declared.name, std::stod(figure(value, digits))));
   }
   return all;
 }
@@ -97,14 +121,19 @@ std::vector<Hypothesis> transposition_hypotheses(const Symptom& symptom) {
   for (const bool from_memory : {false, true}) {
     for (const size_t i : symptom.input_slots()) {
       if (!is_matrix(slots[i].shape)) continue;
-      all.push_back({{"transposed", cat(slots[i].name, " is read with its rows and columns swapped.")}, [&symptom, i, from_memory](Inputs inputs) {
-                       inputs[i] = turned(inputs[i], from_memory);
-                       return evaluate_with(symptom, inputs);
-                     }});
+      all.push_back(
+          {{"transposed", cat(slots[i].name, " is read with its rows and columns swapped.")},
+           [&symptom, i, from_memory](Inputs inputs) {
+             inputs[i] = turned(inputs[i], from_memory);
+             return evaluate_with(symptom, inputs);
+           }});
     }
     if (!is_matrix(symptom.slot().shape)) continue;
-    all.push_back({{"transposed", cat(symptom.slot().name, " is written with its rows and columns swapped.")},
-                   [&symptom, from_memory](const Inputs& inputs) { return turned(evaluate_with(symptom, inputs), from_memory); }});
+    all.push_back(
+        {{"transposed", cat(symptom.slot().name, " is written with its rows and columns swapped.")},
+         [&symptom, from_memory](const Inputs& inputs) {
+           return turned(evaluate_with(symptom, inputs), from_memory);
+         }});
   }
   return all;
 }

@@ -11,16 +11,23 @@ using Outputs = std::vector<Values>;
 
 class Prober {
  public:
-  Prober(Examination& exam, const Attempt& failure) : exam_(exam), failure_(failure), slots_(exam.program().level(failure.order).outputs) {}
+  Prober(Examination& exam, const Attempt& failure)
+      : exam_(exam), failure_(failure), slots_(exam.program().level(failure.order).outputs) {}
 
   std::vector<Cause> run() {
     const std::optional<Outputs> again = call(failure_.plan.poison);
     if (!again) return {};
-    if (would_pass(exam_, failure_, *again)) return {{"unrepeatable", "the same call passed when it was made again: look for a race, or for set-up that the first call lacks."}};
-    if (!differing(failure_.seen.outputs, *again).empty()) return {{"unrepeatable", "the same call gives another result each time."}};
+    if (would_pass(exam_, failure_, *again))
+      return {{"unrepeatable",
+               "the same call passed when it was made again: look for a race, or for set-up that "
+               "the first call lacks."}};
+    if (!differing(failure_.seen.outputs, *again).empty())
+      return {{"unrepeatable", "the same call gives another result each time."}};
     std::vector<Cause> causes = vary_poison(*again);
     if (causes.empty() && passes_in_new_process()) {
-      return {{"unrepeatable", "the same call passes in a new process: the kernel keeps something from an earlier call, such as data cached by its address."}};
+      return {{"unrepeatable",
+               "the same call passes in a new process: the kernel keeps something from an earlier "
+               "call, such as data cached by its address."}};
     }
     if (causes.empty()) note_unread_inputs();
     return causes;
@@ -30,13 +37,16 @@ class Prober {
   std::optional<Outputs> call(const Poison& poison, const std::vector<Values>* inputs = nullptr) {
     CallPlan plan = failure_.plan;
     plan.poison = poison;
-    Observation seen = exam_.harness.call(failure_.order, inputs != nullptr ? *inputs : failure_.inputs, failure_.saved, plan);
+    Observation seen = exam_.harness.call(
+        failure_.order, inputs != nullptr ? *inputs : failure_.inputs, failure_.saved, plan);
     return seen.done() ? std::optional(std::move(seen.outputs)) : std::nullopt;
   }
 
   // 1 where two runs differ by more than two orders of adding could.
   Values apart(const Outputs& a, const Outputs& b, size_t i) const {
-    const auto differs = [](double x, double y, double allowed) { return x != y && (x == x || y == y) && !(std::abs(x - y) <= allowed); };
+    const auto differs = [](double x, double y, double allowed) {
+      return x != y && (x == x || y == y) && !(std::abs(x - y) <= allowed);
+    };
     return map(differs, a[i], b[i], exam_.yardstick(failure_, i).allowed());
   }
 
@@ -57,19 +67,29 @@ class Prober {
     if (!finite || !outputs_only || !guards_only || differing(failing, *clean).empty()) return {};
     std::vector<Cause> causes;
     for (const size_t i : differing(*clean, *outputs_only)) {
-      const Values kept = map([](double a, double b) { return a == 0 && b == kFinitePoison ? 2 : 0; }, (*clean)[i], (*finite)[i]);
+      const Values kept =
+          map([](double a, double b) { return a == 0 && b == kFinitePoison ? 2 : 0; }, (*clean)[i],
+              (*finite)[i]);
       const int64_t unwritten = count_if([](double k) { return k != 0; }, kept);
-      const auto is_read = [](double moved, double also, double k) { return (moved != 0 || also != 0) && k == 0; };
+      const auto is_read = [](double moved, double also, double k) {
+        return (moved != 0 || also != 0) && k == 0;
+      };
       if (count_if(is_read, apart(*clean, *outputs_only, i), apart(*clean, *finite, i), kept) > 0) {
-        causes.push_back({"reads_output", cat(slots_[i].name, " depends on what its memory held before the call. Overwrite it; do not add to it.")});
+        causes.push_back({"reads_output", cat(slots_[i].name,
+                                              " depends on what its memory held before the call. "
+                                              "Overwrite it; do not add to it.")});
       } else {
         const std::string pattern = error_pattern(kept);
-        causes.push_back({"unwritten", cat(grouped(unwritten), " of ", counted(kept.size(), "element"), " of ", slots_[i].name,
-                                           unwritten == 1 ? " is" : " are", " never written", pattern.empty() ? "." : ": " + pattern + ".")});
+        causes.push_back(
+            {"unwritten", cat(grouped(unwritten), " of ", counted(kept.size(), "element"), " of ",
+                              slots_[i].name, unwritten == 1 ? " is" : " are", " never written",
+                              pattern.empty() ? "." : ": " + pattern + ".")});
       }
     }
     if (!differing(*clean, *guards_only).empty()) {
-      causes.push_back({"out_of_bounds", "the result depends on memory outside the tensors' elements: the kernel reads past an end, or ignores a stride."});
+      causes.push_back({"out_of_bounds",
+                        "the result depends on memory outside the tensors' elements: the kernel "
+                        "reads past an end, or ignores a stride."});
     }
     return causes;
   }
@@ -77,7 +97,9 @@ class Prober {
   // Starting Python again is slow, so that is kept for calls after the first.
   bool passes_in_new_process() {
     const ImplementationName& name = exam_.target.name;
-    if (name.name == "caller" || (name.kind == ImplementationName::Kind::kFramework && failure_.run.empty())) return false;
+    if (name.name == "caller" ||
+        (name.kind == ImplementationName::Kind::kFramework && failure_.run.empty()))
+      return false;
     exam_.harness.restart();
     const std::optional<Outputs> fresh = call(failure_.plan.poison);
     return fresh && would_pass(exam_, failure_, *fresh);
@@ -91,7 +113,9 @@ class Prober {
       zeroed[i] = Values::constant(inputs[i].shape, 0);
       const std::optional<Outputs> outputs = call(failure_.plan.poison, &zeroed);
       if (outputs && would_pass(exam_, failure_, *outputs)) {
-        exam_.result.reason = cat("the kernel reads ", inputs[i].name, ", which this case does not use: it passes once that holds zeros.");
+        exam_.result.reason =
+            cat("the kernel reads ", inputs[i].name,
+                ", which this case does not use: it passes once that holds zeros.");
       }
     }
   }
@@ -103,13 +127,16 @@ class Prober {
 
 }  // namespace
 
-bool would_pass(const Examination& exam, const Attempt& attempt, const std::vector<Values>& outputs) {
+bool would_pass(const Examination& exam, const Attempt& attempt,
+                const std::vector<Values>& outputs) {
   for (size_t i = 0; i < attempt.expected.size(); ++i) {
     if (outputs[i] && !score(outputs[i], exam.yardstick(attempt, i)).passed()) return false;
   }
   return true;
 }
 
-std::vector<Cause> probe(Examination& exam, const Attempt& failure) { return Prober(exam, failure).run(); }
+std::vector<Cause> probe(Examination& exam, const Attempt& failure) {
+  return Prober(exam, failure).run();
+}
 
 }  // namespace opcheck

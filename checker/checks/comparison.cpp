@@ -12,7 +12,8 @@ namespace {
 constexpr size_t kWorstKept = 5;
 constexpr int64_t kHeatMapSide = 48;
 
-void add_evidence(const Values& got, const Values& expected, const Values& allowed, const Values& ratios, Check& check) {
+void add_evidence(const Values& got, const Values& expected, const Values& allowed,
+                  const Values& ratios, Check& check) {
   const Shape& shape = got.shape();
   const int64_t width = shape.empty() ? 1 : shape.back();
   const int64_t height = got.size() / width;
@@ -28,18 +29,24 @@ void add_evidence(const Values& got, const Values& expected, const Values& allow
   int64_t at = 0;
   for_each(
       [&](double ratio) {
-        double& cell = heat.cells[(at / width / heat.rows_per_cell * heat.columns) + (at % width / heat.columns_per_cell)];
+        double& cell = heat.cells[(at / width / heat.rows_per_cell * heat.columns) +
+                                  (at % width / heat.columns_per_cell)];
         cell = std::max(cell, ratio);
-        ++check.histogram[static_cast<size_t>(std::clamp<double>(std::ceil(std::log10(ratio)) - kHistogramLowest, 0, kHistogramBins - 1))];
+        ++check.histogram[static_cast<size_t>(std::clamp<double>(
+            std::ceil(std::log10(ratio)) - kHistogramLowest, 0, kHistogramBins - 1))];
         if (worst.size() < kWorstKept || ratio > worst.back().first) {
-          worst.insert(std::ranges::find_if(worst, [&](const auto& each) { return each.first < ratio; }), {ratio, at});
+          worst.insert(
+              std::ranges::find_if(worst, [&](const auto& each) { return each.first < ratio; }),
+              {ratio, at});
           worst.resize(std::min(worst.size(), kWorstKept));
         }
         ++at;
       },
       ratios);
   for (const auto& [ratio, position] : worst) {
-    if (ratio > 0) check.worst.push_back({coordinates(position, shape), got[position], expected[position], allowed[position]});
+    if (ratio > 0)
+      check.worst.push_back(
+          {coordinates(position, shape), got[position], expected[position], allowed[position]});
   }
   check.shape = shape;
   check.pattern = error_pattern(ratios);
@@ -47,27 +54,34 @@ void add_evidence(const Values& got, const Values& expected, const Values& allow
 
 std::string failure_text(const Scores& scores, int64_t size, bool has_tolerance) {
   if (scores.over > 0) {
-    return cat(grouped(scores.over), " of ", counted(size, "element"), " over ", has_tolerance ? "the tolerance" : "budget");
+    return cat(grouped(scores.over), " of ", counted(size, "element"), " over ",
+               has_tolerance ? "the tolerance" : "budget");
   }
   if (std::abs(scores.drift) > 1) {
-    return cat("each element is within budget, but together they lean ", scores.drift > 0 ? "away from" : "toward",
-               " zero, by ", figure(std::abs(scores.drift)), " times what rounding explains");
+    return cat("each element is within budget, but together they lean ",
+               scores.drift > 0 ? "away from" : "toward", " zero, by ",
+               figure(std::abs(scores.drift)), " times what rounding explains");
   }
-  return cat("each element is within budget, but their typical error is ", figure(scores.root_mean_square), " times what rounding explains");
+  return cat("each element is within budget, but their typical error is ",
+             figure(scores.root_mean_square), " times what rounding explains");
 }
 
 }  // namespace
 
 Check compare(const Values& got, const Yardstick& yardstick) {
   const Scores scores = score(got, yardstick);
-  Check check{.worst_ratio = scores.worst(), .smallest_fault = scores.smallest_fault, .smallest_lone_fault = scores.smallest_lone_fault};
+  Check check{.worst_ratio = scores.worst(),
+              .smallest_fault = scores.smallest_fault,
+              .smallest_lone_fault = scores.smallest_lone_fault};
   if (!scores.passed()) {
     check.status = Status::kFailed;
     check.message = failure_text(scores, got.size(), yardstick.tolerance.has_value());
-    add_evidence(got, yardstick.expected->value, yardstick.allowed(), error_ratios(got, yardstick), check);
+    add_evidence(got, yardstick.expected->value, yardstick.allowed(), error_ratios(got, yardstick),
+                 check);
   } else if (scores.unbounded > 0) {
     check.status = Status::kInconclusive;
-    check.message = cat("rounding could move ", counted(scores.unbounded, "element"), " without bound. Choose data further from the op's singularities");
+    check.message = cat("rounding could move ", counted(scores.unbounded, "element"),
+                        " without bound. Choose data further from the op's singularities");
   } else if (scores.blunt) {
     check.status = Status::kInconclusive;
     const Values& value = yardstick.expected->value;
@@ -76,7 +90,8 @@ Check compare(const Values& got, const Yardstick& yardstick) {
     } else if (yardstick.tolerance) {
       check.message = "a tensor of zeros would pass this tolerance. Tighten it, or leave it out";
     } else {
-      check.message = R"(a tensor of zeros would pass: rounding drowns the result. Choose other data, or tighten "precision")";
+      check.message =
+          R"(a tensor of zeros would pass: rounding drowns the result. Choose other data, or tighten "precision")";
     }
   }
   return check;
@@ -84,11 +99,18 @@ Check compare(const Values& got, const Yardstick& yardstick) {
 
 Check compare_bits(const Values& got, const Values& before) {
   const Values ratios = map(
-      [](double a, double b) { return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b) || (a != a && b != b) ? 0 : kInfinity; },
+      [](double a, double b) {
+        return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b) || (a != a && b != b)
+                   ? 0
+                   : kInfinity;
+      },
       got, before);
   const int64_t changed = count_if([](double ratio) { return ratio > 0; }, ratios);
   if (changed == 0) return {};
-  Check check{.status = Status::kFailed, .worst_ratio = kInfinity, .message = cat(grouped(changed), " of ", counted(got.size(), "element"), " changed their bits")};
+  Check check{.status = Status::kFailed,
+              .worst_ratio = kInfinity,
+              .message = cat(grouped(changed), " of ", counted(got.size(), "element"),
+                             " changed their bits")};
   add_evidence(got, before, Values::constant(got.shape(), 0), ratios, check);
   return check;
 }

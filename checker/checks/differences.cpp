@@ -19,9 +19,12 @@ double chosen_step(const Values& x) {
   const Values finite = map([](double v) { return is_finite(v) ? v : 0; }, x);
   const Values each = Values::constant(x.shape(), 1 / static_cast<double>(x.size()));
   const double mean = dot(finite, each);
-  const double deviation = std::sqrt(static_cast<double>(x.size())) * product_norm(map([mean](double v) { return v - mean; }, finite), each);
-  const double scale = deviation > 1e-9 * std::abs(mean) ? deviation : (mean != 0 ? std::abs(mean) : 1);
-  return std::ldexp(kRelativeStep, std::ilogb(std::max(std::min(scale, 1.0), 1e-6 * std::abs(mean))));
+  const double deviation = std::sqrt(static_cast<double>(x.size())) *
+                           product_norm(map([mean](double v) { return v - mean; }, finite), each);
+  const double scale =
+      deviation > 1e-9 * std::abs(mean) ? deviation : (mean != 0 ? std::abs(mean) : 1);
+  return std::ldexp(kRelativeStep,
+                    std::ilogb(std::max(std::min(scale, 1.0), 1e-6 * std::abs(mean))));
 }
 
 struct Direction {
@@ -32,7 +35,8 @@ struct Direction {
 
 class DifferenceCheck {
  public:
-  DifferenceCheck(const Case& c, const Program& program, Sample& sample, int order, size_t slot, Values got, OwnResults own)
+  DifferenceCheck(const Case& c, const Program& program, Sample& sample, int order, size_t slot,
+                  Values got, OwnResults own)
       : case_(c),
         input_(program.level(order).inputs[slot]),
         yardstick_(sample.yardstick(order, slot)),
@@ -44,7 +48,8 @@ class DifferenceCheck {
         step_(c.finite_difference.step.value_or(chosen_step(sample.inputs(order)[slot]))) {
     // Gradients that overflow have nothing to be compared with.
     const double largest = format_of(yardstick_.expected->dtype).largest;
-    usable_ = map([largest](double g, double a) { return std::abs(g) + a < largest; }, exact_, allowed_);
+    usable_ =
+        map([largest](double g, double a) { return std::abs(g) + a < largest; }, exact_, allowed_);
   }
 
   Check run() {
@@ -56,11 +61,15 @@ class DifferenceCheck {
     if (!full) judge_directions();
     if (check_.status == Status::kFailed) return check_;
     const double noise = limits::kLargest * yardstick_.expected->fp64_share;
-    const auto is_something = [noise](double g, double s, double usable) { return usable != 0 && std::abs(g) > noise * s; };
+    const auto is_something = [noise](double g, double s, double usable) {
+      return usable != 0 && std::abs(g) > noise * s;
+    };
     if (unsettled_) {
       check_.status = Status::kInconclusive;
-      check_.message = cat("no step gave a difference that agrees with the exact derivative along ", input_.name);
-    } else if (!(check_.smallest_fault < 1) && count_if(is_something, exact_, yardstick_.expected->spread, usable_) > 0) {
+      check_.message = cat("no step gave a difference that agrees with the exact derivative along ",
+                           input_.name);
+    } else if (!(check_.smallest_fault < 1) &&
+               count_if(is_something, exact_, yardstick_.expected->spread, usable_) > 0) {
       check_.status = Status::kInconclusive;
       check_.message = "a gradient of zeros would pass the finite differences";
     }
@@ -69,18 +78,22 @@ class DifferenceCheck {
 
  private:
   Direction coordinate(int64_t at) const {
-    return {generate(got_.shape(), [at](int64_t i) { return i == at; }), input_.name + shape_text(coordinates(at, got_.shape()))};
+    return {generate(got_.shape(), [at](int64_t i) { return i == at; }),
+            input_.name + shape_text(coordinates(at, got_.shape()))};
   }
 
   void judge_directions() {
     // A direction nearly orthogonal to the gradient would show little.
     const int candidates = got_.size() > 100'000 ? 2 : 8;
     const Values& near_kink = yardstick_.expected->near_kink;
-    const Values mask = near_kink ? map([](double u, double near) { return near != 0 ? 0 : u; }, usable_, near_kink) : usable_;
+    const Values mask =
+        near_kink ? map([](double u, double near) { return near != 0 ? 0 : u; }, usable_, near_kink)
+                  : usable_;
     Direction best{{}, "a random direction in " + input_.name, true};
     double strongest = -1;
     for (int i = 0; i < candidates; ++i) {
-      const Values signs = draw({Fill::Kind::kSigns}, got_.shape(), case_.seed, cat(input_.name, "#direction", i));
+      const Values signs =
+          draw({Fill::Kind::kSigns}, got_.shape(), case_.seed, cat(input_.name, "#direction", i));
       const Values d = map([](double s, double m) { return s * m; }, signs, mask);
       const double signal = std::abs(dot(d, exact_));
       if (signal > strongest || !best.d) best.d = d;
@@ -88,11 +101,14 @@ class DifferenceCheck {
     }
     judge(best);
     if (check_.status != Status::kFailed && !(check_.smallest_fault < 0.25)) {
-      const auto aligned = [](double g, double a, double u) { return std::abs(g) > a ? std::copysign(u, g) : 0; };
+      const auto aligned = [](double g, double a, double u) {
+        return std::abs(g) > a ? std::copysign(u, g) : 0;
+      };
       judge({map(aligned, exact_, allowed_, usable_), "the gradient's signs in " + input_.name});
     }
     // One bad element is lost in a sum over many.
-    const Values ratios = map([](double r, double u) { return times(r, u); }, error_ratios(got_, yardstick_), usable_);
+    const Values ratios = map([](double r, double u) { return times(r, u); },
+                              error_ratios(got_, yardstick_), usable_);
     const double worst = max_over(ratios, all_axes(ratios.shape()))[0];
     if (check_.status == Status::kFailed || !(worst > 1)) return;
     int64_t at = 0;
@@ -102,15 +118,21 @@ class DifferenceCheck {
 
   // A step is shortened while it leaves the domain, or is too long for the function's bends.
   std::optional<Quotient> settle(const Values& d, double exact, double budget) const {
-    const double rounding = limits::kLargest * yardstick_.expected->fp64_share * dot(map([](double x) { return std::abs(x); }, d), yardstick_.expected->spread);
+    const double rounding =
+        limits::kLargest * yardstick_.expected->fp64_share *
+        dot(map([](double x) { return std::abs(x); }, d), yardstick_.expected->spread);
     std::optional<Quotient> best;
     double step = step_;
     for (int i = 0; i <= kShortenings; ++i, step /= kShortening) {
       const Quotient quotient = differencer_.along(d, step);
-      if (!(std::abs(quotient.value - exact) <= quotient.error + rounding) || !is_finite(quotient.error)) continue;
+      if (!(std::abs(quotient.value - exact) <= quotient.error + rounding) ||
+          !is_finite(quotient.error))
+        continue;
       if (best && best->error <= quotient.error) break;
       best = quotient;
-      if (case_.finite_difference.step || quotient.error <= std::max(budget, 1e-5 * std::abs(exact))) break;
+      if (case_.finite_difference.step ||
+          quotient.error <= std::max(budget, 1e-5 * std::abs(exact)))
+        break;
     }
     return best;
   }
@@ -119,7 +141,9 @@ class DifferenceCheck {
     const Values& d = direction.d;
     const double exact = dot(d, exact_);
     double budget = dot(map([](double x) { return std::abs(x); }, d), allowed_);
-    if (direction.is_random) budget = std::min(budget, (yardstick_.tolerance ? limits::kLargest : 1) * product_norm(d, allowed_));
+    if (direction.is_random)
+      budget = std::min(budget,
+                        (yardstick_.tolerance ? limits::kLargest : 1) * product_norm(d, allowed_));
     const std::optional<Quotient> quotient = settle(d, exact, budget);
     if (!quotient) {
       unsettled_ = true;
@@ -129,7 +153,8 @@ class DifferenceCheck {
     const double allowed = budget + quotient->error;
     check_.smallest_fault = std::fmin(check_.smallest_fault, allowed / std::abs(quotient->value));
     weigh(direction, "the reference", claimed, quotient->value, allowed);
-    if (check_.status == Status::kFailed) return add_convergence(d, claimed, budget, quotient->step);
+    if (check_.status == Status::kFailed)
+      return add_convergence(d, claimed, budget, quotient->step);
     if (!own_) return;
     const auto ahead = own_(differencer_.moved(d, quotient->step));
     const auto behind = ahead ? own_(differencer_.moved(d, -quotient->step)) : std::nullopt;
@@ -137,24 +162,28 @@ class DifferenceCheck {
     // The reference shows what the step itself does to a difference, kinks included.
     const double bias = differencer_.central_across_kinks(d, *quotient) - quotient->value;
     if (!is_finite(bias)) return;
-    weigh(direction, "the kernel's own results", claimed, differencer_.central(*ahead, *behind, quotient->step) - bias,
+    weigh(direction, "the kernel's own results", claimed,
+          differencer_.central(*ahead, *behind, quotient->step) - bias,
           allowed + (differencer_.kernel_noise() / quotient->step));
   }
 
-  void weigh(const Direction& direction, const std::string& witness, double claimed, double slope, double allowed) {
+  void weigh(const Direction& direction, const std::string& witness, double claimed, double slope,
+             double allowed) {
     const double gap = std::abs(claimed - slope);
     const double ratio = gap == 0 ? 0 : (std::isnan(gap) ? kInfinity : gap / allowed);
     check_.worst_ratio = std::max(check_.worst_ratio, ratio);
     if (!(ratio > 1)) return;
     check_.status = Status::kFailed;
     const auto [got, expected] = distinct_figures(claimed, slope);
-    check_.message = cat("along ", direction.name, " the slope is ", got, ", but differences of ", witness, " give ", expected, " ±", figure(allowed));
+    check_.message = cat("along ", direction.name, " the slope is ", got, ", but differences of ",
+                         witness, " give ", expected, " ±", figure(allowed));
   }
 
   void add_convergence(const Values& d, double claimed, double budget, double step) {
     for (const double factor : {1024.0, 64.0, 8.0, 1.0, 1 / 64.0, 1 / 4096.0}) {
       const Quotient quotient = differencer_.along(d, factor * step);
-      check_.convergence.push_back({quotient.step, std::abs(quotient.central - claimed), budget + quotient.error});
+      check_.convergence.push_back(
+          {quotient.step, std::abs(quotient.central - claimed), budget + quotient.error});
     }
   }
 
@@ -174,8 +203,10 @@ class DifferenceCheck {
 
 }  // namespace
 
-Check check_differences(const Case& c, const Program& program, Sample& sample, int order, size_t slot, const Values& got, const OwnResults& own) {
-  return got.size() == 0 ? Check{} : DifferenceCheck(c, program, sample, order, slot, got, own).run();
+Check check_differences(const Case& c, const Program& program, Sample& sample, int order,
+                        size_t slot, const Values& got, const OwnResults& own) {
+  return got.size() == 0 ? Check{}
+                         : DifferenceCheck(c, program, sample, order, slot, got, own).run();
 }
 
 }  // namespace opcheck

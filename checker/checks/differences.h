@@ -10,7 +10,7 @@ namespace opcheck {
 using OwnResults = std::function<std::optional<std::vector<Values>>(const std::vector<Values>&)>;
 
 // Judges output `slot` of `order`. With `own`, the kernel's own order below is differenced too.
-Check check_differences(const Case& c, const Program& program, Sample& sample, int order, size_t slot,
-                        const Values& got, const OwnResults& own);
+Check check_differences(const Case& c, const Program& program, Sample& sample, int order,
+                        size_t slot, const Values& got, const OwnResults& own);
 
 }  // namespace opcheck

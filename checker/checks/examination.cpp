@@ -6,7 +6,10 @@
 namespace opcheck {
 
 Attempt Examination::prepare(Sample& sample, int order, std::string run, CallPlan plan) const {
-  Attempt attempt{.order = order, .run = std::move(run), .plan = std::move(plan), .expected = sample.expected(order)};
+  Attempt attempt{.order = order,
+                  .run = std::move(run),
+                  .plan = std::move(plan),
+                  .expected = sample.expected(order)};
   attempt.inputs = sample.inputs(order);
   if (order > 0) attempt.saved = first.at(0).seen.outputs;
   return attempt;
@@ -14,7 +17,8 @@ Attempt Examination::prepare(Sample& sample, int order, std::string run, CallPla
 
 Yardstick Examination::yardstick(const Attempt& attempt, size_t output) const {
   if (attempt.exact) return {.expected = &attempt.expected[output], .elements_only = true};
-  return {&attempt.expected[output], tolerance_of(spec(), program().level(attempt.order).outputs[output])};
+  return {&attempt.expected[output],
+          tolerance_of(spec(), program().level(attempt.order).outputs[output])};
 }
 
 bool Examination::make(Attempt& attempt) {
@@ -22,18 +26,25 @@ bool Examination::make(Attempt& attempt) {
   const Observation& seen = attempt.seen;
   if (seen.outcome.status == Outcome::Status::kUnsupported) return false;
   if (seen.outcome.status == Outcome::Status::kOutOfBounds) {
-    record("memory", attempt, "scratch", {.status = Status::kFailed, .worst_ratio = kInfinity, .message = "the kernel " + seen.outcome.message});
+    record("memory", attempt, "scratch",
+           {.status = Status::kFailed,
+            .worst_ratio = kInfinity,
+            .message = "the kernel " + seen.outcome.message});
   }
   if (!seen.done()) {
-    if (!broke) result.reason = cat("order ", attempt.order, attempt.run.empty() ? "" : ", ", attempt.run, ": ", seen.outcome.message);
+    if (!broke)
+      result.reason = cat("order ", attempt.order, attempt.run.empty() ? "" : ", ", attempt.run,
+                          ": ", seen.outcome.message);
     if (!broke) result.output = seen.printed;
     if (!failure) failure = attempt;
     broke = true;
     return false;
   }
-  if (!seen.outcome.message.empty() && attempt.run.empty()) result.notes.push_back(cat("order ", attempt.order, ": ", seen.outcome.message));
+  if (!seen.outcome.message.empty() && attempt.run.empty())
+    result.notes.push_back(cat("order ", attempt.order, ": ", seen.outcome.message));
   for (const MemoryFault& fault : seen.faults) {
-    record("memory", attempt, fault.tensor, {.status = Status::kFailed, .worst_ratio = kInfinity, .message = fault.text});
+    record("memory", attempt, fault.tensor,
+           {.status = Status::kFailed, .worst_ratio = kInfinity, .message = fault.text});
     broke = true;
   }
   if (seen.faults.empty()) record("memory", attempt, "", {});
@@ -50,7 +61,8 @@ bool Examination::make(Attempt& attempt) {
   return true;
 }
 
-void Examination::record(const std::string& kind, const Attempt& attempt, const std::string& tensor, Check check) {
+void Examination::record(const std::string& kind, const Attempt& attempt, const std::string& tensor,
+                         Check check) {
   check.kind = kind;
   check.order = attempt.order;
   check.tensor = tensor;

@@ -51,7 +51,8 @@ class Examination {
   bool make(Attempt& attempt);
   Yardstick yardstick(const Attempt& attempt, size_t output) const;
   // Keeps the worst check of each kind, order and tensor.
-  void record(const std::string& kind, const Attempt& attempt, const std::string& tensor, Check check);
+  void record(const std::string& kind, const Attempt& attempt, const std::string& tensor,
+              Check check);
   // Something that the case asks for could not be verified.
   void doubt(const std::string& reason);
 

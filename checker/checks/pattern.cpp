@@ -34,9 +34,11 @@ std::string describe(const Shape& indices, int64_t length, const Noun& noun) {
   const auto breaks_step = [step](int64_t a, int64_t b) { return b - a != step; };
   const bool is_even = std::ranges::adjacent_find(indices, breaks_step) == indices.end();
   if (is_even && step == 1) {
-    return last == length - 1 ? cat(noun.many, " from ", first, " on (the last ", count, ")") : cat(noun.many, " ", first, " to ", last);
+    return last == length - 1 ? cat(noun.many, " from ", first, " on (the last ", count, ")")
+                              : cat(noun.many, " ", first, " to ", last);
   }
-  if (is_even && count > 2 && first < step && last + step >= length) return cat("every ", ordinal(step), " ", noun.one, ", from ", first);
+  if (is_even && count > 2 && first < step && last + step >= length)
+    return cat("every ", ordinal(step), " ", noun.one, ", from ", first);
   return count <= 3 && 4 * count <= length ? cat(noun.many, " ", join(indices)) : "";
 }
 
@@ -51,7 +53,8 @@ std::string box_pattern(const Values& bad, double count) {
       if (hit[i] != 0) indices.push_back(i);
     }
     const Noun noun = noun_for(axis, shape.size());
-    const std::string text = std::ssize(indices) < shape[axis] ? describe(indices, shape[axis], noun) : "";
+    const std::string text =
+        std::ssize(indices) < shape[axis] ? describe(indices, shape[axis], noun) : "";
     box *= static_cast<double>(text.empty() ? shape[axis] : std::ssize(indices));
     if (!text.empty()) parts.push_back(text + noun.place);
   }
@@ -67,7 +70,8 @@ std::string error_pattern(const Values& ratios) {
   if (count == 1) {
     int64_t at = 0;
     while (bad[at] == 0) ++at;
-    return cat(at + 1 == bad.size() ? "the last element, " : "one element, ", shape_text(coordinates(at, bad.shape())));
+    return cat(at + 1 == bad.size() ? "the last element, " : "one element, ",
+               shape_text(coordinates(at, bad.shape())));
   }
   std::string text = box_pattern(bad, count);
   if (!text.empty() || bad.shape().size() < 2) return text;

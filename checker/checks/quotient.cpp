@@ -36,14 +36,17 @@ Values difference(const Values& a, const Values& b) {
 
 }  // namespace
 
-double dot(const Values& a, const Values& b) { return sum_over(products(a, b), all_axes(a.shape()))[0]; }
+double dot(const Values& a, const Values& b) {
+  return sum_over(products(a, b), all_axes(a.shape()))[0];
+}
 
 double product_norm(const Values& a, const Values& b) {
   const Values terms = map([](double x, double y) { return std::abs(times(x, y)); }, a, b);
   const Axes all = all_axes(terms.shape());
   const double scale = std::max(0.0, max_over(terms, all)[0]);
   if (scale == 0 || !is_finite(scale)) return scale;
-  return scale * std::sqrt(sum_over(map([scale](double t) { return t / scale * (t / scale); }, terms), all)[0]);
+  return scale * std::sqrt(sum_over(
+                     map([scale](double t) { return t / scale * (t / scale); }, terms), all)[0]);
 }
 
 Differencer::Differencer(const Program& program, Sample& sample, int order, size_t slot)
@@ -54,7 +57,8 @@ Differencer::Differencer(const Program& program, Sample& sample, int order, size
   const std::vector<int> nodes = graph.needed_by(level.roots());
   degree_.resize(graph.size());
   needs_base_.resize(graph.size());
-  for (const int id : nodes) degree_[id] = id == level.inputs[slot].node ? 1 : degree_of(graph[id], degree_);
+  for (const int id : nodes)
+    degree_[id] = id == level.inputs[slot].node ? 1 : degree_of(graph[id], degree_);
   for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
     for (const int argument : graph[*id].arguments) {
       const bool holds = is_held(graph[*id].primitive) && degree_[argument] > 0;
@@ -65,28 +69,33 @@ Differencer::Differencer(const Program& program, Sample& sample, int order, size
   for (size_t i = 0; i < level.outputs.size(); ++i) {
     const Values& v = inputs[level.inputs.size() + i];
     const Expected& expected = sample.expected(order_)[i];
-    cotangents_.push_back(v ? map([](double x, double f) { return is_finite(f) ? x : 0; }, v, expected.value) : v);
+    cotangents_.push_back(
+        v ? map([](double x, double f) { return is_finite(f) ? x : 0; }, v, expected.value) : v);
     roots_.push_back(v && degree_[level.outputs[i].node] > 0 ? level.outputs[i].node : -1);
     if (roots_.back() < 0) continue;
     is_quadratic_ = is_quadratic_ && degree_[roots_.back()] < kNoPolynomial;
     const double share = kF64.unit() / sample.precision(level.outputs[i]).intermediate.unit();
     // A narrow intermediate hides what the accumulator adds, which in fp64 is not negligible.
-    noise_ += limits::kLargest * std::min(expected.fp64_share, 64 * share) * product_norm(cotangents_.back(), expected.spread);
+    noise_ += limits::kLargest * std::min(expected.fp64_share, 64 * share) *
+              product_norm(cotangents_.back(), expected.spread);
   }
   // x + h d is rounded too.
   const Values finite = map([](double x) { return is_finite(x) ? x : 0; }, inputs[slot]);
-  const Values slopes = map([](double g) { return is_finite(g) ? g : 0; }, sample.expected(order)[slot].value);
+  const Values slopes =
+      map([](double g) { return is_finite(g) ? g : 0; }, sample.expected(order)[slot].value);
   noise_ += limits::kLargest * kF64.unit() * product_norm(finite, slopes);
 }
 
 std::vector<Values> Differencer::moved(const Values& direction, double step) const {
   std::vector<Values> inputs = sample_.inputs(order_);
-  inputs[slot_] = map([step](double x, double d) { return x + (step * d); }, inputs[slot_], direction);
+  inputs[slot_] =
+      map([step](double x, double d) { return x + (step * d); }, inputs[slot_], direction);
   return inputs;
 }
 
 // All steps go through the graph together. Element 0 of each node is its value at x.
-std::vector<std::vector<Values>> Differencer::results_at(const Values& direction, const std::vector<double>& steps) const {
+std::vector<std::vector<Values>> Differencer::results_at(const Values& direction,
+                                                         const std::vector<double>& steps) const {
   using Variants = std::vector<Values>;
   const Graph& graph = program_.graph();
   const std::vector<Values>& inputs = sample_.inputs(order_);
@@ -122,7 +131,9 @@ Quotient Differencer::along(const Values& direction, double step) const {
     quotient.central += central;
     quotient.value += central;
     if (is_quadratic_) continue;
-    const Values gain = map([step](double w, double a, double b) { return (a - b - (w / 2)) / step; }, wide, f[3], f[4]);
+    const Values gain =
+        map([step](double w, double a, double b) { return (a - b - (w / 2)) / step; }, wide, f[3],
+            f[4]);
     const double total = dot(cotangents_[i], gain);
     quotient.value += total * 4 / 3;
     // The norm does not vanish when the terms of the total happen to cancel.
@@ -131,7 +142,8 @@ Quotient Differencer::along(const Values& direction, double step) const {
   return quotient;
 }
 
-double Differencer::central(const std::vector<Values>& ahead, const std::vector<Values>& behind, double step) const {
+double Differencer::central(const std::vector<Values>& ahead, const std::vector<Values>& behind,
+                            double step) const {
   double total = 0;
   for (size_t i = 0; i < roots_.size(); ++i) {
     if (roots_[i] >= 0) total += dot(cotangents_[i], difference(ahead[i], behind[i]));
@@ -141,7 +153,9 @@ double Differencer::central(const std::vector<Values>& ahead, const std::vector<
 
 double Differencer::central_across_kinks(const Values& direction, const Quotient& quotient) const {
   if (!holds_decisions_) return quotient.central;
-  const auto at = [&](double step) { return evaluate(program_.graph(), roots_, moved(direction, step)); };
+  const auto at = [&](double step) {
+    return evaluate(program_.graph(), roots_, moved(direction, step));
+  };
   return central(at(quotient.step), at(-quotient.step), quotient.step);
 }
 
@@ -150,7 +164,8 @@ double Differencer::kernel_noise() const {
   for (size_t i = 0; i < roots_.size(); ++i) {
     if (roots_[i] < 0) continue;
     const Yardstick yardstick = sample_.yardstick(order_, i);
-    total += (yardstick.tolerance ? limits::kLargest : 2) * product_norm(cotangents_[i], yardstick.allowed());
+    total += (yardstick.tolerance ? limits::kLargest : 2) *
+             product_norm(cotangents_[i], yardstick.allowed());
   }
   return total;
 }

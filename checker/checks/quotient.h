@@ -27,14 +27,16 @@ class Differencer {
   // The inputs of the order below, moved by `step` along `direction`.
   std::vector<Values> moved(const Values& direction, double step) const;
   // <v, ahead - behind> / 2h, for results of the order below.
-  double central(const std::vector<Values>& ahead, const std::vector<Values>& behind, double step) const;
+  double central(const std::vector<Values>& ahead, const std::vector<Values>& behind,
+                 double step) const;
   // D(h) of the reference as it is, with decisions free to change.
   double central_across_kinks(const Values& direction, const Quotient& quotient) const;
   // How far a correct kernel's own errors can move its D(h), times h.
   double kernel_noise() const;
 
  private:
-  std::vector<std::vector<Values>> results_at(const Values& direction, const std::vector<double>& steps) const;
+  std::vector<std::vector<Values>> results_at(const Values& direction,
+                                              const std::vector<double>& steps) const;
 
   const Program& program_;
   Sample& sample_;

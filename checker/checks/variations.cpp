@@ -22,15 +22,23 @@ void call_claimed(Examination& exam, Attempt& attempt) {
 
 // False if this order has no integer run.
 bool run_integers(Examination& exam, int order) {
-  const std::optional<IntegerData> data = exam.spec().tolerance.empty() ? IntegerData::plan(exam.spec(), exam.program(), order, exam.sample()) : std::nullopt;
+  const std::optional<IntegerData> data =
+      exam.spec().tolerance.empty()
+          ? IntegerData::plan(exam.spec(), exam.program(), order, exam.sample())
+          : std::nullopt;
   if (!data) return false;
   const int64_t period = data->period();
-  const int64_t phases = std::min({period, kMostPhases, 1 + static_cast<int64_t>(kIntegerWork / std::max(data->work(), 1.0))});
+  const int64_t phases = std::min(
+      {period, kMostPhases, 1 + static_cast<int64_t>(kIntegerWork / std::max(data->work(), 1.0))});
   std::vector<Values> saved;
   int64_t made = 0;
   for (int64_t i = 0; i < phases && !exam.failed(); ++i) {
     const double poison = (i + order) % 2 == 0 ? kFinitePoison : -kFinitePoison;
-    Attempt attempt{.order = order, .run = "on small integers", .inputs = data->inputs(i * period / phases), .plan = {{poison, poison}}, .exact = true};
+    Attempt attempt{.order = order,
+                    .run = "on small integers",
+                    .inputs = data->inputs(i * period / phases),
+                    .plan = {{poison, poison}},
+                    .exact = true};
     std::optional<std::vector<Expected>> expected = data->expected(attempt.inputs);
     if (!expected) continue;
     if (order > 0 && saved.empty()) {
@@ -44,7 +52,8 @@ bool run_integers(Examination& exam, int order) {
     ++made;
   }
   if (made < period && !exam.failed()) {
-    exam.result.notes.push_back(cat("order ", order, ": the integer run used ", made, " of every ", period, " terms"));
+    exam.result.notes.push_back(
+        cat("order ", order, ": the integer run used ", made, " of every ", period, " terms"));
   }
   return made > 0;
 }
@@ -52,12 +61,14 @@ bool run_integers(Examination& exam, int order) {
 // New data at the same addresses shows stale caches. A finite poison shows what NaN does not.
 void run_new_data(Examination& exam) {
   bool all_exact = true;
-  for (int order = 0; order < orders_of(exam) && !exam.failed(); ++order) all_exact = run_integers(exam, order) && all_exact;
+  for (int order = 0; order < orders_of(exam) && !exam.failed(); ++order)
+    all_exact = run_integers(exam, order) && all_exact;
   const Program& program = exam.program();
   if (all_exact && work_of(program.graph(), program.level(0).roots()) > kIntegerWork / 16) return;
   std::vector<Values> saved;
   for (int order = 0; order < orders_of(exam) && !exam.failed(); ++order) {
-    Attempt attempt = exam.prepare(exam.sample(1), order, "on new data at the same addresses", {{kFinitePoison, kFinitePoison}});
+    Attempt attempt = exam.prepare(exam.sample(1), order, "on new data at the same addresses",
+                                   {{kFinitePoison, kFinitePoison}});
     attempt.saved = saved;
     call_claimed(exam, attempt);
     if (!attempt.seen.done()) return;
@@ -85,15 +96,20 @@ void run_subsets(Examination& exam, int order) {
   }
   for (const std::set<std::string>& unwanted : subsets) {
     if (exam.failed()) return;
-    Attempt attempt = exam.prepare(exam.sample(), order, cat("with ", join(unwanted, " and "), " not wanted"), {.unwanted = unwanted});
+    Attempt attempt =
+        exam.prepare(exam.sample(), order, cat("with ", join(unwanted, " and "), " not wanted"),
+                     {.unwanted = unwanted});
     exam.make(attempt);
   }
 }
 
-void require_same_bits(Examination& exam, const Attempt& attempt, const std::vector<Values>& before) {
+void require_same_bits(Examination& exam, const Attempt& attempt,
+                       const std::vector<Values>& before) {
   const std::vector<Slot>& slots = exam.program().level(attempt.order).outputs;
   for (size_t i = 0; i < attempt.seen.outputs.size(); ++i) {
-    if (before[i]) exam.record("same_bits", attempt, slots[i].name, compare_bits(attempt.seen.outputs[i], before[i]));
+    if (before[i])
+      exam.record("same_bits", attempt, slots[i].name,
+                  compare_bits(attempt.seen.outputs[i], before[i]));
   }
 }
 
@@ -102,13 +118,15 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Level& level, Layout
   std::vector<std::vector<std::string>> groups;
   std::vector<std::string> all;
   const auto consider = [&](const Slot& slot) {
-    const bool differs = layout == Layout::kUnaligned || layout == Layout::kDense || strides_for(slot.shape, layout) != dense_strides(slot.shape);
+    const bool differs = layout == Layout::kUnaligned || layout == Layout::kDense ||
+                         strides_for(slot.shape, layout) != dense_strides(slot.shape);
     if (!slot.present() || !differs || slot.in_place >= 0) return;
     if (layout != Layout::kDense) groups.push_back({slot.name});
     all.push_back(slot.name);
   };
   for (size_t i = 0; i < level.inputs.size(); ++i) {
-    const bool is_written = std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0;
+    const bool is_written =
+        std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0;
     if (layout != Layout::kBroadcast || !is_written) consider(level.inputs[i]);
   }
   if (layout == Layout::kBroadcast) return groups;
@@ -119,11 +137,13 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Level& level, Layout
 
 void run_layout(Examination& exam, int order, Layout layout) {
   const Case& c = exam.spec();
-  for (const std::vector<std::string>& names : tensors_to_vary(exam.program().level(order), layout)) {
+  for (const std::vector<std::string>& names :
+       tensors_to_vary(exam.program().level(order), layout)) {
     if (exam.failed()) return;
     CallPlan plan;
     for (const std::string& name : names) plan.layouts[name] = layout;
-    const std::string run = cat("with ", names.size() == 1 ? names[0] : "every tensor", " ", layout_names().at(static_cast<size_t>(layout)));
+    const std::string run = cat("with ", names.size() == 1 ? names[0] : "every tensor", " ",
+                                layout_names().at(static_cast<size_t>(layout)));
     Attempt before = exam.first[order];
     Attempt attempt;
     if (layout == Layout::kBroadcast) {
@@ -141,7 +161,8 @@ void run_layout(Examination& exam, int order, Layout layout) {
     attempt.run = run;
     attempt.plan = plan;
     call_claimed(exam, attempt);
-    if (contains(c.same_bits, SameBits::kLayout)) require_same_bits(exam, attempt, before.seen.outputs);
+    if (contains(c.same_bits, SameBits::kLayout))
+      require_same_bits(exam, attempt, before.seen.outputs);
   }
 }
 
@@ -151,8 +172,10 @@ void run_layouts(Examination& exam, int order) {
   std::erase(layouts, Layout::kDense);
   const auto is_laid_out = [](const auto& entry) { return entry.second.layout != Layout::kDense; };
   const bool has_own = std::ranges::any_of(c.sources, is_laid_out);
-  if (contains(c.same_bits, SameBits::kLayout) && layouts.empty() && !has_own) layouts = {Layout::kColumnMajor, Layout::kPadded};
-  if (has_own && (contains(c.same_bits, SameBits::kLayout) || contains(c.layouts, Layout::kDense))) layouts.push_back(Layout::kDense);
+  if (contains(c.same_bits, SameBits::kLayout) && layouts.empty() && !has_own)
+    layouts = {Layout::kColumnMajor, Layout::kPadded};
+  if (has_own && (contains(c.same_bits, SameBits::kLayout) || contains(c.layouts, Layout::kDense)))
+    layouts.push_back(Layout::kDense);
   for (const Layout layout : layouts) run_layout(exam, order, layout);
 }
 
@@ -172,10 +195,12 @@ void run_transposed(Examination& exam, const InputDeclaration& input) {
   Shape& shape = std::ranges::find(signature.inputs, input.name, &InputSignature::input)->shape;
   const Shape axes = turning_order(signature, input, shape.size());
   shape = Values::constant(shape, 0).permuted(axes).shape();
-  signature.attributes[input.transposed_by] = attribute_number(signature.attributes[input.transposed_by]) == 0;
+  signature.attributes[input.transposed_by] =
+      attribute_number(signature.attributes[input.transposed_by]) == 0;
   for (auto& [name, source] : turned.sources) source.layout = Layout::kDense;
   const Program program(signature);
-  const auto turn = [&](std::vector<Values> tensors, const std::vector<Slot>& slots, const Shape& order) {
+  const auto turn = [&](std::vector<Values> tensors, const std::vector<Slot>& slots,
+                        const Shape& order) {
     for (size_t i = 0; i < std::min(slots.size(), tensors.size()); ++i) {
       if (tensors[i] && slots[i].origin == input.name) tensors[i] = tensors[i].permuted(order);
     }
@@ -184,9 +209,11 @@ void run_transposed(Examination& exam, const InputDeclaration& input) {
   exam.harness.open(turned, program, exam.target);
   for (int order = 0; order < orders_of(exam) && !exam.failed(); ++order) {
     const Attempt& before = exam.first[order];
-    Attempt attempt{order, cat("with ", input.name, " stored transposed"), turn(before.inputs, program.level(order).inputs, axes), before.saved};
+    Attempt attempt{order, cat("with ", input.name, " stored transposed"),
+                    turn(before.inputs, program.level(order).inputs, axes), before.saved};
     call_claimed(exam, attempt);
-    attempt.seen.outputs = turn(attempt.seen.outputs, program.level(order).outputs, inverse_order(axes));
+    attempt.seen.outputs =
+        turn(attempt.seen.outputs, program.level(order).outputs, inverse_order(axes));
     require_same_bits(exam, attempt, before.seen.outputs);
   }
   exam.harness.open(exam.spec(), exam.program(), exam.target);
@@ -203,7 +230,9 @@ void run_variations(Examination& exam) {
     if (contains(c.same_bits, SameBits::kRepeat)) run_repeats(exam, order);
   }
   for (const InputDeclaration& input : exam.program().op().inputs) {
-    if (contains(c.same_bits, SameBits::kTranspose) && !input.transposed_by.empty() && !exam.failed()) run_transposed(exam, input);
+    if (contains(c.same_bits, SameBits::kTranspose) && !input.transposed_by.empty() &&
+        !exam.failed())
+      run_transposed(exam, input);
   }
 }
 

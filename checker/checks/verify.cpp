@@ -19,8 +19,10 @@ void check_given(Examination& exam, const Attempt& attempt, size_t output) {
   Expected given = attempt.expected[output];
   given.value = source.given ? source.given : draw(source.fill.value_or(Fill{}), slot.shape, 0, "");
   given.spread = map([](double s) { return std::sqrt(2.0) * s; }, given.spread);
-  Check check = compare(attempt.seen.outputs[output], {&given, tolerance_of(exam.spec(), slot), true});
-  if (check.status == Status::kFailed && score(attempt.seen.outputs[output], exam.yardstick(attempt, output)).passed()) {
+  Check check =
+      compare(attempt.seen.outputs[output], {&given, tolerance_of(exam.spec(), slot), true});
+  if (check.status == Status::kFailed &&
+      score(attempt.seen.outputs[output], exam.yardstick(attempt, output)).passed()) {
     check.message += ", though the kernel agrees with the reference. Is the given result right?";
   }
   exam.doubtful = exam.doubtful || check.status == Status::kInconclusive;
@@ -30,11 +32,17 @@ void check_given(Examination& exam, const Attempt& attempt, size_t output) {
 // Only in f64 are a kernel's own results precise enough to be differenced.
 OwnResults own_results(Examination& exam, int order, size_t slot) {
   const Level& below = exam.program().level(order - 1);
-  const auto is_narrow = [](const Slot& each) { return each.present() && is_float(each.dtype) && each.dtype != DType::kF64; };
+  const auto is_narrow = [](const Slot& each) {
+    return each.present() && is_float(each.dtype) && each.dtype != DType::kF64;
+  };
   const std::string& name = below.inputs[slot].name;
-  const bool is_repeated = exam.spec().sources.contains(name) && exam.spec().sources.at(name).layout == Layout::kBroadcast;
-  if (is_narrow(below.inputs[slot]) || std::ranges::any_of(below.outputs, is_narrow) || is_repeated || exam.failed()) return {};
-  return [&exam, order, slot](const std::vector<Values>& inputs) -> std::optional<std::vector<Values>> {
+  const bool is_repeated = exam.spec().sources.contains(name) &&
+                           exam.spec().sources.at(name).layout == Layout::kBroadcast;
+  if (is_narrow(below.inputs[slot]) || std::ranges::any_of(below.outputs, is_narrow) ||
+      is_repeated || exam.failed())
+    return {};
+  return [&exam, order,
+          slot](const std::vector<Values>& inputs) -> std::optional<std::vector<Values>> {
     Attempt attempt{.run = "at a finite-difference step", .inputs = inputs};
     if (order > 1) {
       const bool moves_forward = slot < exam.program().level(0).inputs.size();
@@ -53,7 +61,8 @@ void check_first_call(Examination& exam, const Attempt& attempt) {
     if (!slots[i].present()) continue;
     if (c.expect.contains(slots[i].name)) check_given(exam, attempt, i);
     if (attempt.order == 0 || !is_float(slots[i].dtype)) continue;
-    Check check = check_differences(c, exam.program(), exam.sample(), attempt.order, i, attempt.seen.outputs[i], own_results(exam, attempt.order, i));
+    Check check = check_differences(c, exam.program(), exam.sample(), attempt.order, i,
+                                    attempt.seen.outputs[i], own_results(exam, attempt.order, i));
     // Every element has been judged already, so only a spec that asks for differences needs them.
     if (check.status == Status::kInconclusive && c.finite_difference.stated) exam.doubtful = true;
     exam.record("finite_difference", attempt, slots[i].name, std::move(check));
@@ -78,9 +87,11 @@ void note_lack(Examination& exam, const std::string& reason) {
   const int next = exam.result.order + 1;
   const std::string text = cat("order ", next, " is lacking: ", reason);
   const auto is_judged = [&](const auto& given) {
-    return std::ranges::any_of(exam.result.checks, [&](const Check& check) { return check.tensor == given.first; });
+    return std::ranges::any_of(exam.result.checks,
+                               [&](const Check& check) { return check.tensor == given.first; });
   };
-  if (exam.spec().order || !std::ranges::all_of(exam.spec().expect, is_judged)) return exam.doubt(text);
+  if (exam.spec().order || !std::ranges::all_of(exam.spec().expect, is_judged))
+    return exam.doubt(text);
   exam.result.notes.push_back(text);
 }
 
@@ -92,7 +103,8 @@ void dump(const Examination& exam, const Attempt& attempt, const std::filesystem
     if (values) write_file(folder / (file + ".npy"), npy_bytes(values, dtype));
   };
   const Level& level = exam.program().level(attempt.order);
-  for (size_t i = 0; i < level.inputs.size(); ++i) save(level.inputs[i].name, attempt.inputs[i], level.inputs[i].dtype);
+  for (size_t i = 0; i < level.inputs.size(); ++i)
+    save(level.inputs[i].name, attempt.inputs[i], level.inputs[i].dtype);
   for (size_t i = 0; i < level.outputs.size(); ++i) {
     const Slot& slot = level.outputs[i];
     if (attempt.seen.done()) save(slot.name, attempt.seen.outputs[i], slot.dtype);
@@ -113,7 +125,8 @@ Status verdict(const Examination& exam) {
   }
   if (exam.doubtful) return Status::kInconclusive;
   if (!known) return Status::kPassed;
-  exam.result.reason = cat("it passes, but is marked as a known failure (", *known, "). Remove \"known_failure\".");
+  exam.result.reason =
+      cat("it passes, but is marked as a known failure (", *known, "). Remove \"known_failure\".");
   return Status::kFailed;
 }
 
@@ -125,7 +138,8 @@ std::string file_name_for(const std::string& id) {
   return cat(name, "-", sha256(id).substr(0, 8));
 }
 
-CaseResult verify(Study& study, const Target& target, Harness& harness, const VerifyOptions& options) {
+CaseResult verify(Study& study, const Target& target, Harness& harness,
+                  const VerifyOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   const Case& c = study.spec();
   CaseResult result{.id = cat(c.id, "@", target.name.text),
@@ -142,7 +156,8 @@ CaseResult verify(Study& study, const Target& target, Harness& harness, const Ve
     result.reason = lack;
     return result;
   }
-  if (!exam.broke && result.order < c.order.value_or(study.program().highest_order())) note_lack(exam, lack);
+  if (!exam.broke && result.order < c.order.value_or(study.program().highest_order()))
+    note_lack(exam, lack);
   if (!exam.failed()) run_variations(exam);
   result.status = verdict(exam);
   if (exam.failure && !options.dump.empty()) dump(exam, *exam.failure, options.dump);

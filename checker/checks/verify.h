@@ -14,6 +14,7 @@ struct VerifyOptions {
 std::string file_name_for(const std::string& id);
 
 // Throws Error if the kernel cannot be loaded.
-CaseResult verify(Study& study, const Target& target, Harness& harness, const VerifyOptions& options = {});
+CaseResult verify(Study& study, const Target& target, Harness& harness,
+                  const VerifyOptions& options = {});
 
 }  // namespace opcheck

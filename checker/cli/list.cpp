@@ -14,25 +14,33 @@ std::string signature_text(const Op& op) {
   constexpr std::array kMarks{"", "?", "..."};
   std::vector<std::string> parts;
   parts.reserve(op.inputs.size());
-  for (const InputDeclaration& input : op.inputs) parts.push_back(input.name + kMarks.at(static_cast<size_t>(input.kind)));
+  for (const InputDeclaration& input : op.inputs)
+    parts.push_back(input.name + kMarks.at(static_cast<size_t>(input.kind)));
   for (const AttributeDeclaration& each : op.attributes) {
-    parts.push_back(cat(each.name, "=", each.choices.empty() ? attribute_text(each.initial) : join(each.choices, "|")));
+    parts.push_back(
+        cat(each.name, "=",
+            each.choices.empty() ? attribute_text(each.initial) : join(each.choices, "|")));
   }
   return cat(op.name, "(", join(parts), ")");
 }
 
 void list_library() {
   std::cout << "Ops (where there is a choice, the first is the default):\n";
-  for (const OpPointer& op : library()) std::cout << "  " << signature_text(*op) << "\n      " << op->summary << "\n";
-  const auto built = [](const char* file) { return std::filesystem::exists(installed("lib/opcheck") / file) ? "" : " (not in this build)"; };
-  std::cout << "\nImplementations:\n"
-            << "  cpu                            the project's own, on Eigen\n"
-            << "  cuda                           the project's own, on cuBLASLt and NVRTC" << built("cuda.so") << "\n"
-            << "  onednn                         oneDNN's matrix products" << built("onednn.so") << "\n"
-            << "  FILE.so, .c, .cpp, .cu         a plug-in written against opcheck/plugin.h\n"
-            << "  aot:FILE:FUNCTION              a kernel with MindSpore's aot signature\n"
-            << "  torch, jax, paddle, mindspore  that framework's own op and autodiff\n"
-            << "  torch:FILE.py[:FUNCTION]       your function; likewise jax, paddle, mindspore, numpy\n";
+  for (const OpPointer& op : library())
+    std::cout << "  " << signature_text(*op) << "\n      " << op->summary << "\n";
+  const auto built = [](const char* file) {
+    return std::filesystem::exists(installed("lib/opcheck") / file) ? "" : " (not in this build)";
+  };
+  std::cout
+      << "\nImplementations:\n"
+      << "  cpu                            the project's own, on Eigen\n"
+      << "  cuda                           the project's own, on cuBLASLt and NVRTC"
+      << built("cuda.so") << "\n"
+      << "  onednn                         oneDNN's matrix products" << built("onednn.so") << "\n"
+      << "  FILE.so, .c, .cpp, .cu         a plug-in written against opcheck/plugin.h\n"
+      << "  aot:FILE:FUNCTION              a kernel with MindSpore's aot signature\n"
+      << "  torch, jax, paddle, mindspore  that framework's own op and autodiff\n"
+      << "  torch:FILE.py[:FUNCTION]       your function; likewise jax, paddle, mindspore, numpy\n";
 }
 
 }  // namespace
@@ -42,15 +50,19 @@ int list_command(const Options& options) {
     list_library();
     return kExitVerified;
   }
-  const Plan plan = make_plan(read_specs({options.operands.begin(), options.operands.end()}), options.selection);
+  const Plan plan =
+      make_plan(read_specs({options.operands.begin(), options.operands.end()}), options.selection);
   int64_t count = 0;
   for (const Job& job : plan.jobs) {
     const Signature& signature = job.spec.signature;
     std::vector<std::string> inputs;
     inputs.reserve(signature.inputs.size());
-    for (const InputSignature& input : signature.inputs) inputs.push_back(cat(input.input, " ", shape_text(input.shape)));
+    for (const InputSignature& input : signature.inputs)
+      inputs.push_back(cat(input.input, " ", shape_text(input.shape)));
     for (const Target& target : job.targets) {
-      std::cout << printable(cat(job.spec.id, "@", target.name.text, "  ", signature.op->name, " ", dtype_name(signature.dtype), "  ", join(inputs))) << "\n";
+      std::cout << printable(cat(job.spec.id, "@", target.name.text, "  ", signature.op->name, " ",
+                                 dtype_name(signature.dtype), "  ", join(inputs)))
+                << "\n";
       ++count;
     }
   }

@@ -27,19 +27,25 @@ struct CommandHelp {
 constexpr std::array<CommandHelp, 5> kCommands{{
     {"run", "SPEC_OR_DIR...", "Run the cases as written."},
     {"hunt", "SPEC_OR_DIR...", "Search around each case for an input that fails, and shrink it."},
-    {"list", "[SPEC_OR_DIR...]", "Validate and list cases; with no spec, list ops and implementations."},
+    {"list", "[SPEC_OR_DIR...]",
+     "Validate and list cases; with no spec, list ops and implementations."},
     {"report", "JSON...", "Merge saved reports and render them again."},
     {"init", "OP", "Write a spec and a working kernel to start from."},
 }};
 
 std::string general_help() {
-  std::string text = "opcheck tells you whether a tensor kernel is right, to its third derivative.\n\nUsage:\n";
-  for (const CommandHelp& each : kCommands) text += cat("  opcheck ", each.name, " ", each.operands, "\n      ", each.summary, "\n");
-  return cat(text, "  opcheck --version\n\nStart with:  opcheck init linear && opcheck run linear.json\n",
+  std::string text =
+      "opcheck tells you whether a tensor kernel is right, to its third derivative.\n\nUsage:\n";
+  for (const CommandHelp& each : kCommands)
+    text += cat("  opcheck ", each.name, " ", each.operands, "\n      ", each.summary, "\n");
+  return cat(text,
+             "  opcheck --version\n\nStart with:  opcheck init linear && opcheck run linear.json\n",
              "Each command has --help.\n\n", kExitCodes);
 }
 
-po::typed_value<std::string>* one(const char* name) { return po::value<std::string>()->value_name(name); }
+po::typed_value<std::string>* one(const char* name) {
+  return po::value<std::string>()->value_name(name);
+}
 
 po::options_description describe(const std::string& command) {
   po::options_description all("Options", 100, 70);
@@ -47,10 +53,14 @@ po::options_description describe(const std::string& command) {
   auto add = all.add_options();
   if (runs || command == "list") {
     add("impl", po::value<Words>()->value_name("IMPL"),
-        "Check this in place of the cases' own; repeatable. cpu, cuda, onednn; FILE.so, .c, .cpp or .cu; aot:FILE:FUNCTION; "
+        "Check this in place of the cases' own; repeatable. cpu, cuda, onednn; FILE.so, .c, .cpp "
+        "or .cu; aot:FILE:FUNCTION; "
         "torch, jax, paddle or mindspore, each also as torch:FILE.py[:FUNCTION]; numpy:FILE.py.");
-    add("filter", po::value<Words>()->value_name("GLOB"), "Only cases whose id matches, with or without its @impl; repeatable. Only * and ? are special.");
-    add("shard", one("I/N|auto"), "Only part I of N, counted from 1. auto takes the rank from Open MPI or Slurm.");
+    add("filter", po::value<Words>()->value_name("GLOB"),
+        "Only cases whose id matches, with or without its @impl; repeatable. Only * and ? are "
+        "special.");
+    add("shard", one("I/N|auto"),
+        "Only part I of N, counted from 1. auto takes the rank from Open MPI or Slurm.");
   }
   if (runs) {
     add("device", one("cpu|cuda"), "Where plug-ins and frameworks run.");
@@ -66,12 +76,14 @@ po::options_description describe(const std::string& command) {
     add("found", one("DIR"), "Where to write the specs of failures. Default: opcheck-found.");
   }
   if (runs || command == "report") {
-    add("json", one("FILE"), "Write a JSON report. In any report's name, %s stands for the shard's number.");
+    add("json", one("FILE"),
+        "Write a JSON report. In any report's name, %s stands for the shard's number.");
     add("html", one("FILE"), "Write one page that opens offline.");
     add("junit", one("FILE"), "Write JUnit XML.");
     add("markdown", one("FILE"), "Write a summary for a pull request.");
     add("baseline", one("JSON"), "Mark cases as newly failing, fixed or gone since this report.");
-    add("strict", "Exit 3 also for a case that is skipped, is gone, or leaves impl or order to the default.");
+    add("strict",
+        "Exit 3 also for a case that is skipped, is gone, or leaves impl or order to the default.");
     add("verbose,v", "List every check, and the smallest fault that it would have seen.");
   }
   if (command == "init") add("lang", one("LANG"), "cpp (default), cuda, torch or jax.");
@@ -84,7 +96,9 @@ class Given {
   explicit Given(po::variables_map values) : values_(std::move(values)) {}
 
   bool has(const char* name) const { return values_.count(name) > 0; }
-  std::string text(const char* name, const std::string& otherwise = "") const { return has(name) ? values_[name].as<std::string>() : otherwise; }
+  std::string text(const char* name, const std::string& otherwise = "") const {
+    return has(name) ? values_[name].as<std::string>() : otherwise;
+  }
   Words list(const char* name) const { return has(name) ? values_[name].as<Words>() : Words{}; }
 
   // Boost would wrap -1 round to a large unsigned number.
@@ -95,7 +109,8 @@ class Given {
     T value{};
     const auto [end, failed] = std::from_chars(word.data(), word.data() + word.size(), value);
     if (failed != std::errc() || end != word.data() + word.size() || !(value > 0 || may_be_zero)) {
-      throw Error(cat("--", name, " takes a ", std::is_integral_v<T> ? "whole " : "", "number ", may_be_zero ? "from 0" : "above 0", ", but is \"", word, "\"."));
+      throw Error(cat("--", name, " takes a ", std::is_integral_v<T> ? "whole " : "", "number ",
+                      may_be_zero ? "from 0" : "above 0", ", but is \"", word, "\"."));
     }
     return value;
   }
@@ -112,12 +127,14 @@ Given parse(const Words& words, const po::options_description& described) {
   po::variables_map values;
   try {
     const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
-    po::store(po::command_line_parser(words).options(all).positional(operands).style(style).run(), values);
+    po::store(po::command_line_parser(words).options(all).positional(operands).style(style).run(),
+              values);
   } catch (const po::unknown_option& error) {
     Words known;
     for (const auto& option : described.options()) known.push_back("--" + option->long_name());
     const std::string name = error.get_option_name();
-    throw Error(cat("unknown option ", name, ". ", suggestion(name.substr(0, name.find('=')), known)));
+    throw Error(
+        cat("unknown option ", name, ". ", suggestion(name.substr(0, name.find('=')), known)));
   } catch (const po::error& error) {
     throw Error(cat(error.what(), "."));
   }
@@ -136,10 +153,12 @@ std::string own_name(const std::string& called) {
 
 void read_values(const Given& given, Options& options) {
   options.operands = given.list("operand");
-  options.selection = {given.list("impl"), given.list("filter"), {}, given.number<uint64_t>("seed", true)};
+  options.selection = {
+      given.list("impl"), given.list("filter"), {}, given.number<uint64_t>("seed", true)};
   if (given.has("device")) {
     const auto found = std::ranges::find(device_names(), lower_case(given.text("device")));
-    if (found == device_names().end()) throw Error(cat("--device takes cpu or cuda, but is \"", given.text("device"), "\"."));
+    if (found == device_names().end())
+      throw Error(cat("--device takes cpu or cuda, but is \"", given.text("device"), "\"."));
     options.selection.device = static_cast<Device>(found - device_names().begin());
   }
   if (given.has("shard")) options.selection.shard = parse_shard(given.text("shard"));
@@ -148,11 +167,13 @@ void read_values(const Given& given, Options& options) {
   options.schedule.memory = 1e9 * given.number<double>("memory").value_or(memory_available() / 1e9);
   options.timeout_given = given.has("timeout");
   options.dump = given.text("dump");
-  options.hunt = {given.number<int64_t>("trials"), given.number<double>("time"), given.text("found", "opcheck-found")};
+  options.hunt = {given.number<int64_t>("trials"), given.number<double>("time"),
+                  given.text("found", "opcheck-found")};
   for (const char* format : {"json", "html", "junit", "markdown"}) {
     if (!given.has(format)) continue;
     std::string& file = options.files[format] = given.text(format);
-    if (const size_t at = file.find("%s"); at != std::string::npos) file.replace(at, 2, std::to_string(options.selection.shard.value_or(Shard{}).index));
+    if (const size_t at = file.find("%s"); at != std::string::npos)
+      file.replace(at, 2, std::to_string(options.selection.shard.value_or(Shard{}).index));
   }
   options.baseline = given.text("baseline");
   options.strict = given.has("strict");
@@ -172,17 +193,20 @@ Options parse_options(const Words& words) {
   if (command == kCommands.end()) {
     Words known;
     for (const CommandHelp& each : kCommands) known.emplace_back(each.name);
-    throw Error(cat("unknown command \"", options.command, "\". ", suggestion(options.command, known)));
+    throw Error(
+        cat("unknown command \"", options.command, "\". ", suggestion(options.command, known)));
   }
   const po::options_description described = describe(options.command);
   const Given given = parse({words.begin() + 2, words.end()}, described);
-  const std::string usage = cat("Usage: opcheck ", command->name, " ", command->operands, " [options]");
+  const std::string usage =
+      cat("Usage: opcheck ", command->name, " ", command->operands, " [options]");
   if (given.has("help")) {
     options.help = cat(usage, "\n", command->summary, "\n\n", described, "\n", kExitCodes);
     return options;
   }
   read_values(given, options);
-  if ((options.operands.empty() && options.command != "list") || (options.operands.size() > 1 && options.command == "init")) {
+  if ((options.operands.empty() && options.command != "list") ||
+      (options.operands.size() > 1 && options.command == "init")) {
     throw Error(cat(command->name, " needs ", command->operands, "\n", usage));
   }
   return options;

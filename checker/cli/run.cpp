@@ -44,7 +44,8 @@ std::string hardware() {
 
 Terminal make_terminal(const Options& options) {
   const bool interactive = isatty(STDOUT_FILENO) != 0 && environment("TERM") != "dumb";
-  return {std::cout, {interactive, interactive && environment("NO_COLOR").empty(), options.verbose}};
+  return {std::cout,
+          {interactive, interactive && environment("NO_COLOR").empty(), options.verbose}};
 }
 
 // Better to hear of it before a long run than after.
@@ -53,12 +54,16 @@ void require_writable(const Options& options) {
     const fs::path folder = fs::absolute(file.empty() ? "." : file).parent_path();
     std::error_code ignored;
     fs::create_directories(folder, ignored);
-    if (file.empty() || fs::is_directory(file, ignored)) throw Error(cat("--", format, " needs a file, but \"", file, "\" is a folder."));
-    if (!fs::exists(file, ignored) && (!fs::is_directory(folder, ignored) || access(folder.c_str(), W_OK) != 0)) {
+    if (file.empty() || fs::is_directory(file, ignored))
+      throw Error(cat("--", format, " needs a file, but \"", file, "\" is a folder."));
+    if (!fs::exists(file, ignored) &&
+        (!fs::is_directory(folder, ignored) || access(folder.c_str(), W_OK) != 0)) {
       throw Error(cat("cannot write ", file, ": ", folder.string(), " is not a writable folder."));
     }
-    for (const std::string& spec : options.command == "report" ? std::vector<std::string>{} : options.operands) {
-      if (fs::equivalent(file, spec, ignored)) throw Error(cat("--", format, " would overwrite the spec ", spec, "."));
+    for (const std::string& spec :
+         options.command == "report" ? std::vector<std::string>{} : options.operands) {
+      if (fs::equivalent(file, spec, ignored))
+        throw Error(cat("--", format, " would overwrite the spec ", spec, "."));
     }
   }
 }
@@ -93,10 +98,15 @@ std::string as_filter(const std::string& id) {
   return filter;
 }
 
-std::string rerun_command(const Options& options, const Job& job, const Target& target, const CaseResult& result) {
+std::string rerun_command(const Options& options, const Job& job, const Target& target,
+                          const CaseResult& result) {
   if (target.name.name == "caller") return "";
-  const auto operand = [](const std::string& file) { return shell_word(file.starts_with('-') ? "./" + file : file); };
-  const auto option = [](const char* name, const std::string& value) { return cat(" --", name, value.starts_with('-') ? "=" : " ", shell_word(value)); };
+  const auto operand = [](const std::string& file) {
+    return shell_word(file.starts_with('-') ? "./" + file : file);
+  };
+  const auto option = [](const char* name, const std::string& value) {
+    return cat(" --", name, value.starts_with('-') ? "=" : " ", shell_word(value));
+  };
   std::string command = shell_word(options.program) + " run ";
   const Selection& selection = options.selection;
   if (result.hunt && !result.hunt->spec_file.empty()) {
@@ -105,41 +115,56 @@ std::string rerun_command(const Options& options, const Job& job, const Target& 
     command += operand(job.spec.file.string());
     const bool is_given = !selection.implementations.empty();
     if (is_given) command += option("impl", target.name.text);
-    command += option("filter", as_filter(is_given || job.spec.implementations.size() < 2 ? job.spec.label : cat(job.spec.label, "@", target.name.text)));
+    command += option("filter", as_filter(is_given || job.spec.implementations.size() < 2
+                                              ? job.spec.label
+                                              : cat(job.spec.label, "@", target.name.text)));
     if (selection.seed) command += option("seed", std::to_string(*selection.seed));
-    if (selection.device) command += option("device", device_names().at(static_cast<size_t>(*selection.device)));
+    if (selection.device)
+      command += option("device", device_names().at(static_cast<size_t>(*selection.device)));
   }
-  return options.timeout_given ? command + option("timeout", number_text(options.schedule.timeout)) : command;
+  return options.timeout_given ? command + option("timeout", number_text(options.schedule.timeout))
+                               : command;
 }
 
 void require_memory(const Plan& plan, double limit) {
   for (const Job& job : plan.jobs) {
     if (job.bytes <= limit) continue;
-    throw Error(cat(job.spec.file.string(), ": ", job.spec.label, " needs about ", figure(job.bytes / 1e9), " GB, past the memory limit of ",
-                    figure(limit / 1e9), " GB. Make it smaller, or raise the limit with --memory."));
+    throw Error(cat(job.spec.file.string(), ": ", job.spec.label, " needs about ",
+                    figure(job.bytes / 1e9), " GB, past the memory limit of ", figure(limit / 1e9),
+                    " GB. Make it smaller, or raise the limit with --memory."));
   }
 }
 
 Work work_for(const Options& options, size_t total) {
   const VerifyOptions verifying{.dump = options.dump};
   if (options.command == "run") {
-    return [verifying](Study& study, const Target& target, Harness& harness) { return verify(study, target, harness, verifying); };
+    return [verifying](Study& study, const Target& target, Harness& harness) {
+      return verify(study, target, harness, verifying);
+    };
   }
   HuntOptions each = options.hunt;
-  if (each.seconds) *each.seconds /= std::ceil(static_cast<double>(total) / std::min<double>(options.schedule.jobs, static_cast<double>(total)));
-  return [verifying, each](Study& study, const Target& target, Harness& harness) { return hunt(study, target, harness, each, verifying); };
+  if (each.seconds)
+    *each.seconds /= std::ceil(static_cast<double>(total) /
+                               std::min<double>(options.schedule.jobs, static_cast<double>(total)));
+  return [verifying, each](Study& study, const Target& target, Harness& harness) {
+    return hunt(study, target, harness, each, verifying);
+  };
 }
 
 }  // namespace
 
 int run_command(const Options& options) {
-  Plan plan = make_plan(read_specs({options.operands.begin(), options.operands.end()}), options.selection);
+  Plan plan =
+      make_plan(read_specs({options.operands.begin(), options.operands.end()}), options.selection);
   require_memory(plan, options.schedule.memory);
-  const std::optional<Report> baseline = options.baseline.empty() ? std::nullopt : std::optional(read_report(options.baseline));
+  const std::optional<Report> baseline =
+      options.baseline.empty() ? std::nullopt : std::optional(read_report(options.baseline));
   require_writable(options);
-  Report report{.program_version = OPCHECK_VERSION, .seed = options.selection.seed, .hardware = hardware()};
+  Report report{
+      .program_version = OPCHECK_VERSION, .seed = options.selection.seed, .hardware = hardware()};
   if (plan.shard) report.shards = {*plan.shard};
-  for (const std::string& text : options.selection.implementations) report.requested.push_back(parse_implementation(text, "").text);
+  for (const std::string& text : options.selection.implementations)
+    report.requested.push_back(parse_implementation(text, "").text);
   size_t total = 0;
   std::set<uint64_t> seeds;
   for (const Job& job : plan.jobs) {
@@ -153,7 +178,8 @@ int run_command(const Options& options) {
   Terminal terminal = make_terminal(options);
   const auto deliver = [&](const Job& job, const Target& target, CaseResult result) {
     result.repro = rerun_command(options, job, target, result);
-    if (job.spec.implementations.empty() && options.selection.implementations.empty()) result.defaulted.emplace_back("impl");
+    if (job.spec.implementations.empty() && options.selection.implementations.empty())
+      result.defaulted.emplace_back("impl");
     if (!job.spec.order) result.defaulted.emplace_back("order");
     if (!target.hash.empty()) report.plugins[target.name.text] = target.hash;
     if (baseline) result.change = before.change(result);

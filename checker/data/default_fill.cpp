@@ -5,13 +5,12 @@ namespace {
 
 using enum Primitive;
 
-
-
 // The node behind moves, signs and constant factors.
 int source_of(const Graph& graph, int id) {
   while (true) {
     const Node& node = graph[id];
-    if ((is_move(node.primitive) && node.primitive != kConcat) || node.primitive == kNegate || node.primitive == kCast) {
+    if ((is_move(node.primitive) && node.primitive != kConcat) || node.primitive == kNegate ||
+        node.primitive == kCast) {
       id = node.arguments[0];
     } else if (node.primitive == kMultiply && graph.constant_at(node.arguments[0])) {
       id = node.arguments[1];
@@ -33,7 +32,8 @@ bool must_be_positive(const Graph& graph, const std::vector<int>& order, int inp
     if (p == kLog || p == kLog1p || is_root) positive[node.arguments[0]] = true;
     if (p == kDivide) positive[node.arguments[1]] = true;
     const bool is_product = p == kMultiply && node.arguments[0] != node.arguments[1];
-    const bool keeps_sign = is_move(p) || is_product || p == kAdd || p == kSum || p == kCast || p == kDivide || p == kStopGradient;
+    const bool keeps_sign = is_move(p) || is_product || p == kAdd || p == kSum || p == kCast ||
+                            p == kDivide || p == kStopGradient;
     if (!positive[*id] || !keeps_sign) continue;
     for (const int argument : node.arguments) positive[argument] = true;
   }
@@ -50,7 +50,8 @@ double product_scale(const Graph& graph, const std::vector<int>& order, int inpu
     if (left != input && right != input) continue;
     const int64_t terms = extent(graph[node.arguments[0]].shape, node.contraction.summed());
     const double scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(terms, 1)));
-    return graph[left].primitive == kInput && graph[right].primitive == kInput ? std::sqrt(scale) : scale;
+    return graph[left].primitive == kInput && graph[right].primitive == kInput ? std::sqrt(scale)
+                                                                               : scale;
   }
   return 1;
 }
@@ -58,16 +59,19 @@ double product_scale(const Graph& graph, const std::vector<int>& order, int inpu
 }  // namespace
 
 bool is_read(const Program& program, int order, const Slot& slot) {
-  return std::ranges::binary_search(program.graph().needed_by(program.level(order).roots()), slot.node);
+  return std::ranges::binary_search(program.graph().needed_by(program.level(order).roots()),
+                                    slot.node);
 }
 
 Fill default_fill(const Program& program, const Slot& slot) {
   if (program.op().fill) {
-    if (const std::optional<Fill> own = program.op().fill(slot.origin, program.arguments())) return *own;
+    if (const std::optional<Fill> own = program.op().fill(slot.origin, program.arguments()))
+      return *own;
   }
   if (!is_float(slot.dtype)) return {Fill::Kind::kIntegers, 0, 3};  // as bools, mostly true
   // A library op promises not to read it, as gemm does with c when beta is 0.
-  if (program.op().statements.empty() && !is_read(program, 0, slot)) return {Fill::Kind::kConstant, kNaN};
+  if (program.op().statements.empty() && !is_read(program, 0, slot))
+    return {Fill::Kind::kConstant, kNaN};
   const std::vector<int> order = program.graph().needed_by(program.level(0).roots());
   if (must_be_positive(program.graph(), order, slot.node)) return {Fill::Kind::kUniform, 0.5, 2};
   return {Fill::Kind::kNormal, 0, product_scale(program.graph(), order, slot.node)};

@@ -12,8 +12,8 @@ using enum Primitive;
 bool keeps_integers(const Node& node, int order) {
   const Primitive p = node.primitive;
   if (p == kBelow) return order == 0;
-  return node.discrete || is_move(p) || p == kInput || p == kNegate || p == kAdd || p == kMultiply ||
-         p == kChain || p == kWhere || p == kSum || p == kContract;
+  return node.discrete || is_move(p) || p == kInput || p == kNegate || p == kAdd ||
+         p == kMultiply || p == kChain || p == kWhere || p == kSum || p == kContract;
 }
 
 Values thinned(const Values& x, int64_t period, int64_t phase) {
@@ -23,8 +23,10 @@ Values thinned(const Values& x, int64_t period, int64_t phase) {
   const int64_t width = x.shape().back();
   for (int64_t row = 0; row < x.size(); row += width) {
     int64_t start = phase;
-    for (const int64_t coordinate : coordinates(row, x.shape())) start += period - (coordinate % period);
-    for (int64_t i = start % period; i < width; i += period) result.data()[row + i] = dense.data()[row + i];
+    for (const int64_t coordinate : coordinates(row, x.shape()))
+      start += period - (coordinate % period);
+    for (int64_t i = start % period; i < width; i += period)
+      result.data()[row + i] = dense.data()[row + i];
   }
   return result;
 }
@@ -43,7 +45,8 @@ double exact_limit(const Program& program, int order, const Sample& sample) {
     const Precision precision = sample.precision(slot);
     if (!slot.present()) continue;
     bits = std::min({bits, format_of(slot.dtype).fraction_bits, precision.accumulate.fraction_bits,
-                     precision.intermediate.fraction_bits, precision.operand.fraction_bits, precision.short_sums ? 10 : bits});
+                     precision.intermediate.fraction_bits, precision.operand.fraction_bits,
+                     precision.short_sums ? 10 : bits});
   }
   return std::ldexp(1.0, bits + 1);
 }
@@ -56,18 +59,26 @@ double work_of(const Graph& graph, const std::vector<int>& roots) {
   double work = 0;
   for (const int id : graph.needed_by(roots)) {
     const Node& node = graph[id];
-    const int64_t terms = node.primitive == kContract ? extent(graph[node.arguments[0]].shape, node.contraction.summed()) : 0;
-    if (!is_move(node.primitive)) work += static_cast<double>(element_count(node.shape)) * (kPerElement + static_cast<double>(terms));
+    const int64_t terms = node.primitive == kContract
+                              ? extent(graph[node.arguments[0]].shape, node.contraction.summed())
+                              : 0;
+    if (!is_move(node.primitive))
+      work += static_cast<double>(element_count(node.shape)) *
+              (kPerElement + static_cast<double>(terms));
   }
   return work;
 }
 
-std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& program, int order, Sample& sample) {
+std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& program, int order,
+                                             Sample& sample) {
   const Graph& graph = program.graph();
   const Level& level = program.level(order);
   const std::vector<int> nodes = graph.needed_by(level.roots());
-  const auto sums = [&](int id) { return graph[id].primitive == kSum || graph[id].primitive == kContract; };
-  if (!std::ranges::all_of(nodes, [&](int id) { return keeps_integers(graph[id], order); }) || std::ranges::none_of(nodes, sums)) {
+  const auto sums = [&](int id) {
+    return graph[id].primitive == kSum || graph[id].primitive == kContract;
+  };
+  if (!std::ranges::all_of(nodes, [&](int id) { return keeps_integers(graph[id], order); }) ||
+      std::ranges::none_of(nodes, sums)) {
     return std::nullopt;
   }
   IntegerData data(program, order);
@@ -77,19 +88,24 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   const size_t newest = order == 0 ? 0 : program.level(order - 1).inputs.size();
   for (size_t i = 0; i < level.inputs.size(); ++i) {
     const Slot& slot = level.inputs[i];
-    const bool is_ours = slot.present() && is_float(slot.dtype) && (i >= program.level(0).inputs.size() || is_read(program, 0, slot));
+    const bool is_ours = slot.present() && is_float(slot.dtype) &&
+                         (i >= program.level(0).inputs.size() || is_read(program, 0, slot));
     if (!is_ours) {
       data.inputs_.push_back(slot.present() ? sample.inputs(0)[i] : Values());
       continue;
     }
-    data.inputs_.push_back(sample.fitted(slot, draw({Fill::Kind::kSigns}, slot.shape, c.seed, slot.name + "#signs")));
-    const bool is_repeated = c.sources.contains(slot.name) && c.sources.at(slot.name).layout == Layout::kBroadcast;
-    if (i >= newest && !is_repeated && (order > 0 || data.thinned_.empty())) data.thinned_.push_back(i);
+    data.inputs_.push_back(
+        sample.fitted(slot, draw({Fill::Kind::kSigns}, slot.shape, c.seed, slot.name + "#signs")));
+    const bool is_repeated =
+        c.sources.contains(slot.name) && c.sources.at(slot.name).layout == Layout::kBroadcast;
+    if (i >= newest && !is_repeated && (order > 0 || data.thinned_.empty()))
+      data.thinned_.push_back(i);
   }
   double bound = data.bound(data.inputs_);
   data.always_exact_ = bound <= data.limit_;
   for (int attempt = 0; attempt < 8 && bound > data.limit_ && bound < kInfinity; ++attempt) {
-    data.period_ = static_cast<int64_t>(std::ceil(1.05 * static_cast<double>(data.period_) * std::min(bound / data.limit_, 0x1p5 * 0x1p10)));
+    data.period_ = static_cast<int64_t>(std::ceil(1.05 * static_cast<double>(data.period_) *
+                                                  std::min(bound / data.limit_, 0x1p5 * 0x1p10)));
     if (data.period_ > kMaxElements) break;
     bound = data.bound(data.inputs(0));
   }
@@ -113,19 +129,22 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
     if (node.primitive == kInput) {
       const Values& given = inputs[static_cast<size_t>(node.number)];
       const bool is_full = count_if([](double v) { return std::abs(v) != 1; }, given) == 0;
-      size = is_full ? Sizes::constant(node.shape, 1) : map_to<float>([](double v) { return std::abs(v); }, given);
+      size = is_full ? Sizes::constant(node.shape, 1)
+                     : map_to<float>([](double v) { return std::abs(v); }, given);
     } else if (node.primitive == kNegate) {
       size = x[0];
     } else if (node.primitive == kWhere) {
       size = map([](float a, float b) { return std::max(a, b); }, x[1], x[2]);
     } else if (node.primitive == kConstant || is_decision(node.primitive)) {
-      size = Sizes::constant(node.shape, node.primitive == kConstant ? static_cast<float>(std::abs(node.number)) : 1);
+      size = Sizes::constant(
+          node.shape, node.primitive == kConstant ? static_cast<float>(std::abs(node.number)) : 1);
     } else if (node.primitive == kContract) {
       // Along the axes where an operand is constant, one row of it will do.
       const Contraction& how = node.contraction;
       const auto thin = [](const Sizes& a, const Contraction& c) {
         Axes own = 0;
-        for (size_t i = 0; i < c.left.size(); ++i) own |= c.opposite(axis_bit(i)) == 0 ? axis_bit(i) : 0;
+        for (size_t i = 0; i < c.left.size(); ++i)
+          own |= c.opposite(axis_bit(i)) == 0 ? axis_bit(i) : 0;
         return a.front(own & a.repeated_axes());
       };
       size = contract(thin(x[0], how), thin(x[1], how.swapped()), how).expanded(node.shape);
@@ -141,14 +160,17 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
   return largest;
 }
 
-std::optional<std::vector<Expected>> IntegerData::expected(const std::vector<Values>& inputs) const {
+std::optional<std::vector<Expected>> IntegerData::expected(
+    const std::vector<Values>& inputs) const {
   if (!always_exact_ && bound(inputs) > limit_) return std::nullopt;
   const Level& level = program_->level(order_);
   std::vector<Expected> results;
   for (const Array<float>& value : evaluate(program_->graph(), level.roots(), as_floats(inputs))) {
     // Far below a lost term, yet above the rounding of a kernel that scales and unscales.
     const Slot& slot = level.outputs[results.size()];
-    results.push_back({.value = converted<double>(value), .spread = Values::constant(slot.shape, 1.0 / 64), .dtype = slot.dtype});
+    results.push_back({.value = converted<double>(value),
+                       .spread = Values::constant(slot.shape, 1.0 / 64),
+                       .dtype = slot.dtype});
   }
   return results;
 }

@@ -13,7 +13,8 @@ namespace opcheck {
 class IntegerData {
  public:
   // Nothing if this order is no sum of products, or cannot be made exact.
-  static std::optional<IntegerData> plan(const Case& c, const Program& program, int order, Sample& sample);
+  static std::optional<IntegerData> plan(const Case& c, const Program& program, int order,
+                                         Sample& sample);
 
   int64_t period() const { return period_; }
   // About the multiplications of one call.

@@ -7,7 +7,8 @@
 
 namespace opcheck {
 
-Sample::Sample(const Case& c, const Program& program, Device device, int draw, std::set<std::string> broadcast)
+Sample::Sample(const Case& c, const Program& program, Device device, int draw,
+               std::set<std::string> broadcast)
     : case_(c), program_(program), device_(device), draw_(draw), broadcast_(std::move(broadcast)) {
   for (const auto& [name, source] : c.sources) {
     if (source.layout == Layout::kBroadcast) broadcast_.insert(name);
@@ -24,7 +25,9 @@ Values Sample::drawn(const Slot& slot, const Fill& otherwise) const {
   const Source source = found != case_.sources.end() ? found->second : Source{};
   const Fill fill = source.fill.value_or(otherwise);
   Values values = source.given;
-  if (!values) values = draw(fill, slot.shape, case_.seed, draw_ == 0 ? slot.name : cat(slot.name, "#", draw_));
+  if (!values)
+    values =
+        draw(fill, slot.shape, case_.seed, draw_ == 0 ? slot.name : cat(slot.name, "#", draw_));
   if (!is_float(slot.dtype)) return fitted(slot, values);
   const bool is_fixed = source.given || fill.kind == Fill::Kind::kConstant;
   if (!is_fixed) {
@@ -33,7 +36,8 @@ Values Sample::drawn(const Slot& slot, const Fill& otherwise) const {
     if (largest < kF32.largest || std::abs(fill.first) + std::abs(fill.second) > 1e30) {
       values = map([largest](double x) { return std::clamp(x, -largest, largest); }, values);
     }
-  } else if (draw_ > 0 && count_if([](double x) { return x != 0 && x != 1 && is_finite(x); }, values) > 0) {
+  } else if (draw_ > 0 &&
+             count_if([](double x) { return x != 0 && x != 1 && is_finite(x); }, values) > 0) {
     // Halving keeps signs, zeros and most domains. Masks of zeros and ones stay as they are.
     values = map([scale = std::ldexp(1.0, -draw_)](double x) { return scale * x; }, values);
   }
@@ -46,14 +50,17 @@ Values Sample::cotangent(int order, size_t output, const Slot& slot) {
   const Source source = found != case_.sources.end() ? found->second : Source{};
   if (!source.from.empty()) {
     const auto copied = std::ranges::find(results, source.from, &Slot::name);
-    return fitted(slot, stored_as(expected(order - 1)[copied - results.begin()].value, copied->dtype));
+    return fitted(slot,
+                  stored_as(expected(order - 1)[copied - results.begin()].value, copied->dtype));
   }
   Values values = drawn(slot, {});
   // Next to a kink either side is right. Allowing both would blunt every gradient, so those
   // outputs get no cotangent, unless the spec has its own in mind.
   const Values& near_kink = expected(order - 1)[output].near_kink;
-  const bool is_random = !source.given && (!source.fill || source.fill->kind != Fill::Kind::kConstant);
-  if (!near_kink || !is_random || !case_.expect.empty() || broadcast_.contains(slot.name)) return values;
+  const bool is_random =
+      !source.given && (!source.fill || source.fill->kind != Fill::Kind::kConstant);
+  if (!near_kink || !is_random || !case_.expect.empty() || broadcast_.contains(slot.name))
+    return values;
   const auto silenced = static_cast<double>(count_if([](double x) { return x != 0; }, near_kink));
   if (silenced > limits::kMostSilenced * static_cast<double>(values.size())) return values;
   return map([](double v, double near) { return near != 0 ? 0 : v; }, values, near_kink);
@@ -66,7 +73,9 @@ const std::vector<Values>& Sample::inputs(int order) {
   for (size_t i = first; i < slots.size(); ++i) {
     const Slot& slot = slots[i];
     Values values;
-    if (slot.present()) values = order == 0 ? drawn(slot, default_fill(program_, slot)) : cotangent(order, i - first, slot);
+    if (slot.present())
+      values = order == 0 ? drawn(slot, default_fill(program_, slot))
+                          : cotangent(order, i - first, slot);
     inputs_.push_back(values);
   }
   return inputs_;
@@ -74,7 +83,8 @@ const std::vector<Values>& Sample::inputs(int order) {
 
 const std::vector<Expected>& Sample::expected(int order) {
   if (!expected_.contains(order)) {
-    auto results = reference(program_, order, inputs(order), [&](const Slot& slot) { return precision(slot); });
+    auto results = reference(program_, order, inputs(order),
+                             [&](const Slot& slot) { return precision(slot); });
     expected_[order] = std::move(results);
   }
   return expected_.at(order);

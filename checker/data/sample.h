@@ -17,7 +17,8 @@ class Sample {
  public:
   // Draw 0 is the case as written; other draws are new data of the same kind. The tensors in
   // `broadcast` are made constant along the axis that that layout repeats.
-  Sample(const Case& c, const Program& program, Device device, int draw = 0, std::set<std::string> broadcast = {});
+  Sample(const Case& c, const Program& program, Device device, int draw = 0,
+         std::set<std::string> broadcast = {});
 
   // By input slot; it may go on with those of higher orders.
   const std::vector<Values>& inputs(int order);
@@ -26,7 +27,9 @@ class Sample {
 
   // Values for a slot as the kernel would hold them: in its dtype, and fit for its layout.
   Values fitted(const Slot& slot, const Values& values) const;
-  Precision precision(const Slot& result) const { return precision_of(case_, program_, result, device_); }
+  Precision precision(const Slot& result) const {
+    return precision_of(case_, program_, result, device_);
+  }
 
  private:
   Values drawn(const Slot& slot, const Fill& otherwise) const;

@@ -26,7 +26,8 @@ Variant Explorer::candidate() {
     if (below(100) < chance) variant.choices[i] = below(factor.choices.size());
     const std::string& choice = factor.choices[variant.choices[i]];
     const bool is_rare = factor.kind == Kind::kSize && (choice == "0" || choice == "very long");
-    if (is_rare && (below(2) == 0 || (choice != "0" && count_ < kWarmUp / 2))) variant.choices[i] = 0;
+    if (is_rare && (below(2) == 0 || (choice != "0" && count_ < kWarmUp / 2)))
+      variant.choices[i] = 0;
   }
   return variant;
 }
@@ -46,7 +47,8 @@ int64_t Explorer::draw_size(const std::string& choice, const Shape& sizes) {
 void Explorer::draw_sizes(Variant& variant) {
   const std::vector<Factor>& factors = space_.factors();
   bool sweeps = false;
-  for (size_t i = 0; i < factors.size(); ++i) sweeps = sweeps || factors[i].choices[variant.choices[i]].starts_with("sweep");
+  for (size_t i = 0; i < factors.size(); ++i)
+    sweeps = sweeps || factors[i].choices[variant.choices[i]].starts_with("sweep");
   for (const bool equal : {false, true}) {
     for (size_t i = 0; i < factors.size() && factors[i].kind == Kind::kSize; ++i) {
       const std::string& choice = factors[i].choices[variant.choices[i]];
@@ -66,7 +68,9 @@ void Explorer::draw_sizes(Variant& variant) {
 bool Explorer::fit(Variant& variant) {
   const std::vector<Factor>& factors = space_.factors();
   const Variant written = space_.as_written();
-  const auto is_long = [&](size_t i) { return factors[i].choices[variant.choices[i]] == "very long"; };
+  const auto is_long = [&](size_t i) {
+    return factors[i].choices[variant.choices[i]] == "very long";
+  };
   for (int attempt = 0; attempt < 64; ++attempt) {
     const std::optional<Program> program = space_.program(variant);
     if (!program) {
@@ -80,14 +84,25 @@ bool Explorer::fit(Variant& variant) {
     if (work_of(program->graph(), program->level(0).roots()) <= budget) return true;
     // The largest size gives way, but one very long axis is kept to the last.
     std::optional<size_t> victim;
-    const auto weight = [&](size_t i) { return is_long(i) && variant.sizes[i] == longest && std::ranges::count(variant.sizes, longest) == 1 ? 0 : variant.sizes[i]; };
-    const auto smaller = [&](size_t i) { return space_.geometry().dimensions[i].nearest(std::min<int64_t>((variant.sizes[i] + 2) / 4, 67)); };
+    const auto weight = [&](size_t i) {
+      return is_long(i) && variant.sizes[i] == longest &&
+                     std::ranges::count(variant.sizes, longest) == 1
+                 ? 0
+                 : variant.sizes[i];
+    };
+    const auto smaller = [&](size_t i) {
+      return space_.geometry().dimensions[i].nearest(
+          std::min<int64_t>((variant.sizes[i] + 2) / 4, 67));
+    };
     for (size_t i = 0; i < variant.sizes.size(); ++i) {
-      if (variant.sizes[i] > 1 && smaller(i) < variant.sizes[i] && (!victim || weight(i) > weight(*victim))) victim = i;
+      if (variant.sizes[i] > 1 && smaller(i) < variant.sizes[i] &&
+          (!victim || weight(i) > weight(*victim)))
+        victim = i;
     }
     if (!victim) return true;
     variant.sizes[*victim] = smaller(*victim);
-    variant.choices[*victim] = std::ranges::find(factors[*victim].choices, "small") - factors[*victim].choices.begin();
+    variant.choices[*victim] =
+        std::ranges::find(factors[*victim].choices, "small") - factors[*victim].choices.begin();
   }
   return false;
 }
@@ -95,7 +110,8 @@ bool Explorer::fit(Variant& variant) {
 std::vector<Explorer::Pair> Explorer::pairs_of(const Variant& variant) const {
   std::vector<Pair> pairs;
   for (size_t a = 0; a < variant.choices.size(); ++a) {
-    for (size_t b = a; b < variant.choices.size(); ++b) pairs.push_back({a, variant.choices[a], b, variant.choices[b]});
+    for (size_t b = a; b < variant.choices.size(); ++b)
+      pairs.push_back({a, variant.choices[a], b, variant.choices[b]});
   }
   return pairs;
 }
@@ -105,7 +121,8 @@ std::optional<Variant> Explorer::next() {
   int64_t most = -1;
   for (int i = 0; i < kCandidates; ++i) {
     const Variant variant = candidate();
-    const int64_t fresh = std::ranges::count_if(pairs_of(variant), [&](const Pair& pair) { return !tried_.contains(pair); });
+    const int64_t fresh = std::ranges::count_if(
+        pairs_of(variant), [&](const Pair& pair) { return !tried_.contains(pair); });
     if (fresh > most) best = variant;
     most = std::max(most, fresh);
   }
@@ -123,7 +140,8 @@ void Explorer::cover(const Variant& variant) {
 void Explorer::summarise(HuntSummary& summary) const {
   const std::vector<Factor>& factors = space_.factors();
   for (size_t a = 0; a < factors.size(); ++a) {
-    for (size_t b = a + 1; b < factors.size(); ++b) summary.pairs += std::ssize(factors[a].choices) * std::ssize(factors[b].choices);
+    for (size_t b = a + 1; b < factors.size(); ++b)
+      summary.pairs += std::ssize(factors[a].choices) * std::ssize(factors[b].choices);
   }
   for (const auto& [a, choice, b, other] : covered_) {
     if (a != b) ++summary.pairs_covered;

@@ -21,8 +21,13 @@ std::vector<T> permuted(const std::vector<T>& items, const Shape& order) {
 
 Dimension named_dimension(const std::string& name, const Json& c) {
   const Json rules = c.value("constraints", Json::object()).value(name, Json::object());
-  return {name, true, c["dims"][name], rules.value("min", int64_t{0}), rules.value("max", kMaxElements),
-          rules.value("multiple_of", int64_t{1}), rules.value("one_of", Shape{})};
+  return {name,
+          true,
+          c["dims"][name],
+          rules.value("min", int64_t{0}),
+          rules.value("max", kMaxElements),
+          rules.value("multiple_of", int64_t{1}),
+          rules.value("one_of", Shape{})};
 }
 
 // The masks of all subsets of `count` things but the empty one, the smallest first.
@@ -44,7 +49,9 @@ int64_t Dimension::nearest(int64_t size) const {
   if (one_of.empty()) candidates = {below, below + multiple};
   std::erase_if(candidates, [&](int64_t n) { return !allows(n); });
   // An empty tensor is a choice of its own, never a stand-in for a small one.
-  const auto distance = [size](int64_t n) { return n == 0 && size > 0 ? kMaxElements : std::abs(n - size); };
+  const auto distance = [size](int64_t n) {
+    return n == 0 && size > 0 ? kMaxElements : std::abs(n - size);
+  };
   return candidates.empty() ? written : *std::ranges::min_element(candidates, {}, distance);
 }
 
@@ -62,23 +69,30 @@ void Geometry::read_names(const Case& c) {
   for (const InputSignature& input : signature_.inputs) {
     const InputDeclaration& declared = *op.find_input(input.input);
     Json entry = written.value("inputs", Json::object()).value(input.input, Json());
-    if (declared.kind == InputDeclaration::Kind::kList) entry = Json(entry[std::ranges::count(tensors, input.input, &TensorForm::input)]);
+    if (declared.kind == InputDeclaration::Kind::kList)
+      entry = Json(entry[std::ranges::count(tensors, input.input, &TensorForm::input)]);
     const bool has_values = entry.contains("values") || entry.contains("file");
     Json shape = entry.is_object() ? entry.value("shape", Json()) : entry;
-    const bool is_turned = !declared.transposed_by.empty() && attribute_number(signature_.attributes.at(declared.transposed_by)) != 0;
+    const bool is_turned = !declared.transposed_by.empty() &&
+                           attribute_number(signature_.attributes.at(declared.transposed_by)) != 0;
     if (shape.is_null() && !has_values) {
-      for (const char letter : op.matrix_axes.at(&declared - op.inputs.data())) shape.push_back(std::string(1, letter));
+      for (const char letter : op.matrix_axes.at(&declared - op.inputs.data()))
+        shape.push_back(std::string(1, letter));
       if (is_turned) std::reverse(shape.begin(), shape.end());
     }
-    TensorForm& tensor = tensors.emplace_back(TensorForm{.input = input.input, .dtype = input.dtype, .wants_gradient = input.wants_gradient});
+    TensorForm& tensor = tensors.emplace_back(TensorForm{
+        .input = input.input, .dtype = input.dtype, .wants_gradient = input.wants_gradient});
     for (size_t i = 0; i < input.shape.size(); ++i) {
       Axis& axis = tensor.axes.emplace_back(Axis{-1, input.shape[i]});
       if (i >= shape.size() || !shape[i].is_string()) continue;
       const std::string name = shape[i];
-      axis.dimension = static_cast<int>(std::ranges::find(dimensions, name, &Dimension::name) - dimensions.begin());
-      if (axis.dimension == std::ssize(dimensions)) dimensions.push_back(named_dimension(name, written));
+      axis.dimension = static_cast<int>(std::ranges::find(dimensions, name, &Dimension::name) -
+                                        dimensions.begin());
+      if (axis.dimension == std::ssize(dimensions))
+        dimensions.push_back(named_dimension(name, written));
     }
-    if (is_turned) tensor.axes = permuted(tensor.axes, turning_order(signature_, declared, tensor.axes.size()));
+    if (is_turned)
+      tensor.axes = permuted(tensor.axes, turning_order(signature_, declared, tensor.axes.size()));
   }
 }
 
@@ -98,10 +112,13 @@ void Geometry::find_dimensions() {
         if ((mask & taken) != 0) continue;
         Forms forms = tensors;
         for (size_t i = 0; i < places.size(); ++i) {
-          if (i >= 32 || has_axis(mask, i)) forms[places[i].first].axes[places[i].second].dimension = static_cast<int>(dimensions.size());
+          if (i >= 32 || has_axis(mask, i))
+            forms[places[i].first].axes[places[i].second].dimension =
+                static_cast<int>(dimensions.size());
         }
         const auto [t, a] = places[std::countr_zero(mask)];
-        dimensions.push_back({.name = cat(tensors[t].input, ".shape[", a, "]"), .written = odd != 0 ? (2 * size) + 1001 : 2 * size});
+        dimensions.push_back({.name = cat(tensors[t].input, ".shape[", a, "]"),
+                              .written = odd != 0 ? (2 * size) + 1001 : 2 * size});
         if (size + odd == 0 || !accepts(forms)) {
           dimensions.pop_back();
           continue;
@@ -124,19 +141,23 @@ void Geometry::add_absent_inputs() {
     std::vector<Axis> axes{op.matrix_axes.empty() ? first.back() : tensors[1].axes.back()};
     if (declared.name == "c") axes.insert(axes.begin(), first.front());
     if (declared.name == "mask") axes = {first.end()[-2], tensors[1].axes.end()[-2]};
-    tensors.push_back({declared.name, declared.dtype.value_or(signature_.dtype), axes, false, false});
+    tensors.push_back(
+        {declared.name, declared.dtype.value_or(signature_.dtype), axes, false, false});
   }
 }
 
 // A bias or a weight of the library keeps its form, though the definition would broadcast it.
 bool Geometry::is_free_form(const TensorForm& tensor) const {
   const Op& op = *signature_.op;
-  return !op.statements.empty() || (op.find_input(tensor.input)->kind != InputDeclaration::Kind::kOptional && tensor.input != "bias");
+  return !op.statements.empty() ||
+         (op.find_input(tensor.input)->kind != InputDeclaration::Kind::kOptional &&
+          tensor.input != "bias");
 }
 
 void Geometry::find_ranks() {
   const int first_new = static_cast<int>(dimensions.size());
-  dimensions.insert(dimensions.end(), {{.name = "batch", .written = 3}, {.name = "outer batch", .written = 2}});
+  dimensions.insert(dimensions.end(),
+                    {{.name = "batch", .written = 3}, {.name = "outer batch", .written = 2}});
   std::vector<size_t> free;
   for (size_t t = 0; t < tensors.size(); ++t) {
     if (is_free_form(tensors[t])) free.push_back(t);
@@ -153,11 +174,16 @@ void Geometry::find_ranks() {
           if (change < 0) axes.erase(axes.begin(), axes.begin() - change);
         }
       };
-      const auto is_deep_enough = [&](size_t t) { return std::ssize(tensors[t].axes) + change >= static_cast<int64_t>(least_rank); };
+      const auto is_deep_enough = [&](size_t t) {
+        return std::ssize(tensors[t].axes) + change >= static_cast<int64_t>(least_rank);
+      };
       if (!std::ranges::all_of(group, is_deep_enough)) continue;
       Forms forms = tensors;
       apply(forms);
-      if (accepts(forms)) ranks.push_back({cat(group.size() > 1 ? "all" : tensors[group[0]].input, change > 0 ? " +" : " ", change), apply});
+      if (accepts(forms))
+        ranks.push_back({cat(group.size() > 1 ? "all" : tensors[group[0]].input,
+                             change > 0 ? " +" : " ", change),
+                         apply});
     }
   }
   if (ranks.empty()) dimensions.resize(first_new);
@@ -174,21 +200,28 @@ void Geometry::find_broadcasts() {
     };
     Forms forms = deepest;
     apply(forms);
-    if (accepts(forms)) broadcasts.push_back({cat(tensors[group[0]].input, " along axis -", from_end), apply});
+    if (accepts(forms))
+      broadcasts.push_back({cat(tensors[group[0]].input, " along axis -", from_end), apply});
   };
   if (is_attention()) return add({1, 2}, 3);
   for (size_t t = 0; t < deepest.size(); ++t) {
-    for (int64_t from_end = 1; from_end <= std::ssize(deepest[t].axes) && is_free_form(tensors[t]); ++from_end) {
+    for (int64_t from_end = 1; from_end <= std::ssize(deepest[t].axes) && is_free_form(tensors[t]);
+         ++from_end) {
       const int dimension = deepest[t].axes.end()[-from_end].dimension;
       const auto shares = [&](const TensorForm& other) {
-        return &other != &deepest[t] && is_free_form(other) && std::ranges::count(other.axes, dimension, &Axis::dimension) > 0;
+        return &other != &deepest[t] && is_free_form(other) &&
+               std::ranges::count(other.axes, dimension, &Axis::dimension) > 0;
       };
-      if (dimension >= 0 && dimensions[dimension].nearest(1) == 1 && std::ranges::any_of(deepest, shares)) add({t}, from_end);
+      if (dimension >= 0 && dimensions[dimension].nearest(1) == 1 &&
+          std::ranges::any_of(deepest, shares))
+        add({t}, from_end);
     }
   }
 }
 
-bool Geometry::accepts(const Forms& forms) const { return program(forms, written_sizes(), signature_.attributes).has_value(); }
+bool Geometry::accepts(const Forms& forms) const {
+  return program(forms, written_sizes(), signature_.attributes).has_value();
+}
 
 Shape Geometry::written_sizes() const {
   Shape sizes;
@@ -196,26 +229,34 @@ Shape Geometry::written_sizes() const {
   return sizes;
 }
 
-std::vector<Axis> Geometry::stored_axes(const TensorForm& tensor, const Attributes& attributes) const {
+std::vector<Axis> Geometry::stored_axes(const TensorForm& tensor,
+                                        const Attributes& attributes) const {
   const InputDeclaration& declared = *signature_.op->find_input(tensor.input);
-  if (declared.transposed_by.empty() || attribute_number(attributes.at(declared.transposed_by)) == 0) return tensor.axes;
+  if (declared.transposed_by.empty() ||
+      attribute_number(attributes.at(declared.transposed_by)) == 0)
+    return tensor.axes;
   const Signature plain{signature_.op, {{declared.transposed_by, false}}};
   return permuted(tensor.axes, turning_order(plain, declared, tensor.axes.size()));
 }
 
-std::optional<Program> Geometry::program(const Forms& forms, const Shape& sizes, const Attributes& attributes) const {
+std::optional<Program> Geometry::program(const Forms& forms, const Shape& sizes,
+                                         const Attributes& attributes) const {
   Signature signature = signature_;
   signature.attributes = attributes;
   signature.inputs.clear();
   for (const TensorForm& tensor : forms) {
     if (!tensor.present) continue;
     Shape shape;
-    for (const Axis& axis : stored_axes(tensor, attributes)) shape.push_back(axis.dimension < 0 ? axis.size : sizes[axis.dimension]);
+    for (const Axis& axis : stored_axes(tensor, attributes))
+      shape.push_back(axis.dimension < 0 ? axis.size : sizes[axis.dimension]);
     signature.inputs.push_back({tensor.input, shape, tensor.dtype, tensor.wants_gradient});
   }
   // The definition of attention would let v differ from k, which few kernels mean to offer.
-  const auto keys_match_values = [](const Signature& s) { return s.inputs[1].shape == s.inputs[2].shape; };
-  if (is_attention() && keys_match_values(signature_) && !keys_match_values(signature)) return std::nullopt;
+  const auto keys_match_values = [](const Signature& s) {
+    return s.inputs[1].shape == s.inputs[2].shape;
+  };
+  if (is_attention() && keys_match_values(signature_) && !keys_match_values(signature))
+    return std::nullopt;
   try {
     return Program(signature);
   } catch (const Error&) {

@@ -46,7 +46,8 @@ class Geometry {
   // The axes of a tensor as stored under these attributes.
   std::vector<Axis> stored_axes(const TensorForm& tensor, const Attributes& attributes) const;
   // Nothing if the op does not take it.
-  std::optional<Program> program(const std::vector<TensorForm>& forms, const Shape& sizes, const Attributes& attributes) const;
+  std::optional<Program> program(const std::vector<TensorForm>& forms, const Shape& sizes,
+                                 const Attributes& attributes) const;
   Shape written_sizes() const;
 
   std::vector<Dimension> dimensions;
@@ -63,7 +64,9 @@ class Geometry {
   bool accepts(const std::vector<TensorForm>& forms) const;
   bool is_free_form(const TensorForm& tensor) const;
 
-  bool is_attention() const { return signature_.op->name == "attention" && signature_.op->statements.empty(); }
+  bool is_attention() const {
+    return signature_.op->name == "attention" && signature_.op->statements.empty();
+  }
 
   Signature signature_;
 };

@@ -17,7 +17,9 @@ constexpr int64_t kUsualTrials = 300;
 constexpr int kShrinkingTrials = 400;
 constexpr double kShrinkingSeconds = 30;
 
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
 
 const Check* failed_check(const CaseResult& result) {
   const auto found = std::ranges::find(result.checks, Status::kFailed, &Check::status);
@@ -31,16 +33,20 @@ bool is_ill_posed(Study& study, Sample& sample, int order) {
   for (int n = 0; n <= order && !found; ++n) {
     const Level& level = program.level(n);
     const Precision precision = sample.precision(level.outputs[0]);
-    const double largest = study.spec().mode == Mode::kEager ? precision.intermediate.largest : precision.compute.largest;
+    const double largest = study.spec().mode == Mode::kEager ? precision.intermediate.largest
+                                                             : precision.compute.largest;
     const auto step = [&](int id, const std::vector<Values>& arguments) {
       Values value = value_of(program.graph()[id], arguments, sample.inputs(n));
-      found = found || count_if([=](double x) { return is_finite(x) && std::abs(x) > largest; }, value) > 0;
+      found = found ||
+              count_if([=](double x) { return is_finite(x) && std::abs(x) > largest; }, value) > 0;
       return value;
     };
     const std::vector<Values> results = traverse<Values>(program.graph(), level.roots(), step);
     for (size_t i = 0; i < results.size(); ++i) {
       const double limit = format_of(level.outputs[i].dtype).largest;
-      const auto is_lost = [=](double x) { return std::isnan(x) || (n < order && is_finite(x) && std::abs(x) > limit); };
+      const auto is_lost = [=](double x) {
+        return std::isnan(x) || (n < order && is_finite(x) && std::abs(x) > limit);
+      };
       found = found || (results[i] && count_if(is_lost, results[i]) > 0);
     }
   }
@@ -49,7 +55,8 @@ bool is_ill_posed(Study& study, Sample& sample, int order) {
 
 class Hunter {
  public:
-  Hunter(const Case& c, const Target& target, Harness& harness) : space_(c), target_(target), harness_(harness) {}
+  Hunter(const Case& c, const Target& target, Harness& harness)
+      : space_(c), target_(target), harness_(harness) {}
 
   const Space& space() const { return space_; }
 
@@ -61,8 +68,9 @@ class Hunter {
     CaseResult result = verify(study, target_, harness_, options);
     const Check* check = failed_check(result);
     const bool is_about_values = check != nullptr && check->kind != "memory";
-    if (result.status == Status::kInconclusive || (is_about_values && (is_ill_posed(study, study.sample(target_.device), check->order) ||
-                                                                       is_ill_posed(study, study.sample(target_.device, 1), check->order)))) {
+    if (result.status == Status::kInconclusive ||
+        (is_about_values && (is_ill_posed(study, study.sample(target_.device), check->order) ||
+                             is_ill_posed(study, study.sample(target_.device, 1), check->order)))) {
       result.status = Status::kSkipped;
     }
     return result;
@@ -82,7 +90,8 @@ class Hunter {
 
  private:
   bool improve(const Variant& variant) {
-    if (++shrinking_trials_ > kShrinkingTrials || seconds_since(start_) > kShrinkingSeconds) return false;
+    if (++shrinking_trials_ > kShrinkingTrials || seconds_since(start_) > kShrinkingSeconds)
+      return false;
     CaseResult result = attempt(variant);
     if (result.status != Status::kFailed) return false;
     best_ = variant;
@@ -96,8 +105,10 @@ class Hunter {
     if (check == nullptr || check->worst.empty()) return false;
     Variant variant = best_;
     const Shape strides = dense_strides(check->shape);
-    for (size_t i = 0; i < strides.size(); ++i) variant.window += strides[i] * check->worst[0].index[i];
-    for (size_t i = 0; i < variant.sizes.size(); ++i) variant.sizes[i] = std::min(variant.sizes[i], space_.geometry().dimensions[i].nearest(1));
+    for (size_t i = 0; i < strides.size(); ++i)
+      variant.window += strides[i] * check->worst[0].index[i];
+    for (size_t i = 0; i < variant.sizes.size(); ++i)
+      variant.sizes[i] = std::min(variant.sizes[i], space_.geometry().dimensions[i].nearest(1));
     return variant.sizes != best_.sizes && improve(variant);
   }
 
@@ -107,7 +118,8 @@ class Hunter {
     for (size_t i = 0; i < best_.choices.size(); ++i) {
       const Kind kind = space_.factors()[i].kind;
       const size_t plainest = kind == Kind::kValues ? 3 : 1;
-      for (size_t choice = 0; kind != Kind::kSize && choice < std::min(plainest, best_.choices[i]); ++choice) {
+      for (size_t choice = 0; kind != Kind::kSize && choice < std::min(plainest, best_.choices[i]);
+           ++choice) {
         Variant variant = best_;
         variant.choices[i] = choice;
         shrunk = improve(variant) || shrunk;
@@ -127,12 +139,15 @@ class Hunter {
       Variant together = best_;
       alone.sizes[i] = size;
       for (size_t k = 0; k < best_.sizes.size(); ++k) {
-        if (best_.sizes[k] == best_.sizes[i]) together.sizes[k] = space_.geometry().dimensions[k].nearest(size);
+        if (best_.sizes[k] == best_.sizes[i])
+          together.sizes[k] = space_.geometry().dimensions[k].nearest(size);
       }
       return improve(alone) || (together.sizes != alone.sizes && improve(together));
     };
     int64_t passes = 0;
-    for (int64_t tile = 1; tile < best_.sizes[i] && !try_size(tile) && !try_size(tile + 1); tile *= 2) passes = tile + 1;
+    for (int64_t tile = 1; tile < best_.sizes[i] && !try_size(tile) && !try_size(tile + 1);
+         tile *= 2)
+      passes = tile + 1;
     while (best_.sizes[i] - passes > std::max<int64_t>(1, passes / 16)) {
       const int64_t middle = (passes + best_.sizes[i]) / 2;
       if (!try_size(middle)) passes = middle;
@@ -150,8 +165,9 @@ class Hunter {
 };
 
 // Shrinks the failure, explains it and writes its spec.
-CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& failure, const Target& target,
-                    const HuntOptions& options, const VerifyOptions& verifying) {
+CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& failure,
+                    const Target& target, const HuntOptions& options,
+                    const VerifyOptions& verifying) {
   Variant variant = hunter.shrink(failing, failure);
   CaseResult result = hunter.attempt(variant, verifying);
   // A kernel that fails only now and then has failed all the same.
@@ -160,12 +176,14 @@ CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& fa
     result = failure;
   }
   // A tensor of one element says little about a cause: there every fault is a factor, or a zero.
-  const std::vector<Cause> before = variant.sizes != failing.sizes ? hunter.attempt(failing, {}).causes : result.causes;
+  const std::vector<Cause> before =
+      variant.sizes != failing.sizes ? hunter.attempt(failing, {}).causes : result.causes;
   if (!before.empty() && (result.causes.empty() || result.causes[0].cause != before[0].cause)) {
     result.causes = before;
     for (Cause& cause : result.causes) cause.text += " (Seen before shrinking.)";
   }
-  result.spec = hunter.space().spec_text(hunter.space().build(variant).value_or(Trial{}), target.name);
+  result.spec =
+      hunter.space().spec_text(hunter.space().build(variant).value_or(Trial{}), target.name);
   result.hunt = {.found = hunter.space().describe(variant)};
   if (target.name.name == "caller") return result;
   std::error_code ignored;  // write_file says what is wrong
@@ -177,7 +195,8 @@ CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& fa
 
 }  // namespace
 
-CaseResult hunt(Study& study, const Target& target, Harness& harness, const HuntOptions& options, const VerifyOptions& verifying) {
+CaseResult hunt(Study& study, const Target& target, Harness& harness, const HuntOptions& options,
+                const VerifyOptions& verifying) {
   const Clock::time_point start = Clock::now();
   CaseResult result = verify(study, target, harness, verifying);
   if (result.status == Status::kSkipped || study.spec().known_failure) return result;
@@ -187,8 +206,8 @@ CaseResult hunt(Study& study, const Target& target, Harness& harness, const Hunt
   std::optional<Variant> variant = hunter.space().as_written();
   CaseResult latest = result.status == Status::kFailed ? hunter.attempt(*variant) : result;
   const int64_t limit = options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials);
-  while (result.status != Status::kFailed && latest.status != Status::kFailed && summary.trials < limit &&
-         seconds_since(start) < options.seconds.value_or(kInfinity)) {
+  while (result.status != Status::kFailed && latest.status != Status::kFailed &&
+         summary.trials < limit && seconds_since(start) < options.seconds.value_or(kInfinity)) {
     if (interrupted()) throw Interrupted();
     ++summary.trials;
     variant = explorer.next();
@@ -199,7 +218,8 @@ CaseResult hunt(Study& study, const Target& target, Harness& harness, const Hunt
       explorer.cover(*variant);
     }
   }
-  if (variant && latest.status == Status::kFailed) result = conclude(hunter, *variant, latest, target, options, verifying);
+  if (variant && latest.status == Status::kFailed)
+    result = conclude(hunter, *variant, latest, target, options, verifying);
   explorer.summarise(summary);
   summary.found = result.hunt.value_or(summary).found;
   summary.spec_file = result.hunt.value_or(summary).spec_file;

@@ -14,7 +14,16 @@ struct Variant {
 };
 
 struct Factor {
-  enum class Kind : uint8_t { kSize, kRank, kBroadcast, kAttribute, kPresence, kGradients, kValues, kCotangents };
+  enum class Kind : uint8_t {
+    kSize,
+    kRank,
+    kBroadcast,
+    kAttribute,
+    kPresence,
+    kGradients,
+    kValues,
+    kCotangents
+  };
   Kind kind = Kind::kSize;
   std::string name;
   std::vector<std::string> choices{"as written"};
@@ -59,8 +68,10 @@ class Space {
 const std::vector<std::string>& size_choices();
 
 // The kinds of values that suit an input, and those values. `window` moves a sweep along.
-std::vector<std::string> value_choices(const Program& program, const std::string& input, DType dtype);
+std::vector<std::string> value_choices(const Program& program, const std::string& input,
+                                       DType dtype);
 std::optional<Fill> plain_fill(const std::string& choice);
-Values special_values(const std::string& choice, const Program& program, const Slot& slot, uint64_t seed, int64_t window);
+Values special_values(const std::string& choice, const Program& program, const Slot& slot,
+                      uint64_t seed, int64_t window);
 
 }  // namespace opcheck

@@ -38,7 +38,8 @@ bool may_hold_minus_infinity(const Program& program, int input) {
   reached[input] = true;
   for (const int id : graph.needed_by(program.level(0).roots())) {
     const Primitive p = graph[id].primitive;
-    if (std::ranges::none_of(graph[id].arguments, [&](int argument) { return reached[argument]; })) continue;
+    if (std::ranges::none_of(graph[id].arguments, [&](int argument) { return reached[argument]; }))
+      continue;
     if (p == kShift) return true;
     reached[id] = is_move(p) || p == kAdd || p == kWhere;
   }
@@ -47,7 +48,9 @@ bool may_hold_minus_infinity(const Program& program, int input) {
 
 bool is_elementwise(const Program& program) {
   const Graph& graph = program.graph();
-  return std::ranges::none_of(graph.needed_by(program.level(0).roots()), [&](int id) { return graph[id].primitive >= kSum || graph[id].primitive == kShift; });
+  return std::ranges::none_of(graph.needed_by(program.level(0).roots()), [&](int id) {
+    return graph[id].primitive >= kSum || graph[id].primitive == kShift;
+  });
 }
 
 // Every finite value of a 16-bit format up to `reach`, in an order that spreads any stretch of
@@ -57,7 +60,8 @@ Values sweep(const Slot& slot, double reach, int64_t window) {
   std::vector<uint16_t> codes(element_count(slot.shape));
   for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<uint16_t>((i + window) * 40503);
   codes.push_back(0);  // so that an empty tensor has an address
-  const Values all = load<double>({reinterpret_cast<std::byte*>(codes.data()), dtype, slot.shape, dense_strides(slot.shape)});
+  const Values all = load<double>(
+      {reinterpret_cast<std::byte*>(codes.data()), dtype, slot.shape, dense_strides(slot.shape)});
   reach = std::min(reach, format_of(slot.dtype).largest);
   return map([reach](double x) { return std::abs(x) <= reach ? x : 0; }, all);
 }
@@ -74,32 +78,45 @@ Values kept(const Shape& shape, const Values& chance, bool whole_rows) {
 
 }  // namespace
 
-std::vector<std::string> value_choices(const Program& program, const std::string& input, DType dtype) {
+std::vector<std::string> value_choices(const Program& program, const std::string& input,
+                                       DType dtype) {
   if (dtype == DType::kBool) return {"mostly masked", "masked rows"};
-  if (!is_float(dtype)) return program.op().find_attribute("ignore_index") != nullptr ? std::vector<std::string>{"some ignored"} : std::vector<std::string>{};
+  if (!is_float(dtype))
+    return program.op().find_attribute("ignore_index") != nullptr
+               ? std::vector<std::string>{"some ignored"}
+               : std::vector<std::string>{};
   std::vector<std::string> choices;
   for (const auto& [name, fill] : plain_fills()) {
-    if (std::abs(fill.first) + (4 * fill.second) <= format_of(dtype).largest) choices.push_back(name);
+    if (std::abs(fill.first) + (4 * fill.second) <= format_of(dtype).largest)
+      choices.push_back(name);
   }
   choices.emplace_back("half zeros");
   const std::optional<Expr> x = program.arguments().optional(input);
-  if (x && format_of(dtype).has_infinity && may_hold_minus_infinity(program, x->id)) choices.emplace_back("runs of -inf");
-  if (is_elementwise(program)) choices.insert(choices.end(), {"sweep to 65,504", "sweep to 1e12", "sweep of every value"});
+  if (x && format_of(dtype).has_infinity && may_hold_minus_infinity(program, x->id))
+    choices.emplace_back("runs of -inf");
+  if (is_elementwise(program))
+    choices.insert(choices.end(), {"sweep to 65,504", "sweep to 1e12", "sweep of every value"});
   return choices;
 }
 
 std::optional<Fill> plain_fill(const std::string& choice) {
-  const auto found = std::ranges::find_if(plain_fills(), [&](const auto& each) { return each.first == choice; });
+  const auto found =
+      std::ranges::find_if(plain_fills(), [&](const auto& each) { return each.first == choice; });
   return found == plain_fills().end() ? std::nullopt : std::optional(found->second);
 }
 
-Values special_values(const std::string& choice, const Program& program, const Slot& slot, uint64_t seed, int64_t window) {
+Values special_values(const std::string& choice, const Program& program, const Slot& slot,
+                      uint64_t seed, int64_t window) {
   if (choice == "sweep to 65,504") return sweep(slot, kF16.largest, window);
-  if (choice.starts_with("sweep")) return sweep(slot, choice == "sweep to 1e12" ? 1e12 : kInfinity, window);
+  if (choice.starts_with("sweep"))
+    return sweep(slot, choice == "sweep to 1e12" ? 1e12 : kInfinity, window);
   const Values chance = draw({Kind::kUniform, 0, 1}, slot.shape, seed, slot.name + "#chance");
   if (slot.dtype == DType::kBool) return kept(slot.shape, chance, choice == "masked rows");
-  const Values usual = stored_as(draw(default_fill(program, slot), slot.shape, seed, slot.name), slot.dtype);
-  if (choice == "runs of -inf") return map([](double x, double keep) { return keep != 0 ? x : -kInfinity; }, usual, kept(slot.shape, chance, false));
+  const Values usual =
+      stored_as(draw(default_fill(program, slot), slot.shape, seed, slot.name), slot.dtype);
+  if (choice == "runs of -inf")
+    return map([](double x, double keep) { return keep != 0 ? x : -kInfinity; }, usual,
+               kept(slot.shape, chance, false));
   const double blank = choice == "some ignored" ? program.arguments().number("ignore_index") : 0;
   return map([blank](double x, double p) { return p < 0.5 ? blank : x; }, usual, chance);
 }

@@ -22,23 +22,29 @@ std::optional<int> whole_number(std::string_view text) {
 
 Shard scheduler_shard() {
   const auto number = [](const char* name) { return whole_number(environment(name)); };
-  if (const auto count = number("OMPI_COMM_WORLD_SIZE")) return {number("OMPI_COMM_WORLD_RANK").value_or(-1) + 1, *count};
+  if (const auto count = number("OMPI_COMM_WORLD_SIZE"))
+    return {number("OMPI_COMM_WORLD_RANK").value_or(-1) + 1, *count};
   // An array's tasks may each run several processes.
   const int processes = number("SLURM_PROCID") ? number("SLURM_NTASKS").value_or(0) : 0;
   const int process = number("SLURM_PROCID").value_or(0);
   if (const auto count = number("SLURM_ARRAY_TASK_COUNT")) {
-    const int task = (number("SLURM_ARRAY_TASK_ID").value_or(-1) - number("SLURM_ARRAY_TASK_MIN").value_or(0)) / std::max(1, number("SLURM_ARRAY_TASK_STEP").value_or(1));
+    const int task =
+        (number("SLURM_ARRAY_TASK_ID").value_or(-1) - number("SLURM_ARRAY_TASK_MIN").value_or(0)) /
+        std::max(1, number("SLURM_ARRAY_TASK_STEP").value_or(1));
     return {(task * std::max(processes, 1)) + process + 1, *count * std::max(processes, 1)};
   }
   if (processes > 0) return {process + 1, processes};
-  throw Error("--shard auto found no rank from Open MPI or Slurm. Start it with mpirun or srun, or give --shard I/N.");
+  throw Error(
+      "--shard auto found no rank from Open MPI or Slurm. Start it with mpirun or srun, or give "
+      "--shard I/N.");
 }
 
 // The dearest job goes to the shard with the least so far. Every machine comes to the same split.
 void keep_shard(Plan& plan, Shard shard) {
   std::string identity;
   for (const Job& job : plan.jobs) {
-    for (const Target& target : job.targets) identity += cat(job.spec.id, "@", target.name.text, " ", job.spec.seed, "\n");
+    for (const Target& target : job.targets)
+      identity += cat(job.spec.id, "@", target.name.text, " ", job.spec.seed, "\n");
   }
   shard.plan = sha256(identity).substr(0, 16);
   plan.shard = shard;
@@ -70,30 +76,39 @@ Shard parse_shard(const std::string& text) {
   if (lower_case(text) == "auto") {
     shard = scheduler_shard();
   } else if (const size_t slash = text.find('/'); slash != std::string::npos) {
-    shard = {whole_number(text.substr(0, slash)).value_or(0), whole_number(text.substr(slash + 1)).value_or(0)};
+    shard = {whole_number(text.substr(0, slash)).value_or(0),
+             whole_number(text.substr(slash + 1)).value_or(0)};
   }
-  if (shard.index < 1 || shard.index > shard.count) throw Error(cat("--shard takes I/N with I from 1 to N, or auto, but is \"", text, "\"."));
+  if (shard.index < 1 || shard.index > shard.count)
+    throw Error(cat("--shard takes I/N with I from 1 to N, or auto, but is \"", text, "\"."));
   return shard;
 }
 
 Plan make_plan(std::vector<Case> cases, const Selection& selection) {
   std::vector<ImplementationName> given;
   given.reserve(selection.implementations.size());
-  for (const std::string& text : selection.implementations) given.push_back(parse_implementation(text, ""));
+  for (const std::string& text : selection.implementations)
+    given.push_back(parse_implementation(text, ""));
   Plan plan;
   int64_t position = 0;
   for (Case& c : cases) {
     if (selection.seed) c.seed = *selection.seed;
     if (selection.device) c.device = selection.device;
     std::vector<ImplementationName> names = given.empty() ? c.implementations : given;
-    if (names.empty()) names = {parse_implementation(c.device == Device::kCuda ? "cuda" : "cpu", "")};
+    if (names.empty())
+      names = {parse_implementation(c.device == Device::kCuda ? "cuda" : "cpu", "")};
     Job job{.position = position};
     for (const ImplementationName& name : names) {
       const std::string id = cat(c.id, "@", name.text);
-      const auto matches = [&](const std::string& filter) { return glob_matches(filter, id) || glob_matches(filter, c.id); };
-      const bool is_repeat = std::ranges::any_of(job.targets, [&](const Target& each) { return each.name.text == name.text; });
+      const auto matches = [&](const std::string& filter) {
+        return glob_matches(filter, id) || glob_matches(filter, c.id);
+      };
+      const bool is_repeat = std::ranges::any_of(
+          job.targets, [&](const Target& each) { return each.name.text == name.text; });
       plan.ids.push_back(id);
-      if (!is_repeat && (selection.filters.empty() || std::ranges::any_of(selection.filters, matches))) job.targets.push_back({name});
+      if (!is_repeat &&
+          (selection.filters.empty() || std::ranges::any_of(selection.filters, matches)))
+        job.targets.push_back({name});
     }
     if (job.targets.empty()) continue;
     position += std::ssize(job.targets);
@@ -111,12 +126,14 @@ void prepare_targets(Plan& plan) {
     const std::filesystem::path folder = std::filesystem::absolute(job.spec.file).parent_path();
     for (Target& target : job.targets) {
       const ImplementationName name = target.name;
-      const std::string key = cat(name.absolute_text(), "\n", join(job.spec.flags, "\n"), job.spec.flags.empty() ? "" : folder.string());
+      const std::string key = cat(name.absolute_text(), "\n", join(job.spec.flags, "\n"),
+                                  job.spec.flags.empty() ? "" : folder.string());
       if (!prepared.contains(key)) prepared[key] = prepare(name, job.spec.flags, folder);
       target = prepared[key];
       target.name = name;
       // The project's own implementations each have one device, and CUDA source implies its own.
-      if (name.kind != ImplementationName::Kind::kBuiltIn && job.spec.device == Device::kCuda) target.device = Device::kCuda;
+      if (name.kind != ImplementationName::Kind::kBuiltIn && job.spec.device == Device::kCuda)
+        target.device = Device::kCuda;
     }
   }
 }
@@ -136,7 +153,8 @@ double memory_needed(const Program& program, int order) {
   traverse<Lease>(graph, level.roots(), [&](int id, const std::vector<Lease>& arguments) {
     const Node& node = graph[id];
     if (is_move(node.primitive) && node.primitive < Primitive::kScatter) return arguments[0];
-    const double size = node.primitive == Primitive::kInput ? 0 : static_cast<double>(element_count(node.shape));
+    const double size =
+        node.primitive == Primitive::kInput ? 0 : static_cast<double>(element_count(node.shape));
     peak = std::max(peak, live += size);
     return Lease(&live, [size](double* total) { *total -= size; });
   });
@@ -144,11 +162,13 @@ double memory_needed(const Program& program, int order) {
 }
 
 double memory_available() {
-  double bytes = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  double bytes =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
   double group = 0;
   if (std::ifstream("/sys/fs/cgroup/memory.max") >> group) bytes = std::min(bytes, group);
   rlimit limit{};
-  if (getrlimit(RLIMIT_AS, &limit) == 0) bytes = std::min(bytes, static_cast<double>(limit.rlim_cur));
+  if (getrlimit(RLIMIT_AS, &limit) == 0)
+    bytes = std::min(bytes, static_cast<double>(limit.rlim_cur));
   return bytes;
 }
 

@@ -11,13 +11,20 @@ namespace {
 
 class Scheduler {
  public:
-  Scheduler(const Plan& plan, const ScheduleOptions& options, const Work& work, const Deliver& deliver)
-      : jobs_(plan.jobs), options_(options), work_(work), deliver_(deliver), results_(jobs_.size()), finished_(jobs_.size()) {}
+  Scheduler(const Plan& plan, const ScheduleOptions& options, const Work& work,
+            const Deliver& deliver)
+      : jobs_(plan.jobs),
+        options_(options),
+        work_(work),
+        deliver_(deliver),
+        results_(jobs_.size()),
+        finished_(jobs_.size()) {}
 
   void run() {
     {
       std::vector<std::jthread> threads;
-      for (int i = 1; i < std::min<int64_t>(options_.jobs, std::ssize(jobs_)); ++i) threads.emplace_back([this, i] { serve(i); });
+      for (int i = 1; i < std::min<int64_t>(options_.jobs, std::ssize(jobs_)); ++i)
+        threads.emplace_back([this, i] { serve(i); });
       serve(0);
     }
     finished_.assign(jobs_.size(), true);
@@ -40,7 +47,10 @@ class Scheduler {
   std::optional<size_t> take() {
     if (interrupted()) throw Interrupted();
     std::unique_lock lock(mutex_);
-    freed_.wait(lock, [&] { return error_ || next_ == jobs_.size() || running_ == 0 || held_ + jobs_[next_].bytes <= options_.memory; });
+    freed_.wait(lock, [&] {
+      return error_ || next_ == jobs_.size() || running_ == 0 ||
+             held_ + jobs_[next_].bytes <= options_.memory;
+    });
     if (error_ || next_ == jobs_.size()) return std::nullopt;
     held_ += jobs_[next_].bytes;
     ++running_;
@@ -51,9 +61,12 @@ class Scheduler {
     const Job& job = jobs_[index];
     try {
       Study study(job.spec);
-      for (const Target& target : job.targets) results_[index].push_back(work_(study, target, harness));
+      for (const Target& target : job.targets)
+        results_[index].push_back(work_(study, target, harness));
     } catch (const std::bad_alloc&) {
-      throw Error(cat(job.spec.id, " ran into the memory limit of this machine. Make it smaller, or lower --jobs."));
+      throw Error(
+          cat(job.spec.id,
+              " ran into the memory limit of this machine. Make it smaller, or lower --jobs."));
     }
     const std::scoped_lock lock(mutex_);
     held_ -= job.bytes;
@@ -91,7 +104,8 @@ class Scheduler {
 
 }  // namespace
 
-void run_jobs(const Plan& plan, const ScheduleOptions& options, const Work& work, const Deliver& deliver) {
+void run_jobs(const Plan& plan, const ScheduleOptions& options, const Work& work,
+              const Deliver& deliver) {
   Scheduler(plan, options, work, deliver).run();
 }
 

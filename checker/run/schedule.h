@@ -17,6 +17,7 @@ using Work = std::function<CaseResult(Study&, const Target&, Harness&)>;
 using Deliver = std::function<void(const Job&, const Target&, CaseResult)>;
 
 // Throws Interrupted, or Error, after delivering whatever finished.
-void run_jobs(const Plan& plan, const ScheduleOptions& options, const Work& work, const Deliver& deliver);
+void run_jobs(const Plan& plan, const ScheduleOptions& options, const Work& work,
+              const Deliver& deliver);
 
 }  // namespace opcheck

@@ -27,14 +27,17 @@ int64_t span_of(const Shape& shape, const Shape& strides) {
   return span;
 }
 
-int64_t guard_for(int64_t bytes) { return aligned(std::clamp(bytes, kSmallestGuard, kLargestGuard)); }
+int64_t guard_for(int64_t bytes) {
+  return aligned(std::clamp(bytes, kSmallestGuard, kLargestGuard));
+}
 
 std::array<std::byte, 8> pattern_of(double poison, DType dtype) {
   alignas(8) std::array<std::byte, 8> pattern{};
   pattern.fill(std::byte{0xFF});
   if (std::isnan(poison)) return pattern;
   const Shape shape{8 / byte_size(dtype)};
-  store(Values::constant(shape, dtype == DType::kBool ? std::abs(poison) : poison), {pattern.data(), dtype, shape, {1}});
+  store(Values::constant(shape, dtype == DType::kBool ? std::abs(poison) : poison),
+        {pattern.data(), dtype, shape, {1}});
   return pattern;
 }
 
@@ -46,13 +49,14 @@ void paint(std::byte* arena, int64_t begin, int64_t end, std::array<std::byte, 8
 }
 
 // The offsets of the first and the last byte that differ from the pattern.
-std::optional<std::pair<int64_t, int64_t>> damage(const std::byte* arena, int64_t begin, int64_t end,
-                                                  std::array<std::byte, 8> pattern) {
+std::optional<std::pair<int64_t, int64_t>> damage(const std::byte* arena, int64_t begin,
+                                                  int64_t end, std::array<std::byte, 8> pattern) {
   const auto is_whole = [&](int64_t at) { return arena[at] == pattern[at % 8]; };
   int64_t head = begin;
   while (head < std::min(begin + 8, end) && is_whole(head)) ++head;
   if (head == end) return std::nullopt;
-  if (head == begin + 8 && std::memcmp(arena + begin, arena + head, end - head) == 0) return std::nullopt;
+  if (head == begin + 8 && std::memcmp(arena + begin, arena + head, end - head) == 0)
+    return std::nullopt;
   while (begin < end && is_whole(begin)) ++begin;
   while (end > begin && is_whole(end - 1)) --end;
   return std::pair(begin, end - 1);
@@ -60,13 +64,15 @@ std::optional<std::pair<int64_t, int64_t>> damage(const std::byte* arena, int64_
 
 std::optional<std::string> change(const Values& before, const Values& after) {
   const auto differs = [](double a, double b) {
-    return std::bit_cast<uint64_t>(a) != std::bit_cast<uint64_t>(b) && (a == a || b == b) && (a != 0 || b != 0);
+    return std::bit_cast<uint64_t>(a) != std::bit_cast<uint64_t>(b) && (a == a || b == b) &&
+           (a != 0 || b != 0);
   };
   const int64_t count = count_if(differs, before, after);
   if (count == 0) return std::nullopt;
   int64_t at = 0;
   while (!differs(before[at], after[at])) ++at;
-  return cat(count, " of ", before.size(), " elements, the first at ", shape_text(coordinates(at, before.shape())));
+  return cat(count, " of ", before.size(), " elements, the first at ",
+             shape_text(coordinates(at, before.shape())));
 }
 
 }  // namespace
@@ -113,8 +119,9 @@ void Arena::reserve(const std::vector<Slot>& slots) {
   for (const Slot& slot : slots) {
     // A transposed copy may need more padding.
     const Shape reversed(slot.shape.rbegin(), slot.shape.rend());
-    const int64_t bytes = byte_size(slot.dtype) * std::max(span_of(slot.shape, strides_for(slot.shape, Layout::kPadded)),
-                                                           span_of(reversed, strides_for(reversed, Layout::kPadded)));
+    const int64_t bytes = byte_size(slot.dtype) *
+                          std::max(span_of(slot.shape, strides_for(slot.shape, Layout::kPadded)),
+                                   span_of(reversed, strides_for(reversed, Layout::kPadded)));
     total += aligned(bytes + 8) + (2 * guard_for(bytes));
   }
   // Pages that a far larger case touched are given back.
@@ -131,10 +138,12 @@ void Arena::begin(const Poison& poison) {
 }
 
 Arena::Region& Arena::place(const Slot& slot, Layout layout) {
-  Region region{slot.name, {nullptr, slot.dtype, slot.shape, strides_for(slot.shape, layout)}, used_};
+  Region region{
+      slot.name, {nullptr, slot.dtype, slot.shape, strides_for(slot.shape, layout)}, used_};
   const int64_t width = byte_size(slot.dtype);
   const int64_t span = span_of(slot.shape, region.view.strides);
-  region.first = region.begin + guard_for(span * width) + (layout == Layout::kUnaligned ? width : 0);
+  region.first =
+      region.begin + guard_for(span * width) + (layout == Layout::kUnaligned ? width : 0);
   region.last = region.first + (span * width);
   used_ = region.end = aligned(region.last) + guard_for(span * width);
   ensure(used_ <= size(), "the arena is too small");
@@ -146,7 +155,8 @@ Arena::Region& Arena::place(const Slot& slot, Layout layout) {
   return regions_.emplace_back(std::move(region));
 }
 
-TensorView Arena::add_input(const Slot& slot, Layout layout, const Values& values, bool may_change) {
+TensorView Arena::add_input(const Slot& slot, Layout layout, const Values& values,
+                            bool may_change) {
   Region& region = place(slot, layout);
   store(values, region.view);
   if (!may_change) region.values = values;
@@ -161,9 +171,11 @@ TensorView Arena::add_output(const Slot& slot, Layout layout) {
     paint(data(), region.first, region.last, pattern);
     return region.view;
   }
-  for_each_run(slot.shape, region.view.strides, [&](int64_t, int64_t offset, int64_t count, int64_t) {
-    paint(data(), region.first + (offset * width), region.first + ((offset + count) * width), pattern);
-  });
+  for_each_run(slot.shape, region.view.strides,
+               [&](int64_t, int64_t offset, int64_t count, int64_t) {
+                 paint(data(), region.first + (offset * width),
+                       region.first + ((offset + count) * width), pattern);
+               });
   return region.view;
 }
 
@@ -172,7 +184,8 @@ std::vector<MemoryFault> Arena::inspect() {
   for (const Region& region : regions_) {
     const int64_t width = byte_size(region.view.dtype);
     const auto trespass = [&](const std::string& where) {
-      faults.push_back({"out_of_bounds", region.name, cat("the kernel wrote ", where, " ", region.name)});
+      faults.push_back(
+          {"out_of_bounds", region.name, cat("the kernel wrote ", where, " ", region.name)});
     };
     const auto elements = [&](int64_t bytes) {
       const int64_t count = (bytes + width - 1) / width;
@@ -186,15 +199,19 @@ std::vector<MemoryFault> Arena::inspect() {
     }
     if (region.values) {
       if (const auto changed = change(region.values, load<double>(region.view))) {
-        faults.push_back({"input_changed", region.name, cat("the kernel changed its input ", region.name, ": ", *changed)});
+        faults.push_back({"input_changed", region.name,
+                          cat("the kernel changed its input ", region.name, ": ", *changed)});
       }
     }
     if (!region.has_gaps) continue;
     // Only padding has gaps, and its rows are contiguous.
-    for_each_run(region.view.shape, region.view.strides, [&](int64_t, int64_t offset, int64_t count, int64_t) {
-      paint(data(), region.first + (offset * width), region.first + ((offset + count) * width), region.guard);
-    });
-    if (damage(data(), region.first, region.last, region.guard)) trespass("into the padding between the rows of");
+    for_each_run(region.view.shape, region.view.strides,
+                 [&](int64_t, int64_t offset, int64_t count, int64_t) {
+                   paint(data(), region.first + (offset * width),
+                         region.first + ((offset + count) * width), region.guard);
+                 });
+    if (damage(data(), region.first, region.last, region.guard))
+      trespass("into the padding between the rows of");
   }
   regions_.clear();
   return faults;

@@ -15,11 +15,13 @@ using Words = std::vector<std::string>;
 fs::path cache_folder() {
   const std::string home = environment("HOME");
   const std::string shared = environment("XDG_CACHE_HOME", home.empty() ? "" : home + "/.cache");
-  fs::path folder = environment("OPCHECK_CACHE", shared.empty() ? ".opcheck-cache" : shared + "/opcheck");
+  fs::path folder =
+      environment("OPCHECK_CACHE", shared.empty() ? ".opcheck-cache" : shared + "/opcheck");
   std::error_code failed;
   fs::create_directories(folder, failed);
   if (failed || access(folder.c_str(), W_OK) != 0) {
-    throw Error(cat("cannot write to the compile cache ", folder.string(), ". Set OPCHECK_CACHE to a folder that is writable."));
+    throw Error(cat("cannot write to the compile cache ", folder.string(),
+                    ". Set OPCHECK_CACHE to a folder that is writable."));
   }
   return fs::absolute(folder);
 }
@@ -48,14 +50,16 @@ Words architectures(const Words& flags) {
     return flag.starts_with("-arch") || flag.starts_with("-gencode") || flag.starts_with("--g");
   };
   if (std::ranges::any_of(flags, chooses)) return {};
-  return {"-gencode=arch=compute_80,code=[sm_80,compute_80]", "-gencode=arch=compute_90,code=sm_90"};
+  return {"-gencode=arch=compute_80,code=[sm_80,compute_80]",
+          "-gencode=arch=compute_90,code=sm_90"};
 }
 
 // The names opcheck_... that are followed by parameters and a body. The optimiser drops a static
 // function without a trace, so only the text can tell that a kernel was meant.
 Words defined_kernels(const std::string& text) {
   Words names;
-  for (size_t at = text.find("int opcheck_"); at != std::string::npos; at = text.find("int opcheck_", at + 1)) {
+  for (size_t at = text.find("int opcheck_"); at != std::string::npos;
+       at = text.find("int opcheck_", at + 1)) {
     const size_t open = text.find_first_of("( \n", at + 4);
     const size_t next = text.find_first_of("{;", at);
     if (next == std::string::npos || text[next] != '{' || open > next) continue;
@@ -110,10 +114,13 @@ void compile(Target& target, const Words& flags, const fs::path& folder) {
   }
   target.defined = defined_kernels(text);
   // -march=native means something else on each machine that shares the cache.
-  const bool is_native = std::ranges::any_of(flags, [](const std::string& flag) { return flag.ends_with("native"); });
+  const bool is_native =
+      std::ranges::any_of(flags, [](const std::string& flag) { return flag.ends_with("native"); });
   std::array<char, 256> host{};
   if (is_native) gethostname(host.data(), host.size() - 1);
-  target.library = cache / (sha256(cat(version.output, join(words, "\n"), host.data(), linked_content(flags, folder), text)) + ".so");
+  target.library = cache / (sha256(cat(version.output, join(words, "\n"), host.data(),
+                                       linked_content(flags, folder), text)) +
+                            ".so");
   if (fs::exists(target.library)) return;
   Words more = source.extension() == ".cu" ? architectures(flags) : Words{"-pthread", "-lm"};
   more.insert(more.end(), shared.begin(), shared.end());

@@ -25,18 +25,23 @@ Descriptor arena_file() {
 
 std::unique_ptr<Worker> start(const Target& target, int arena) {
   // Idle OpenMP threads would spin on the cores that the checker needs between calls.
-  const std::map<std::string, std::string> quiet{{"OMP_WAIT_POLICY", environment("OMP_WAIT_POLICY", "passive")}};
+  const std::map<std::string, std::string> quiet{
+      {"OMP_WAIT_POLICY", environment("OMP_WAIT_POLICY", "passive")}};
   if (target.name.kind != ImplementationName::Kind::kFramework) {
     return std::make_unique<Worker>(Command{{program_path(), "worker"}, {}, quiet}, arena);
   }
   if (target.name.name == "caller") {
     std::optional<Descriptor> socket = callers("OPCHECK_CALLER_SOCKET");
-    if (!socket) throw Error(cat(target.name.text, " can be run only from Python, by opcheck.check."));
+    if (!socket)
+      throw Error(cat(target.name.text, " can be run only from Python, by opcheck.check."));
     return std::make_unique<Worker>(std::move(*socket));
   }
-  const Command command{{environment("OPCHECK_PYTHON", "python3"), "-u", "-c",
-                         "import sys; sys.path[0] = sys.argv[1]; from opcheck.worker import main; main()",
-                         installed("lib/opcheck/python")}, {}, quiet};
+  const Command command{
+      {environment("OPCHECK_PYTHON", "python3"), "-u", "-c",
+       "import sys; sys.path[0] = sys.argv[1]; from opcheck.worker import main; main()",
+       installed("lib/opcheck/python")},
+      {},
+      quiet};
   return std::make_unique<Worker>(command, arena);
 }
 
@@ -53,9 +58,10 @@ Message open_request(const Case& c, const Program& program, const Target& target
                   {"place", place},
                   {"compiled", c.mode_stated && c.mode == Mode::kFused}};
   for (const InputDeclaration& input : program.op().inputs) {
-    request["inputs"].push_back({{"name", input.name},
-                                 {"kind", kKinds.at(static_cast<size_t>(input.kind))},
-                                 {"slots", std::ranges::count(program.level(0).inputs, input.name, &Slot::origin)}});
+    request["inputs"].push_back(
+        {{"name", input.name},
+         {"kind", kKinds.at(static_cast<size_t>(input.kind))},
+         {"slots", std::ranges::count(program.level(0).inputs, input.name, &Slot::origin)}});
   }
   for (const Slot& slot : program.level(0).inputs) request["wanted"].push_back(slot.differentiable);
   for (const Slot& slot : program.level(0).outputs) {
@@ -66,7 +72,8 @@ Message open_request(const Case& c, const Program& program, const Target& target
 
 }  // namespace
 
-Harness::Harness(double timeout, int place) : timeout_(timeout), place_(place), arena_(arena_file()) {}
+Harness::Harness(double timeout, int place)
+    : timeout_(timeout), place_(place), arena_(arena_file()) {}
 
 Harness::~Harness() = default;
 
@@ -81,18 +88,23 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
     support = connect();
   } catch (const CannotStart& error) {
     if (target.name.kind != ImplementationName::Kind::kFramework) throw;
-    return {-1, cat(error.what(), " Set OPCHECK_PYTHON to the Python that has ", target.name.name, ".")};
+    return {-1, cat(error.what(), " Set OPCHECK_PYTHON to the Python that has ", target.name.name,
+                    ".")};
   }
-  const Level& level = program.level(std::clamp(support.highest_order, 0, c.order.value_or(program.highest_order())));
+  const Level& level = program.level(
+      std::clamp(support.highest_order, 0, c.order.value_or(program.highest_order())));
   std::vector<Slot> slots = level.inputs;
-  for (const auto* more : {&level.outputs, &program.level(0).outputs}) slots.insert(slots.end(), more->begin(), more->end());
+  for (const auto* more : {&level.outputs, &program.level(0).outputs})
+    slots.insert(slots.end(), more->begin(), more->end());
   if (support.highest_order >= 0) arena_.reserve(slots);
   return support;
 }
 
 Support Harness::connect() {
-  const std::string key = cat(target_->name.absolute_text(), "\n", target_->library.string(), "\n", static_cast<int>(target_->device));
-  const auto known = std::ranges::find_if(workers_, [&](const auto& each) { return each.first == key; });
+  const std::string key = cat(target_->name.absolute_text(), "\n", target_->library.string(), "\n",
+                              static_cast<int>(target_->device));
+  const auto known =
+      std::ranges::find_if(workers_, [&](const auto& each) { return each.first == key; });
   const bool is_new = known == workers_.end();
   if (is_new) {
     if (workers_.size() == kWorkersKept) workers_.erase(workers_.begin());
@@ -103,7 +115,8 @@ Support Harness::connect() {
   Worker& worker = *workers_.back().second;
   Message reply;
   try {
-    reply = worker.ask(open_request(*case_, *program_, *target_, place_), std::max(timeout_, kLoadingSeconds));
+    reply = worker.ask(open_request(*case_, *program_, *target_, place_),
+                       std::max(timeout_, kLoadingSeconds));
   } catch (const WorkerLost& lost) {
     const std::string printed = worker.take_output();
     workers_.pop_back();
@@ -112,7 +125,8 @@ Support Harness::connect() {
     throw Error(cat("cannot load ", target_->name.text, ": ", lost.what(), ".\n", printed));
   }
   if (reply["error"].is_string()) throw Error(reply["error"].get<std::string>());
-  if (!reply["highest_order"].is_number_integer() || !reply["reason"].is_string()) throw Error("the worker's reply is garbled.");
+  if (!reply["highest_order"].is_number_integer() || !reply["reason"].is_string())
+    throw Error("the worker's reply is garbled.");
   connected_ = true;
   worker.take_output();
   return {reply["highest_order"], reply["reason"]};
@@ -123,19 +137,25 @@ void Harness::restart() {
   connected_ = false;
 }
 
-Call Harness::lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved, const CallPlan& plan) {
+Call Harness::lay_out(int order, const std::vector<Values>& inputs,
+                      const std::vector<Values>& saved, const CallPlan& plan) {
   const auto layout = [&](const Slot& slot) {
     if (plan.layouts.contains(slot.name)) return plan.layouts.at(slot.name);
-    return case_->sources.contains(slot.name) ? case_->sources.at(slot.name).layout : Layout::kDense;
+    return case_->sources.contains(slot.name) ? case_->sources.at(slot.name).layout
+                                              : Layout::kDense;
   };
-  const auto absent = [](const Slot& slot) { return TensorView{nullptr, slot.dtype, slot.shape, dense_strides(slot.shape)}; };
+  const auto absent = [](const Slot& slot) {
+    return TensorView{nullptr, slot.dtype, slot.shape, dense_strides(slot.shape)};
+  };
   const Level& level = program_->level(order);
   arena_.begin(plan.poison);
   Call call{.order = order};
   for (size_t i = 0; i < level.inputs.size(); ++i) {
     const Slot& slot = level.inputs[i];
-    const bool in_place = std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0;
-    call.inputs.push_back(slot.present() ? arena_.add_input(slot, layout(slot), inputs[i], in_place) : absent(slot));
+    const bool in_place =
+        std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0;
+    call.inputs.push_back(slot.present() ? arena_.add_input(slot, layout(slot), inputs[i], in_place)
+                                         : absent(slot));
   }
   for (size_t i = 0; order > 0 && i < saved.size(); ++i) {
     const Slot& slot = program_->level(0).outputs[i];
@@ -145,16 +165,20 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs, const std::v
     if (!slot.present() || plan.unwanted.contains(slot.name)) {
       call.outputs.push_back(absent(slot));
     } else {
-      call.outputs.push_back(slot.in_place >= 0 ? call.inputs[slot.in_place] : arena_.add_output(slot, layout(slot)));
+      call.outputs.push_back(slot.in_place >= 0 ? call.inputs[slot.in_place]
+                                                : arena_.add_output(slot, layout(slot)));
     }
   }
   return call;
 }
 
-Observation Harness::call(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved, const CallPlan& plan) {
+Observation Harness::call(int order, const std::vector<Values>& inputs,
+                          const std::vector<Values>& saved, const CallPlan& plan) {
   if (!connected_) connect();
   const Call call = lay_out(order, inputs, saved, plan);
-  const auto tensors = [&](const std::vector<TensorView>& views) { return tensors_message(views, arena_.data()); };
+  const auto tensors = [&](const std::vector<TensorView>& views) {
+    return tensors_message(views, arena_.data());
+  };
   Worker& worker = *workers_.back().second;
   Observation seen;
   try {
@@ -176,9 +200,11 @@ Observation Harness::call(int order, const std::vector<Values>& inputs, const st
   }
   seen.printed = worker.take_output();
   // Whatever it broke may lie in its own memory too. A CUDA error can outlast the call.
-  const bool is_sound = seen.done() || seen.outcome.status == Outcome::Status::kUnsupported ||
-                        (seen.outcome.status == Outcome::Status::kError && target_->device == Device::kCpu);
-  if (!is_sound || std::ranges::count(seen.faults, "out_of_bounds", &MemoryFault::cause) > 0) restart();
+  const bool is_sound =
+      seen.done() || seen.outcome.status == Outcome::Status::kUnsupported ||
+      (seen.outcome.status == Outcome::Status::kError && target_->device == Device::kCpu);
+  if (!is_sound || std::ranges::count(seen.faults, "out_of_bounds", &MemoryFault::cause) > 0)
+    restart();
   return seen;
 }
 

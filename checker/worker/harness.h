@@ -47,7 +47,8 @@ class Harness {
 
  private:
   Support connect();
-  Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved, const CallPlan& plan);
+  Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
+               const CallPlan& plan);
 
   double timeout_;
   int place_;

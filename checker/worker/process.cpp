@@ -67,7 +67,8 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   dup2(output, STDERR_FILENO);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   for (size_t i = 0; i < command.descriptors.size(); ++i) dup2(moved[i], static_cast<int>(3 + i));
-  if (command.folder.empty() || chdir(command.folder.c_str()) == 0) execvpe(words[0], words, entries);
+  if (command.folder.empty() || chdir(command.folder.c_str()) == 0)
+    execvpe(words[0], words, entries);
   const int code = errno;
   _exit(write(failures, &code, sizeof code) > 0 ? 127 : 126);
 }
@@ -84,7 +85,7 @@ Descriptor::~Descriptor() {
 
 void catch_interrupts() {
   interrupt_flag() = false;
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int) { interrupt_flag() = true; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
@@ -104,10 +105,13 @@ Process::Process(const Command& command) {
   const pid_t parent = getpid();
   id_ = fork();
   if (id_ == 0) {
-    become(command, word_pointers.data(), entry_pointers.data(), parent, child_output.get(), child_failures.get());
+    become(command, word_pointers.data(), entry_pointers.data(), parent, child_output.get(),
+           child_failures.get());
   }
   int code = errno;
-  { const Descriptor closed = std::move(child_failures); }
+  {
+    const Descriptor closed = std::move(child_failures);
+  }
   if (id_ < 0 || read(failures.get(), &code, sizeof code) > 0) {
     stop();
     throw CannotStart(cat("cannot start ", words[0], ": ", system_message(code), "."));
@@ -133,7 +137,8 @@ int Process::stop() {
   if (id_ > 0) {
     kill(-id_, SIGKILL);
     kill(id_, SIGKILL);
-    while (waitpid(id_, &status_, 0) < 0 && errno == EINTR) {}
+    while (waitpid(id_, &status_, 0) < 0 && errno == EINTR) {
+    }
   }
   id_ = -1;
   return status_;

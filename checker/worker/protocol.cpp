@@ -31,7 +31,8 @@ std::optional<Message> take_message(std::string& bytes) {
   std::memcpy(&size, bytes.data(), sizeof size);
   if (size > kLongestMessage) throw Error("the worker's reply is garbled");
   if (bytes.size() - sizeof size < size) return std::nullopt;
-  Message message = Message::parse(std::string_view(bytes).substr(sizeof size, size), nullptr, false);
+  Message message =
+      Message::parse(std::string_view(bytes).substr(sizeof size, size), nullptr, false);
   if (!message.is_object()) throw Error("the worker's reply is garbled");
   bytes.erase(0, sizeof size + size);
   return message;
@@ -40,8 +41,9 @@ std::optional<Message> take_message(std::string& bytes) {
 Message tensors_message(const std::vector<TensorView>& tensors, const std::byte* arena) {
   Message list = Message::array();
   for (const TensorView& tensor : tensors) {
-    list.push_back(Message::array({tensor.data != nullptr ? Message(tensor.data - arena) : Message(),
-                                   dtype_name(tensor.dtype), tensor.shape, tensor.strides}));
+    list.push_back(
+        Message::array({tensor.data != nullptr ? Message(tensor.data - arena) : Message(),
+                        dtype_name(tensor.dtype), tensor.shape, tensor.strides}));
   }
   return list;
 }
@@ -50,18 +52,21 @@ std::vector<TensorView> read_tensors(const Message& message, std::byte* arena) {
   std::vector<TensorView> tensors;
   for (const Message& each : message) {
     tensors.push_back({each[0].is_null() ? nullptr : arena + each[0].get<int64_t>(),
-                       parse_dtype(each[1].get<std::string>()).value_or(DType::kF32), each[2], each[3]});
+                       parse_dtype(each[1].get<std::string>()).value_or(DType::kF32), each[2],
+                       each[3]});
   }
   return tensors;
 }
 
 Message outcome_message(const Outcome& outcome) {
-  return {{"status", kStatusNames.at(static_cast<size_t>(outcome.status))}, {"message", outcome.message}};
+  return {{"status", kStatusNames.at(static_cast<size_t>(outcome.status))},
+          {"message", outcome.message}};
 }
 
 Outcome read_outcome(const Message& message) {
   const auto text = [&](const char* key) {
-    if (!message.contains(key) || !message[key].is_string()) throw Error("the worker's reply is garbled");
+    if (!message.contains(key) || !message[key].is_string())
+      throw Error("the worker's reply is garbled");
     return message[key].get<std::string>();
   };
   const auto* found = std::ranges::find(kStatusNames, text("status"));

@@ -1,8 +1,10 @@
 // What the checker and a worker say to each other: JSON objects, each after its length as four
 // little-endian bytes. A worker gets the socket as descriptor 3 and the arena as descriptor 4.
 //
-//   {"open": {...}}  ->  {"highest_order": n, "reason": "..."}, or {"error": "..."} if it cannot load
-//   {"call": order, "arena": bytes, "used": bytes, "inputs": [...], "outputs": [...], "saved": [...]}
+//   {"open": {...}}  ->  {"highest_order": n, "reason": "..."}, or {"error": "..."} if it cannot
+//   load
+//   {"call": order, "arena": bytes, "used": bytes, "inputs": [...], "outputs": [...], "saved":
+//   [...]}
 //                    ->  {"status": "done", "message": "..."}
 //
 // A tensor is [offset or null, dtype, shape, strides]. Tensor data never passes through the socket,

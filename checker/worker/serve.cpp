@@ -15,14 +15,17 @@ namespace {
 
 std::unique_ptr<Implementation> make_implementation(const Message& request) {
   if (request["name"] == "cpu") return make_cpu();
-  const SharedLibrary library(request["file"].get<std::string>(), request["label"], request["defined"]);
+  const SharedLibrary library(request["file"].get<std::string>(), request["label"],
+                              request["defined"]);
   return request["name"] == "aot" ? make_aot(library, request["function"]) : make_plugin(library);
 }
 
 // Serves one implementation for as long as it lives.
 class Server {
  public:
-  Message answer(const Message& request) { return request.contains("open") ? open(request["open"]) : call(request); }
+  Message answer(const Message& request) {
+    return request.contains("open") ? open(request["open"]) : call(request);
+  }
 
  private:
   Message open(const Message& request) {
@@ -40,10 +43,14 @@ class Server {
   Message call(const Message& request) {
     try {
       arena_.cover(kWorkerArena, request["arena"]);
-      const auto tensors = [&](const char* key) { return read_tensors(request[key], arena_.data()); };
-      return outcome_message(implementation_->call({request["call"], tensors("inputs"), tensors("outputs"), tensors("saved")}));
+      const auto tensors = [&](const char* key) {
+        return read_tensors(request[key], arena_.data());
+      };
+      return outcome_message(implementation_->call(
+          {request["call"], tensors("inputs"), tensors("outputs"), tensors("saved")}));
     } catch (const std::exception& error) {
-      return outcome_message({Outcome::Status::kCrashed, std::string("the kernel threw an exception: ") + error.what()});
+      return outcome_message({Outcome::Status::kCrashed,
+                              std::string("the kernel threw an exception: ") + error.what()});
     }
   }
 

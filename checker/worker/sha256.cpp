@@ -16,7 +16,8 @@ std::array<uint32_t, kCount> root_fractions(double (*root)(double)) {
   for (uint32_t n = 2, found = 0; found < kCount; ++n) {
     uint32_t divisor = 2;
     while (n % divisor != 0) ++divisor;
-    if (divisor == n) words[found++] = static_cast<uint32_t>(static_cast<uint64_t>(root(n) * 0x1p32));
+    if (divisor == n)
+      words[found++] = static_cast<uint32_t>(static_cast<uint64_t>(root(n) * 0x1p32));
   }
   return words;
 }
@@ -33,8 +34,10 @@ void absorb(std::array<uint32_t, 8>& state, std::string_view block) {
   std::array<uint32_t, 8> s = state;
   for (size_t i = 0; i < 64; ++i) {
     const auto [a, b, c, d, e, f, g, h] = s;
-    const uint32_t first = h + (rotr(e, 6) ^ rotr(e, 11) ^ rotr(e, 25)) + ((e & f) ^ (~e & g)) + constants[i] + w[i];
-    const uint32_t second = (rotr(a, 2) ^ rotr(a, 13) ^ rotr(a, 22)) + ((a & b) ^ (a & c) ^ (b & c));
+    const uint32_t first =
+        h + (rotr(e, 6) ^ rotr(e, 11) ^ rotr(e, 25)) + ((e & f) ^ (~e & g)) + constants[i] + w[i];
+    const uint32_t second =
+        (rotr(a, 2) ^ rotr(a, 13) ^ rotr(a, 22)) + ((a & b) ^ (a & c) ^ (b & c));
     s = {first + second, a, b, c, d + first, e, f, g};
   }
   for (size_t i = 0; i < 8; ++i) state[i] += s[i];

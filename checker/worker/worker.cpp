@@ -27,12 +27,14 @@ Message Worker::ask(const Message& question, double seconds) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   if (!send_message(socket_.get(), question)) lose_to_crash();
-  std::array<pollfd, 2> watched{{{socket_.get(), POLLIN, 0}, {process_ ? process_->output_descriptor() : -1, POLLIN, 0}}};
+  std::array<pollfd, 2> watched{
+      {{socket_.get(), POLLIN, 0}, {process_ ? process_->output_descriptor() : -1, POLLIN, 0}}};
   std::string bytes;
   while (true) {
     if (interrupted()) throw Interrupted();
     const int ready = poll(watched.data(), watched.size(), 50);
-    if (ready > 0 && watched[1].revents != 0 && process_ && !process_->drain(kOutputKept)) watched[1].fd = -1;
+    if (ready > 0 && watched[1].revents != 0 && process_ && !process_->drain(kOutputKept))
+      watched[1].fd = -1;
     if (ready > 0 && watched[0].revents != 0) {
       std::array<char, 4096> buffer;
       const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
@@ -47,7 +49,8 @@ Message Worker::ask(const Message& question, double seconds) {
     // A child of the kernel may hold the socket open.
     if (ready == 0 && process_ && process_->has_ended()) lose_to_crash();
     if (std::chrono::duration<double>(Clock::now() - start).count() > seconds) {
-      lose(Outcome::Status::kTimedOut, cat("the kernel did not return within ", number_text(seconds), " s (see --timeout)"));
+      lose(Outcome::Status::kTimedOut,
+           cat("the kernel did not return within ", number_text(seconds), " s (see --timeout)"));
     }
   }
 }
@@ -67,7 +70,8 @@ void Worker::lose_to_crash() {
   if (!process_) lose(Outcome::Status::kCrashed, "the calling process is gone");
   // The socket closes a moment before the status is there.
   for (int i = 0; i < 1000 && !process_->has_ended(); ++i) poll(nullptr, 0, 1);
-  lose(Outcome::Status::kCrashed, "the kernel's process ended with " + ending_text(process_->stop()));
+  lose(Outcome::Status::kCrashed,
+       "the kernel's process ended with " + ending_text(process_->stop()));
 }
 
 }  // namespace opcheck

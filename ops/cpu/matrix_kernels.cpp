@@ -125,15 +125,19 @@ class Kernels {
   A packed(const A& stored, const MatrixOperand& operand) const {
     if (!stored) return {};
     const Shape& shape = operand.matrices;
-    return stored.permuted(operand.order).dense().reshaped(shape).expanded(
-        joined(geometry_.batch, {shape.end()[-2], shape.back()}));
+    return stored.permuted(operand.order)
+        .dense()
+        .reshaped(shape)
+        .expanded(joined(geometry_.batch, {shape.end()[-2], shape.back()}));
   }
 
   A unpacked(const A& gradient, const MatrixOperand& operand) const {
     if (!gradient) return {};
     Shape turned;
     for (const int64_t axis : operand.order) turned.push_back(operand.stored[axis]);
-    return sum_to(gradient, operand.matrices).reshaped(turned).permuted(inverse_order(operand.order));
+    return sum_to(gradient, operand.matrices)
+        .reshaped(turned)
+        .permuted(inverse_order(operand.order));
   }
 
   Operands operands(size_t at) const {
@@ -153,7 +157,8 @@ class Kernels {
     if (arity_ == 2) return results;
     const bool has_c = g && inputs_[2] && geometry_.beta != 0;
     results.push_back(
-        has_c ? scaled(sum_to(g.reshaped(geometry_.out), inputs_[2].shape()), geometry_.beta) : A());
+        has_c ? scaled(sum_to(g.reshaped(geometry_.out), inputs_[2].shape()), geometry_.beta)
+              : A());
     return results;
   }
 
@@ -192,7 +197,8 @@ class Kernels {
 
 template <class T>
 std::vector<Array<T>> matrix_kernel(const Program& program, int order,
-                                    const std::vector<Array<T>>& inputs, const Format& step_format) {
+                                    const std::vector<Array<T>>& inputs,
+                                    const Format& step_format) {
   using K = Kernels<T>;
   constexpr std::array kOrders{&K::order0, &K::order1, &K::order2, &K::order3};
   std::vector<Array<T>> results = (K(program, inputs, step_format).*kOrders.at(order))();

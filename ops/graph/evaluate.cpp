@@ -60,7 +60,7 @@ Array<T> largest_weights(const Array<T>& x, Axes axes) {
 
 template <class T>
 Array<T> value_of(const Node& node, const std::vector<Array<T>>& arguments,
-               const std::vector<Array<T>>& inputs) {
+                  const std::vector<Array<T>>& inputs) {
   const std::vector<Array<T>>& x = arguments;
   if (is_function(node.primitive)) return apply_function(node, x[0]);
   switch (node.primitive) {
@@ -96,8 +96,8 @@ Array<T> value_of(const Node& node, const std::vector<Array<T>>& arguments,
 }
 
 template Array<float> value_of(const Node&, const std::vector<Array<float>>&,
-                            const std::vector<Array<float>>&);
+                               const std::vector<Array<float>>&);
 template Array<double> value_of(const Node&, const std::vector<Array<double>>&,
-                             const std::vector<Array<double>>&);
+                                const std::vector<Array<double>>&);
 
 }  // namespace opcheck

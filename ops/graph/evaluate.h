@@ -8,7 +8,7 @@ namespace opcheck {
 // One node's value from its arguments' values. Inputs come from `inputs`, by slot.
 template <class T>
 Array<T> value_of(const Node& node, const std::vector<Array<T>>& arguments,
-               const std::vector<Array<T>>& inputs = {});
+                  const std::vector<Array<T>>& inputs = {});
 
 template <class T>
 std::vector<Array<T>> evaluate(const Graph& graph, std::span<const int> roots,

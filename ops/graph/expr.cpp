@@ -41,10 +41,9 @@ std::optional<Expr> without_identity(Primitive primitive, const std::vector<Expr
 }
 
 Expr with_closed_form(Primitive primitive, Expr value, Expr x, Axes axes) {
-  return make(*x.graph, {.primitive = primitive,
-                         .arguments = {value.id, x.id},
-                         .shape = x.shape(),
-                         .axes = axes});
+  return make(
+      *x.graph,
+      {.primitive = primitive, .arguments = {value.id, x.id}, .shape = x.shape(), .axes = axes});
 }
 
 // A shift that can be subtracted: 0 where the maximum is infinite.
@@ -72,9 +71,7 @@ Expr iota(Graph& graph, int64_t count) {
   return make(graph, {.primitive = kIota, .shape = {count}, .discrete = true});
 }
 
-std::optional<double> constant_value(Expr x) {
-  return x.graph->constant_at(x.id);
-}
+std::optional<double> constant_value(Expr x) { return x.graph->constant_at(x.id); }
 
 Expr elementwise(Primitive primitive, const std::vector<Operand>& operands) {
   const auto tensor =
@@ -233,8 +230,8 @@ Expr mean(Expr x, Axes axes) {
 
 Expr max(Expr x, Axes axes) {
   if (extent(x.shape(), axes) == 1) return x;
-  const Expr weights =
-      make(*x.graph, {.primitive = kLargest, .arguments = {x.id}, .shape = x.shape(), .axes = axes});
+  const Expr weights = make(
+      *x.graph, {.primitive = kLargest, .arguments = {x.id}, .shape = x.shape(), .axes = axes});
   Node node = over(kMax, x, collapsed(x.shape(), axes));
   node.arguments.push_back(weights.id);
   node.axes = axes;
@@ -287,8 +284,9 @@ Expr matmul(Expr a, Expr b) {
   if (!batch) throw refuse("the batch axes do not broadcast");
   const auto batched = [&](Expr x) { return expand(x, joined(*batch, {x.size(-2), x.size(-1)})); };
   const size_t rank = batch->size() + 2;
-  return squeeze(contract(batched(left), batched(right), matrix_contraction(rank)),
-                 (a.rank() == 1 ? axis_bit(rank - 2) : 0) | (b.rank() == 1 ? axis_bit(rank - 1) : 0));
+  return squeeze(
+      contract(batched(left), batched(right), matrix_contraction(rank)),
+      (a.rank() == 1 ? axis_bit(rank - 2) : 0) | (b.rank() == 1 ? axis_bit(rank - 1) : 0));
 }
 
 }  // namespace opcheck

@@ -29,7 +29,7 @@ std::optional<double> constant_value(Expr x);
 // An operand that may be a plain number.
 class Operand {
  public:
-  Operand(Expr x) : expr_(x) {}             // NOLINT(google-explicit-constructor)
+  Operand(Expr x) : expr_(x) {}      // NOLINT(google-explicit-constructor)
   Operand(double x) : number_(x) {}  // NOLINT(google-explicit-constructor)
   Graph* graph() const { return expr_.graph; }
   Expr in(Graph& graph) const { return expr_.graph != nullptr ? expr_ : constant(graph, number_); }

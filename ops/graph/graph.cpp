@@ -29,7 +29,8 @@ int Graph::add(Node node) {
 
 std::optional<double> Graph::constant_at(int id) const {
   using enum Primitive;
-  while (nodes_[id].primitive == kExpand || nodes_[id].primitive == kReshape) id = nodes_[id].arguments[0];
+  while (nodes_[id].primitive == kExpand || nodes_[id].primitive == kReshape)
+    id = nodes_[id].arguments[0];
   return nodes_[id].primitive == kConstant ? std::optional(nodes_[id].number) : std::nullopt;
 }
 

@@ -50,8 +50,8 @@ enum class Primitive : uint8_t {
   kLess,
   kLessEqual,
   kEqual,
-  kBelow,    // a < b or b is NaN, for a function that is continuous at a = b: a tie may go either way
-  kFloor,    // gives an integer
+  kBelow,  // a < b or b is NaN, for a function that is continuous at a = b: a tie may go either way
+  kFloor,  // gives an integer
   kLargest,  // 1 / n at the n largest elements along `axes`
 
   kStopGradient,

@@ -7,9 +7,9 @@ namespace {
 
 void require_shapes(const Arguments& in) {
   const auto refuse = [&](const std::string& name, const std::string& rule) {
-    return ArgumentError(name, cat(rule, ", but q is ", shape_text(in["q"].shape()), ", k is ",
-                                   shape_text(in["k"].shape()), " and v is ",
-                                   shape_text(in["v"].shape()), "."));
+    return ArgumentError(
+        name, cat(rule, ", but q is ", shape_text(in["q"].shape()), ", k is ",
+                  shape_text(in["k"].shape()), " and v is ", shape_text(in["v"].shape()), "."));
   };
   const Expr q = in["q"];
   for (const char* name : {"q", "k", "v"}) {
@@ -34,7 +34,8 @@ Expr for_each_query_head(Expr x, Expr q) {
     return joined(joined(batch, heads), {x.size(-2), x.size(-1)});
   };
   const Expr grouped = reshape(x, shape({x.size(-3), 1}));
-  return reshape(expand(grouped, shape({x.size(-3), q.size(-3) / x.size(-3)})), shape({q.size(-3)}));
+  return reshape(expand(grouped, shape({x.size(-3), q.size(-3) / x.size(-3)})),
+                 shape({q.size(-3)}));
 }
 
 Expr masked(const Arguments& in, Expr scores) {
@@ -76,19 +77,20 @@ void complete(Arguments& in) {
 }  // namespace
 
 Op attention_op() {
-  return {.name = "attention",
-          .summary = "softmax(scale q k^T + mask) v, with grouped heads and causal masks",
-          .inputs = {{"q"}, {"k"}, {"v"}, {"mask", InputDeclaration::Kind::kOptional, DType::kBool}},
-          .attributes = {{"scale", {}},
-                         {"causal", "none", {"none", "top_left", "bottom_right"}},
-                         {"lse", false}},
-          .outputs = {{"out"}, {.name = "lse", .aux = true, .dtype = DType::kF32}},
-          .define = define,
-          .complete = complete,
-          // The scale already brings the scores near 1.
-          .fill = [](const std::string& name, const Arguments& in) {
-            return in[name].node().discrete ? std::nullopt : std::optional(Fill{});
-          }};
+  return {
+      .name = "attention",
+      .summary = "softmax(scale q k^T + mask) v, with grouped heads and causal masks",
+      .inputs = {{"q"}, {"k"}, {"v"}, {"mask", InputDeclaration::Kind::kOptional, DType::kBool}},
+      .attributes = {{"scale", {}},
+                     {"causal", "none", {"none", "top_left", "bottom_right"}},
+                     {"lse", false}},
+      .outputs = {{"out"}, {.name = "lse", .aux = true, .dtype = DType::kF32}},
+      .define = define,
+      .complete = complete,
+      // The scale already brings the scores near 1.
+      .fill = [](const std::string& name, const Arguments& in) {
+        return in[name].node().discrete ? std::nullopt : std::optional(Fill{});
+      }};
 }
 
 }  // namespace opcheck

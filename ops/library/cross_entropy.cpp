@@ -43,9 +43,9 @@ void validate(const std::string& name, const Values& values, const Arguments& in
   for_each(
       [&](double label) {
         if (label == ignored || (label >= 0 && label < classes)) return;
-        throw ArgumentError(name, cat("the label ", number_text(label), " is neither a class (0 to ",
-                                      number_text(classes - 1), ") nor ignore_index (",
-                                      number_text(ignored), ")."));
+        throw ArgumentError(name, cat("the label ", number_text(label),
+                                      " is neither a class (0 to ", number_text(classes - 1),
+                                      ") nor ignore_index (", number_text(ignored), ")."));
       },
       values);
 }

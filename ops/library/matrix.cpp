@@ -18,9 +18,9 @@ Factor factor(const Arguments& in, const std::string& name, const std::string& f
               int64_t least_rank, int64_t most_rank = kMaxRank) {
   const Expr x = in[name];
   if (x.rank() < least_rank || x.rank() > most_rank) {
-    throw ArgumentError(name, cat(name, " needs ", least_rank == most_rank ? "" : "at least ",
-                                  least_rank, least_rank == 1 ? " axis" : " axes", ", but is ",
-                                  shape_text(x.shape()), "."));
+    throw ArgumentError(
+        name, cat(name, " needs ", least_rank == most_rank ? "" : "at least ", least_rank,
+                  least_rank == 1 ? " axis" : " axes", ", but is ", shape_text(x.shape()), "."));
   }
   return {name, flag, !flag.empty() && in.flag(flag) ? transpose(x) : x};
 }
@@ -88,11 +88,11 @@ std::vector<Expr> define_mul(const Arguments& in) {
   const auto [y_inner, columns] = split("y");
   const int64_t inner = element_count(x_inner);
   if (element_count(y_inner) != inner) {
-    throw ArgumentError("y", cat("mul needs ", inner, " rows here to match x ",
-                                 shape_text(in["x"].shape()), ", but y ",
-                                 shape_text(in["y"].shape()), " flattens to ",
-                                 element_count(y_inner), ".\nSee x_num_col_dims and ",
-                                 "y_num_col_dims, which say where each is flattened."));
+    throw ArgumentError(
+        "y",
+        cat("mul needs ", inner, " rows here to match x ", shape_text(in["x"].shape()), ", but y ",
+            shape_text(in["y"].shape()), " flattens to ", element_count(y_inner),
+            ".\nSee x_num_col_dims and ", "y_num_col_dims, which say where each is flattened."));
   }
   const Expr product = matmul(reshape(in["x"], {element_count(rows), inner}),
                               reshape(in["y"], {inner, element_count(columns)}));
@@ -168,7 +168,8 @@ std::vector<Op> matrix_ops() {
        .transposes_by_rotation = true},
       {.name = "gemm",
        .summary = "alpha a b + beta c",
-       .inputs = {transposable("a", "trans_a"), transposable("b", "trans_b"),
+       .inputs = {transposable("a", "trans_a"),
+                  transposable("b", "trans_b"),
                   {"c", Kind::kOptional}},
        .attributes = {{"trans_a", false}, {"trans_b", false}, {"alpha", 1.0}, {"beta", 1.0}},
        .define = define_gemm,

@@ -31,8 +31,8 @@ Attribute checked(const AttributeDeclaration& declared, const Attribute& value) 
     if (number == nullptr || *number != std::trunc(*number) || std::abs(*number) > 0x1p53) {
       throw refuse("a whole number");
     }
-  } else if (number == nullptr && !(declared.may_be_list &&
-                                    std::holds_alternative<std::vector<double>>(value))) {
+  } else if (number == nullptr &&
+             !(declared.may_be_list && std::holds_alternative<std::vector<double>>(value))) {
     throw refuse("a number");
   }
   return value;

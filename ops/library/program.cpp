@@ -7,7 +7,8 @@ namespace opcheck {
 
 Shape turning_order(const Signature& signature, const InputDeclaration& input, size_t rank) {
   const Op& op = *signature.op;
-  if (!op.transposes_by_rotation || input.name != op.inputs[0].name) return matrix_transposition(rank);
+  if (!op.transposes_by_rotation || input.name != op.inputs[0].name)
+    return matrix_transposition(rank);
   const bool is_turned = attribute_number(signature.attributes.at(input.transposed_by)) != 0;
   return is_turned ? rotated_order(rank) : inverse_order(rotated_order(rank));
 }
@@ -58,16 +59,17 @@ void Program::add_outputs(Level& level) {
     const OutputDeclaration& declared = op().outputs[i];
     DType dtype = signature_.out_dtype.value_or(signature_.dtype);
     if (declared.dtype) dtype = *declared.dtype;
-    Slot slot{declared.name, results[i].shape(), dtype, results[i].id, !declared.aux, declared.name};
+    Slot slot{declared.name, results[i].shape(), dtype,
+              results[i].id, !declared.aux,      declared.name};
     const auto shared = std::ranges::find(level.inputs, declared.in_place, &Slot::name);
     const bool in_place = shared != level.inputs.end();
     slot.dtype = result_dtype(slot.name, in_place ? shared->dtype : dtype);
     slot.differentiable = slot.differentiable && is_float(slot.dtype);
     if (in_place && (shared->shape != slot.shape || shared->dtype != slot.dtype)) {
-      throw ArgumentError(shared->name,
-                          cat(slot.name, " is ", dtype_name(slot.dtype), " ", shape_text(slot.shape),
-                              ", so it cannot take the place of ", shared->name, ", which is ",
-                              dtype_name(shared->dtype), " ", shape_text(shared->shape), "."));
+      throw ArgumentError(
+          shared->name, cat(slot.name, " is ", dtype_name(slot.dtype), " ", shape_text(slot.shape),
+                            ", so it cannot take the place of ", shared->name, ", which is ",
+                            dtype_name(shared->dtype), " ", shape_text(shared->shape), "."));
     }
     if (in_place) slot.in_place = static_cast<int>(shared - level.inputs.begin());
     level.outputs.push_back(slot);

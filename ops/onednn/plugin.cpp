@@ -22,7 +22,8 @@ Dims shape_of(const opcheck_tensor& tensor) { return {tensor.shape, tensor.shape
 
 Dims flattened(const Dims& shape, double row_axes) {
   const auto split = shape.begin() + static_cast<int64_t>(row_axes);
-  return {std::accumulate(shape.begin(), split, int64_t{1}, std::multiplies()), std::accumulate(split, shape.end(), int64_t{1}, std::multiplies())};
+  return {std::accumulate(shape.begin(), split, int64_t{1}, std::multiplies()),
+          std::accumulate(split, shape.end(), int64_t{1}, std::multiplies())};
 }
 
 Dims padded(Dims shape, size_t rank) {
@@ -42,26 +43,34 @@ Problem matmul(const KernelCall& call) {
 }
 
 Problem mul(const KernelCall& call) {
-  return {flattened(shape_of(call.inputs[0]), call.number("x_num_col_dims")), flattened(shape_of(call.inputs[1]), call.number("y_num_col_dims"))};
+  return {flattened(shape_of(call.inputs[0]), call.number("x_num_col_dims")),
+          flattened(shape_of(call.inputs[1]), call.number("y_num_col_dims"))};
 }
 
 Problem linear(const KernelCall& call) {
-  return {flattened(shape_of(call.inputs[0]), call.inputs[0].ndim - 1), shape_of(call.inputs[1]), false, call.flag("trans_w")};
+  return {flattened(shape_of(call.inputs[0]), call.inputs[0].ndim - 1), shape_of(call.inputs[1]),
+          false, call.flag("trans_w")};
 }
 
 Problem fused_gemm_epilogue(const KernelCall& call) {
-  const std::map<std::string, dnnl::algorithm> activations{{"relu", dnnl::algorithm::eltwise_relu},
-                                                           {"gelu", dnnl::algorithm::eltwise_gelu_tanh},
-                                                           {"gelu_erf", dnnl::algorithm::eltwise_gelu_erf}};
+  const std::map<std::string, dnnl::algorithm> activations{
+      {"relu", dnnl::algorithm::eltwise_relu},
+      {"gelu", dnnl::algorithm::eltwise_gelu_tanh},
+      {"gelu_erf", dnnl::algorithm::eltwise_gelu_erf}};
   const bool turned = call.flag("trans_x");
-  Problem p{flattened(shape_of(call.inputs[0]), turned ? 1 : call.inputs[0].ndim - 1), shape_of(call.inputs[1]), turned, call.flag("trans_y")};
+  Problem p{flattened(shape_of(call.inputs[0]), turned ? 1 : call.inputs[0].ndim - 1),
+            shape_of(call.inputs[1]), turned, call.flag("trans_y")};
   if (call.text("activation") != "none") p.activation = activations.at(call.text("activation"));
   return p;
 }
 
 Problem gemm(const KernelCall& call) {
-  return {shape_of(call.inputs[0]), shape_of(call.inputs[1]), call.flag("trans_a"), call.flag("trans_b"),
-          static_cast<float>(call.number("alpha")), static_cast<float>(call.number("beta"))};
+  return {shape_of(call.inputs[0]),
+          shape_of(call.inputs[1]),
+          call.flag("trans_a"),
+          call.flag("trans_b"),
+          static_cast<float>(call.number("alpha")),
+          static_cast<float>(call.number("beta"))};
 }
 
 void give(const Tensor& value, const opcheck_tensor& output) {
@@ -97,10 +106,14 @@ void run(const KernelCall& call, const Problem& p) {
     return sum_to(product(typed(a), typed(b), Type::f32, {.alpha = p.alpha}), like.shape);
   };
   // A product of two bf16 operands is the path that training takes.
-  const Tensor narrow = g.type == x.type || Tensor(call.inputs[arity]).type != x.type ? g : g.as(x.type);
-  if (call.outputs[0].data != nullptr) give(gradient(narrow, y.transposed(), x).transposed(p.trans_x), call.outputs[0]);
-  if (call.outputs[1].data != nullptr) give(gradient(x.transposed(), narrow, y).transposed(p.trans_y), call.outputs[1]);
-  if (arity > 2 && call.outputs[2].data != nullptr) give(sum_to(g, c_shape, p.beta), call.outputs[2]);
+  const Tensor narrow =
+      g.type == x.type || Tensor(call.inputs[arity]).type != x.type ? g : g.as(x.type);
+  if (call.outputs[0].data != nullptr)
+    give(gradient(narrow, y.transposed(), x).transposed(p.trans_x), call.outputs[0]);
+  if (call.outputs[1].data != nullptr)
+    give(gradient(x.transposed(), narrow, y).transposed(p.trans_y), call.outputs[1]);
+  if (arity > 2 && call.outputs[2].data != nullptr)
+    give(sum_to(g, c_shape, p.beta), call.outputs[2]);
 }
 
 int guarded(const opcheck_call* raw, Problem (*describe)(const KernelCall&)) {
@@ -108,7 +121,8 @@ int guarded(const opcheck_call* raw, Problem (*describe)(const KernelCall&)) {
     try {
       run(call, describe(call));
     } catch (const dnnl::error& error) {
-      if (error.status == dnnl_unimplemented) throw Unsupported(std::string("oneDNN has no kernel for this: ") + error.what());
+      if (error.status == dnnl_unimplemented)
+        throw Unsupported(std::string("oneDNN has no kernel for this: ") + error.what());
       throw;
     }
     return OPCHECK_OK;
@@ -117,7 +131,7 @@ int guarded(const opcheck_call* raw, Problem (*describe)(const KernelCall&)) {
 
 }  // namespace
 
-#define OPCHECK_ONEDNN(op)                                                                  \
+#define OPCHECK_ONEDNN(op)                                                                \
   OPCHECK_EXPORT int opcheck_##op(const opcheck_call* call) { return guarded(call, op); } \
   OPCHECK_EXPORT int opcheck_##op##_grad(const opcheck_call* call) { return guarded(call, op); }
 

@@ -11,7 +11,8 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-void execute(const dnnl::primitive& primitive, const std::unordered_map<int, dnnl::memory>& arguments) {
+void execute(const dnnl::primitive& primitive,
+             const std::unordered_map<int, dnnl::memory>& arguments) {
   dnnl::stream stream(engine());
   primitive.execute(stream, arguments);
   stream.wait();
@@ -19,7 +20,8 @@ void execute(const dnnl::primitive& primitive, const std::unordered_map<int, dnn
 
 Dims dense_strides(const Dims& shape) {
   Dims strides(shape.size(), 1);
-  for (size_t i = shape.size(); i-- > 1;) strides[i - 1] = strides[i] * std::max<int64_t>(shape[i], 1);
+  for (size_t i = shape.size(); i-- > 1;)
+    strides[i - 1] = strides[i] * std::max<int64_t>(shape[i], 1);
   return strides;
 }
 
@@ -43,7 +45,8 @@ void append(dnnl::post_ops& steps, dnnl::algorithm function, float alpha) {
 
 // matmul takes rows or columns that are contiguous, and batches that are dense.
 Tensor operand(const Tensor& x) {
-  const bool is_plain = x.strides == dense_strides(x.shape) || x.transposed().strides == dense_strides(x.transposed().shape);
+  const bool is_plain = x.strides == dense_strides(x.shape) ||
+                        x.transposed().strides == dense_strides(x.transposed().shape);
   const bool is_thin = x.shape.back() == 1 || x.shape.end()[-2] == 1;
   return is_plain && !is_thin ? x : x.reshaped(x.shape);
 }
@@ -51,17 +54,23 @@ Tensor operand(const Tensor& x) {
 }  // namespace
 
 Tensor::Tensor(const opcheck_tensor& tensor)
-    : data(tensor.data), type(type_of(tensor)), shape(tensor.shape, tensor.shape + tensor.ndim), strides(tensor.strides, tensor.strides + tensor.ndim) {
+    : data(tensor.data),
+      type(type_of(tensor)),
+      shape(tensor.shape, tensor.shape + tensor.ndim),
+      strides(tensor.strides, tensor.strides + tensor.ndim) {
   if (shape.empty()) shape = strides = {1};
   require(size() == 0 || std::ranges::count(strides, 0) == 0, "strides that are not zero");
 }
 
-Tensor::Tensor(Dims shape, Type type) : type(type), shape(std::move(shape)), strides(dense_strides(this->shape)) {
+Tensor::Tensor(Dims shape, Type type)
+    : type(type), shape(std::move(shape)), strides(dense_strides(this->shape)) {
   owned = std::make_shared<std::vector<float>>(size() + 1);
   data = owned->data();
 }
 
-int64_t Tensor::size() const { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
+int64_t Tensor::size() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
 
 Tensor Tensor::transposed(bool swap) const {
   Tensor result = *this;
@@ -96,7 +105,8 @@ void copy(const Tensor& from, const Tensor& to) {
 
 Tensor product(const Tensor& a, const Tensor& b, Type type, const Epilogue& epilogue) {
   Dims shape = a.shape;
-  for (size_t i = 0; i + 2 < shape.size(); ++i) shape[i] = a.shape[i] == 1 ? b.shape[i] : a.shape[i];
+  for (size_t i = 0; i + 2 < shape.size(); ++i)
+    shape[i] = a.shape[i] == 1 ? b.shape[i] : a.shape[i];
   shape.back() = b.shape.back();
   Tensor result(shape, type);
   if (result.size() == 0) return result;
@@ -109,7 +119,9 @@ Tensor product(const Tensor& a, const Tensor& b, Type type, const Epilogue& epil
   }
   const Tensor left = operand(a);
   const Tensor right = operand(b);
-  std::unordered_map<int, dnnl::memory> arguments{{DNNL_ARG_SRC, left.memory()}, {DNNL_ARG_WEIGHTS, right.memory()}, {DNNL_ARG_DST, result.memory()}};
+  std::unordered_map<int, dnnl::memory> arguments{{DNNL_ARG_SRC, left.memory()},
+                                                  {DNNL_ARG_WEIGHTS, right.memory()},
+                                                  {DNNL_ARG_DST, result.memory()}};
   dnnl::post_ops steps;
   if (epilogue.alpha != 1) append(steps, dnnl::algorithm::eltwise_linear, epilogue.alpha);
   if (epilogue.addend) {
@@ -122,9 +134,13 @@ Tensor product(const Tensor& a, const Tensor& b, Type type, const Epilogue& epil
   attributes.set_post_ops(steps);
   const auto described = [&](int argument) { return arguments[argument].get_desc(); };
 #if DNNL_VERSION_MAJOR < 3
-  const dnnl::matmul::primitive_desc plan({described(DNNL_ARG_SRC), described(DNNL_ARG_WEIGHTS), described(DNNL_ARG_DST)}, attributes, engine());
+  const dnnl::matmul::primitive_desc plan(
+      {described(DNNL_ARG_SRC), described(DNNL_ARG_WEIGHTS), described(DNNL_ARG_DST)}, attributes,
+      engine());
 #else
-  const dnnl::matmul::primitive_desc plan(engine(), described(DNNL_ARG_SRC), described(DNNL_ARG_WEIGHTS), described(DNNL_ARG_DST), attributes);
+  const dnnl::matmul::primitive_desc plan(engine(), described(DNNL_ARG_SRC),
+                                          described(DNNL_ARG_WEIGHTS), described(DNNL_ARG_DST),
+                                          attributes);
 #endif
   execute(dnnl::matmul(plan), arguments);
   return result;
@@ -140,10 +156,14 @@ Tensor activation_backward(dnnl::algorithm activation, const Tensor& z, const Te
   const dnnl::eltwise_forward::primitive_desc forward({training, activation, all}, engine());
   const dnnl::eltwise_backward::primitive_desc plan({activation, all, all}, engine(), forward);
 #else
-  const dnnl::eltwise_forward::primitive_desc forward(engine(), training, activation, all, all, 0.F, 0.F);
-  const dnnl::eltwise_backward::primitive_desc plan(engine(), activation, all, all, all, 0.F, 0.F, forward);
+  const dnnl::eltwise_forward::primitive_desc forward(engine(), training, activation, all, all, 0.F,
+                                                      0.F);
+  const dnnl::eltwise_backward::primitive_desc plan(engine(), activation, all, all, all, 0.F, 0.F,
+                                                    forward);
 #endif
-  execute(dnnl::eltwise_backward(plan), {{DNNL_ARG_SRC, z.memory()}, {DNNL_ARG_DIFF_DST, wide.memory()}, {DNNL_ARG_DIFF_SRC, result.memory()}});
+  execute(dnnl::eltwise_backward(plan), {{DNNL_ARG_SRC, z.memory()},
+                                         {DNNL_ARG_DIFF_DST, wide.memory()},
+                                         {DNNL_ARG_DIFF_SRC, result.memory()}});
   return result;
 }
 
@@ -161,7 +181,8 @@ Tensor sum_to(const Tensor& x, const Dims& shape, float scale) {
     const auto at = next.begin() + static_cast<int64_t>(axis);
     const int64_t length = std::exchange(*at, 1);
     total = weigh(std::accumulate(next.begin(), at, int64_t{1}, std::multiplies()), length,
-                  std::accumulate(at, next.end(), int64_t{1}, std::multiplies()), 1).reshaped(next);
+                  std::accumulate(at, next.end(), int64_t{1}, std::multiplies()), 1)
+                .reshaped(next);
   }
   return scale == 1 ? total : weigh(1, 1, total.size(), scale).reshaped(shape);
 }

@@ -43,7 +43,8 @@ struct Epilogue {
   std::optional<dnnl::algorithm> activation;
 };
 
-// activation(alpha a b + addend), as one primitive. The operands have one rank, and batches broadcast.
+// activation(alpha a b + addend), as one primitive. The operands have one rank, and batches
+// broadcast.
 Tensor product(const Tensor& a, const Tensor& b, Type type, const Epilogue& epilogue = {});
 
 // The cotangent times the activation's slope at z, in f32.

@@ -41,7 +41,8 @@ class Aot : public Implementation {
     }
     const int code = kernel_(static_cast<int>(data.size()), data.data(), ranks.data(),
                              shapes.data(), dtypes.data(), nullptr, nullptr);
-    return code == 0 ? Outcome{} : Outcome{Outcome::Status::kError, cat(function_, " returned ", code)};
+    return code == 0 ? Outcome{}
+                     : Outcome{Outcome::Status::kError, cat(function_, " returned ", code)};
   }
 
  private:
@@ -53,7 +54,8 @@ class Aot : public Implementation {
 
 }  // namespace
 
-std::unique_ptr<Implementation> make_aot(const SharedLibrary& library, const std::string& function) {
+std::unique_ptr<Implementation> make_aot(const SharedLibrary& library,
+                                         const std::string& function) {
   return std::make_unique<Aot>(library, function);
 }
 

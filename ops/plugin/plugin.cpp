@@ -136,7 +136,8 @@ class Plugin : public Implementation {
       return {Outcome::Status::kUnsupported,
               said.empty() ? symbol + " does not support this case" : said};
     }
-    return {Outcome::Status::kError, cat(symbol, " returned ", code, said.empty() ? "" : ": ", said)};
+    return {Outcome::Status::kError,
+            cat(symbol, " returned ", code, said.empty() ? "" : ": ", said)};
   }
 
  private:

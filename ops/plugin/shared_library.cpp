@@ -52,7 +52,8 @@ std::vector<std::string> defined_functions(const std::filesystem::path& path) {
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(const std::filesystem::path& path, std::string name, const std::vector<std::string>& defined)
+SharedLibrary::SharedLibrary(const std::filesystem::path& path, std::string name,
+                             const std::vector<std::string>& defined)
     : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)), name_(std::move(name)) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): a worker loads on one thread.
   if (handle_ == nullptr) throw Error(cat("cannot load ", name_, ": ", dlerror()));
@@ -67,10 +68,11 @@ void* SharedLibrary::find(const std::string& function) const {
   for (const std::string& symbol : functions_) {
     const bool is_mangled = symbol.starts_with("_Z") && symbol.find(mangled) != std::string::npos;
     if (symbol != function && !is_mangled) continue;
-    throw Error(cat(name_, " defines ", function, " but does not export it: ",
-                    is_mangled ? "its name is mangled as C++" : "it is hidden or static",
-                    ".\nPut OPCHECK_EXPORT in front of it (extern \"C\", with default visibility), ",
-                    "outside any class."));
+    throw Error(
+        cat(name_, " defines ", function, " but does not export it: ",
+            is_mangled ? "its name is mangled as C++" : "it is hidden or static",
+            ".\nPut OPCHECK_EXPORT in front of it (extern \"C\", with default visibility), ",
+            "outside any class."));
   }
   return nullptr;
 }

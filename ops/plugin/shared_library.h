@@ -11,7 +11,8 @@ class SharedLibrary {
  public:
   // `name` is what the user called it. Throws Error if it cannot be loaded.
   // `defined` are functions that its source is known to have.
-  SharedLibrary(const std::filesystem::path& path, std::string name, const std::vector<std::string>& defined = {});
+  SharedLibrary(const std::filesystem::path& path, std::string name,
+                const std::vector<std::string>& defined = {});
 
   const std::string& name() const { return name_; }
 

@@ -70,8 +70,9 @@ Values draw(const Fill& fill, const Shape& shape, uint64_t seed, std::string_vie
     case Fill::Kind::kUniform:
       return generate(shape, [=](int64_t i) { return a + ((b - a) * unit(key, i)); });
     case Fill::Kind::kIntegers:
-      return generate(
-          shape, [=](int64_t i) { return std::min(b, a + std::floor((b - a + 1) * unit(key, i))); });
+      return generate(shape, [=](int64_t i) {
+        return std::min(b, a + std::floor((b - a + 1) * unit(key, i)));
+      });
     case Fill::Kind::kSigns:
       return generate(shape, [=](int64_t i) { return unit(key, i) < 0.5 ? -1 : 1; });
     case Fill::Kind::kXavier: {

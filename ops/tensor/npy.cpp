@@ -97,10 +97,9 @@ NpyArray parse_npy(std::string_view bytes, DType raw) {
     std::reverse(&data[at], &data[at] + width);
   }
   if (fortran) std::ranges::reverse(shape);
-  const Values values =
-      dtype ? load<double>(
-                  {reinterpret_cast<std::byte*>(data.data()), *dtype, shape, dense_strides(shape)})
-            : decode_integers(data, shape, width, type[0] == 'i');
+  const Values values = dtype ? load<double>({reinterpret_cast<std::byte*>(data.data()), *dtype,
+                                              shape, dense_strides(shape)})
+                              : decode_integers(data, shape, width, type[0] == 'i');
   return {fortran ? values.permuted(reversed_order(shape.size())).dense() : values, dtype};
 }
 

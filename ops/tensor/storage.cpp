@@ -21,8 +21,8 @@ struct NarrowCodec {
   static constexpr uint64_t kNaNBits = (uint64_t{1} << kSignBit) - 1;
   static constexpr uint64_t kInfinityBits = kNaNBits >> kFraction << kFraction;
   static constexpr uint64_t kRebias = uint64_t{1022 + kFormat.min_exponent} << kFraction;
-  static constexpr double kNormal = std::bit_cast<double>(uint64_t{1023 + kFormat.min_exponent}
-                                                          << 52);
+  static constexpr double kNormal =
+      std::bit_cast<double>(uint64_t{1023 + kFormat.min_exponent} << 52);
 
   static double decode(Bits bits) {
     const uint64_t size = bits & kNaNBits;
@@ -39,9 +39,9 @@ struct NarrowCodec {
   static Bits encode(double x) {
     const double size = std::abs(round_to(kFormat, x));
     const bool subnormal = size < kNormal;
-    uint64_t bits = (std::bit_cast<uint64_t>(subnormal ? size + kNormal : size) >>
-                     (52 - kFraction)) -
-                    kRebias - (subnormal ? 1U << kFraction : 0);
+    uint64_t bits =
+        (std::bit_cast<uint64_t>(subnormal ? size + kNormal : size) >> (52 - kFraction)) - kRebias -
+        (subnormal ? 1U << kFraction : 0);
     if (size == kInfinity) bits = kInfinityBits;
     if (std::isnan(size)) bits = kNaNBits;
     return static_cast<Bits>(bits | (std::bit_cast<uint64_t>(x) >> 63 << kSignBit));

@@ -19,9 +19,9 @@ constexpr int kMaxCallDepth = 50;
 
 const Scope& constants() {
   static const Scope scope = [] {
-    Scope all{{"None", {}},      {"newaxis", {}},      {"...", {"..."}},
-              {"True", {1.0}},   {"true", {1.0}},      {"False", {0.0}},
-              {"false", {0.0}},  {"inf", {kInfinity}}, {"pi", {std::numbers::pi}}};
+    Scope all{{"None", {}},     {"newaxis", {}},      {"...", {"..."}},
+              {"True", {1.0}},  {"true", {1.0}},      {"False", {0.0}},
+              {"false", {0.0}}, {"inf", {kInfinity}}, {"pi", {std::numbers::pi}}};
     for (const std::string& name : dtype_names()) all[name] = {name};
     for (const char* name : {"float64", "float32", "float16", "bfloat16"}) all[name] = {name};
     return all;
@@ -94,7 +94,6 @@ struct Definition {
   std::string name;
   std::vector<Statement> statements;
   std::map<std::string, Function> callees;
-  
 
   // Runs `work` on each statement, and says where a DefinitionError arose.
   template <class Work>
@@ -262,8 +261,9 @@ class Resolver {
       op_.steps += op->steps;
       op_.call_depth = std::max(op_.call_depth, op->call_depth + 1);
     } else if (name == "mul") {
-      throw DefinitionError(syntax.offset, "mul cannot be called here: write a * b for the "
-                                           "element-wise product, or a @ b for the matrix one.");
+      throw DefinitionError(syntax.offset,
+                            "mul cannot be called here: write a * b for the "
+                            "element-wise product, or a @ b for the matrix one.");
     }
     if (op) return as_function(op);
     if (functions().contains(name)) return functions().at(name);

@@ -113,7 +113,8 @@ Expr einsum(const std::string& equation, std::vector<Expr> operands) {
     throw Error("each letter of the result must stand there once, and in an operand");
   }
   Shape order;
-  for (const char letter : result) order.push_back(static_cast<int64_t>(total.letters.find(letter)));
+  for (const char letter : result)
+    order.push_back(static_cast<int64_t>(total.letters.find(letter)));
   return permute(total.value, order);
 }
 

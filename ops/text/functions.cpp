@@ -29,10 +29,18 @@ void add_pointwise(Table& table) {
   const auto unary = [&](const char* name, const std::function<Expr(Expr)>& function) {
     table[name] = pointwise({"x"}, [function](const auto& x) { return function(x[0]); });
   };
-  for (const auto& [name, primitive] : std::map<std::string, Primitive>{
-           {"exp", kExp}, {"expm1", kExpm1}, {"log", kLog}, {"log1p", kLog1p}, {"sin", kSin},
-           {"cos", kCos}, {"erf", kErf}, {"tanh", kTanh}, {"sigmoid", kSigmoid}, {"floor", kFloor},
-           {"stop_gradient", kStopGradient}}) {
+  for (const auto& [name, primitive] :
+       std::map<std::string, Primitive>{{"exp", kExp},
+                                        {"expm1", kExpm1},
+                                        {"log", kLog},
+                                        {"log1p", kLog1p},
+                                        {"sin", kSin},
+                                        {"cos", kCos},
+                                        {"erf", kErf},
+                                        {"tanh", kTanh},
+                                        {"sigmoid", kSigmoid},
+                                        {"floor", kFloor},
+                                        {"stop_gradient", kStopGradient}}) {
     unary(name.c_str(), [p = primitive](Expr x) { return elementwise(p, {x}); });
   }
   unary("abs", [](Expr x) { return abs(x); });
@@ -47,7 +55,8 @@ void add_pointwise(Table& table) {
   unary("log2", [](Expr x) { return std::numbers::log2e * log(x); });
   unary("log10", [](Expr x) { return std::numbers::log10e * log(x); });
   unary("tan", [](Expr x) { return elementwise(kSin, {x}) / elementwise(kCos, {x}); });
-  unary("sinh", [](Expr x) { return 0.5 * (elementwise(kExpm1, {x}) - elementwise(kExpm1, {-x})); });
+  unary("sinh",
+        [](Expr x) { return 0.5 * (elementwise(kExpm1, {x}) - elementwise(kExpm1, {-x})); });
   unary("cosh", [](Expr x) { return 0.5 * (exp(x) + exp(-x)); });
   unary("erfc", [](Expr x) { return 1.0 - erf(x); });
   // Past 40 the two sides agree to the last bit of a double, and exp cannot overflow.
@@ -60,14 +69,17 @@ void add_pointwise(Table& table) {
                             [](const auto& x) { return minimum(maximum(x[0], x[1]), x[2]); });
   table["where"] =
       pointwise({"condition", "a", "b"}, [](const auto& x) { return where(x[0], x[1], x[2]); });
-  table["pow"] = table["power"] = {
-      {"x", "exponent"}, [](Call call) { return apply_operator(call.graph, "**", call.arguments); }};
-  table["cast"] = table["astype"] = {{"x", "dtype"}, [](Call call) {
-    const std::string& name = call.arguments[1].string();
-    const std::optional<DType> dtype = parse_dtype(name);
-    if (!dtype) throw Error(cat("unknown dtype \"", name, "\". ", suggestion(name, dtype_names())));
-    return Value{cast(call.tensor(0), *dtype)};
-  }};
+  table["pow"] = table["power"] = {{"x", "exponent"}, [](Call call) {
+                                     return apply_operator(call.graph, "**", call.arguments);
+                                   }};
+  table["cast"] = table["astype"] = {
+      {"x", "dtype"}, [](Call call) {
+        const std::string& name = call.arguments[1].string();
+        const std::optional<DType> dtype = parse_dtype(name);
+        if (!dtype)
+          throw Error(cat("unknown dtype \"", name, "\". ", suggestion(name, dtype_names())));
+        return Value{cast(call.tensor(0), *dtype)};
+      }};
 }
 
 Expr stacked(Graph& graph, const Value& list, int64_t axis) {
@@ -92,8 +104,9 @@ Function reduction(const std::function<Expr(Expr, Axes)>& reduce) {
   return {{"x", "axis?", "keepdims?"}, [reduce](Call call) {
             const std::vector<Value>& given = call.arguments;
             if (given[1].is_tensor()) {
-              throw Error("the second argument is an axis; to compare two tensors, use maximum or "
-                          "minimum");
+              throw Error(
+                  "the second argument is an axis; to compare two tensors, use maximum or "
+                  "minimum");
             }
             // A list is reduced across its elements, as by Python's sum.
             const bool is_list = given[0].is_list();
@@ -116,20 +129,21 @@ void add_reductions(Table& table) {
   table["std"] = reduction([](Expr x, Axes axes) { return power(variance(x, axes), 0.5); });
   // A list's elements may be added one by one, each total stored.
   table["sum"] = {reduction(sum).parameters, [](Call call) {
-    if (!call.arguments[0].is_list() || !call.arguments[1].is_none()) {
-      return reduction(sum).apply(call);
-    }
-    Value total{0.0};
-    for (const Value& item : call.arguments[0].list()) {
-      total = apply_operator(call.graph, "+", {total, item});
-    }
-    return total;
-  }};
+                    if (!call.arguments[0].is_list() || !call.arguments[1].is_none()) {
+                      return reduction(sum).apply(call);
+                    }
+                    Value total{0.0};
+                    for (const Value& item : call.arguments[0].list()) {
+                      total = apply_operator(call.graph, "+", {total, item});
+                    }
+                    return total;
+                  }};
   table["einsum"] = {{"equation", "operands..."}, [](Call call) {
-    std::vector<Expr> operands;
-    for (const Value& each : call.arguments[1].list()) operands.push_back(each.tensor(call.graph));
-    return Value{einsum(call.arguments[0].string(), operands)};
-  }};
+                       std::vector<Expr> operands;
+                       for (const Value& each : call.arguments[1].list())
+                         operands.push_back(each.tensor(call.graph));
+                       return Value{einsum(call.arguments[0].string(), operands)};
+                     }};
 }
 
 // f(x, (2, 3)) and f(x, 2, 3) alike.
@@ -175,45 +189,51 @@ void add_shaping(Table& table) {
   table["transpose"] = table["permute"] = {{"x", "axes..."}, transpose_function};
   table["arange"] = {{"start", "stop?", "step?"}, arange_function};
   table["swapaxes"] = {{"x", "axis1", "axis2"}, [](Call call) {
-    const Expr x = call.tensor(0);
-    Shape order = identity_order(x.rank());
-    std::swap(order[checked_axis(call.arguments[1].integer(), x.rank())],
-              order[checked_axis(call.arguments[2].integer(), x.rank())]);
-    return Value{permute(x, order)};
-  }};
+                         const Expr x = call.tensor(0);
+                         Shape order = identity_order(x.rank());
+                         std::swap(order[checked_axis(call.arguments[1].integer(), x.rank())],
+                                   order[checked_axis(call.arguments[2].integer(), x.rank())]);
+                         return Value{permute(x, order)};
+                       }};
   table["concat"] = table["concatenate"] = {{"tensors", "axis?"}, [axis](Call call) {
-    std::vector<Expr> parts;
-    for (const Value& item : call.arguments[0].list()) parts.push_back(item.tensor(call.graph));
-    return Value{concat(parts, axis(call))};
-  }};
+                                              std::vector<Expr> parts;
+                                              for (const Value& item : call.arguments[0].list())
+                                                parts.push_back(item.tensor(call.graph));
+                                              return Value{concat(parts, axis(call))};
+                                            }};
   table["stack"] = {{"tensors", "axis?"}, [axis](Call call) {
-    return Value{stacked(call.graph, call.arguments[0], axis(call))};
-  }};
-  table["expand_dims"] = {{"x", "axis"}, [axis](Call call) {
-    return Value{stacked(call.graph, {Value::List{call.arguments[0]}}, axis(call))};
-  }};
-  table["squeeze"] = {{"x", "axis?"}, [](Call call) {
-    const Expr x = call.tensor(0);
-    const Value& given = call.arguments[1];
-    return Value{squeeze(x, given.is_none() ? ~long_axes(x.shape()) : axes_of(given, x))};
-  }};
-  table["broadcast_to"] = {{"x", "shape"}, [](Call call) {
-    const Shape shape = call.arguments[1].integers();
-    if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
-      throw Error("a size cannot be negative");
-    }
-    return Value{expand(call.tensor(0), shape)};
-  }};
+                      return Value{stacked(call.graph, call.arguments[0], axis(call))};
+                    }};
+  table["expand_dims"] = {
+      {"x", "axis"}, [axis](Call call) {
+        return Value{stacked(call.graph, {Value::List{call.arguments[0]}}, axis(call))};
+      }};
+  table["squeeze"] = {
+      {"x", "axis?"}, [](Call call) {
+        const Expr x = call.tensor(0);
+        const Value& given = call.arguments[1];
+        return Value{squeeze(x, given.is_none() ? ~long_axes(x.shape()) : axes_of(given, x))};
+      }};
+  table["broadcast_to"] = {
+      {"x", "shape"}, [](Call call) {
+        const Shape shape = call.arguments[1].integers();
+        if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
+          throw Error("a size cannot be negative");
+        }
+        return Value{expand(call.tensor(0), shape)};
+      }};
   for (const double value : {0.0, 1.0}) {
-    table[value == 0 ? "zeros_like" : "ones_like"] = {{"x"}, [value](Call call) {
-      return Value{expand(constant(call.graph, value), call.tensor(0).shape())};
-    }};
+    table[value == 0 ? "zeros_like" : "ones_like"] = {
+        {"x"}, [value](Call call) {
+          return Value{expand(constant(call.graph, value), call.tensor(0).shape())};
+        }};
   }
   table["len"] = {{"x"}, [](Call call) {
-    const Value& x = call.arguments[0];
-    if (x.is_list()) return Value{static_cast<double>(x.list().size())};
-    return Value{static_cast<double>(call.tensor(0).size(checked_axis(0, call.tensor(0).rank())))};
-  }};
+                    const Value& x = call.arguments[0];
+                    if (x.is_list()) return Value{static_cast<double>(x.list().size())};
+                    return Value{static_cast<double>(
+                        call.tensor(0).size(checked_axis(0, call.tensor(0).rank())))};
+                  }};
 }
 
 }  // namespace

@@ -21,8 +21,12 @@ bool continues_name(char c) { return starts_name(c) || is_digit(c); }
 // Binary operators, loosest first; longer spellings come before their prefixes.
 const std::vector<std::vector<std::string_view>>& operator_levels() {
   static const std::vector<std::vector<std::string_view>> levels{
-      {"or"}, {"and"}, {"==", "!=", "<=", ">=", "<", ">", "is not", "is"},
-      {"|"},  {"&"},   {"+", "-"},
+      {"or"},
+      {"and"},
+      {"==", "!=", "<=", ">=", "<", ">", "is not", "is"},
+      {"|"},
+      {"&"},
+      {"+", "-"},
       {"*", "//", "/", "%", "@"}};
   return levels;
 }
@@ -83,7 +87,8 @@ class Parser {
                         "; split it into several statements.")};
   }
 
-  static Syntax make(Kind kind, size_t offset, std::string_view text, std::vector<Syntax> children) {
+  static Syntax make(Kind kind, size_t offset, std::string_view text,
+                     std::vector<Syntax> children) {
     int depth = 1;
     for (const Syntax& child : children) depth = std::max(depth, child.depth + 1);
     if (depth > kMaxDepth) throw too_deep(offset);
@@ -173,7 +178,8 @@ class Parser {
     const size_t start = next();
     if (accept("...")) return make(Kind::kName, start, "...", {});
     const auto bound = [&] {
-      return peek(":") || peek(",") || peek("]") ? make(Kind::kName, at_, "None", {}) : expression();
+      return peek(":") || peek(",") || peek("]") ? make(Kind::kName, at_, "None", {})
+                                                 : expression();
     };
     if (peek("]") || peek(",")) fail("an index");
     Syntax first = bound();

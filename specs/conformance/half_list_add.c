@@ -12,7 +12,8 @@ OPCHECK_EXPORT int opcheck_list_add(const opcheck_call* call) {
   for (int axis = 0; axis < out->ndim; ++axis) count *= out->shape[axis];
   for (int64_t i = 0; i < count; ++i) {
     float total = 0;
-    for (int k = 0; k < call->n_inputs; ++k) total += (float)((const _Float16*)call->inputs[k].data)[i];
+    for (int k = 0; k < call->n_inputs; ++k)
+      total += (float)((const _Float16*)call->inputs[k].data)[i];
     ((_Float16*)out->data)[i] = (_Float16)total;
   }
   return OPCHECK_OK;

@@ -17,7 +17,8 @@ Tensor<A> turned(const Tensor<A>& x, bool turn = true) {
   const int64_t m = x.size(-2);
   const int64_t n = x.size(-1);
   std::swap(y.shape.end()[-2], y.shape.back());
-  for (int64_t i = 0; i < x.size(); ++i) y[(i / (m * n) * m * n) + (i % n * m) + (i / n % m)] = x[i];
+  for (int64_t i = 0; i < x.size(); ++i)
+    y[(i / (m * n) * m * n) + (i % n * m) + (i / n % m)] = x[i];
   return y;
 }
 
@@ -36,7 +37,9 @@ Tensor<A> operator*(Tensor<A> a, Tensor<A> b) {
   if (!a.present || !b.present) return {};
   for (auto* operand : {&a, &b}) {
     for (A& x : operand->data) {
-      if (is("tf32_inputs")) x = cut_to(std::bit_cast<float>(std::bit_cast<uint32_t>(static_cast<float>(x)) + 0x1000), 10);
+      if (is("tf32_inputs"))
+        x = cut_to(std::bit_cast<float>(std::bit_cast<uint32_t>(static_cast<float>(x)) + 0x1000),
+                   10);
       if (is("tf32_truncated")) x = cut_to(x, 10);
       if (is("f32_inputs")) x = static_cast<float>(x);
       if (is("bf16_weights") && operand == &b) x = BFloat16(x);
@@ -52,13 +55,19 @@ Tensor<A> operator*(Tensor<A> a, Tensor<A> b) {
   const int64_t lost = is("one_lost_term") ? 2731 : -1;
   const bool loses_once = is("one_lost_product");
   Tensor<A> c({batch_of(a.shape) == 1 ? batch_of(b.shape) : batch_of(a.shape), m, n});
-  const int64_t a_step = batch_of(a.shape) > 1 && !(is("one_row_broadcast") && m == 1 && batch_of(b.shape) == 1) ? m * length : 0;
+  const int64_t a_step =
+      batch_of(a.shape) > 1 && !(is("one_row_broadcast") && m == 1 && batch_of(b.shape) == 1)
+          ? m * length
+          : 0;
   const int64_t b_step = batch_of(b.shape) > 1 && !is("rank_assumed") ? length * n : 0;
   const bool wraps = is("rows_past_65535");
   for (int64_t i = 0; i < c.size(); ++i) {
-    const A* row = a.data.data() + (i / (m * n) * a_step) + ((wraps ? i / n % m % 65536 : i / n % m) * length);
+    const A* row =
+        a.data.data() + (i / (m * n) * a_step) + ((wraps ? i / n % m % 65536 : i / n % m) * length);
     const A* column = b.data.data() + (i / (m * n) * b_step) + (i % n);
-    c[i] = total<A>(terms, [&](int64_t k) { return k == lost || (loses_once && i == 7 && k == 2731) ? 0 : row[k] * column[k * n]; });
+    c[i] = total<A>(terms, [&](int64_t k) {
+      return k == lost || (loses_once && i == 7 && k == 2731) ? 0 : row[k] * column[k * n];
+    });
   }
   return c;
 }
@@ -68,7 +77,8 @@ Tensor<A> sum_to(const Tensor<A>& x, const Tensor<A>& like, bool first_only = fa
   Tensor<A> result(like.shape);
   const int64_t count = x.present && like.size() > 0 ? x.size() / like.size() : 0;
   for (int64_t i = 0; i < result.size(); ++i) {
-    result[i] = total<A>(first_only ? std::min<int64_t>(count, 1) : count, [&](int64_t k) { return x[(k * like.size()) + i]; });
+    result[i] = total<A>(first_only ? std::min<int64_t>(count, 1) : count,
+                         [&](int64_t k) { return x[(k * like.size()) + i]; });
   }
   return result;
 }
@@ -87,46 +97,63 @@ void misbehave(const KernelCall& call) {
   while (is("flood")) std::puts("the same line, for ever");
   if (is("garbled_reply")) static_cast<void>(write(3, "\4\0\0\0junk", 8) + pause());
   if (is("scratch_overflow")) static_cast<char*>(call.scratch(&call, 100))[100] = 0;
-  if (is("changes_input") && call.input<T>(0).size() > 0) static_cast<T*>(call.inputs[0].data)[0] = 9;
-  if (is("changes_cotangent") && call.order == 1 && call.input<T>(2).size() > 0) static_cast<T*>(call.inputs[2].data)[0] = 9;
-  if (is("needs_every_gradient") && call.order == 1 && call.outputs[0].data == nullptr) static_cast<void>(std::raise(SIGSEGV));
-  if (is("assumes_alignment") && call.input<T>(0).size(-1) % 8 == 0 && reinterpret_cast<uintptr_t>(call.inputs[0].data) % 16 != 0) {
+  if (is("changes_input") && call.input<T>(0).size() > 0)
+    static_cast<T*>(call.inputs[0].data)[0] = 9;
+  if (is("changes_cotangent") && call.order == 1 && call.input<T>(2).size() > 0)
+    static_cast<T*>(call.inputs[2].data)[0] = 9;
+  if (is("needs_every_gradient") && call.order == 1 && call.outputs[0].data == nullptr)
+    static_cast<void>(std::raise(SIGSEGV));
+  if (is("assumes_alignment") && call.input<T>(0).size(-1) % 8 == 0 &&
+      reinterpret_cast<uintptr_t>(call.inputs[0].data) % 16 != 0) {
     static_cast<void>(std::raise(SIGBUS));
   }
 }
 
 template <class T>
-Tensor<Wide<T>> forward_product(const KernelCall& call, const Tensor<Wide<T>>& x, Tensor<Wide<T>> y) {
+Tensor<Wide<T>> forward_product(const KernelCall& call, const Tensor<Wide<T>>& x,
+                                Tensor<Wide<T>> y) {
   static std::map<const void*, Tensor<Wide<T>>> packed;
   static int calls = 0;
   ++calls;
-  if (is("stale_weights") && packed[call.inputs[1].data].shape != y.shape) packed[call.inputs[1].data] = y;
+  if (is("stale_weights") && packed[call.inputs[1].data].shape != y.shape)
+    packed[call.inputs[1].data] = y;
   if (is("stale_weights")) y = packed[call.inputs[1].data];
-  if (is("transposed_operand") || (is("ignores_trans_y") && call.flag("trans_y"))) y.data = turned(y).data;
+  if (is("transposed_operand") || (is("ignores_trans_y") && call.flag("trans_y")))
+    y.data = turned(y).data;
   Tensor<Wide<T>> out = x * y;
   if (is("transposed_result")) out.data = turned(out).data;
   if (is("first_call_differs") && calls == 1) out[0] += 1;
   if (is("unsteady_bits") && calls % 2 == 0) out[0] = std::nextafter(out[0], Wide<T>(0));
   // Reads one element too many, and trusts a zero to cancel it.
-  if (is("reads_past_the_end") && x.size(-1) % 4 != 0 && out.size() > 0) out.data.back() += 0 * Wide<T>(call.input<T>(0).data()[x.size()]);
+  if (is("reads_past_the_end") && x.size(-1) % 4 != 0 && out.size() > 0)
+    out.data.back() += 0 * Wide<T>(call.input<T>(0).data()[x.size()]);
   return out;
 }
 
 template <class T>
 int matmul(const KernelCall& call) {
   using Matrix = Tensor<Wide<T>>;
-  for (const int i : {0, 1}) require(call.inputs[i].ndim == 2 || call.inputs[i].ndim == 3, "rank 2 or 3");
+  for (const int i : {0, 1})
+    require(call.inputs[i].ndim == 2 || call.inputs[i].ndim == 3, "rank 2 or 3");
   misbehave<T>(call);
   const bool tx = call.flag("trans_x");
   const bool ty = call.flag("trans_y");
-  const auto in = [&](int slot, bool turn = false) { return turned(load<T>(call.inputs[slot]), turn); };
+  const auto in = [&](int slot, bool turn = false) {
+    return turned(load<T>(call.inputs[slot]), turn);
+  };
   const Matrix x = in(0, tx);
   const Matrix y = in(1, ty);
-  const bool first_only = is("first_batch_only") || (is("second_order_broadcast") && call.order == 2);
-  const auto like_x = [&](int slot, const Matrix& g) { store<T>(call, slot, turned(sum_to(g, x), tx)); };
-  const auto like_y = [&](int slot, const Matrix& g) { store<T>(call, slot, turned(sum_to(g, y, first_only), ty)); };
+  const bool first_only =
+      is("first_batch_only") || (is("second_order_broadcast") && call.order == 2);
+  const auto like_x = [&](int slot, const Matrix& g) {
+    store<T>(call, slot, turned(sum_to(g, x), tx));
+  };
+  const auto like_y = [&](int slot, const Matrix& g) {
+    store<T>(call, slot, turned(sum_to(g, y, first_only), ty));
+  };
   if (call.order == 0) {
-    if (x.size(-1) > 0 || !is("empty_sum_unwritten")) store<T>(call, 0, forward_product<T>(call, x, y));
+    if (x.size(-1) > 0 || !is("empty_sum_unwritten"))
+      store<T>(call, 0, forward_product<T>(call, x, y));
     return OPCHECK_OK;
   }
   Matrix v = in(2);
@@ -159,8 +186,10 @@ template <class T>
 int gemm(const KernelCall& call) {
   using A = Wide<T>;
   const auto c = load<T>(call.inputs[2]);
-  auto out = turned(load<T>(call.inputs[0]), call.flag("trans_a")) * turned(load<T>(call.inputs[1]), call.flag("trans_b"));
-  const bool drops_alpha = is("ignores_alpha") || (is("alpha_lost_when_both_transposed") && call.flag("trans_a") && call.flag("trans_b"));
+  auto out = turned(load<T>(call.inputs[0]), call.flag("trans_a")) *
+             turned(load<T>(call.inputs[1]), call.flag("trans_b"));
+  const bool drops_alpha = is("ignores_alpha") || (is("alpha_lost_when_both_transposed") &&
+                                                   call.flag("trans_a") && call.flag("trans_b"));
   const A alpha = drops_alpha ? 1 : static_cast<A>(call.number("alpha"));
   const auto beta = static_cast<A>(call.number("beta"));
   const bool adds = c.present && (beta != 0 || is("reads_c"));
@@ -180,7 +209,8 @@ A activate(const std::string& name, A z, bool slope) {
     return slope ? gate + (z * root / 2 * std::exp(-z * z / 2)) : z * gate;
   }
   const A t = std::tanh(root * (z + (A(0.044715) * z * z * z)));
-  return slope ? ((1 + t) / 2) + (z / 2 * (1 - (t * t)) * root * (1 + (A(3 * 0.044715) * z * z))) : z / 2 * (1 + t);
+  return slope ? ((1 + t) / 2) + (z / 2 * (1 - (t * t)) * root * (1 + (A(3 * 0.044715) * z * z)))
+               : z / 2 * (1 + t);
 }
 
 template <class T>
@@ -191,7 +221,9 @@ int epilogue(const KernelCall& call) {
   const auto bias = load<T>(call.inputs[2]);
   const auto v = call.order > 0 ? load<T>(call.inputs[3]) : Tensor<Wide<T>>();
   const std::string activation = call.text("activation");
-  const auto step = [unfused = is("unfused")](Wide<T> value) { return unfused ? Wide<T>(T(value)) : value; };
+  const auto step = [unfused = is("unfused")](Wide<T> value) {
+    return unfused ? Wide<T>(T(value)) : value;
+  };
   auto z = x * y;
   for (int64_t i = 0; i < z.size(); ++i) {
     z[i] = step(step(z[i]) + (is("no_bias") ? 0 : bias[i % bias.size()]));

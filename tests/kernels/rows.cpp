@@ -26,7 +26,8 @@ int silu(const KernelCall& call) {
   for (int64_t i = 0; i < in[0].size(); ++i) {
     const auto f = silu_series(in[0][i]);
     const auto at = [&](size_t slot) { return slot < in.size() ? in[slot][i] : 1; };
-    out[0][i] = (at(1) * at(2) * at(3) * f.at(call.order)) + (call.order == 3 ? at(4) * at(2) * f[2] : 0);
+    out[0][i] =
+        (at(1) * at(2) * at(3) * f.at(call.order)) + (call.order == 3 ? at(4) * at(2) * f[2] : 0);
     if (call.order >= 2) out[1][i] = at(2) * at(3) * f.at(call.order - 1);
     if (call.order == 3) out[2][i] = (at(3) * at(1) * f[2]) + (at(4) * f[1]);
   }
@@ -50,7 +51,8 @@ std::pair<A, A> normaliser(const A* row, int64_t n) {
     A sum = 0;
     for (int64_t j = 0; j < n; ++j) {
       const A next = std::max(top, row[j]);
-      if (next > -INFINITY || !is("online")) sum = (sum * std::exp(top - next)) + std::exp(row[j] - next);
+      if (next > -INFINITY || !is("online"))
+        sum = (sum * std::exp(top - next)) + std::exp(row[j] - next);
       top = next;
     }
     return {top, sum};
@@ -74,7 +76,9 @@ int softmax(const KernelCall& call) {
       for (int64_t j = 0; j < n; ++j) row[j] = std::exp(row[j] - top) * inverse;
       continue;
     }
-    const A dot = is("softmax_gradient_lacks_its_sum") ? 0 : total<A>(n, [&](int64_t j) { return row[j] * v[at + j]; });
+    const A dot = is("softmax_gradient_lacks_its_sum")
+                      ? 0
+                      : total<A>(n, [&](int64_t j) { return row[j] * v[at + j]; });
     for (int64_t j = 0; j < n; ++j) row[j] *= v[at + j] - dot;
   }
   store<T>(call, 0, x);
@@ -85,7 +89,9 @@ template <class A>
 std::pair<A, A> moments(const A* row, int64_t n, bool centred) {
   const auto count = static_cast<A>(n);
   A mean = centred ? total<A>(n, [&](int64_t j) { return row[j]; }) / count : 0;
-  if (is("one_pass_variance")) return {mean, (total<A>(n, [&](int64_t j) { return row[j] * row[j]; }) / count) - (mean * mean)};
+  if (is("one_pass_variance"))
+    return {mean,
+            (total<A>(n, [&](int64_t j) { return row[j] * row[j]; }) / count) - (mean * mean)};
   A squares = 0;
   if (is("welford") && centred) {
     mean = 0;
@@ -115,21 +121,28 @@ int norm(const KernelCall& call) {
   Tensor<A> out(x.shape);
   for (int64_t at = 0; at < x.size(); at += n) {
     const auto [mean, variance] = moments(&x[at], n, centred);
-    const A scale = is("eps_outside_the_root") ? 1 / (std::sqrt(variance) + eps) : 1 / std::sqrt(variance + eps);
+    const A scale = is("eps_outside_the_root") ? 1 / (std::sqrt(variance) + eps)
+                                               : 1 / std::sqrt(variance + eps);
     const auto gain = [&](int64_t j) { return weight.present ? weight[j] : 1; };
     for (int64_t j = 0; j < n; ++j) {
       x[at + j] = (x[at + j] - mean) * scale;
       out[at + j] = (x[at + j] * gain(j)) + (bias.present ? bias[j] : 0);
     }
     if (!v.present) continue;
-    const A level = centred ? total<A>(n, [&](int64_t j) { return v[at + j] * gain(j); }) / static_cast<A>(n) : 0;
-    const A slope = total<A>(n, [&](int64_t j) { return v[at + j] * gain(j) * x[at + j]; }) / static_cast<A>(n);
-    for (int64_t j = 0; j < n; ++j) out[at + j] = scale * ((v[at + j] * gain(j)) - level - (x[at + j] * slope));
+    const A level =
+        centred ? total<A>(n, [&](int64_t j) { return v[at + j] * gain(j); }) / static_cast<A>(n)
+                : 0;
+    const A slope =
+        total<A>(n, [&](int64_t j) { return v[at + j] * gain(j) * x[at + j]; }) / static_cast<A>(n);
+    for (int64_t j = 0; j < n; ++j)
+      out[at + j] = scale * ((v[at + j] * gain(j)) - level - (x[at + j] * slope));
   }
   store<T>(call, 0, out);
   for (int slot = 1; slot < call.n_outputs; ++slot) {
     Tensor<A> sums({n});
-    for (int64_t j = 0; j < n; ++j) sums[j] = total<A>(x.rows(), [&](int64_t r) { return v[(r * n) + j] * (slot == 1 ? x[(r * n) + j] : 1); });
+    for (int64_t j = 0; j < n; ++j)
+      sums[j] = total<A>(
+          x.rows(), [&](int64_t r) { return v[(r * n) + j] * (slot == 1 ? x[(r * n) + j] : 1); });
     store<T>(call, slot, sums);
   }
   return OPCHECK_OK;
@@ -149,7 +162,11 @@ int cross_entropy(const KernelCall& call) {
     const auto [top, sum] = normaliser(x.data.data() + (r * n), n);
     return std::log(sum) - (x[(r * n) + labels[r]] - top);
   });
-  for (int64_t r = 0; r < x.rows(); ++r) counted += is("counts_ignored_rows") || static_cast<double>(labels[r]) != call.number("ignore_index") ? 1 : 0;
+  for (int64_t r = 0; r < x.rows(); ++r)
+    counted +=
+        is("counts_ignored_rows") || static_cast<double>(labels[r]) != call.number("ignore_index")
+            ? 1
+            : 0;
   out[0] /= counted;
   store<T>(call, 0, out);
   return OPCHECK_OK;
@@ -188,18 +205,27 @@ int attention(const KernelCall& call) {
   const std::string causal = call.text("causal");
   const int64_t depth = q.size(-1);
   const int64_t keys = k.size(-2);
-  const int64_t ahead = causal == "none" ? keys : (causal == "top_left" || is("other_causal_corner") ? 0 : keys - q.size(-2));
+  const int64_t ahead =
+      causal == "none"
+          ? keys
+          : (causal == "top_left" || is("other_causal_corner") ? 0 : keys - q.size(-2));
   const auto scale = static_cast<A>(call.number("scale"));
   Tensor<A> out({q.size(-3), q.size(-2), v.size(-1)});
   for (int64_t r = 0; r < q.rows() && out.size() > 0; ++r) {
     const int64_t row = r % q.size(-2);
-    const auto head = [&](const Tensor<A>& x) { return is("interleaved_heads") ? r / q.size(-2) % x.size(-3) : r / q.size(-2) / (q.size(-3) / x.size(-3)); };
+    const auto head = [&](const Tensor<A>& x) {
+      return is("interleaved_heads") ? r / q.size(-2) % x.size(-3)
+                                     : r / q.size(-2) / (q.size(-3) / x.size(-3));
+    };
     std::vector<A> scores(keys, -INFINITY);
     for (int64_t j = 0; j < keys && j <= row + ahead; ++j) {
       const int64_t key = ((head(k) * keys) + j) * depth;
-      if (!mask || mask(row, j)) scores[j] = scale * total<A>(depth, [&](int64_t d) { return q[(r * depth) + d] * k[key + d]; });
+      if (!mask || mask(row, j))
+        scores[j] =
+            scale * total<A>(depth, [&](int64_t d) { return q[(r * depth) + d] * k[key + d]; });
     }
-    attend<T>(scores, v.data.data() + (head(v) * keys * v.size(-1)), v.size(-1), &out[r * v.size(-1)]);
+    attend<T>(scores, v.data.data() + (head(v) * keys * v.size(-1)), v.size(-1),
+              &out[r * v.size(-1)]);
   }
   store<T>(call, 0, out);
   return OPCHECK_OK;

@@ -32,13 +32,16 @@ inline const std::string& variant() {
 
 inline bool is(std::string_view name) { return variant() == name; }
 
-inline int64_t count_of(const Shape& shape) { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
+inline int64_t count_of(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
 
 // A dense copy to compute with.
 template <class A>
 struct Tensor {
   Tensor() = default;
-  explicit Tensor(Shape shape) : shape(std::move(shape)), data(count_of(this->shape)), present(true) {}
+  explicit Tensor(Shape shape)
+      : shape(std::move(shape)), data(count_of(this->shape)), present(true) {}
 
   int64_t size() const { return std::ssize(data); }
   int64_t size(int from_end) const { return shape.end()[from_end]; }
@@ -56,7 +59,8 @@ Tensor<Wide<T>> load(const opcheck_tensor& from) {
   const opcheck::View<const T> view(from);
   if (!view) return {};
   Tensor<Wide<T>> x({from.shape, from.shape + from.ndim});
-  const bool is_dense = is("ignores_strides") || (is("ignores_strides_of_batches") && from.ndim > 2);
+  const bool is_dense =
+      is("ignores_strides") || (is("ignores_strides_of_batches") && from.ndim > 2);
   for (int64_t i = 0; i < x.size(); ++i) x[i] = is_dense ? view.data()[i] : view[i];
   return x;
 }
@@ -73,11 +77,14 @@ template <class T>
 void store(const KernelCall& call, int slot, Tensor<Wide<T>> x) {
   const auto view = call.output<T>(slot);
   if (!view) return;
-  if (x.size() > 0 && is("one_wrong_gradient") && call.order == 1 && slot == 0) x[x.size() / 3] += 0.5;
+  if (x.size() > 0 && is("one_wrong_gradient") && call.order == 1 && slot == 0)
+    x[x.size() / 3] += 0.5;
   for (int64_t i = 0; i < x.size(); ++i) {
     Wide<T> value = x[i];
-    if (is("one_percent") || (is("one_percent_gradient") && call.order == 1)) value *= Wide<T>(1.01);
-    if (variant().starts_with("wrong_order_") && variant().back() == '0' + call.order) value *= Wide<T>(1.25);
+    if (is("one_percent") || (is("one_percent_gradient") && call.order == 1))
+      value *= Wide<T>(1.01);
+    if (variant().starts_with("wrong_order_") && variant().back() == '0' + call.order)
+      value *= Wide<T>(1.25);
     if (is("truncating_store")) value = cut_to(value, std::is_same_v<T, Half> ? 10 : 7);
     if (is("zero_second_order") && call.order == 2) value = 0;
     if (is("adds_to_output")) value += view[i];
@@ -87,21 +94,36 @@ void store(const KernelCall& call, int slot, Tensor<Wide<T>> x) {
     if (is("every_eighth_wrong") && i % 8 == 7) value += 1;
     (is("ignores_output_strides") ? view.data()[i] : view[i]) = value;
   }
-  if (is("writes_past_the_end") || (is("writes_whole_vectors") && x.size() % 4 != 0)) view.data()[x.size()] = 0;
+  if (is("writes_past_the_end") || (is("writes_whole_vectors") && x.size() % 4 != 0))
+    view.data()[x.size()] = 0;
   if (is("writes_before_the_start")) view.data()[-1] = 1;
 }
 
 // The sum of term(0) ... term(count - 1), in the variant's order and precision.
 template <class A, class Term>
 A total(int64_t count, const Term& term, int64_t first = 0) {
-  enum Way : uint8_t { kForward, kReversed, kPairwise, kLanes, kSplit, kKahan, kHalf, kPartials, kHalfLanes, kTensorCore };
+  enum Way : uint8_t {
+    kForward,
+    kReversed,
+    kPairwise,
+    kLanes,
+    kSplit,
+    kKahan,
+    kHalf,
+    kPartials,
+    kHalfLanes,
+    kTensorCore
+  };
   static const Way way = [] {
-    const std::vector<std::string> names{"", "reversed", "pairwise", "lanes", "split", "kahan", "f16_accumulator", "bf16_partial_sums", "f16_lanes", "tensor_core"};
+    const std::vector<std::string> names{
+        "",      "reversed",        "pairwise",          "lanes",     "split",
+        "kahan", "f16_accumulator", "bf16_partial_sums", "f16_lanes", "tensor_core"};
     return static_cast<Way>((std::ranges::find(names, variant()) - names.begin()) % names.size());
   }();
   const auto range = [&](int64_t begin, int64_t end, int64_t step) {
     A sum = 0;
-    for (int64_t k = begin; k < std::min(end, count); k += step) sum = way == kHalf || way == kHalfLanes ? A(Half(sum + term(k))) : sum + term(first + k);
+    for (int64_t k = begin; k < std::min(end, count); k += step)
+      sum = way == kHalf || way == kHalfLanes ? A(Half(sum + term(k))) : sum + term(first + k);
     return sum;
   };
   A sum = 0;
@@ -110,14 +132,18 @@ A total(int64_t count, const Term& term, int64_t first = 0) {
     case kReversed:
       for (int64_t k = count; k-- > 0;) sum += term(k);
       return sum;
-    case kPairwise: return count <= 2 ? range(0, count, 1) : total<A>(count / 2, term, first) + total<A>(count - (count / 2), term, first + (count / 2));
+    case kPairwise:
+      return count <= 2 ? range(0, count, 1)
+                        : total<A>(count / 2, term, first) +
+                              total<A>(count - (count / 2), term, first + (count / 2));
     case kLanes:
     case kHalfLanes:
       for (int64_t lane = 0; lane < 8; ++lane) sum += range(lane, count, 8);
       return sum;
     case kSplit:
     case kPartials:
-      for (int64_t k = 0; k < count; k += 64) sum = way == kSplit ? sum + range(k, k + 64, 1) : A(BFloat16(sum + range(k, k + 64, 1)));
+      for (int64_t k = 0; k < count; k += 64)
+        sum = way == kSplit ? sum + range(k, k + 64, 1) : A(BFloat16(sum + range(k, k + 64, 1)));
       return sum;
     case kKahan:
       for (int64_t k = 0; k < count; ++k) {
@@ -131,7 +157,8 @@ A total(int64_t count, const Term& term, int64_t first = 0) {
       for (int64_t k = 0; k < count; k += 8) {
         std::vector<double> terms{sum};
         for (int64_t i = k; i < std::min(k + 8, count); ++i) terms.push_back(term(i));
-        const double top = std::abs(std::ranges::max(terms, {}, [](double t) { return std::abs(t); }));
+        const double top =
+            std::abs(std::ranges::max(terms, {}, [](double t) { return std::abs(t); }));
         const double digit = top > 0 ? std::ldexp(1.0, std::ilogb(top) - 24) : 1;
         double exact = 0;
         for (const double t : terms) exact += std::trunc(t / digit) * digit;

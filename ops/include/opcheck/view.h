@@ -40,7 +40,8 @@ class Narrow {
     std::frexp(size, &exponent);
     exponent = size == 0 || exponent - 1 < kLowest ? kLowest : exponent - 1;
     // The leading one carries into the exponent's field, and so does rounding up.
-    const float code = std::rint(std::ldexp(size, kFractionBits - exponent)) + static_cast<float>((exponent - kLowest) * kOne);
+    const float code = std::rint(std::ldexp(size, kFractionBits - exponent)) +
+                       static_cast<float>((exponent - kLowest) * kOne);
     const int magnitude = code < kInfinite ? static_cast<int>(code) : kInfinite;
     bits_ = static_cast<uint16_t>((x != x ? 0x7FFF : magnitude) | (std::signbit(x) ? 0x8000 : 0));
   }
@@ -48,7 +49,8 @@ class Narrow {
   OPCHECK_ANYWHERE operator float() const {  // NOLINT(google-explicit-constructor)
     const int magnitude = bits_ & 0x7FFF;
     const int field = magnitude < kOne ? 0 : (magnitude / kOne) - 1;
-    float size = std::ldexp(static_cast<float>(magnitude - (field * kOne)), field + kLowest - kFractionBits);
+    float size =
+        std::ldexp(static_cast<float>(magnitude - (field * kOne)), field + kLowest - kFractionBits);
     if (magnitude >= kInfinite) size = magnitude == kInfinite ? INFINITY : NAN;
     return bits_ == magnitude ? size : -size;
   }
@@ -89,7 +91,8 @@ inline void require(bool supported, const char* what) {
 template <class T>
 class View {
  public:
-  explicit View(const opcheck_tensor& tensor) : data_(static_cast<T*>(tensor.data)), rank_(tensor.ndim) {
+  explicit View(const opcheck_tensor& tensor)
+      : data_(static_cast<T*>(tensor.data)), rank_(tensor.ndim) {
     require(data_ == nullptr || holds<std::remove_const_t<T>>(tensor), "other dtypes");
     require(rank_ <= kMostAxes, "fewer axes");
     for (int axis = 0; axis < rank_; ++axis) {
@@ -104,7 +107,9 @@ class View {
   OPCHECK_ANYWHERE int rank() const { return rank_; }
   // A negative axis counts from the end.
   OPCHECK_ANYWHERE int64_t size(int axis) const { return shape_[axis < 0 ? axis + rank_ : axis]; }
-  OPCHECK_ANYWHERE int64_t stride(int axis) const { return strides_[axis < 0 ? axis + rank_ : axis]; }
+  OPCHECK_ANYWHERE int64_t stride(int axis) const {
+    return strides_[axis < 0 ? axis + rank_ : axis];
+  }
   OPCHECK_ANYWHERE int64_t size() const {
     int64_t count = 1;
     for (int axis = 0; axis < rank_; ++axis) count *= shape_[axis];
@@ -123,7 +128,8 @@ class View {
   // By row-major position.
   OPCHECK_ANYWHERE T& operator[](int64_t position) const {
     int64_t offset = 0;
-    for (int axis = rank_ - 1; axis >= 0; position /= shape_[axis--]) offset += position % shape_[axis] * strides_[axis];
+    for (int axis = rank_ - 1; axis >= 0; position /= shape_[axis--])
+      offset += position % shape_[axis] * strides_[axis];
     return data_[offset];
   }
 
@@ -148,11 +154,17 @@ struct KernelCall : opcheck_call {
   explicit KernelCall(const opcheck_call& call) : opcheck_call(call) {}
 
   template <class T>
-  View<const T> input(int slot) const { return View<const T>(inputs[slot]); }
+  View<const T> input(int slot) const {
+    return View<const T>(inputs[slot]);
+  }
   template <class T>
-  View<T> output(int slot) const { return View<T>(outputs[slot]); }
+  View<T> output(int slot) const {
+    return View<T>(outputs[slot]);
+  }
   template <class T>
-  View<const T> saved_output(int slot) const { return View<const T>(saved[slot]); }
+  View<const T> saved_output(int slot) const {
+    return View<const T>(saved[slot]);
+  }
 
   const opcheck_attr& attribute(const char* name) const {
     for (int i = 0; i < n_attrs; ++i) {
@@ -176,18 +188,19 @@ int dispatch(const opcheck_call* raw, Kernel kernel) {
     return kernel(float{}, call);
   } catch (const std::exception& error) {
     static_cast<void>(std::snprintf(raw->message, raw->message_size, "%s", error.what()));
-    return dynamic_cast<const Unsupported*>(&error) != nullptr ? OPCHECK_UNSUPPORTED : OPCHECK_ERROR;
+    return dynamic_cast<const Unsupported*>(&error) != nullptr ? OPCHECK_UNSUPPORTED
+                                                               : OPCHECK_ERROR;
   }
 }
 
 }  // namespace opcheck
 
 // Exports `symbol`, which calls `function<T>(call)` for f64, f32, f16 or bf16.
-#define OPCHECK_KERNEL(symbol, function)                                                    \
-  OPCHECK_EXPORT int symbol(const opcheck_call* raw) {                                      \
-    return opcheck::dispatch(raw, [](auto type, const opcheck::KernelCall& call) {          \
-      return function<decltype(type)>(call); /* NOLINT(bugprone-macro-parentheses) */       \
-    });                                                                                     \
+#define OPCHECK_KERNEL(symbol, function)                                              \
+  OPCHECK_EXPORT int symbol(const opcheck_call* raw) {                                \
+    return opcheck::dispatch(raw, [](auto type, const opcheck::KernelCall& call) {    \
+      return function<decltype(type)>(call); /* NOLINT(bugprone-macro-parentheses) */ \
+    });                                                                               \
   }
 
 #endif
