@@ -16,3 +16,12 @@ if(OPCHECK_ONEDNN AND OPCHECK_ONEDNN_HEADERS AND OPCHECK_ONEDNN_LIBRARY)
   target_include_directories(opcheck_onednn SYSTEM PRIVATE ${OPCHECK_ONEDNN_HEADERS})
   target_link_libraries(opcheck_onednn PRIVATE ${OPCHECK_ONEDNN_LIBRARY})
 endif()
+
+if(OPCHECK_CUDA)
+  find_package(CUDAToolkit 12.8 QUIET)
+endif()
+if(OPCHECK_CUDA AND CUDAToolkit_FOUND AND TARGET CUDA::cublasLt AND CUDA_nvrtc_LIBRARY)
+  opcheck_module(cuda ops/cuda/module/module.cpp ops/cuda/module/lt.cpp)
+  # CUDA::nvrtc would drag in the driver's stub, and the module could not load without a driver.
+  target_link_libraries(opcheck_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt ${CUDA_nvrtc_LIBRARY})
+endif()

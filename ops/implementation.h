@@ -8,12 +8,51 @@ namespace opcheck {
 
 enum class Mode : uint8_t { kFused, kEager };
 
+// What a case lets an implementation choose. Plug-ins are not told.
+struct Settings {
+  Mode mode = Mode::kFused;
+  bool tf32 = false;  // f32 products may round their operands
+  bool fast_functions = false;
+  bool same_bits = false;  // the bits must not depend on how an operand is stored
+
+  // What each step of a definition is stored as; f64 stands for the working precision.
+  DType step_dtype(const Program& program) const {
+    const DType dtype = program.signature().dtype;
+    return mode == Mode::kEager && !is_fp8(dtype) ? dtype : DType::kF64;
+  }
+};
+
+namespace cuda {
+class Gpu;
+}
+
 struct Call {
   int order = 0;
   // In the order of `Program::level`. An absent tensor has no data.
   std::vector<TensorView> inputs;
   std::vector<TensorView> outputs;
   std::vector<TensorView> saved;  // from order 1: the implementation's own results of order 0
+  // The memory that holds them all, and how much of it this call uses.
+  std::span<std::byte> arena;
+  size_t used = 0;
+  cuda::Gpu* gpu = nullptr;  // if they lie on one
+
+  // The project's own kernels compute in f32, or in f64 if a tensor is f64.
+  DType working_dtype() const {
+    const bool is_wide = std::ranges::count(inputs, DType::kF64, &TensorView::dtype) +
+                             std::ranges::count(outputs, DType::kF64, &TensorView::dtype) >
+                         0;
+    return is_wide ? DType::kF64 : DType::kF32;
+  }
+
+  // The nodes of the results that are wanted, and -1 for the others.
+  std::vector<int> roots(const Program& program) const {
+    std::vector<int> nodes = program.level(order).roots();
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      if (outputs[i].data == nullptr) nodes[i] = -1;
+    }
+    return nodes;
+  }
 };
 
 struct Outcome {
@@ -43,7 +82,7 @@ class Implementation {
   virtual ~Implementation() = default;
 
   // `program` outlives the calls that follow. Throws Error if the kernel cannot be loaded.
-  virtual Support open(const Program& program, Mode mode) = 0;
+  virtual Support open(const Program& program, const Settings& settings) = 0;
   virtual Outcome call(const Call& call) = 0;
 };
 

@@ -81,6 +81,12 @@ ImplementationName parse_implementation(const std::string& text,
                   "or torch:FILE.py."));
 }
 
+Settings settings_of(const Case& c) {
+  const Allowances allowed = c.precision.contains("") ? c.precision.at("") : Allowances{};
+  return {c.mode, allowed.multiply == kTF32, allowed.fast_functions.value_or(false),
+          contains(c.same_bits, SameBits::kTranspose) || contains(c.same_bits, SameBits::kLayout)};
+}
+
 std::string standalone_spec(const Case& c, const ImplementationName& implementation) {
   auto spec = nlohmann::ordered_json::parse(c.json);
   auto& only = spec["cases"][0];

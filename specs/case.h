@@ -90,6 +90,8 @@ struct Case {
   std::string json;  // a whole spec that holds this case alone
 };
 
+Settings settings_of(const Case& c);
+
 // A case's own spec, with this implementation and this seed written in.
 std::string standalone_spec(const Case& c, const ImplementationName& implementation);
 

@@ -62,7 +62,8 @@ std::string signature_spec(const Case& c, const Signature& signature) {
   Json spec = Json::parse(c.json);
   const Json& written = spec["cases"][0];
   Json only{{"inputs", Json::object()}, {"attrs", Json::object()}};
-  for (const char* key : {"op", "dtype", "out_dtype", "no_grad", "mode", "precision"}) {
+  for (const char* key :
+       {"op", "dtype", "out_dtype", "no_grad", "mode", "precision", "same_bits"}) {
     if (written.contains(key)) only[key] = written[key];
   }
   for (const InputSignature& input : signature.inputs) {

@@ -83,7 +83,10 @@ class Prober {
         causes.push_back(
             {"unwritten", cat(grouped(unwritten), " of ", counted(kept.size(), "element"), " of ",
                               slots_[i].name, unwritten == 1 ? " is" : " are", " never written",
-                              pattern.empty() ? "." : ": " + pattern + ".")});
+                              pattern.empty() ? "." : ": " + pattern + ".",
+                              exam_.target.device == Device::kCuda && unwritten == kept.size()
+                                  ? " A launch on another stream than the call's looks like this."
+                                  : "")});
       }
     }
     if (!differing(*clean, *guards_only).empty()) {

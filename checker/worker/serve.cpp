@@ -5,8 +5,10 @@
 #include <cstdio>
 
 #include "checker/worker/arena.h"
+#include "checker/worker/process.h"
 #include "checker/worker/worker.h"
 #include "ops/cpu/cpu.h"
+#include "ops/cuda/cuda.h"
 #include "ops/plugin/plugins.h"
 #include "specs/spec.h"
 
@@ -15,9 +17,16 @@ namespace {
 
 std::unique_ptr<Implementation> make_implementation(const Message& request) {
   if (request["name"] == "cpu") return make_cpu();
+  // The tests name a simulation here.
+  const cuda::Site site{environment("OPCHECK_CUDA_MODULE", installed("lib/opcheck/cuda.so")),
+                        request["place"]};
+  if (request["name"] == "cuda") return cuda::make_cuda(site);
   const SharedLibrary library(request["file"].get<std::string>(), request["label"],
                               request["defined"]);
-  return request["name"] == "aot" ? make_aot(library, request["function"]) : make_plugin(library);
+  auto kernels =
+      request["name"] == "aot" ? make_aot(library, request["function"]) : make_plugin(library);
+  return request["device"] == "cuda" ? cuda::on_gpu(std::move(kernels), site, true)
+                                     : std::move(kernels);
 }
 
 // Serves one implementation for as long as it lives.
@@ -33,7 +42,7 @@ class Server {
       if (!implementation_) implementation_ = make_implementation(request);
       const Case c = parse_spec(request["spec"], "a case").front();
       program_ = std::make_unique<Program>(c.signature);
-      const Support support = implementation_->open(*program_, c.mode);
+      const Support support = implementation_->open(*program_, settings_of(c));
       return {{"highest_order", support.highest_order}, {"reason", support.reason}};
     } catch (const Error& error) {
       return {{"error", error.what()}};
@@ -46,8 +55,13 @@ class Server {
       const auto tensors = [&](const char* key) {
         return read_tensors(request[key], arena_.data());
       };
-      return outcome_message(implementation_->call(
-          {request["call"], tensors("inputs"), tensors("outputs"), tensors("saved")}));
+      return outcome_message(
+          implementation_->call({request["call"],
+                                 tensors("inputs"),
+                                 tensors("outputs"),
+                                 tensors("saved"),
+                                 {arena_.data(), static_cast<size_t>(arena_.size())},
+                                 request["used"]}));
     } catch (const std::exception& error) {
       return outcome_message({Outcome::Status::kCrashed,
                               std::string("the kernel threw an exception: ") + error.what()});

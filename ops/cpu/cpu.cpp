@@ -8,16 +8,14 @@ namespace {
 
 class Cpu : public Implementation {
  public:
-  Support open(const Program& program, Mode mode) override {
+  Support open(const Program& program, const Settings& settings) override {
     program_ = &program;
-    const DType dtype = program.signature().dtype;
-    step_format_ = mode == Mode::kEager && !is_fp8(dtype) ? format_of(dtype) : kF64;
+    step_format_ = format_of(settings.step_dtype(program));
     return {kMaxOrder, ""};
   }
 
   Outcome call(const Call& call) override {
-    const auto is_wide = [](const TensorView& tensor) { return tensor.dtype == DType::kF64; };
-    if (std::ranges::any_of(call.inputs, is_wide) || std::ranges::any_of(call.outputs, is_wide)) {
+    if (call.working_dtype() == DType::kF64) {
       run<double>(call);
     } else {
       run<float>(call);
@@ -43,10 +41,7 @@ class Cpu : public Implementation {
   // One kernel for each primitive.
   template <class T>
   std::vector<Array<T>> execute_graph(const Call& call, const std::vector<Array<T>>& inputs) const {
-    std::vector<int> roots = program_->level(call.order).roots();
-    for (size_t i = 0; i < roots.size(); ++i) {
-      if (call.outputs[i].data == nullptr) roots[i] = -1;
-    }
+    const std::vector<int> roots = call.roots(*program_);
     const Graph& graph = program_->graph();
     return traverse<Array<T>>(graph, roots, [&](int id, const std::vector<Array<T>>& arguments) {
       const Node& node = graph[id];

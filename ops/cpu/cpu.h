@@ -4,7 +4,7 @@
 
 namespace opcheck {
 
-// The project's own kernels. They compute in f32, or in f64 if a tensor is f64.
+// The project's own kernels, on Eigen.
 std::unique_ptr<Implementation> make_cpu();
 
 }  // namespace opcheck

@@ -1,3 +1,4 @@
+#include "ops/cuda/gpu.h"
 #include "ops/plugin/plugins.h"
 #include "ops/support/text.h"
 
@@ -13,7 +14,7 @@ class Aot : public Implementation {
     if (kernel_ == nullptr) throw Error(cat(library.name(), " has no function ", function_, "."));
   }
 
-  Support open(const Program& /*program*/, Mode /*mode*/) override {
+  Support open(const Program& /*program*/, const Settings& /*settings*/) override {
     if (needs_extra_) return {-1, function_ + "Init needs MindSpore's own AotExtra object"};
     return {0, "an aot kernel has no derivatives; define its backward pass as an op of its own"};
   }
@@ -39,8 +40,9 @@ class Aot : public Implementation {
       shapes.push_back(tensor.shape.data());
       dtypes.push_back(kNames.at(static_cast<size_t>(tensor.dtype)));
     }
-    const int code = kernel_(static_cast<int>(data.size()), data.data(), ranks.data(),
-                             shapes.data(), dtypes.data(), nullptr, nullptr);
+    const int code =
+        kernel_(static_cast<int>(data.size()), data.data(), ranks.data(), shapes.data(),
+                dtypes.data(), call.gpu != nullptr ? call.gpu->stream() : nullptr, nullptr);
     return code == 0 ? Outcome{}
                      : Outcome{Outcome::Status::kError, cat(function_, " returned ", code)};
   }

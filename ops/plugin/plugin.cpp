@@ -4,6 +4,7 @@
 #include <list>
 #include <mutex>
 
+#include "ops/cuda/gpu.h"
 #include "ops/plugin/plugins.h"
 #include "ops/support/text.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 using Kernel = int (*)(const opcheck_call*);
 
-std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views) {
+std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views, const cuda::Gpu* gpu) {
   // In the order of DType.
   constexpr std::array<uint8_t, 9> kCodes{
       OPCHECK_FLOAT,       OPCHECK_FLOAT, OPCHECK_FLOAT, OPCHECK_BFLOAT, OPCHECK_FLOAT8_E4M3FN,
@@ -20,14 +21,15 @@ std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views) {
   std::vector<opcheck_tensor> tensors;
   tensors.reserve(views.size());
   for (const TensorView& view : views) {
-    tensors.push_back({.data = view.data,
-                       .device = {OPCHECK_CPU, 0},
-                       .ndim = static_cast<int32_t>(view.shape.size()),
-                       .dtype = {kCodes.at(static_cast<size_t>(view.dtype)),
-                                 static_cast<uint8_t>(8 * byte_size(view.dtype)), 1},
-                       .shape = view.shape.data(),
-                       .strides = view.strides.data(),
-                       .byte_offset = 0});
+    tensors.push_back(
+        {.data = view.data,
+         .device = {gpu != nullptr ? OPCHECK_CUDA : OPCHECK_CPU, gpu != nullptr ? gpu->id() : 0},
+         .ndim = static_cast<int32_t>(view.shape.size()),
+         .dtype = {kCodes.at(static_cast<size_t>(view.dtype)),
+                   static_cast<uint8_t>(8 * byte_size(view.dtype)), 1},
+         .shape = view.shape.data(),
+         .strides = view.strides.data(),
+         .byte_offset = 0});
   }
   return tensors;
 }
@@ -35,21 +37,32 @@ std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views) {
 // Scratch memory for one call: all bits set, which is NaN in every format, between guard bands.
 class Scratch {
  public:
+  explicit Scratch(cuda::Gpu* gpu) : gpu_(gpu) {}
+
   void* take(size_t bytes) noexcept {
     try {
       if (bytes > kMaxElements) return nullptr;
       const std::scoped_lock lock(mutex_);
       Block& block = blocks_.emplace_back(std::string(bytes + (3 * kGuard), kGuardByte), 0, bytes);
       block.start = (2 * kGuard) - (reinterpret_cast<uintptr_t>(block.memory.data()) % kGuard);
-      return std::memset(&block.memory[block.start], 0xFF, bytes);
+      void* first = std::memset(&block.memory[block.start], 0xFF, bytes);
+      if (gpu_ == nullptr) return first;
+      block.mirror = gpu_->allocate(bytes + (2 * kGuard));
+      gpu_->copy(block.mirror.get(), &block.memory[block.start - kGuard], bytes + (2 * kGuard));
+      return block.mirror.get() + kGuard;
     } catch (const std::exception&) {
       return nullptr;
     }
   }
 
   // Empty if the guards are whole.
-  std::string damage() const {
-    for (const Block& block : blocks_) {
+  std::string damage() {
+    for (Block& block : blocks_) {
+      if (block.mirror) {
+        gpu_->copy(&block.memory[block.start - kGuard], block.mirror.get(),
+                   block.size + (2 * kGuard));
+        gpu_->wait();
+      }
       const bool before = block.memory.find_first_not_of(kGuardByte) < block.start;
       const size_t after = block.memory.find_first_not_of(kGuardByte, block.start + block.size);
       if (before || after != std::string::npos) {
@@ -69,7 +82,10 @@ class Scratch {
     std::string memory;
     size_t start;
     size_t size;
+    std::shared_ptr<std::byte> mirror;  // on the GPU
   };
+
+  cuda::Gpu* gpu_;
   std::mutex mutex_;
   std::list<Block> blocks_;
 };
@@ -84,7 +100,7 @@ class Plugin : public Implementation {
  public:
   explicit Plugin(SharedLibrary library) : library_(std::move(library)) {}
 
-  Support open(const Program& program, Mode /*mode*/) override {
+  Support open(const Program& program, const Settings& /*settings*/) override {
     attributes_.clear();
     for (const AttributeDeclaration& declared : program.op().attributes) {
       const Attribute& value = program.signature().attributes.at(declared.name);
@@ -97,15 +113,15 @@ class Plugin : public Implementation {
   }
 
   Outcome call(const Call& call) override {
-    const std::vector<opcheck_tensor> inputs = describe(call.inputs);
-    const std::vector<opcheck_tensor> outputs = describe(call.outputs);
-    const std::vector<opcheck_tensor> saved = describe(call.saved);
+    const std::vector<opcheck_tensor> inputs = describe(call.inputs, call.gpu);
+    const std::vector<opcheck_tensor> outputs = describe(call.outputs, call.gpu);
+    const std::vector<opcheck_tensor> saved = describe(call.saved, call.gpu);
     std::vector<opcheck_attr> attributes;
     attributes.reserve(attributes_.size());
     for (const auto& each : attributes_) {
       attributes.push_back({each.name.c_str(), each.text.c_str(), each.number});
     }
-    Scratch scratch;
+    Scratch scratch(call.gpu);
     CallState state{.scratch = &scratch};
     const opcheck_call arguments{
         .size = sizeof(opcheck_call),
@@ -118,7 +134,7 @@ class Plugin : public Implementation {
         .outputs = outputs.data(),
         .saved = saved.data(),
         .attrs = attributes.data(),
-        .stream = nullptr,
+        .stream = call.gpu != nullptr ? call.gpu->stream() : nullptr,
         .message = state.message.data(),
         .message_size = state.message.size(),
         .scratch = [](const opcheck_call* self, size_t bytes) {

@@ -117,10 +117,7 @@ Array<T> max_over(const Array<T>& x, Axes axes) {
 
 template <class T>
 Array<T> sum_to(const Array<T>& x, const Shape& shape) {
-  const size_t added = x.shape().size() - shape.size();
-  Axes axes = axis_bit(added) - 1;
-  for (size_t i = 0; i < shape.size(); ++i) axes |= shape[i] == 1 ? axis_bit(added + i) : 0;
-  return sum_over(x, axes).reshaped(shape);
+  return sum_over(x, broadcast_axes(shape, x.shape())).reshaped(shape);
 }
 
 template <class T>
@@ -173,8 +170,7 @@ Contraction matrix_contraction(size_t rank) {
   return {batch + "mk", batch + "kn", batch + "mn"};
 }
 
-template <class T>
-Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how) {
+Stacking::Stacking(const Contraction& how, const Shape& a, const Shape& b) {
   std::string batch;
   std::string rows;
   std::string columns;
@@ -186,18 +182,23 @@ Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how) 
   for (const char letter : how.left) {
     if (!has(how.result, letter)) summed += letter;
   }
-  const auto stacked = [&](const Array<T>& x, const std::string& letters, const std::string& first,
+  const auto stacked = [&](const Shape& shape, const std::string& letters, const std::string& first,
                            const std::string& second) {
     const auto size = [&](const std::string& group) {
-      return extent(x.shape(), translated(~Axes{0}, group, letters));
+      return extent(shape, translated(~Axes{0}, group, letters));
     };
-    return x.permuted(positions(batch + first + second, letters))
-        .reshaped({size(batch), size(first), size(second)});
+    return Form{positions(batch + first + second, letters),
+                {size(batch), size(first), size(second)}};
   };
   const Contraction natural{how.left, how.right, batch + rows + columns};
-  return gemm(stacked(a, how.left, rows, summed), stacked(b, how.right, summed, columns))
-      .reshaped(natural.result_shape(a.shape(), b.shape()))
-      .permuted(positions(how.result, natural.result));
+  left_ = stacked(a, how.left, rows, summed);
+  right_ = stacked(b, how.right, summed, columns);
+  result_ = {positions(how.result, natural.result), natural.result_shape(a, b)};
+}
+
+template <class T>
+Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how) {
+  return Stacking(how, a.shape(), b.shape()).apply(a, b, gemm<T>);
 }
 
 #define OPCHECK_INSTANTIATE(T)                                              \

@@ -49,6 +49,29 @@ struct Contraction {
 // [..., M, K] by [..., K, N] at the given rank.
 Contraction matrix_contraction(size_t rank);
 
+// Any contraction as one product of [B, M, K] by [B, K, N].
+class Stacking {
+ public:
+  Stacking(const Contraction& how, const Shape& a, const Shape& b);
+
+  template <class A, class Multiply>
+  A apply(const A& a, const A& b, const Multiply& multiply) const {
+    return multiply(a.permuted(left_.order).reshaped(left_.shape),
+                    b.permuted(right_.order).reshaped(right_.shape))
+        .reshaped(result_.shape)
+        .permuted(result_.order);
+  }
+
+ private:
+  struct Form {
+    Shape order;
+    Shape shape;
+  };
+  Form left_;
+  Form right_;
+  Form result_;
+};
+
 template <class T>
 Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how);
 

@@ -7,25 +7,6 @@
 namespace opcheck {
 namespace {
 
-// The strides under which `to` walks the same memory, if there are any.
-std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, const Shape& to) {
-  Shape result(to.size(), 1);
-  for (const AxisGroup& group : reshape_groups(from, to)) {
-    const int64_t innermost = strides[std::bit_width(group.from) - 1];
-    int64_t stride = innermost;
-    for (size_t i = from.size(); i-- > 0;) {
-      if (!has_axis(group.from, i)) continue;
-      if (strides[i] != stride) return std::nullopt;
-      stride *= from[i];
-    }
-    stride = innermost;
-    for (size_t i = to.size(); i-- > 0;) {
-      if (has_axis(group.to, i)) result[i] = std::exchange(stride, stride * to[i]);
-    }
-  }
-  return result;
-}
-
 // Aligned for the widest vectors, so that a sum's order never depends on an address.
 template <class T>
 std::shared_ptr<T> allocate(int64_t count) {
@@ -143,25 +124,12 @@ Array<T> Array<T>::reshaped(const Shape& shape) const {
 
 template <class T>
 Array<T> Array<T>::permuted(const Shape& order) const {
-  Shape shape(order.size());
-  Shape strides(order.size());
-  for (size_t i = 0; i < order.size(); ++i) {
-    shape[i] = shape_[order[i]];
-    strides[i] = strides_[order[i]];
-  }
-  return view(std::move(shape), std::move(strides));
+  return view(reordered(shape_, order), reordered(strides_, order));
 }
 
 template <class T>
 Array<T> Array<T>::expanded(const Shape& shape) const {
-  ensure(shape.size() >= shape_.size(), "expanded: rank too small");
-  const size_t added = shape.size() - shape_.size();
-  Shape strides(shape.size(), 0);
-  for (size_t i = 0; i < shape_.size(); ++i) {
-    ensure(shape_[i] == 1 || shape_[i] == shape[added + i], "expanded: shapes do not fit");
-    if (shape_[i] != 1) strides[added + i] = strides_[i];
-  }
-  return view(shape, std::move(strides));
+  return view(shape, expanded_strides(shape_, strides_, shape));
 }
 
 template <class T>

@@ -125,6 +125,48 @@ std::vector<AxisGroup> reshape_groups(const Shape& from, const Shape& to) {
   return groups;
 }
 
+std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, const Shape& to) {
+  Shape result(to.size(), 1);
+  for (const AxisGroup& group : reshape_groups(from, to)) {
+    const int64_t innermost = strides[std::bit_width(group.from) - 1];
+    int64_t stride = innermost;
+    for (size_t i = from.size(); i-- > 0;) {
+      if (!has_axis(group.from, i)) continue;
+      if (strides[i] != stride) return std::nullopt;
+      stride *= from[i];
+    }
+    stride = innermost;
+    for (size_t i = to.size(); i-- > 0;) {
+      if (has_axis(group.to, i)) result[i] = std::exchange(stride, stride * to[i]);
+    }
+  }
+  return result;
+}
+
+Shape expanded_strides(const Shape& from, const Shape& strides, const Shape& to) {
+  ensure(to.size() >= from.size(), "expanded: rank too small");
+  const size_t added = to.size() - from.size();
+  Shape result(to.size(), 0);
+  for (size_t i = 0; i < from.size(); ++i) {
+    ensure(from[i] == 1 || from[i] == to[added + i], "expanded: shapes do not fit");
+    if (from[i] != 1) result[added + i] = strides[i];
+  }
+  return result;
+}
+
+Shape reordered(const Shape& numbers, const Shape& order) {
+  Shape result(order.size());
+  for (size_t i = 0; i < order.size(); ++i) result[i] = numbers[order[i]];
+  return result;
+}
+
+Axes broadcast_axes(const Shape& part, const Shape& whole) {
+  const size_t added = whole.size() - part.size();
+  Axes axes = axis_bit(added) - 1;
+  for (size_t i = 0; i < part.size(); ++i) axes |= part[i] == 1 ? axis_bit(added + i) : 0;
+  return axes;
+}
+
 std::string shape_text(const Shape& shape) { return cat("[", join(shape), "]"); }
 
 }  // namespace opcheck

@@ -59,6 +59,18 @@ struct AxisGroup {
 };
 std::vector<AxisGroup> reshape_groups(const Shape& from, const Shape& to);
 
+// The strides under which `to` walks the same memory, if there are any.
+std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, const Shape& to);
+
+// The strides that repeat a tensor to fill `to`.
+Shape expanded_strides(const Shape& from, const Shape& strides, const Shape& to);
+
+// Sizes or strides, in another order of the axes.
+Shape reordered(const Shape& numbers, const Shape& order);
+
+// The axes of `whole` along which `part` is broadcast.
+Axes broadcast_axes(const Shape& part, const Shape& whole);
+
 std::string shape_text(const Shape& shape);
 
 }  // namespace opcheck

@@ -1,4 +1,4 @@
-#include "ops/cpu/matrix_geometry.h"
+#include "ops/matrix/geometry.h"
 
 namespace opcheck {
 namespace {

@@ -21,6 +21,13 @@ struct MatrixGeometry {
   double alpha = 1;
   double beta = 1;
   std::string activation = "none";
+
+  // An operand whose axes are already in order, as one matrix for each of the batch.
+  template <class A>
+  A batched(const A& turned, const MatrixOperand& operand) const {
+    const Shape& shape = operand.matrices;
+    return turned.reshaped(shape).expanded(joined(batch, {shape.end()[-2], shape.back()}));
+  }
 };
 
 MatrixGeometry matrix_geometry(const Program& program);

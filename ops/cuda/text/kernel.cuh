@@ -1,0 +1,82 @@
+// The frame of every generated kernel. T and OPCHECK_STEP are defined ahead of it. Shapes and
+// dtypes are arguments, so that one kernel serves a primitive, and conversions use no header.
+namespace opcheck::cuda {
+
+// The code of infinity, or of NaN in a format that has none.
+inline int past_largest(const KernelOperand& x) {
+  return (1 << (8 * x.bytes - 1)) - (x.has_infinity ? 1 << x.fraction_bits : 1);
+}
+
+inline float decode(int bits, const KernelOperand& x) {
+  const int one = 1 << x.fraction_bits;
+  const int magnitude = bits & ((1 << (8 * x.bytes - 1)) - 1);
+  const int field = magnitude < one ? 0 : (magnitude >> x.fraction_bits) - 1;
+  float size = ldexp(float(magnitude - field * one), field + x.min_exponent - x.fraction_bits);
+  if (magnitude >= past_largest(x)) {
+    size = __int_as_float(x.has_infinity && magnitude == past_largest(x) ? 0x7F800000 : 0x7FFFFFFF);
+  }
+  return bits == magnitude ? size : -size;
+}
+
+inline int encode(T value, const KernelOperand& x) {
+  const int sign = 1 << (8 * x.bytes - 1);
+  if (value != value) return sign - 1;
+  const T size = fabs(value);
+  int exponent = 0;
+  frexp(size, &exponent);
+  exponent = size == 0 || exponent - 1 < x.min_exponent ? x.min_exponent : exponent - 1;
+  const T code = rint(ldexp(size, x.fraction_bits - exponent)) +
+                 T((exponent - x.min_exponent) * (1 << x.fraction_bits));
+  return (code < past_largest(x) ? int(code) : past_largest(x)) |
+         (copysign(T(1), value) < 0 ? sign : 0);
+}
+
+template <class Stored>
+Stored& element(const KernelOperand& x, long long at) {
+  return static_cast<Stored*>(x.data)[at];
+}
+
+inline T load(const KernelOperand& x, long long at) {
+  if (x.data == nullptr) return 0;
+  const bool is_float = x.fraction_bits > 0;
+  if (x.bytes == 8) return is_float ? T(element<double>(x, at)) : T(element<long long>(x, at));
+  if (x.bytes == 4) return is_float ? T(element<float>(x, at)) : T(element<int>(x, at));
+  const int bits = x.bytes == 2 ? element<unsigned short>(x, at) : element<unsigned char>(x, at);
+  return is_float ? T(decode(bits, x)) : T(bits);
+}
+
+inline void store(const KernelOperand& x, long long at, T value) {
+  const bool is_float = x.fraction_bits > 0;
+  if (x.bytes == 8 && is_float) element<double>(x, at) = value;
+  if (x.bytes == 8 && !is_float) element<long long>(x, at) = static_cast<long long>(value);
+  if (x.bytes == 4 && is_float) element<float>(x, at) = float(value);
+  if (x.bytes == 4 && !is_float) element<int>(x, at) = int(value);
+  if (x.bytes == 2) element<unsigned short>(x, at) = encode(value, x);
+  if (x.bytes == 1) element<unsigned char>(x, at) = is_float ? encode(value, x) : int(value);
+}
+
+inline T sigmoid(T x) { return (x < 0 ? exp(x) : 1) / (1 + exp(-fabs(x))); }
+inline T sigmoid_slope(T x) { return sigmoid(x) * sigmoid(-x); }
+
+inline T step(T total, T a, T b, T c, T number, long long index) { return OPCHECK_STEP; }
+
+extern "C" __global__ void kernel(const KernelArguments p) {
+  const long long threads = static_cast<long long>(gridDim.x) * blockDim.x;
+  const long long first = static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
+  for (long long index = first; index < p.count; index += threads) {
+    long long at[kOperands] = {};
+    long long rest = index;
+    for (int axis = p.rank - 1; axis >= 0; rest /= p.shape[axis--]) {
+      for (int i = 0; i < kOperands; ++i)
+        at[i] += rest % p.shape[axis] * p.operands[i].strides[axis];
+    }
+    T total = T(p.start);
+    for (long long k = 0; k < p.length; ++k) {
+      const auto term = [&](int i) { return load(p.operands[i], at[i] + k * p.operands[i].step); };
+      total = step(total, term(1), term(2), term(3), T(p.number), index);
+    }
+    store(p.operands[0], at[0], total);
+  }
+}
+
+}  // namespace opcheck::cuda
