@@ -1,20 +1,57 @@
-# The test kernels, a link for each variant that a spec names, and those specs beside them.
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
-add_library(opcheck_test_kernels MODULE ${kernel_sources})
-set(kernel_folder ${CMAKE_CURRENT_BINARY_DIR}/kernels)
-set_target_properties(opcheck_test_kernels PROPERTIES PREFIX "" OUTPUT_NAME all CXX_VISIBILITY_PRESET hidden
-                      LIBRARY_OUTPUT_DIRECTORY $<1:${kernel_folder}>)
-target_include_directories(opcheck_test_kernels PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(opcheck_test_kernels PRIVATE opcheck::plugin ${CMAKE_DL_LIBS})
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Puts a folder's specs in the build tree, with a link to all.so for each variant that they name.
+function(opcheck_link_variants folder)
+  file(GLOB specs CONFIGURE_DEPENDS ${folder}/*.json)
+  foreach(spec IN LISTS specs)
+    configure_file(${spec} ${folder}/ COPYONLY)
+    file(READ ${spec} text)
+    string(REGEX MATCHALL "[a-z0-9_]+\\.so" links "${text}")
+    foreach(link IN LISTS links)
+      file(CREATE_LINK all.so ${CMAKE_CURRENT_BINARY_DIR}/${folder}/${link} SYMBOLIC)
+    endforeach()
+  endforeach()
+endfunction()
+
+function(opcheck_test_module target folder name)
+  add_library(${target} MODULE ${ARGN})
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME ${name} CXX_VISIBILITY_PRESET hidden
+                        LIBRARY_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}/${folder}>)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE opcheck::plugin ${CMAKE_DL_LIBS})
+endfunction()
+
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kernels ${CMAKE_CURRENT_BINARY_DIR}/gpu)
+opcheck_test_module(opcheck_test_kernels kernels all kernels/matrix.cpp kernels/rows.cpp)
 # Their faults are on purpose, and are for opcheck to find.
 target_compile_options(opcheck_test_kernels PRIVATE -fno-sanitize=all)
-file(MAKE_DIRECTORY ${kernel_folder})
-file(GLOB kernel_specs CONFIGURE_DEPENDS kernels/*.json)
-foreach(spec IN LISTS kernel_specs)
-  configure_file(${spec} ${kernel_folder}/ COPYONLY)
-  file(READ ${spec} text)
-  string(REGEX MATCHALL "[a-z0-9_]+\\.so" links "${text}")
-  foreach(link IN LISTS links)
-    file(CREATE_LINK all.so ${kernel_folder}/${link} SYMBOLIC)
-  endforeach()
-endforeach()
+opcheck_link_variants(kernels)
+
+add_library(opcheck_interpreter OBJECT gpu/interpreter.cpp)
+target_link_libraries(opcheck_interpreter PUBLIC opcheck_ops)
+set_target_properties(opcheck_interpreter PROPERTIES POSITION_INDEPENDENT_CODE ON)
+opcheck_test_module(opcheck_simulation gpu simulation gpu/simulation.cpp)
+target_link_libraries(opcheck_simulation PRIVATE opcheck_interpreter)
+add_executable(opcheck_probes gpu/probes.cpp)
+set_target_properties(opcheck_probes PROPERTIES OUTPUT_NAME probes RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}/gpu>)
+target_link_libraries(opcheck_probes PRIVATE opcheck_interpreter)
+opcheck_link_variants(gpu)
+if(TARGET opcheck_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
+  add_custom_command(
+    OUTPUT gpu/all.so
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O2 -shared -Xcompiler=-fPIC,-fvisibility=hidden
+            "-gencode=arch=compute_80,code=[sm_80,compute_80]" -gencode=arch=compute_90,code=sm_90
+            -I${PROJECT_SOURCE_DIR}/ops/include ${CMAKE_CURRENT_SOURCE_DIR}/gpu/kernels.cu -o gpu/all.so
+    DEPENDS gpu/kernels.cu ${PROJECT_SOURCE_DIR}/ops/include/opcheck/view.h
+    VERBATIM)
+  add_custom_target(opcheck_gpu_kernels ALL DEPENDS gpu/all.so)
+endif()
+
+file(GLOB unit_tests CONFIGURE_DEPENDS ops/*.cpp specs/*.cpp reports/*.cpp checker/*.cpp)
+add_executable(opcheck_tests ${unit_tests})
+target_link_libraries(opcheck_tests PRIVATE opcheck_checker opcheck_interpreter GTest::gmock_main)
+target_compile_definitions(opcheck_tests PRIVATE OPCHECK_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+# The tests' own code takes no time worth optimising.
+target_compile_options(opcheck_tests PRIVATE -O0)
+gtest_discover_tests(opcheck_tests DISCOVERY_MODE PRE_TEST)

@@ -4,6 +4,7 @@
 #include "checker/budget/limits.h"
 #include "checker/budget/rules.h"
 #include "ops/graph/evaluate.h"
+#include "ops/tensor/algebra.h"
 
 namespace opcheck {
 namespace {
@@ -94,6 +95,25 @@ bool is_power_of_two(double x) {
   return std::abs(std::frexp(x, &exponent)) == 0.5;
 }
 
+// A rounded tensor plus a broadcast one rounds the same way all along the broadcast. That leans a
+// result toward or away from zero only as far as its signs agree there.
+void add_repeated_rounding(const Estimate& addend, const Precision& precision, Estimate& result) {
+  const Axes axes = addend.value.repeated_axes() & result.varied;
+  const double u = precision.intermediate.unit();
+  if (axes == 0 || u <= precision.compute.unit()) return;
+  const double share = 1 / static_cast<double>(extent(result.shape(), axes));
+  const Values signs =
+      sum_over(map([share](double v) { return std::copysign(share, v); }, result.value), axes);
+  const double noise = 3 * std::sqrt(share);
+  if (count_if([noise](double s) { return std::abs(s) > noise; }, signs) == 0) return;
+  result.add(
+      {axes},
+      [u](double v, double b, double s) {
+        return std::abs(s) * std::min(std::abs(b), u * std::abs(v) / 2);
+      },
+      result.value, addend.value, signs.expanded(result.shape()));
+}
+
 void add_rule(const Step& step, Estimate& result) {
   const Estimate& a = step.arguments[0];
   const Estimate& b = step.arguments[1];
@@ -125,6 +145,8 @@ void add_rule(const Step& step, Estimate& result) {
           a.value, b.value);
     }
   }
+  add_repeated_rounding(a, step.precision, result);
+  add_repeated_rounding(b, step.precision, result);
   // Three or more terms may be grouped in any way, so a partial sum may be as large as any of them.
   const auto is_sum = [&](int id) { return step.graph[id].primitive == kAdd; };
   Values size;

@@ -13,6 +13,8 @@ constexpr int64_t kEnoughElements = 32;
 // The mean error away from zero: this much, plus kDriftDeviations of a mean of noise.
 constexpr double kDrift = 0.15;
 constexpr double kDriftDeviations = 3;
+// Values that fall on fewer numbers of their dtype than this do not round independently.
+constexpr double kCrowded = 8;
 // An error that all elements share does not average out. It may reach this many of its spreads.
 constexpr double kShared = 1.75;
 

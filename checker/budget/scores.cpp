@@ -11,6 +11,8 @@ double special_ratio(double got, double value, double allowed, const Format& for
   const double beyond = std::copysign(kInfinity, value);
   const bool may_overflow = std::abs(value) + allowed >= format.largest;
   if (std::isnan(value)) return std::isnan(got) ? 0 : kInfinity;
+  // Such an element is counted apart, and makes the check inconclusive.
+  if (is_finite(value) && !is_finite(allowed)) return 0;
   if (std::isnan(got)) return may_overflow && !format.has_infinity ? 0 : kInfinity;
   if (std::isinf(got)) return may_overflow && got == beyond ? 0 : kInfinity;
   // Conversions to fp8 may saturate.
@@ -18,7 +20,7 @@ double special_ratio(double got, double value, double allowed, const Format& for
       got == std::copysign(format.largest, beyond))
     return 0;
   if (std::isinf(value)) return kInfinity;
-  if (got == value || !is_finite(allowed)) return 0;
+  if (got == value) return 0;
   return std::abs(got - value) / allowed;
 }
 
@@ -75,7 +77,19 @@ Sums sums_of(const Values& got, const Expected& expected) {
   return {t[0], t[1], t[2], t[3], t[4], t[5], t[6]};
 }
 
-// Equal values err alike, so they count as one. This gives the number of distinct ones, in effect.
+// The number of distinct values among sorted ones, in effect.
+double effective_count(const std::vector<double>& sizes) {
+  double squares = 0;
+  for (auto run = sizes.begin(); run != sizes.end();) {
+    const auto end = std::upper_bound(run, sizes.end(), *run);
+    squares += std::pow(static_cast<double>(end - run), 2);
+    run = end;
+  }
+  return sizes.empty() ? kInfinity : std::pow(static_cast<double>(sizes.size()), 2) / squares;
+}
+
+// Equal values err alike, so they count as one. So do values that crowd onto a few numbers of their
+// dtype.
 double distinct_count(const Expected& expected) {
   std::vector<double> sizes;
   for_each(
@@ -84,13 +98,11 @@ double distinct_count(const Expected& expected) {
       },
       expected.value, expected.spread);
   std::ranges::sort(sizes);
-  double squares = 0;
-  for (auto run = sizes.begin(); run != sizes.end();) {
-    const auto end = std::upper_bound(run, sizes.end(), *run);
-    squares += std::pow(static_cast<double>(end - run), 2);
-    run = end;
-  }
-  return sizes.empty() ? kInfinity : std::pow(static_cast<double>(sizes.size()), 2) / squares;
+  const double exact = effective_count(sizes);
+  const Format format = format_of(is_fp8(expected.dtype) ? DType::kF32 : expected.dtype);
+  for (double& size : sizes) size = std::min(round_to(format, size), format.largest);
+  const double crowded = effective_count(sizes);
+  return crowded < limits::kCrowded ? crowded : exact;
 }
 
 void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) {

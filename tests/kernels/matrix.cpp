@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <functional>
 #include <map>
 #include <numbers>
 
@@ -90,6 +91,9 @@ void misbehave(const KernelCall& call) {
     std::printf("about to crash \x1b[31m<b>\xff\n");
     static_cast<void>(std::raise(SIGSEGV));
   }
+  // The simulated GPU's stream is a function, which brings the inputs.
+  if (call.stream != nullptr && !is("wrong_stream"))
+    (*static_cast<std::function<void()>*>(call.stream))();
   if (is("abort")) std::abort();
   if (is("exit")) std::exit(0);
   if (is("error_code")) throw std::runtime_error("out of workspace");

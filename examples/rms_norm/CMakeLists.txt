@@ -1,0 +1,16 @@
+# Puts the kernel under CTest: with an installed opcheck, or with -DOPCHECK_URL=<its git URL>.
+cmake_minimum_required(VERSION 3.25)
+project(rms_norm CXX)
+set(CMAKE_CXX_STANDARD 17)
+
+if(OPCHECK_URL)
+  include(FetchContent)
+  FetchContent_Declare(opcheck GIT_REPOSITORY ${OPCHECK_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(opcheck)
+else()
+  find_package(opcheck REQUIRED)
+endif()
+
+enable_testing()
+add_library(rms_norm SHARED rms_norm.cpp)
+opcheck_add_test(SPEC rms_norm.json IMPL rms_norm ARGS --strict)

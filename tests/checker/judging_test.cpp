@@ -1,0 +1,124 @@
+// Judging is a function of the case and the results, so these tests need no kernel.
+#include "checker/checks/comparison.h"
+#include "checker/checks/differences.h"
+#include "checker/checks/examination.h"
+#include "checker/worker/protocol.h"
+#include "tests/support.h"
+
+namespace opcheck {
+namespace {
+
+using testing::HasSubstr;
+
+// The status of the correctly rounded result of order 0, after `change`.
+Status status_of(const std::string& keys, const std::function<double(double, int64_t)>& change) {
+  const Case c = case_of(keys);
+  Study study(c);
+  const Yardstick yardstick = study.sample(Device::kCpu).yardstick(0, 0);
+  const Values& value = yardstick.expected->value;
+  return compare(stored_as(generate(value.shape(), [&](int64_t i) { return change(value[i], i); }),
+                           c.signature.dtype),
+                 yardstick)
+      .status;
+}
+
+double unchanged(double x, int64_t /*position*/) { return x; }
+
+TEST(Scores, ClassifyNaNAndInfinityBeforeComparing) {
+  const std::string keys =
+      R"("op": "add_n", "dtype": "f16", "inputs": {"xs": [{"values": [1, 60000, "-inf", "nan"]}, {"values": [1, 60000, 1, 1]}]})";
+  EXPECT_EQ(status_of(keys, unchanged), Status::kPassed);
+  for (const auto& [position, wrong] : std::vector<std::pair<int64_t, double>>{
+           {0, kNaN}, {0, kInfinity}, {1, -kInfinity}, {1, 65504}, {2, kNaN}, {3, 0}}) {
+    EXPECT_EQ(status_of(keys, [at = position, y = wrong](double x,
+                                                         int64_t i) { return i == at ? y : x; }),
+              Status::kFailed)
+        << position << " " << wrong;
+  }
+}
+
+TEST(Scores, AreInconclusiveWhereZerosWouldPass) {
+  EXPECT_EQ(status_of(R"("op": "softmax", "inputs": {"x": [2, 5000]}, "tolerance": {"atol": 0.1})",
+                      unchanged),
+            Status::kInconclusive);
+  EXPECT_EQ(status_of(R"("op": "softmax", "inputs": {"x": [2, 5000]})", unchanged),
+            Status::kPassed);
+  EXPECT_EQ(status_of(R"("op": "relu", "inputs": {"x": {"values": [-1, -2]}})", unchanged),
+            Status::kPassed);
+  EXPECT_EQ(status_of(R"("op": "relu", "inputs": {"x": [0, 3]})", unchanged), Status::kPassed);
+}
+
+TEST(Scores, FailTheSmallestFaultThatTheyReport) {
+  for (const char* dtype : {"f64", "f32", "f16", "bf16"}) {
+    const std::string keys =
+        cat(R"("op": "matmul", "dims": {"M": 40, "N": 40, "K": 64}, "dtype": ")", dtype, '"');
+    const Case c = case_of(keys);
+    Study study(c);
+    const Yardstick yardstick = study.sample(Device::kCpu).yardstick(0, 0);
+    const double smallest = compare(yardstick.expected->value, yardstick).smallest_fault;
+    EXPECT_EQ(status_of(keys, [=](double x, int64_t) { return x * (1 + (1.5 * smallest)); }),
+              Status::kFailed)
+        << dtype;
+    EXPECT_EQ(status_of(keys, [=](double x, int64_t) { return x * (1 + (0.5 * smallest)); }),
+              Status::kPassed)
+        << dtype;
+  }
+}
+
+TEST(Scores, HoldAtTheEdgesOfADoublesRange) {
+  for (const char* size : {"1e-140", "1e140"}) {
+    const std::string input = cat(R"({"shape": [9, 9], "fill": {"normal": [0, )", size, "]}}");
+    const std::string keys =
+        cat(R"("op": "matmul", "dtype": "f64", "inputs": {"x": )", input, R"(, "y": )", input, "}");
+    EXPECT_EQ(status_of(keys, unchanged), Status::kPassed);
+    EXPECT_EQ(status_of(keys, [](double x, int64_t) { return x * (1 + 1e-12); }), Status::kFailed);
+  }
+}
+
+// The reference check plays no part here.
+TEST(FiniteDifferences, AloneTellRightFromWrongAtEachOrderAndDtype) {
+  for (const char* op :
+       {R"("op": "matmul", "dims": {"M": 6, "N": 7, "K": 24})",
+        R"("op": "silu", "inputs": {"x": [9, 33]})",
+        R"("op": "relu", "order": 1, "inputs": {"x": {"values": [0, 1e-9, -1e-9, 2, -1]}})"}) {
+    for (const char* rest : {R"("f64")", R"("f32")", R"("f16")", R"("bf16")",
+                             R"("f32", "finite_difference": {"mode": "full", "eps": 0.005})"}) {
+      const Case c = case_of(cat(op, R"(, "dtype": )", rest));
+      Study study(c);
+      Sample& sample = study.sample(Device::kCpu);
+      for (int order = 1; order <= c.order.value_or(3); ++order) {
+        for (const double factor : {1.0, 1.25}) {
+          const Values got =
+              stored_as(map([=](double x) { return factor * x; }, sample.expected(order)[0].value),
+                        c.signature.dtype);
+          EXPECT_EQ(check_differences(c, study.program(), sample, order, 0, got, {}).status,
+                    factor == 1 ? Status::kPassed : Status::kFailed)
+              << op << " " << rest << " order " << order;
+        }
+      }
+    }
+  }
+}
+
+TEST(Patterns, SayWhereTheErrorsLie) {
+  const auto pattern = [](const Shape& shape, bool (*is_bad)(int64_t)) {
+    return error_pattern(generate(shape, [=](int64_t i) { return is_bad(i) ? 2 : 0; }));
+  };
+  EXPECT_EQ(pattern({5, 7}, [](int64_t i) { return i % 7 == 6; }), "the last column");
+  EXPECT_THAT(pattern({70, 3}, [](int64_t i) { return i / 3 >= 64; }),
+              HasSubstr("rows from 64 on"));
+  EXPECT_EQ(pattern({4, 3, 3}, [](int64_t i) { return i / 9 == 2; }), "batch 2");
+  EXPECT_EQ(pattern({64}, [](int64_t i) { return i % 8 == 7; }), "every 8th element, from 7");
+  EXPECT_EQ(pattern({30, 30}, [](int64_t i) { return i * i * i % 101 < 20; }), "");
+}
+
+TEST(Protocol, WaitsForAWholeMessageAndRefusesNonsense) {
+  std::string part("\x09\0\0\0{", 5);
+  EXPECT_FALSE(take_message(part));
+  std::string junk("\x02\0\0\0[]", 6);
+  EXPECT_THROW(take_message(junk), Error);
+  EXPECT_THROW(read_outcome({{"status", "timeout"}, {"message", ""}}), Error);
+}
+
+}  // namespace
+}  // namespace opcheck

@@ -1,0 +1,59 @@
+"""The HTML report in headless Chromium."""
+
+import html
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+def in_browser(script, *options):
+    """Runs `script` on r.html once that has loaded, and gives what it returns."""
+    browser = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("there is no Chromium")
+    probe = f"<script>document.title = JSON.stringify((() => {{ {script} }})());</script></body>"
+    Path("probed.html").write_text(Path("r.html").read_text().replace("</body>", probe))
+    words = ["--headless", "--no-sandbox", "--disable-background-networking", "--user-data-dir=profile", "--dump-dom"]
+    page = subprocess.check_output([browser, *words, *options, Path("probed.html").resolve().as_uri()], text=True)
+    return json.loads(html.unescape(re.search("<title>(.*?)</title>", page)[1]))
+
+
+def test_failures_come_first_with_their_evidence_and_filters_work(opcheck):
+    wrong = opcheck.matmul("wrong_order_1", name="<img src=x> wrong")
+    opcheck("run", opcheck.spec(opcheck.matmul(), wrong), "--html", "r.html", code=1)
+    seen = in_browser("""
+        const all = (selector) => [...document.querySelectorAll(selector)].map((each) => each.textContent);
+        const seen = {cases: all("summary"), captions: all("figcaption"), matrix: all("#matrix button"), images: all("img")};
+        byId("search").value = "scaled";
+        byId("search").dispatchEvent(new Event("input", {bubbles: true}));
+        seen.found = all("summary");
+        location.hash = document.querySelector("#cases a").hash;
+        followLink();
+        return {...seen, linked: all("details[open] summary")};""")
+    assert seen["cases"][0].startswith("✗ failed<img src=x> wrong")
+    assert seen["cases"][1].startswith("✓ passed")
+    assert seen["images"] == []
+    assert seen["matrix"] == ["✗ 1 failed, order 1", "✓ 1, order 3"]
+    for caption in ("Error over budget across", "Elements by error", "finite difference"):
+        assert caption in " ".join(seen["captions"])
+    assert seen["found"] == seen["linked"] == seen["cases"][:1]
+
+
+def test_ten_thousand_cases_are_drawn_a_page_at_a_time(opcheck):
+    case = {"op": "relu", "inputs": {"x": [4]}, "order": 0, "sweep": {"seed": list(range(10_000))}}
+    opcheck("run", opcheck.spec(case), "--html", "r.html")
+    count, nodes = in_browser('return [byId("count").textContent, document.querySelectorAll("*").length];')
+    assert count == "100 shown of 10000 matching, of 10000"
+    assert nodes < 1000
+
+
+def test_one_bad_element_stays_visible_and_the_size_does_not_grow(opcheck):
+    sizes = []
+    for n in (96, 960):
+        spec = opcheck.spec(opcheck.matmul("one_nan", dims={"M": n, "N": n, "K": 1}, order=0))
+        opcheck("run", spec, "--html", "r.html", code=1)
+        sizes.append(Path("r.html").stat().st_size)
+    assert sizes[1] < 1.1 * sizes[0]
+    assert in_browser('return document.querySelectorAll("circle.dot").length;') == 1

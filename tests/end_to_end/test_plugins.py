@@ -1,0 +1,76 @@
+"""From source to verdict: init, the examples, the compiler and its cache."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+OPS = "matmul mul linear fused_gemm_epilogue gemm relu silu gelu swiglu add_n softmax log_softmax layer_norm rms_norm cross_entropy attention"
+RELU = """#include <opcheck/plugin.h>
+#include "slope.h"
+PREFIX int opcheck_relu(const opcheck_call* call) {
+  const float* x = (const float*)call->inputs[0].data;
+  for (int i = 0; i < 9; ++i) ((float*)call->outputs[0].data)[i] = x[i] < 0 ? 0 : SLOPE * x[i];
+  return 0;
+}
+"""
+
+
+def relu(opcheck, prefix="OPCHECK_EXPORT", file="my kernel.c", **keys):
+    Path(file).write_text(RELU.replace("PREFIX", prefix))
+    Path("slope.h").write_text("#ifndef SLOPE\n#define SLOPE 1\n#endif\n")
+    return opcheck.spec({"op": "relu", "inputs": {"x": [9]}, "impl": file} | keys)
+
+
+@pytest.mark.parametrize("op", OPS.split())
+def test_what_init_writes_passes(opcheck, plain_build, op):
+    opcheck("init", op)
+    assert opcheck("run", f"{op}.json").endswith("3 passed, 0 failed\n")
+    assert "is there already" in opcheck("init", op, code=2)
+
+
+def test_the_tutorial(opcheck):
+    opcheck("init", "linear")
+    kernel = Path("linear.cpp")
+    kernel.write_text(kernel.read_text().replace("k < K;", "k < K / 8 * 8;"))
+    text = opcheck("run", "linear.json", code=1)
+    shown = (opcheck.root / "docs/tutorial.md").read_text().split("```text\n")[2].split("  rerun")[0]
+    assert text.startswith(shown)
+
+
+def test_the_examples_pass(opcheck):
+    cases = opcheck.cases("run", opcheck.root / "examples/rms_norm", opcheck.root / "examples/own_op", "--strict")
+    assert len(cases) == 6
+
+
+def test_a_wrong_aot_kernel_fails(opcheck):
+    ops = {"f": {"inputs": ["x", "y"], "outputs": ["z"], "define": "z = 2 * x - y"}}
+    spec = opcheck.spec({"op": "f", "inputs": {"x": [9], "y": [9]}}, ops=ops)
+    impl = f"aot:{opcheck.root}/examples/own_op/axpy.c"
+    opcheck("run", spec, "--impl", f"{impl}:twice_x_plus_y", code=1)
+    assert "has no function absent" in opcheck("run", spec, "--impl", f"{impl}:absent", code=2)
+
+
+def test_the_cache_sees_headers_and_flags(opcheck):
+    opcheck("run", relu(opcheck))
+    (library,) = Path("cache").iterdir()
+    built = library.stat().st_mtime_ns
+    opcheck("run", "spec.json")
+    assert library.stat().st_mtime_ns == built
+    Path("slope.h").write_text("#define SLOPE 2\n")
+    assert "is 2 times the right result" in opcheck("run", "spec.json", code=1)
+    assert "is 3 times the right result" in opcheck("run", relu(opcheck, flags=["-DSLOPE=3"]), code=1)
+
+
+def test_runs_may_share_the_cache(opcheck):
+    spec = relu(opcheck)
+    runs = [subprocess.Popen([opcheck.program, "run", spec]) for _ in range(4)]
+    assert [run.wait() for run in runs] == [0] * 4
+    assert len(list(Path("cache").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("prefix", "message"), [("", "mangled"), ("static", "does not export it"), ("nonsense", "kernel.cpp:3:1: error")]
+)
+def test_a_kernel_that_cannot_be_reached_is_an_error(opcheck, prefix, message):
+    assert message in opcheck("run", relu(opcheck, prefix, "kernel.cpp"), code=2)

@@ -1,0 +1,110 @@
+"""Right kernels pass, wrong ones fail, and the cause is the true one."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+def test_conformance_suites_pass(opcheck):
+    cases = opcheck.cases("run", opcheck.conformance)
+    assert {c["status"] for c in cases if c["impl"] == "cpu"} == {"passed"}
+    assert all(c["status"] == "passed" or c["reason"] for c in cases)
+    assert {c["status"] for c in cases if c["impl"] == "half_list_add.c"} == {"passed", "skipped"}
+
+
+def test_definitions_agree_with_values_from_pytorch(opcheck):
+    cases = opcheck.cases("run", opcheck.root / "tests/golden/pytorch.json")
+    given = {c["op"] for c in cases for k in c["checks"] if k["kind"] == "expect" and k["order"] == 3}
+    assert len(given) == 16
+
+
+def test_sound_kernels_pass(opcheck):
+    cases = opcheck.cases("run", opcheck.kernels / "sound.json")
+    assert len(cases) >= 100
+    assert {c["status"] for c in cases} == {"passed"}
+
+
+def test_a_fault_at_each_order_fails_there_by_both_checks(opcheck):
+    cases = opcheck.cases("run", opcheck.kernels / "orders.json", code=1)
+    assert len(cases) == 16
+    for case in cases:
+        order = int(case["impl"][-4])
+        failed = {(k["kind"], k["order"]) for k in case["checks"] if k["status"] == "failed"}
+        assert failed == {("reference", order), ("finite_difference" if order else "reference", order)}
+
+
+def test_faulty_kernels_fail_with_their_true_cause_and_again_when_rerun(opcheck):
+    cases = opcheck.cases("run", opcheck.kernels / "faulty.json", "--timeout", 2, code=1)
+    assert len(cases) >= 40
+    for case in cases:
+        cause = case["name"].split("/")[0]
+        assert case["status"] == "failed", case["id"]
+        assert [c["cause"] for c in case["causes"]][:1] == [cause] * (cause != "unnamed"), case["id"]
+        again = subprocess.run(case["repro"], shell=True, capture_output=True, text=True)
+        assert again.stdout.startswith(f"FAIL  {case['id']}\n")
+        assert again.stdout.endswith("\n0 passed, 1 failed\n")
+
+
+def test_the_line_that_a_cause_offers_makes_the_case_pass(opcheck):
+    square = {"M": 32, "N": 32, "K": 256}
+    for variant, dtype in [("tf32_inputs", "f32"), ("truncating_store", "bf16"), ("f16_accumulator", "f16")]:
+        case = opcheck.matmul(variant, dims=square, dtype=dtype, order=0)
+        allow = opcheck.cases("run", opcheck.spec(case), code=1)[0]["causes"][0]["allow"]
+        opcheck("run", opcheck.spec(case | json.loads(f"{{{allow}}}")))
+
+
+def test_a_crash_names_its_signal_and_output_and_the_run_goes_on(opcheck):
+    text = opcheck("run", opcheck.spec(opcheck.matmul("segfault"), opcheck.matmul()), "-j1", code=1)
+    assert "SIGSEGV" in text
+    assert "about to crash \\x1b[31m<b>" in text
+    assert text.endswith("1 passed, 1 failed\n")
+
+
+def test_hunt_finds_and_shrinks_what_the_written_cases_miss(opcheck):
+    opcheck("run", opcheck.kernels / "hidden.json")
+    cases = opcheck.cases("hunt", opcheck.kernels / "hidden.json", "--trials", 600, code=1)
+    for case in cases:
+        assert case["status"] == "failed", case["id"]
+        opcheck("run", case["hunt"]["spec_file"], code=1)
+    shrunk = {c["name"]: c["spec"]["cases"][0].get("dims") for c in cases}
+    assert shrunk["empty_sum_unwritten"] == {"M": 1, "N": 1, "K": 0}
+    assert shrunk["rows_past_65535"]["M"] < 71_000
+
+
+def test_hunt_keeps_to_constraints_and_repeats_itself(opcheck):
+    eights = {name: {"multiple_of": 8} for name in "MNK"}
+    case = opcheck.matmul("last_tile", dims={"M": 8, "N": 8, "K": 16}, constraints=eights)
+    first, second = (opcheck.cases("hunt", opcheck.spec(case), "--trials", 60)[0]["hunt"] for _ in range(2))
+    assert first == second
+    assert first["pairs_covered"] > 100
+
+
+def test_hunt_raises_no_alarm_on_cpu(opcheck):
+    opcheck("hunt", opcheck.root / "tests/kernels/every_op.json", "--trials", 8)
+
+
+@pytest.mark.parametrize(
+    ("variant", "code", "status"),
+    [("one_percent", 0, "known_failure"), ("forward", 1, "failed"), ("abort", 1, "failed")],
+)
+def test_a_known_failure_excuses_only_a_wrong_value(opcheck, variant, code, status):
+    spec = opcheck.spec(opcheck.matmul(variant, known_failure="a reason"), opcheck.matmul("lanes"))
+    assert opcheck.cases("run", spec, code=code)[0]["status"] == status
+
+
+def test_a_stated_order_that_is_lacking_is_inconclusive(opcheck):
+    assert "has no opcheck_gemm_grad" in opcheck("run", opcheck.spec(opcheck.matmul(op="gemm", order=1)), code=3)
+
+
+def test_a_wrong_given_result_fails(opcheck):
+    case = {"op": "relu", "inputs": {"x": {"values": [1, -2]}}, "expect": {"out": {"values": [1, 2]}}}
+    assert "Is the given result right?" in opcheck("run", opcheck.spec(case), code=1)
+
+
+def test_onednn_runs_the_mul_suite(opcheck):
+    if not Path(opcheck.build, "lib/opcheck/onednn.so").exists():
+        pytest.skip("this build has no oneDNN")
+    for case in opcheck.cases("run", opcheck.conformance / "mul.json", "--impl", "onednn"):
+        assert case["status"] == "passed" or "no bf16 support" in case["reason"]

@@ -1,0 +1,198 @@
+#include "tests/gpu/interpreter.h"
+
+#include <cstring>
+#include <numbers>
+
+namespace opcheck::cuda {
+namespace {
+
+using enum LtEpilogue;
+
+void rule(bool holds, const char* text) {
+  if (!holds) throw std::runtime_error(std::string("a call of cuBLASLt breaks the rule: ") + text);
+}
+
+bool is_aligned(const void* address, uintptr_t bytes) {
+  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
+
+void require_types(const LtCall& call) {
+  const DType in = call.a.dtype;
+  const DType out = call.d.dtype;
+  rule(call.c.dtype == out, "C has D's type");
+  rule((call.compute == LtCompute::kF64) == (in == DType::kF64), "64F is for f64 alone");
+  rule(call.compute != LtCompute::kTF32 || in == DType::kF32, "FAST_TF32 is for f32 alone");
+  if (!is_fp8(in)) {
+    rule(call.b.dtype == in, "A and B have one type");
+    rule(out == in || (byte_size(in) == 2 && out == DType::kF32),
+         "D is the inputs' type, or f32 for 16 bits");
+    return rule(call.a_scale == nullptr && call.b_scale == nullptr, "scales are for fp8 alone");
+  }
+  rule(is_fp8(call.b.dtype) && (in != DType::kF8E5M2 || call.b.dtype != in),
+       "there is no e5m2 by e5m2");
+  rule(out == DType::kF32 || byte_size(out) == 2, "fp8 gives f32 or 16 bits");
+  rule(call.trans_a && !call.trans_b, "fp8 is TN");
+  rule(call.a.rows % 16 == 0 && call.d.rows * byte_size(out) % 16 == 0,
+       "fp8 sizes are multiples of 16 bytes");
+  rule(std::min({call.a.alignment(), call.b.alignment(), call.d.alignment()}) >= 16 &&
+           is_aligned(call.a_scale, 16) && is_aligned(call.b_scale, 16),
+       "fp8 pointers and leading dimensions are multiples of 16 bytes");
+  rule(call.epilogue == kDefault || (call.epilogue == kBias && out != DType::kF32),
+       "fp8 has a 16-bit bias at most");
+}
+
+double cut(double x, int bits) {
+  int exponent = 0;
+  const double fraction = std::frexp(x, &exponent);
+  return std::ldexp(std::trunc(std::ldexp(fraction, bits + 1)), exponent - bits - 1);
+}
+
+// Blocks of exact products are aligned with the total, cut to `bits` and added.
+double tensor_core_sum(std::span<const double> terms, size_t block, int bits) {
+  double total = 0;
+  for (size_t first = 0; first < terms.size(); first += block) {
+    const auto part = terms.subspan(first, std::min(block, terms.size() - first));
+    double top = std::abs(total);
+    for (const double term : part) top = std::max(top, std::abs(term));
+    const double digit =
+        top > 0 && std::isfinite(top) ? std::ldexp(1.0, std::ilogb(top) - bits) : 1;
+    double sum = std::trunc(total / digit);
+    for (const double term : part) sum += std::trunc(term / digit);
+    total = cut(sum * digit, std::min(bits, 23));
+  }
+  return total;
+}
+
+// The A100's 16-bit and TF32 paths, and the H100's fp8 path, promoted every 128 terms.
+double sum_of(const LtCall& call, std::span<const double> terms, bool rough) {
+  if (rough && call.compute == LtCompute::kTF32) return tensor_core_sum(terms, 4, 24);
+  if (rough && byte_size(call.a.dtype) == 2) return tensor_core_sum(terms, 8, 24);
+  const Format format = rough && call.compute == LtCompute::kF32 ? kF32 : kF64;
+  const size_t block = rough && is_fp8(call.a.dtype) ? 128 : 1;
+  double total = 0;
+  for (size_t k = 0; k < terms.size(); k += block) {
+    total = round_to(
+        format,
+        total + (block == 1 ? terms[k]
+                            : tensor_core_sum(terms.subspan(k, std::min(block, terms.size() - k)),
+                                              32, 13)));
+  }
+  return total;
+}
+
+TensorView vector_at(void* data, DType dtype, int64_t size) {
+  return {static_cast<std::byte*>(data), dtype, {size}, {1}};
+}
+
+// [batch, rows of op(matrix), columns of op(matrix)]
+Values operand(const LtCall& call, const LtMatrix& matrix, bool turned, bool rough) {
+  const Values x = load<double>(view_of(matrix, call.batch))
+                       .permuted(turned ? Shape{0, 2, 1} : Shape{0, 1, 2})
+                       .dense();
+  return rough && call.compute == LtCompute::kTF32 ? map([](double v) { return cut(v, 10); }, x)
+                                                   : x;
+}
+
+void write_bias_gradient(const LtCall& call, const Values& a, const Values& b) {
+  const Values lines = call.epilogue == kBgradA ? a : b.permuted({0, 2, 1});
+  const int64_t length = lines.shape()[2];
+  const Values sums = generate({lines.shape()[1]}, [&](int64_t i) {
+    double total = 0;
+    for (int64_t k = 0; k < length; ++k) total += lines[(i * length) + k];
+    return total;
+  });
+  store(sums, vector_at(call.bias, call.d.dtype, sums.size()));
+}
+
+void write_aux(const LtCall& call, const Values& z) {
+  LtMatrix aux = call.d;
+  aux.data = call.aux;
+  aux.leading = call.aux_leading;
+  if (call.epilogue == kGeluAuxBias) return store(z, view_of(aux, 1));
+  auto* bytes = static_cast<uint8_t*>(call.aux);
+  for (int64_t i = 0; i < z.size(); ++i) {
+    const int64_t bit = (i % aux.columns * aux.leading) + (i / aux.columns);
+    bytes[bit / 8] = (bytes[bit / 8] & ~(1 << (bit % 8))) | ((z[i] > 0 ? 1 : 0) << (bit % 8));
+  }
+}
+
+double activation(LtEpilogue epilogue, double z, bool rough) {
+  if (epilogue == kReluBias || epilogue == kReluAuxBias) return z < 0 ? 0 : z;
+  if (epilogue != kGeluBias && epilogue != kGeluAuxBias) return z;
+  const double t = std::tanh(std::sqrt(2 / std::numbers::pi) * (z + (0.044715 * z * z * z)));
+  return z / 2 * (1 + (rough ? round_to(kTF32, t) : t));
+}
+
+}  // namespace
+
+TensorView view_of(const LtMatrix& matrix, int64_t batch) {
+  return {static_cast<std::byte*>(matrix.data),
+          matrix.dtype,
+          {batch, matrix.rows, matrix.columns},
+          {matrix.batch_stride, 1, matrix.leading}};
+}
+
+void require_valid(const LtCall& call) {
+  require_types(call);
+  for (const LtMatrix* matrix : {&call.a, &call.b, &call.c, &call.d}) {
+    rule(matrix->rows > 0 && matrix->columns > 0 && call.batch > 0, "no size is 0");
+    rule(matrix->leading >= matrix->rows, "a leading dimension is at least the number of rows");
+    rule(matrix->data != nullptr || (matrix == &call.c && call.beta == 0),
+         "only C may be null, when beta is 0");
+    rule(is_aligned(matrix->data, matrix->alignment()),
+         "a pointer has the alignment that is claimed");
+  }
+  const auto size = [](const LtMatrix& matrix, bool of_columns) {
+    return of_columns ? matrix.columns : matrix.rows;
+  };
+  rule(size(call.a, call.trans_a) == call.d.rows && size(call.b, !call.trans_b) == call.d.columns &&
+           size(call.a, !call.trans_a) == size(call.b, call.trans_b) &&
+           call.c.rows == call.d.rows && call.c.columns == call.d.columns,
+       "the sizes match");
+  rule(call.batch == 1 || call.d.batch_stride >= call.d.leading * call.d.columns,
+       "the batches of D do not overlap");
+  const bool has_aux = call.epilogue == kReluAuxBias || call.epilogue == kGeluAuxBias;
+  rule((call.bias != nullptr) == (call.epilogue != kDefault) && (call.aux != nullptr) == has_aux,
+       "exactly the pointers that the epilogue uses are set");
+  rule(is_aligned(call.bias, 16) && is_aligned(call.aux, 16),
+       "the bias and the auxiliary output are aligned to 16 bytes");
+  rule(!has_aux || (call.aux_leading >= call.d.rows &&
+                    call.aux_leading % (call.epilogue == kReluAuxBias ? 128 : 8) == 0),
+       "the auxiliary leading dimension is a multiple of 128 bits for ReLU and of 8 elements for "
+       "GELU");
+  rule(call.batch == 1 || call.epilogue < kReluAuxBias,
+       "batches have no stride for what an epilogue writes");
+  rule(call.epilogue != kBgradA || !call.trans_a, "BGRADA needs A as it is");
+  rule(call.epilogue != kBgradB || call.trans_b, "BGRADB needs B transposed");
+}
+
+void interpret(const LtCall& call, bool rough) {
+  require_valid(call);
+  const Values a = operand(call, call.a, call.trans_a, rough);
+  const Values b = operand(call, call.b, call.trans_b, rough);
+  const Values c = call.beta != 0 ? load<double>(view_of(call.c, call.batch)) : Values();
+  const bool writes_bias = call.epilogue == kBgradA || call.epilogue == kBgradB;
+  const Values bias =
+      load<double>(vector_at(writes_bias ? nullptr : call.bias, call.d.dtype, call.d.rows));
+  double alpha = call.alpha;
+  for (const void* scale : {call.a_scale, call.b_scale})
+    alpha *= scale != nullptr ? *static_cast<const float*>(scale) : 1;
+  const int64_t m = call.d.rows;
+  const int64_t n = call.d.columns;
+  std::vector<double> terms(a.shape()[2]);
+  const int64_t length = std::ssize(terms);
+  Values z({call.batch, m, n});
+  for (int64_t i = 0; i < z.size(); ++i) {
+    const double* row = a.data() + (i / n * length);
+    const double* column = b.data() + (i / (m * n) * length * n) + (i % n);
+    for (int64_t k = 0; k < length; ++k) terms[k] = row[k] * column[k * n];
+    z.data()[i] = (alpha * sum_of(call, terms, rough)) + (c ? call.beta * c[i] : 0) +
+                  (bias ? bias[i / n % m] : 0);
+  }
+  if (writes_bias) write_bias_gradient(call, a, b);
+  if (call.aux != nullptr) write_aux(call, z);
+  store(map([&](double v) { return activation(call.epilogue, v, rough); }, z),
+        view_of(call.d, call.batch));
+}
+
+}  // namespace opcheck::cuda
