@@ -5,7 +5,7 @@
 namespace opcheck {
 namespace {
 
-// Whether a sample of one line has few distinct values, or runs smoothly.
+// Whether a sample of one line has few distinct values, is a third one value, or runs smoothly.
 bool is_regular(std::vector<double> line) {
   std::erase_if(line, [](double x) { return x == 0 || !is_finite(x); });
   if (line.size() < 16) return std::ranges::adjacent_find(line, std::not_equal_to()) == line.end();
@@ -18,6 +18,9 @@ bool is_regular(std::vector<double> line) {
     deviations += std::abs(line[i] - mean);
   }
   std::ranges::sort(line);
+  for (size_t i = 0, third = line.size() / 3; line.size() >= 48 && i + third < line.size(); ++i) {
+    if (line[i] == line[i + third]) return true;
+  }
   const size_t distinct = line.size() - std::ranges::unique(line).size();
   return steps < 0.35 * deviations || 8 * distinct <= line.size();
 }

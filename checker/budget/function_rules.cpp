@@ -114,6 +114,19 @@ void add_repeated_rounding(const Estimate& addend, const Precision& precision, E
       result.value, addend.value, signs.expanded(result.shape()));
 }
 
+// Welford's method subtracts a mean that is rounded anew at each element, and some kernels scale x
+// and its mean apart. Unlike the mean's own error, this one does not cancel in the variance.
+void add_running_mean(const Step& step, size_t which, Estimate& result) {
+  int id = step.node.arguments[which];
+  while (is_move(step.graph[id].primitive) || step.graph[id].primitive == kNegate)
+    id = step.graph[id].arguments[0];
+  const Values& mean = step.arguments[which].value;
+  if (step.graph[id].primitive != kSum || mean.repeated_axes() == 0) return;
+  result.add(
+      result.where_alike(),
+      [u = step.precision.accumulate.unit()](double m) { return u * std::abs(m); }, mean);
+}
+
 void add_rule(const Step& step, Estimate& result) {
   const Estimate& a = step.arguments[0];
   const Estimate& b = step.arguments[1];
@@ -145,8 +158,10 @@ void add_rule(const Step& step, Estimate& result) {
           a.value, b.value);
     }
   }
-  add_repeated_rounding(a, step.precision, result);
-  add_repeated_rounding(b, step.precision, result);
+  for (const size_t which : {0, 1}) {
+    add_repeated_rounding(step.arguments[which], step.precision, result);
+    add_running_mean(step, which, result);
+  }
   // Three or more terms may be grouped in any way, so a partial sum may be as large as any of them.
   const auto is_sum = [&](int id) { return step.graph[id].primitive == kAdd; };
   Values size;

@@ -190,8 +190,10 @@ void sum_rule(const Step& step, Estimate& result) {
   // Adding zero is exact. The sum of a product is one long sum to a kernel.
   const Values count = map([inner = std::max(x.terms, 1.0)](double n) { return n * inner; },
                            sum_over(map([](double v) { return v != 0; }, x.value), axes));
+  // Terms may repeat though the inputs do not: exp turns every zero into one number.
+  const Axes varied = length >= kLongSum ? x.varied & varied_axes(x.value) : x.varied;
   const Terms terms{count, norm_over(finite_part(x.value), axes),
-                    static_cast<double>(extent(x.shape(), axes & ~x.varied)),
+                    static_cast<double>(extent(x.shape(), axes & ~varied)),
                     [&] { return sum_over(sizes(x.value), axes); }};
   add_summation(terms, step.precision, result);
   if (step.precision.rounding == Rounding::kTruncate ||

@@ -1,5 +1,6 @@
 #include <malloc.h>
 
+#include <csignal>
 #include <iostream>
 
 #include "checker/cli/commands.h"
@@ -21,6 +22,8 @@ void keep_freed_memory() {
 int dispatch(const std::vector<std::string>& words) {
   keep_freed_memory();
   if (words.size() == 2 && words[1] == "worker") return serve();
+  // A closed pipe or a file size limit must not cost the reports.
+  for (const int number : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(number, SIG_IGN));
   const Options options = parse_options(words);
   if (!options.help.empty()) {
     std::cout << options.help;

@@ -33,10 +33,16 @@ bool is_ill_posed(Study& study, Sample& sample, int order) {
   for (int n = 0; n <= order && !found; ++n) {
     const Level& level = program.level(n);
     const Precision precision = sample.precision(level.outputs[0]);
-    const double largest = study.spec().mode == Mode::kEager ? precision.intermediate.largest
-                                                             : precision.compute.largest;
+
     const auto step = [&](int id, const std::vector<Values>& arguments) {
-      Values value = value_of(program.graph()[id], arguments, sample.inputs(n));
+      const Graph& graph = program.graph();
+      Values value = value_of(graph[id], arguments, sample.inputs(n));
+      // Any kernel may store a matrix product, with or without its bias.
+      const auto is_product = [&](int at) { return graph[at].primitive == Primitive::kContract; };
+      const bool is_stored = study.spec().mode == Mode::kEager || is_product(id) ||
+                             (graph[id].primitive == Primitive::kAdd &&
+                              std::ranges::any_of(graph[id].arguments, is_product));
+      const double largest = (is_stored ? precision.intermediate : precision.compute).largest;
       found = found ||
               count_if([=](double x) { return is_finite(x) && std::abs(x) > largest; }, value) > 0;
       return value;

@@ -89,8 +89,6 @@ void catch_interrupts() {
   action.sa_handler = [](int) { interrupt_flag() = true; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
-  // A closed pipe or a file size limit must not cost the reports.
-  for (const int number : {SIGPIPE, SIGXFSZ}) static_cast<void>(signal(number, SIG_IGN));
 }
 
 bool interrupted() { return interrupt_flag(); }

@@ -86,8 +86,9 @@ class FusedKernels {
     const std::vector<Slot>& slots = program_.level(1).outputs;
     const DType dtype = context_.operand;
     // Under TF32 it is not documented whether that sum sees the rounded operand.
-    if (!bias_ || context_.settings.tf32 || bias_.dtype() != dtype || slots[1].dtype != dtype ||
-        slots[2].dtype != dtype)
+    if (!bias_ || context_.settings.tf32) return std::nullopt;
+    if (std::set{dtype, bias_.dtype(), inputs_[3].dtype(), slots[1].dtype, slots[2].dtype}.size() >
+        1)
       return std::nullopt;
     DeviceArray g = inputs_[3].reshaped(geometry_.product);
     if (const std::string& name = geometry_.activation; name != "none") {

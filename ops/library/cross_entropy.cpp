@@ -27,6 +27,7 @@ std::vector<Expr> define(const Arguments& in) {
   const std::string reduction = in.word("reduction");
   if (reduction == "none") return {reshape(losses, rows)};
   const Axes all = all_axes(losses.shape());
+  if (reduction == "mean" && element_count(rows) == 0) return {reshape(mean(losses, all), {})};
   if (reduction == "mean") losses = losses / sum(counted, all);
   return {reshape(sum(losses, all), {})};
 }

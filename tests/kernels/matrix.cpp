@@ -39,8 +39,8 @@ Tensor<A> operator*(Tensor<A> a, Tensor<A> b) {
   for (auto* operand : {&a, &b}) {
     for (A& x : operand->data) {
       if (is("tf32_inputs"))
-        x = cut_to(std::bit_cast<float>(std::bit_cast<uint32_t>(static_cast<float>(x)) + 0x1000),
-                   10);
+        x = std::bit_cast<float>((std::bit_cast<uint32_t>(static_cast<float>(x)) + 0x1000) &
+                                 ~0x1FFFU);
       if (is("tf32_truncated")) x = cut_to(x, 10);
       if (is("f32_inputs")) x = static_cast<float>(x);
       if (is("bf16_weights") && operand == &b) x = BFloat16(x);
