@@ -23,7 +23,11 @@ class Opcheck:
     def __call__(self, *words, code=0, **options):
         """Gives all that it printed."""
         done = subprocess.run(
-            [self.program, *map(str, words)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", **options
+            [self.program, *map(str, words)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            **options,
         )
         assert done.returncode == code, re.sub("(?m)^PASS.*\n", "", done.stdout)[:3000]
         return done.stdout
@@ -39,7 +43,12 @@ class Opcheck:
     def matmul(self, variant="forward", **keys):
         """A case for one variant of the test kernels."""
         impl = str(self.kernels / f"{variant}.so")
-        return {"name": variant, "op": "matmul", "impl": impl, "dims": {"M": 9, "N": 12, "K": 20}} | keys
+        return {
+            "name": variant,
+            "op": "matmul",
+            "impl": impl,
+            "dims": {"M": 9, "N": 12, "K": 20},
+        } | keys
 
 
 @pytest.fixture

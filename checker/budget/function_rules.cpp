@@ -223,11 +223,12 @@ void function_rule(const Step& step, Estimate& result) {
   if (!x.parts.empty()) result.carry(x, steepest_slope(step.node, x, result.value));
   const double own = limits::kFunctionRoundings * precision.compute.unit();
   const double u = std::hypot(own, precision.intermediate.unit());
-  // Vector libraries flush their subnormal results.
+  // Vector libraries flush their subnormal results, and clamp exp's argument to stay above them.
   const double tiny = precision.compute.smallest_normal();
   const Sharing sharing = result.where_alike();
   result.add(
-      sharing, [=](double y) { return y == 0 ? 0 : std::max(own * std::abs(y), tiny); },
+      sharing,
+      [=](double y) { return y == 0 && primitive != kExp ? 0 : std::max(own * std::abs(y), tiny); },
       result.value);
   if (primitive == kTanhSlope) {  // 1 - tanh^2 loses digits until tanh saturates
     result.add(sharing, [u](double y) { return std::min(2 * u, y); }, result.value);

@@ -175,6 +175,9 @@ std::vector<Cause> explain_values(Examination& exam, const Attempt& failure) {
     for (const Cause& cause : Explainer(symptom, witnesses).run()) {
       if (std::ranges::count(causes, cause.cause, &Cause::cause) == 0) causes.push_back(cause);
     }
+    if (!causes.empty() || !exam.result.reason.empty()) continue;
+    const std::string line = admitting_shortcut(symptom);
+    if (!line.empty()) exam.result.reason = cat(symptom.slot().name, " would pass with  ", line);
   }
   return causes;
 }

@@ -49,6 +49,9 @@ std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom);
 std::optional<Cause> truncating_store(const Symptom& symptom);
 std::optional<Cause> unknown_narrow_sums(const Symptom& symptom);
 
+// The line of spec for a shortcut that has no cause's name, if the result passes with it.
+std::string admitting_shortcut(const Symptom& symptom);
+
 // The c for which c times `model` fits `data` best, weighing each element by the spread.
 double best_factor(const Values& data, const Values& model, const Values& spread);
 

@@ -132,6 +132,15 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
   if (!(error > 0 && error < 0.5) || read.empty()) return all;
   std::vector<std::vector<size_t>> groups{read};
   for (size_t i = 0; i < read.size() && read.size() > 1; ++i) groups.push_back({read[i]});
+  const auto single = [&symptom](int id, const std::vector<Values>&) {
+    const Node& node = symptom.graph()[id];
+    return node.primitive == kConstant ? Values::constant({}, round_to(kF32, node.number))
+                                       : Values();
+  };
+  all.push_back({{"narrow_inputs", "the op's constants and attributes are rounded to f32."},
+                 [&symptom, single](const Inputs& inputs) {
+                   return evaluate_with(symptom, inputs, single);
+                 }});
   const int near = -std::ilogb(error) - 2;
   const std::map<int, std::string> formats{
       {23, "f32"}, {10, "tf32"}, {7, "bf16"}, {3, "f8e4m3fn"}, {2, "f8e5m2"}};
@@ -223,11 +232,23 @@ std::optional<Cause> truncating_store(const Symptom& symptom) {
                allowance("rounding", "truncate")};
 }
 
+std::string admitting_shortcut(const Symptom& symptom) {
+  if (symptom.attempt.exact || !symptom.exam.spec().tolerance.empty()) return "";
+  if (passes_with(symptom, [](Precision& p) { p.flush = true; }))
+    return R"("precision": {"flush": true})";
+  if (passes_with(symptom, [](Precision& p) { p.logsumexp = true; }))
+    return R"("precision": {"logsumexp": true})";
+  return passes_with(symptom, [](Precision& p) { p.fast_functions = true; })
+             ? allowance("functions", "fast")
+             : "";
+}
+
 std::optional<Cause> unknown_narrow_sums(const Symptom& symptom) {
   const std::vector<Format> formats =
       symptom.got().size() >= 16 ? fitting_accumulators(symptom) : std::vector<Format>{};
   if (formats.empty()) return std::nullopt;
-  const Format format = formats.front();
+  const Format& own = format_of(symptom.slot().dtype);
+  const Format format = contains(formats, own) ? own : formats.front();
   // Some other step may be the narrow one.
   if (passes_with(symptom, [&](Precision& p) { p.intermediate = format; })) return std::nullopt;
   // Rounding errors spread over the tensor, and are new ones once the inputs move by a percent. The

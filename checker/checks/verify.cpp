@@ -90,8 +90,8 @@ void note_lack(Examination& exam, const std::string& reason) {
     return std::ranges::any_of(exam.result.checks,
                                [&](const Check& check) { return check.tensor == given.first; });
   };
-  if (exam.spec().order || !std::ranges::all_of(exam.spec().expect, is_judged))
-    return exam.doubt(text);
+  const bool is_demanded = exam.spec().order || !std::ranges::all_of(exam.spec().expect, is_judged);
+  if (is_demanded && !exam.failed()) return exam.doubt(text);
   exam.result.notes.push_back(text);
 }
 
@@ -156,9 +156,9 @@ CaseResult verify(Study& study, const Target& target, Harness& harness,
     result.reason = lack;
     return result;
   }
+  if (!exam.failed()) run_variations(exam);
   if (!exam.broke && result.order < c.order.value_or(study.program().highest_order()))
     note_lack(exam, lack);
-  if (!exam.failed()) run_variations(exam);
   result.status = verdict(exam);
   if (exam.failure && !options.dump.empty()) dump(exam, *exam.failure, options.dump);
   if (exam.failure && options.diagnose) result.causes = diagnose(exam, *exam.failure);

@@ -36,7 +36,11 @@ def _call_function_class(function: Any, arguments: list[Any], attributes: dict[s
 
 
 def _call(function: Any, arguments: list[Any], attributes: dict[str, Any]) -> Any:
-    owner = getattr(function, "__self__", None) if getattr(function, "__name__", "") == "apply" else function
+    owner = (
+        getattr(function, "__self__", None)
+        if getattr(function, "__name__", "") == "apply"
+        else function
+    )
     if inspect.isclass(owner) and hasattr(owner, "apply") and hasattr(owner, "forward"):
         return _call_function_class(owner, arguments, attributes)
     parameters = _parameters(getattr(function, "forward", function))
@@ -47,7 +51,9 @@ def _call(function: Any, arguments: list[Any], attributes: dict[str, Any]) -> An
     # A function need not name the attributes that it does not use.
     if parameters is not None and not any(p.kind is p.VAR_KEYWORD for p in parameters):
         taken = {p.name for p in positional[: len(arguments)]}
-        attributes = {p.name: attributes[p.name] for p in parameters if p.name in attributes.keys() - taken}
+        attributes = {
+            p.name: attributes[p.name] for p in parameters if p.name in attributes.keys() - taken
+        }
     return function(*arguments, **(attributes if parameters is not None else {}))
 
 
@@ -69,7 +75,9 @@ def as_op(function: Callable[..., Any], request: dict[str, Any], attributes: dic
         if len(results) != len(outputs) or not all(hasattr(each, "shape") for each in results):
             names = ", ".join(each["name"] for each in outputs)
             found = ", ".join(type(each).__name__ for each in results)
-            raise WrongResult(f"the function must return a tensor for each of: {names}. It returned: {found}")
+            raise WrongResult(
+                f"the function must return a tensor for each of: {names}. It returned: {found}"
+            )
         return results
 
     return op

@@ -27,7 +27,9 @@ def dtype_name(dtype: Any) -> str:
 
 def _save(tensor: Any, path: Path) -> None:
     """Writes .npy without NumPy, which this package does not need."""
-    header = f"{{'descr': '<f8', 'fortran_order': False, 'shape': {tuple(map(int, tensor.shape))}}}\n"
+    header = (
+        f"{{'descr': '<f8', 'fortran_order': False, 'shape': {tuple(map(int, tensor.shape))}}}\n"
+    )
     data = array.array("d", tensor.reshape([math.prod(tensor.shape)]).tolist())
     size = len(header).to_bytes(2, "little")
     path.write_bytes(b"\x93NUMPY\x01\x00" + size + header.encode() + data.tobytes())
@@ -71,7 +73,8 @@ def _definition(case: dict[str, Any]) -> dict[str, Any]:
     return {
         "inputs": [name + "..." * is_list(entry) for name, entry in inputs.items()],
         "outputs": [name.strip() for name in statements[-1].split("=")[0].split(",")],
-        "attrs": {key: value for key, value in swept.items() if key in names} | case.get("attrs", {}),
+        "attrs": {key: value for key, value in swept.items() if key in names}
+        | case.get("attrs", {}),
         "define": statements,
     } | {key: case.pop(key) for key in _OP_KEYS if key in case}
 
@@ -92,6 +95,10 @@ def make_spec(function: Callable[..., Any], keywords: dict[str, Any], folder: Pa
         # A dtype that was asked for wins over that of the examples, unless theirs are mixed.
         for each in case["inputs"].values():
             for entry in each if isinstance(each, list) else [each]:
-                if isinstance(entry, dict) and "file" in entry and {entry.get("dtype")} == set(floats):
+                if (
+                    isinstance(entry, dict)
+                    and "file" in entry
+                    and {entry.get("dtype")} == set(floats)
+                ):
                     del entry["dtype"]
     return json.dumps(spec)

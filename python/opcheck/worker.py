@@ -41,7 +41,9 @@ def _load_function(file: str, name: str) -> Any:
 
 def _users_traceback(error: BaseException) -> str:
     ours = (str(Path(__file__).parent), "<frozen")
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)]
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
+    ]
     lines = [*traceback.format_exception_only(error), *traceback.format_list(frames[-12:])]
     return "".join(lines).rstrip()
 
@@ -49,7 +51,9 @@ def _users_traceback(error: BaseException) -> str:
 class Server:
     """Serves one implementation: `function`, or else the one that each request names."""
 
-    def __init__(self, arena: int, framework: str = "", function: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self, arena: int, framework: str = "", function: Callable[..., Any] | None = None
+    ) -> None:
         self._arena = arena
         self._memory: mmap.mmap | None = None
         self._name = framework
@@ -75,7 +79,9 @@ class Server:
         function = self._function
         self._is_own = function is None and not request["file"]
         if self._is_own:
-            function = frameworks.own_op(name, case["op"]) if '"ops"' not in request["spec"] else None
+            function = (
+                frameworks.own_op(name, case["op"]) if '"ops"' not in request["spec"] else None
+            )
             if function is None:
                 return {"highest_order": -1, "reason": f"{name} has no op {case['op']}"}
         elif function is None:
@@ -88,7 +94,9 @@ class Server:
                 hint = f"Name one, as in {name}:{Path(request['file']).name}:FUNCTION."
                 return {"error": f"{request['file']} has no function {wanted}. {hint}"}
         try:
-            self._framework = backend(as_op(function, request, case["attrs"]), request, self._is_own)
+            self._framework = backend(
+                as_op(function, request, case["attrs"]), request, self._is_own
+            )
         except Unsupported as error:
             return {"highest_order": -1, "reason": str(error)}
         return {"highest_order": backend.highest_order, "reason": f"{name} has no autodiff"}

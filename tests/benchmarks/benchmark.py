@@ -37,14 +37,20 @@ def opcheck(case, *options, ops=None, repeats=3):
         while run.poll() is None:
             peak = max(peak, resident(run.pid))
             time.sleep(0.01)
-        return best(lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=True), repeats), peak / 1e9
+        return best(
+            lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=True), repeats
+        ), peak / 1e9
 
 
 def resident(process, fields=("RssAnon", "RssFile", "RssShmem")):
     """The arena is shared, so it counts once."""
     try:
-        status = dict(line.split(":", 1) for line in Path(f"/proc/{process}/status").read_text().splitlines())
-        children = " ".join(file.read_text() for file in Path(f"/proc/{process}/task").glob("*/children"))
+        status = dict(
+            line.split(":", 1) for line in Path(f"/proc/{process}/status").read_text().splitlines()
+        )
+        children = " ".join(
+            file.read_text() for file in Path(f"/proc/{process}/task").glob("*/children")
+        )
         own = sum(1024 * int(status[field].split()[0]) for field in fields)
     except (OSError, KeyError):
         return 0
@@ -54,7 +60,10 @@ def resident(process, fields=("RssAnon", "RssFile", "RssShmem")):
 def gradcheck(n, fast):
     import torch
 
-    inputs = [(torch.randn(shape, dtype=torch.float64) / n**0.25).requires_grad_() for shape in ([n, n], [n, n], [n])]
+    inputs = [
+        (torch.randn(shape, dtype=torch.float64) / n**0.25).requires_grad_()
+        for shape in ([n, n], [n, n], [n])
+    ]
 
     def layer(x, y, bias):
         return torch.nn.functional.gelu(torch.addmm(bias, x, y), approximate="tanh")
@@ -74,34 +83,68 @@ def cube(n):
 
 
 def small_cases(count):
-    return {"op": "matmul", "impl": PLUGIN, "dims": cube(4), "order": 0, "sweep": {"seed": list(range(count))}}
+    return {
+        "op": "matmul",
+        "impl": PLUGIN,
+        "dims": cube(4),
+        "order": 0,
+        "sweep": {"seed": list(range(count))},
+    }
 
 
 def speed():
     print("| Work | opcheck | Baseline | Ratio |\n|---|---|---|---|")
-    layer = {"op": "fused_gemm_epilogue", "attrs": {"activation": "gelu"}, "dtype": "f64", "order": 1}
+    layer = {
+        "op": "fused_gemm_epilogue",
+        "attrs": {"activation": "gelu"},
+        "dtype": "f64",
+        "order": 1,
+    }
     ours, theirs = opcheck(layer | {"dims": cube(64)}, repeats=20)[0], gradcheck(64, False)
-    print(f"| GEMM + bias + GELU, f64, 64³, order 1 | {ours:.4f} s | `gradcheck`, {theirs:.1f} s | {theirs / ours:.0f} times faster |")
+    print(
+        f"| GEMM + bias + GELU, f64, 64³, order 1 | {ours:.4f} s | `gradcheck`, {theirs:.1f} s | {theirs / ours:.0f} times faster |"
+    )
     ours, theirs = opcheck(layer | {"dims": cube(1024)}, repeats=5)[0], gradcheck(1024, True)
-    print(f"| The same at 1,024³ | {ours:.2f} s | its `fast_mode`, {theirs:.2f} s | {ours / theirs:.1f} times as long |")
-    (ours, memory), theirs = opcheck({"op": "matmul", "dtype": "bf16", "order": 0, "dims": cube(4096)}), numpy_product(4096)
-    print(f"| matmul, bf16, 4,096³, order 0 | {ours:.1f} s, {memory:.2f} GB | one fp64 product in NumPy, {theirs:.2f} s | {ours / theirs:.1f} times as long |")
+    print(
+        f"| The same at 1,024³ | {ours:.2f} s | its `fast_mode`, {theirs:.2f} s | {ours / theirs:.1f} times as long |"
+    )
+    (ours, memory), theirs = (
+        opcheck({"op": "matmul", "dtype": "bf16", "order": 0, "dims": cube(4096)}),
+        numpy_product(4096),
+    )
+    print(
+        f"| matmul, bf16, 4,096³, order 0 | {ours:.1f} s, {memory:.2f} GB | one fp64 product in NumPy, {theirs:.2f} s | {ours / theirs:.1f} times as long |"
+    )
     one, two = (opcheck(small_cases(10_000), f"-j{jobs}")[0] for jobs in (1, 2))
-    print(f"| 10,000 small cases through a plug-in, two jobs | {two:.1f} s, {10_000 / two:,.0f} a second | one job, {one:.1f} s | {one / two:.2f} times faster |")
+    print(
+        f"| 10,000 small cases through a plug-in, two jobs | {two:.1f} s, {10_000 / two:,.0f} a second | one job, {one:.1f} s | {one / two:.2f} times faster |"
+    )
 
 
 def growth():
     def chain(length):
-        ops = {"f": {"inputs": ["x"], "outputs": ["y"], "define": ["y = x"] + ["y = 0.5 * tanh(y) + x"] * length}}
+        ops = {
+            "f": {
+                "inputs": ["x"],
+                "outputs": ["y"],
+                "define": ["y = x"] + ["y = 0.5 * tanh(y) + x"] * length,
+            }
+        }
         return opcheck({"op": "f", "inputs": {"x": [1000]}, "order": 1}, ops=ops)
 
     def rows(count):
         return opcheck({"op": "softmax", "inputs": {"x": [count // 1000, 1000]}, "order": 1})
 
     print("| Ten times the | Time | Memory |\n|---|---|---|")
-    for name, measure, usual in [("elements", rows, 10**6), ("cases", lambda n: opcheck(small_cases(n)), 3000), ("statements of a definition", chain, 300)]:
+    for name, measure, usual in [
+        ("elements", rows, 10**6),
+        ("cases", lambda n: opcheck(small_cases(n)), 3000),
+        ("statements of a definition", chain, 300),
+    ]:
         small, large = measure(usual), measure(10 * usual)
-        print(f"| {name}, from {usual:,} | {large[0] / small[0]:.1f} times | {large[1] / small[1]:.1f} times |")
+        print(
+            f"| {name}, from {usual:,} | {large[0] / small[0]:.1f} times | {large[1] / small[1]:.1f} times |"
+        )
 
 
 def attention():

@@ -18,8 +18,16 @@ def one_op(*statements):
 
 
 def doubling_ops():
-    ops = {f"f{n}": {"inputs": ["x"], "outputs": ["y"], "define": f"y = f{n - 1}(f{n - 1}(x))"} for n in range(1, 40)}
-    return json.dumps({"ops": {"f0": {"inputs": ["x"], "outputs": ["y"], "define": "y = x * x"}} | ops, "cases": []})
+    ops = {
+        f"f{n}": {"inputs": ["x"], "outputs": ["y"], "define": f"y = f{n - 1}(f{n - 1}(x))"}
+        for n in range(1, 40)
+    }
+    return json.dumps(
+        {
+            "ops": {"f0": {"inputs": ["x"], "outputs": ["y"], "define": "y = x * x"}} | ops,
+            "cases": [],
+        }
+    )
 
 
 PAST_LIMITS = {
@@ -27,9 +35,15 @@ PAST_LIMITS = {
     "nesting limit": lambda: "[" * 100_000,
     "depth limit": lambda: one_op("x1 = x" + " + x" * 10_000),
     "definition limit": doubling_ops,
-    "sweep limit": lambda: json.dumps({"cases": [{"op": "relu", "sweep": {n: list(range(99)) for n in "abcdefghijk"}}]}),
-    "memory limit": lambda: json.dumps({"cases": [{"op": "relu", "inputs": {"x": [10**6, 10**6]}}]}),
-    "element limit": lambda: json.dumps({"cases": [{"op": "matmul", "dims": {"M": 2**32, "N": 2**32, "K": 0}}]}),
+    "sweep limit": lambda: json.dumps(
+        {"cases": [{"op": "relu", "sweep": {n: list(range(99)) for n in "abcdefghijk"}}]}
+    ),
+    "memory limit": lambda: json.dumps(
+        {"cases": [{"op": "relu", "inputs": {"x": [10**6, 10**6]}}]}
+    ),
+    "element limit": lambda: json.dumps(
+        {"cases": [{"op": "matmul", "dims": {"M": 2**32, "N": 2**32, "K": 0}}]}
+    ),
     "rank limit": lambda: json.dumps({"cases": [{"op": "relu", "inputs": {"x": [1] * 99}}]}),
 }
 
@@ -79,12 +93,20 @@ def test_any_locale_and_any_path(opcheck):
     Path("größe und ß").mkdir()
     case = {"name": "größe", "op": "rms_norm", "inputs": {"x": [3, 9]}, "attrs": {"eps": 0.5}}
     opcheck.spec(case, file="größe und ß/a b.json")
-    texts = {opcheck("run", "größe und ß", "-v", env=os.environ | {"LC_ALL": name}) for name in ("C", "C.UTF-8", "de_DE.UTF-8", "none")}
+    texts = {
+        opcheck("run", "größe und ß", "-v", env=os.environ | {"LC_ALL": name})
+        for name in ("C", "C.UTF-8", "de_DE.UTF-8", "none")
+    }
     assert len(texts) == 1
 
 
 def from_file(opcheck, values, **keys):
-    case = {"op": "add_n", "inputs": {"xs": [{"file": "x.npy"}]}, "order": 0, "expect": {"out": {"values": values}}}
+    case = {
+        "op": "add_n",
+        "inputs": {"xs": [{"file": "x.npy"}]},
+        "order": 0,
+        "expect": {"out": {"values": values}},
+    }
     return opcheck.spec(case | keys)
 
 
@@ -115,10 +137,14 @@ def test_damaged_npy_files_are_refused(opcheck):
 def test_a_full_disk_costs_neither_the_old_report_nor_the_others(opcheck):
     Path("r.html").write_text("old")
     spec = opcheck.spec(opcheck.matmul(order=0))
-    assert "No space left" in opcheck("run", spec, "--json", "/dev/full", "--junit", "r.xml", code=2)
+    assert "No space left" in opcheck(
+        "run", spec, "--json", "/dev/full", "--junit", "r.xml", code=2
+    )
     assert "</testsuites>" in Path("r.xml").read_text()
     opcheck("run", spec, "--json", "saved")
-    assert "cannot write r.html" in opcheck("report", "saved", "--html", "r.html", code=2, **capped(resource.RLIMIT_FSIZE, 4000))
+    assert "cannot write r.html" in opcheck(
+        "report", "saved", "--html", "r.html", code=2, **capped(resource.RLIMIT_FSIZE, 4000)
+    )
     assert Path("r.html").read_text() == "old"
     assert not list(Path().glob("*.part"))
 
@@ -142,13 +168,19 @@ def is_running(process):
 def hanging(opcheck):
     """A run whose first case has passed and whose second hangs; and the worker that hangs."""
     spec = opcheck.spec(opcheck.matmul(), opcheck.matmul("hang"), opcheck.matmul("lanes"))
-    run = subprocess.Popen([opcheck.program, "run", spec, "-j1", "--json", "r"], stdout=subprocess.PIPE, text=True)
+    run = subprocess.Popen(
+        [opcheck.program, "run", spec, "-j1", "--json", "r"], stdout=subprocess.PIPE, text=True
+    )
     assert run.stdout.readline().startswith("PASS")
 
     def worker():
         children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
         paused = str({"x86_64": 34, "aarch64": 73}[os.uname().machine])
-        return [int(each) for each in children if Path(f"/proc/{each}/syscall").read_text().split()[0] == paused]
+        return [
+            int(each)
+            for each in children
+            if Path(f"/proc/{each}/syscall").read_text().split()[0] == paused
+        ]
 
     yield run, wait_until(worker)[0]
     run.kill()

@@ -28,7 +28,15 @@ def test_the_suites_pass_on_the_simulation_and_take_every_path(opcheck, simulati
     ran = notes(opcheck.cases("run", opcheck.conformance, "--impl", "cuda"))
     ran += notes(opcheck.cases("run", simulation / "paths.json", "--filter", "*@cuda"))
     for dtype in ("f64", "f32", "f16", "bf16"):
-        paths = ["NN BIAS", "NT RELU_BIAS", "TT RELU_AUX_BIAS", "TN GELU_AUX_BIAS", "NN GELU_BIAS", "NT BGRADA", "NT BGRADB"]
+        paths = [
+            "NN BIAS",
+            "NT RELU_BIAS",
+            "TT RELU_AUX_BIAS",
+            "TN GELU_AUX_BIAS",
+            "NN GELU_BIAS",
+            "NT BGRADA",
+            "NT BGRADB",
+        ]
         assert [path for path in paths if f"cuBLASLt {dtype} {path}" not in ran] == []
     for path in ("tf32 NN", "f8e4m3fn TN BIAS", "a generated product", "generated kernels"):
         assert path in ran
@@ -38,20 +46,26 @@ def test_each_generated_kernel_has_its_cubins(opcheck, simulation, toolkit):
     opcheck("run", opcheck.conformance / "activations.json", "--impl", "cuda")
     for library in (simulation / "generated").glob("*.so"):
         for architecture in (80, 90):
-            assert library.with_suffix(f".sm_{architecture}.cubin").read_bytes().startswith(b"\x7fELF")
+            assert (
+                library.with_suffix(f".sm_{architecture}.cubin").read_bytes().startswith(b"\x7fELF")
+            )
 
 
 def test_without_an_algorithm_generated_kernels_take_over(opcheck, simulation, monkeypatch):
     monkeypatch.setenv("OPCHECK_SIMULATION", "no_algorithm")
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
-    ran = notes(opcheck.cases("run", opcheck.conformance / "fused_gemm_epilogue.json", "--impl", "cuda"))
+    ran = notes(
+        opcheck.cases("run", opcheck.conformance / "fused_gemm_epilogue.json", "--impl", "cuda")
+    )
     assert "no algorithm for cuBLASLt f16 NN RELU_BIAS" in ran
     assert "ignoring NVIDIA_TF32_OVERRIDE=1" in ran
 
 
 def test_truncating_sums_need_the_tensor_cores_budget(opcheck, simulation):
     positive = {"fill": "uniform"}
-    case = opcheck.matmul(impl="cuda", dims={"M": 8, "N": 8, "K": 16384}, inputs={"x": positive, "y": positive})
+    case = opcheck.matmul(
+        impl="cuda", dims={"M": 8, "N": 8, "K": 16384}, inputs={"x": positive, "y": positive}
+    )
     case |= {"order": 0, "dtype": "f16", "out_dtype": "f32"}
     opcheck("run", opcheck.spec(case))
     opcheck("run", opcheck.spec(case | {"precision": {"rounding": "nearest"}}), code=1)
@@ -71,7 +85,9 @@ def test_cuda_source_compiles_and_loads(opcheck, toolkit, plain_build):
 
 
 def test_the_probes_run_on_the_simulation(simulation):
-    table = subprocess.check_output([simulation / "probes", simulation / "simulation.so"], text=True)
+    table = subprocess.check_output(
+        [simulation / "probes", simulation / "simulation.so"], text=True
+    )
     assert table.count("as documented") > 40
 
 

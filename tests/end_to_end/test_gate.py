@@ -19,12 +19,16 @@ def verdicts(cases):
 
 
 def test_specs_and_reports_fit_their_schemas(opcheck):
-    specs = jsonschema.Draft202012Validator(json.loads((opcheck.root / "specs/spec.schema.json").read_text()))
+    specs = jsonschema.Draft202012Validator(
+        json.loads((opcheck.root / "specs/spec.schema.json").read_text())
+    )
     for file in [*opcheck.root.glob("specs/*/*.json"), *opcheck.root.glob("examples/*/*.json")]:
         specs.validate(json.loads(re.sub(r"//.*", "", file.read_text())))
     assert not specs.is_valid({"cases": [{"op": "relu", "dtpye": "f16"}]})
     reports = json.loads((opcheck.root / "reports/report.schema.json").read_text())
-    jsonschema.validate(json.loads((opcheck.root / "tests/golden/report.json").read_text()), reports)
+    jsonschema.validate(
+        json.loads((opcheck.root / "tests/golden/report.json").read_text()), reports
+    )
     spec = opcheck.spec(*map(opcheck.matmul, ["one_nan", "wrong_order_1", "abort", "forward"]))
     for case in opcheck.cases("hunt", spec, "--trials", 3, code=1):
         specs.validate(case["spec"])
@@ -34,7 +38,9 @@ def test_specs_and_reports_fit_their_schemas(opcheck):
 def test_users_text_stays_text(opcheck):
     name = "</script><b a='`$(touch gotcha)`'>&\"*\x1b[2J\n``` ü"
     spec = opcheck.spec(opcheck.matmul("segfault", name=name), file="it's a $spec.json")
-    text = opcheck("run", spec, "--junit", "r.xml", "--html", "r.html", "--markdown", "r.md", code=1)
+    text = opcheck(
+        "run", spec, "--junit", "r.xml", "--html", "r.html", "--markdown", "r.md", code=1
+    )
     assert "\x1b" not in text
     assert ElementTree.parse("r.xml").find(".//testcase").get("name").startswith(name[:36])
     assert "<b a=" not in Path("r.html").read_text()
@@ -48,7 +54,12 @@ def test_users_text_stays_text(opcheck):
 def test_a_terminal_gets_a_bar_and_colour(opcheck, no_color, is_coloured):
     ours, theirs = pty.openpty()
     environment = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
-    subprocess.run([opcheck.program, "run", opcheck.spec(opcheck.matmul())], stdout=theirs, env=environment, check=True)
+    subprocess.run(
+        [opcheck.program, "run", opcheck.spec(opcheck.matmul())],
+        stdout=theirs,
+        env=environment,
+        check=True,
+    )
     text = os.read(ours, 9999).decode()
     assert "] 0/1" in text
     assert ("\x1b[32m" in text) == is_coloured
@@ -56,10 +67,25 @@ def test_a_terminal_gets_a_bar_and_colour(opcheck, no_color, is_coloured):
 
 def test_a_baseline_marks_changes_and_waives_nothing(opcheck):
     def case(name, factor):
-        return {"name": name, "op": "relu", "impl": "cpu", "order": 0, "inputs": {"x": {"values": [1]}}, "expect": {"out": {"values": [factor]}}}
+        return {
+            "name": name,
+            "op": "relu",
+            "impl": "cpu",
+            "order": 0,
+            "inputs": {"x": {"values": [1]}},
+            "expect": {"out": {"values": [factor]}},
+        }
 
-    opcheck("run", opcheck.spec(case("a", 1), case("b", 2), case("c", 2), case("d", 1)), "--json", "old", code=1)
-    cases = opcheck.cases("run", opcheck.spec(case("a", 2), case("b", 1), case("c", 2)), "--baseline", "old", code=1)
+    opcheck(
+        "run",
+        opcheck.spec(case("a", 1), case("b", 2), case("c", 2), case("d", 1)),
+        "--json",
+        "old",
+        code=1,
+    )
+    cases = opcheck.cases(
+        "run", opcheck.spec(case("a", 2), case("b", 1), case("c", 2)), "--baseline", "old", code=1
+    )
     assert [c.get("change") for c in cases] == ["newly_failing", "fixed", None]
     spec = opcheck.spec(case("a", 1))
     assert "GONE  d@cpu" in opcheck("run", spec, "--baseline", "old")
@@ -78,7 +104,9 @@ def test_what_was_not_verified_exits_3(opcheck):
 def test_a_dump_holds_the_failing_call(opcheck):
     opcheck("run", opcheck.spec(opcheck.matmul("one_percent")), "--dump", "dump", code=1)
     (folder,) = Path("dump").iterdir()
-    x, y, out, expected = (np.load(folder / f"{name}.npy") for name in ("x", "y", "out", "out.expected"))
+    x, y, out, expected = (
+        np.load(folder / f"{name}.npy") for name in ("x", "y", "out", "out.expected")
+    )
     np.testing.assert_allclose(x.astype(float) @ y, expected, atol=1e-14)
     np.testing.assert_allclose(out, 1.01 * expected, atol=1e-5)
     opcheck("run", folder / "spec.json", code=1)
@@ -87,8 +115,12 @@ def test_a_dump_holds_the_failing_call(opcheck):
 def test_shards_under_mpirun_merge_to_one_run(opcheck):
     words = ["run", str(opcheck.conformance / "matmul.json"), "--impl", "cpu"]
     mpirun = ["mpirun", "-n", "2", "--oversubscribe", "--allow-run-as-root"]
-    subprocess.run([*mpirun, opcheck.program, *words, "--shard", "auto", "--json", "part%s"], check=True)
-    assert verdicts(opcheck.cases("report", "part2", "part1")) == verdicts(opcheck.cases(*words, "-j1"))
+    subprocess.run(
+        [*mpirun, opcheck.program, *words, "--shard", "auto", "--json", "part%s"], check=True
+    )
+    assert verdicts(opcheck.cases("report", "part2", "part1")) == verdicts(
+        opcheck.cases(*words, "-j1")
+    )
     assert "shard 2/2 is missing" in opcheck("report", "part1", code=3)
     opcheck(*words, "--shard", "2/2", "--seed", 5, "--json", "other")
     assert "different runs" in opcheck("report", "part1", "other", code=2)
@@ -104,10 +136,18 @@ def test_an_installed_tree_can_move_and_puts_a_kernel_under_ctest(opcheck, plain
     subprocess.run(["cmake", "--install", opcheck.build, "--prefix", "first"], check=True)
     Path("first").rename("moved tree")
     shutil.copytree(opcheck.root / "examples/rms_norm", "project")
-    subprocess.run(["cmake", "-S", "project", "-B", "b", f"-DCMAKE_PREFIX_PATH={Path.cwd()}/moved tree"], check=True)
+    subprocess.run(
+        ["cmake", "-S", "project", "-B", "b", f"-DCMAKE_PREFIX_PATH={Path.cwd()}/moved tree"],
+        check=True,
+    )
     kernel = Path("project/rms_norm.cpp")
     for is_right in (True, False):
         subprocess.run(["cmake", "--build", "b"], check=True)
-        assert (subprocess.run(["ctest", "--test-dir", "b", "--no-tests=error"]).returncode == 0) == is_right
+        assert (
+            subprocess.run(["ctest", "--test-dir", "b", "--no-tests=error"]).returncode == 0
+        ) == is_right
         kernel.write_text(kernel.read_text().replace("sums[j] +=", "sums[j] ="))
-    subprocess.run(["moved tree/bin/opcheck", "run", "moved tree/share/opcheck/conformance/mul.json"], check=True)
+    subprocess.run(
+        ["moved tree/bin/opcheck", "run", "moved tree/share/opcheck/conformance/mul.json"],
+        check=True,
+    )

@@ -12,11 +12,23 @@ import pytest
 
 def in_browser(script, *options):
     """Runs `script` on r.html once that has loaded, and gives what it returns."""
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("there is no Chromium")
+    browser = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or pytest.skip("there is no Chromium")
+    )
     probe = f"<script>document.title = JSON.stringify((() => {{ {script} }})());</script></body>"
     Path("probed.html").write_text(Path("r.html").read_text().replace("</body>", probe))
-    words = ["--headless", "--no-sandbox", "--disable-background-networking", "--user-data-dir=profile", "--dump-dom"]
-    page = subprocess.check_output([browser, *words, *options, Path("probed.html").resolve().as_uri()], text=True)
+    words = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-background-networking",
+        "--user-data-dir=profile",
+        "--dump-dom",
+    ]
+    page = subprocess.check_output(
+        [browser, *words, *options, Path("probed.html").resolve().as_uri()], text=True
+    )
     return json.loads(html.unescape(re.search("<title>(.*?)</title>", page)[1]))
 
 
@@ -44,7 +56,9 @@ def test_failures_come_first_with_their_evidence_and_filters_work(opcheck):
 def test_ten_thousand_cases_are_drawn_a_page_at_a_time(opcheck):
     case = {"op": "relu", "inputs": {"x": [4]}, "order": 0, "sweep": {"seed": list(range(10_000))}}
     opcheck("run", opcheck.spec(case), "--html", "r.html")
-    count, nodes = in_browser('return [byId("count").textContent, document.querySelectorAll("*").length];')
+    count, nodes = in_browser(
+        'return [byId("count").textContent, document.querySelectorAll("*").length];'
+    )
     assert count == "100 shown of 10000 matching, of 10000"
     assert nodes < 1000
 

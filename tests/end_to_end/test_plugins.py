@@ -34,12 +34,16 @@ def test_the_tutorial(opcheck):
     kernel = Path("linear.cpp")
     kernel.write_text(kernel.read_text().replace("k < K;", "k < K / 8 * 8;"))
     text = opcheck("run", "linear.json", code=1)
-    shown = (opcheck.root / "docs/tutorial.md").read_text().split("```text\n")[2].split("  rerun")[0]
+    shown = (
+        (opcheck.root / "docs/tutorial.md").read_text().split("```text\n")[2].split("  rerun")[0]
+    )
     assert text.startswith(shown)
 
 
 def test_the_examples_pass(opcheck):
-    cases = opcheck.cases("run", opcheck.root / "examples/rms_norm", opcheck.root / "examples/own_op", "--strict")
+    cases = opcheck.cases(
+        "run", opcheck.root / "examples/rms_norm", opcheck.root / "examples/own_op", "--strict"
+    )
     assert len(cases) == 6
 
 
@@ -59,7 +63,9 @@ def test_the_cache_sees_headers_and_flags(opcheck):
     assert library.stat().st_mtime_ns == built
     Path("slope.h").write_text("#define SLOPE 2\n")
     assert "is 2 times the right result" in opcheck("run", "spec.json", code=1)
-    assert "is 3 times the right result" in opcheck("run", relu(opcheck, flags=["-DSLOPE=3"]), code=1)
+    assert "is 3 times the right result" in opcheck(
+        "run", relu(opcheck, flags=["-DSLOPE=3"]), code=1
+    )
 
 
 def test_runs_may_share_the_cache(opcheck):
@@ -70,7 +76,8 @@ def test_runs_may_share_the_cache(opcheck):
 
 
 @pytest.mark.parametrize(
-    ("prefix", "message"), [("", "mangled"), ("static", "does not export it"), ("nonsense", "kernel.cpp:3:1: error")]
+    ("prefix", "message"),
+    [("", "mangled"), ("static", "does not export it"), ("nonsense", "kernel.cpp:3:1: error")],
 )
 def test_a_kernel_that_cannot_be_reached_is_an_error(opcheck, prefix, message):
     assert message in opcheck("run", relu(opcheck, prefix, "kernel.cpp"), code=2)

@@ -16,7 +16,9 @@ def test_conformance_suites_pass(opcheck):
 
 def test_definitions_agree_with_values_from_pytorch(opcheck):
     cases = opcheck.cases("run", opcheck.root / "tests/golden/pytorch.json")
-    given = {c["op"] for c in cases for k in c["checks"] if k["kind"] == "expect" and k["order"] == 3}
+    given = {
+        c["op"] for c in cases for k in c["checks"] if k["kind"] == "expect" and k["order"] == 3
+    }
     assert len(given) == 16
 
 
@@ -32,7 +34,10 @@ def test_a_fault_at_each_order_fails_there_by_both_checks(opcheck):
     for case in cases:
         order = int(case["impl"][-4])
         failed = {(k["kind"], k["order"]) for k in case["checks"] if k["status"] == "failed"}
-        assert failed == {("reference", order), ("finite_difference" if order else "reference", order)}
+        assert failed == {
+            ("reference", order),
+            ("finite_difference" if order else "reference", order),
+        }
 
 
 def test_faulty_kernels_fail_with_their_true_cause_and_again_when_rerun(opcheck):
@@ -41,7 +46,9 @@ def test_faulty_kernels_fail_with_their_true_cause_and_again_when_rerun(opcheck)
     for case in cases:
         cause = case["name"].split("/")[0]
         assert case["status"] == "failed", case["id"]
-        assert [c["cause"] for c in case["causes"]][:1] == [cause] * (cause != "unnamed"), case["id"]
+        assert [c["cause"] for c in case["causes"]][:1] == [cause] * (cause != "unnamed"), case[
+            "id"
+        ]
         again = subprocess.run(case["repro"], shell=True, capture_output=True, text=True)
         assert again.stdout.startswith(f"FAIL  {case['id']}\n")
         assert again.stdout.endswith("\n0 passed, 1 failed\n")
@@ -49,7 +56,11 @@ def test_faulty_kernels_fail_with_their_true_cause_and_again_when_rerun(opcheck)
 
 def test_the_line_that_a_cause_offers_makes_the_case_pass(opcheck):
     square = {"M": 32, "N": 32, "K": 256}
-    for variant, dtype in [("tf32_inputs", "f32"), ("truncating_store", "bf16"), ("f16_accumulator", "f16")]:
+    for variant, dtype in [
+        ("tf32_inputs", "f32"),
+        ("truncating_store", "bf16"),
+        ("f16_accumulator", "f16"),
+    ]:
         case = opcheck.matmul(variant, dims=square, dtype=dtype, order=0)
         allow = opcheck.cases("run", opcheck.spec(case), code=1)[0]["causes"][0]["allow"]
         opcheck("run", opcheck.spec(case | json.loads(f"{{{allow}}}")))
@@ -76,7 +87,9 @@ def test_hunt_finds_and_shrinks_what_the_written_cases_miss(opcheck):
 def test_hunt_keeps_to_constraints_and_repeats_itself(opcheck):
     eights = {name: {"multiple_of": 8} for name in "MNK"}
     case = opcheck.matmul("last_tile", dims={"M": 8, "N": 8, "K": 16}, constraints=eights)
-    first, second = (opcheck.cases("hunt", opcheck.spec(case), "--trials", 60)[0]["hunt"] for _ in range(2))
+    first, second = (
+        opcheck.cases("hunt", opcheck.spec(case), "--trials", 60)[0]["hunt"] for _ in range(2)
+    )
     assert first == second
     assert first["pairs_covered"] > 100
 
@@ -95,11 +108,17 @@ def test_a_known_failure_excuses_only_a_wrong_value(opcheck, variant, code, stat
 
 
 def test_a_stated_order_that_is_lacking_is_inconclusive(opcheck):
-    assert "has no opcheck_gemm_grad" in opcheck("run", opcheck.spec(opcheck.matmul(op="gemm", order=1)), code=3)
+    assert "has no opcheck_gemm_grad" in opcheck(
+        "run", opcheck.spec(opcheck.matmul(op="gemm", order=1)), code=3
+    )
 
 
 def test_a_wrong_given_result_fails(opcheck):
-    case = {"op": "relu", "inputs": {"x": {"values": [1, -2]}}, "expect": {"out": {"values": [1, 2]}}}
+    case = {
+        "op": "relu",
+        "inputs": {"x": {"values": [1, -2]}},
+        "expect": {"out": {"values": [1, 2]}},
+    }
     assert "Is the given result right?" in opcheck("run", opcheck.spec(case), code=1)
 
 

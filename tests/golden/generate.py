@@ -28,7 +28,9 @@ def matmul(x, y, trans_x=False, trans_y=False):
 
 def mul(x, y, x_num_col_dims, y_num_col_dims):
     rows, columns = x.shape[:x_num_col_dims], y.shape[y_num_col_dims:]
-    return (x.reshape(math.prod(rows), -1) @ y.reshape(-1, math.prod(columns))).reshape(rows + columns)
+    return (x.reshape(math.prod(rows), -1) @ y.reshape(-1, math.prod(columns))).reshape(
+        rows + columns
+    )
 
 
 def epilogue(x, y, bias, activation, trans_x=False, trans_y=False):
@@ -48,7 +50,9 @@ def layer_norm(x, weight, bias, axis, eps):
 def attention(q, k, v, mask=None, causal="none", scale=None):
     if causal != "none":
         lengths = q.shape[-2], k.shape[-2]
-        mask = torch.ones(lengths, dtype=torch.bool).tril(0 if causal == "top_left" else lengths[1] - lengths[0])
+        mask = torch.ones(lengths, dtype=torch.bool).tril(
+            0 if causal == "top_left" else lengths[1] - lengths[0]
+        )
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         return F.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)
 
@@ -98,7 +102,9 @@ def gradients(outputs, cotangents, inputs):
 
 
 def make_case(op, function, shapes, attrs):
-    tensors = {name: draw(shape) if isinstance(shape, list) else shape for name, shape in shapes.items()}
+    tensors = {
+        name: draw(shape) if isinstance(shape, list) else shape for name, shape in shapes.items()
+    }
     inputs = {name: given(tensor) for name, tensor in tensors.items()}
     results = {"out": function(*tensors.values(), **attrs)}
     variables = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}

@@ -49,7 +49,10 @@ def test_a_wrong_closure_raises_the_terminal_report():
 
 def test_example_tensors_may_have_mixed_dtypes():
     inputs = {"x": torch.randn(8, 64).bfloat16(), "weight": torch.randn(64)}
-    assert opcheck.check(rms_norm, op="rms_norm", inputs=inputs, order=1)["cases"][0]["dtype"] == "bf16"
+    assert (
+        opcheck.check(rms_norm, op="rms_norm", inputs=inputs, order=1)["cases"][0]["dtype"]
+        == "bf16"
+    )
 
 
 def test_an_autograd_function():
@@ -85,7 +88,9 @@ def test_an_exception_fails_the_case_with_its_traceback():
     def relu(x):
         raise KeyError("no such tile")
 
-    with pytest.raises(AssertionError, match=r"(?s)KeyError: 'no such tile'.*test_check.py.*in relu"):
+    with pytest.raises(
+        AssertionError, match=r"(?s)KeyError: 'no such tile'.*test_check.py.*in relu"
+    ):
         opcheck.check(relu, inputs={"x": [9]})
 
 
@@ -95,7 +100,14 @@ def test_a_custom_vjp():
         function.defvjp(lambda x: (x**3, x), lambda x, v: (factor * x * x * v,))
         return function
 
-    assert order_of(opcheck.check(cube(3), **CUBE, sweep={"dtype": ["f32", "f64"], "mode": ["eager", "fused"]})) == 3
+    assert (
+        order_of(
+            opcheck.check(
+                cube(3), **CUBE, sweep={"dtype": ["f32", "f64"], "mode": ["eager", "fused"]}
+            )
+        )
+        == 3
+    )
     with pytest.raises(AssertionError, match="dx is 2 times"):
         opcheck.check(cube(6), **CUBE)
 

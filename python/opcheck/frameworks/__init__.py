@@ -35,7 +35,9 @@ def _packages_behind(thing: Any, depth: int) -> Iterator[str]:
     if inspect.ismodule(thing):
         yield thing.__name__
         return
-    yield from (kind.__module__ for kind in (thing if inspect.isclass(thing) else type(thing)).__mro__)
+    yield from (
+        kind.__module__ for kind in (thing if inspect.isclass(thing) else type(thing)).__mro__
+    )
     yield str(getattr(thing, "__module__", ""))
     parts: list[Any] = []
     if isinstance(thing, list | tuple):

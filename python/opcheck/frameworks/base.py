@@ -73,20 +73,22 @@ class Framework(ABC):
         below = self.counts[order - 1] if order else 0
         wanted = (self.wanted + [True] * below)[:below]
         # A gradient that is not wanted is not asked of the framework either.
-        varied = [
-            i for i in range(below) if inputs[i] and wanted[i] and (outputs[i] or order > 1)
-        ]
+        varied = [i for i in range(below) if inputs[i] and wanted[i] and (outputs[i] or order > 1)]
         results = self.evaluate(order, [place and self.read(place) for place in inputs], varied)
         for index, (result, place) in enumerate(zip(results, outputs, strict=True)):
             if place is None:
                 continue
             if result is not None:
-                self._require_form(result, place, "gradient" if order else self.outputs[index]["name"])
+                self._require_form(
+                    result, place, "gradient" if order else self.outputs[index]["name"]
+                )
             self.write(result, place)
 
     def _require_form(self, result: Any, place: Place, name: str) -> None:
         if list(result.shape) != place.shape:
-            raise WrongResult(f"{name} must have the shape {place.shape}, but has {list(result.shape)}")
+            raise WrongResult(
+                f"{name} must have the shape {place.shape}, but has {list(result.shape)}"
+            )
         given = dtype_name(result.dtype)
         # JAX has no 64-bit integers unless it is asked for f64.
         if given != LONG_NAMES[place.dtype] and not (place.dtype == "i64" and given == "int32"):
@@ -103,7 +105,9 @@ class TapeFramework(Framework):
     def is_tracked(self, tensor: Any) -> bool: ...
 
     @abstractmethod
-    def grad(self, outputs: list[Any], cotangents: list[Any], inputs: list[Any], again: bool) -> Sequence[Any]:
+    def grad(
+        self, outputs: list[Any], cotangents: list[Any], inputs: list[Any], again: bool
+    ) -> Sequence[Any]:
         """With `again` the result can be differentiated. The tape is always kept."""
 
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
@@ -116,16 +120,27 @@ class TapeFramework(Framework):
         results = self.op(arguments)
         for n in range(order):
             cotangents = inputs[self.counts[n] : self.counts[n + 1]]
-            pairs = [(y, v) for y, v in zip(results, cotangents, strict=True) if y is not None and v is not None]
+            pairs = [
+                (y, v)
+                for y, v in zip(results, cotangents, strict=True)
+                if y is not None and v is not None
+            ]
             if n == 0 and not any(self.is_tracked(y) for y, _ in pairs):
                 raise Unsupported("the result is not connected to the inputs by autodiff")
             if n > 0:
-                self._require_differentiable([y for y, _ in pairs], inputs[self.counts[n - 1] : self.counts[n]])
+                self._require_differentiable(
+                    [y for y, _ in pairs], inputs[self.counts[n - 1] : self.counts[n]]
+                )
             pairs = [(y, v) for y, v in pairs if self.is_tracked(y)]
             slots = [i for i in varied if i < self.counts[n]]
             results = [None] * self.counts[n]
             if pairs:
-                found = self.grad([y for y, _ in pairs], [v for _, v in pairs], [inputs[i] for i in slots], n + 1 < order)
+                found = self.grad(
+                    [y for y, _ in pairs],
+                    [v for _, v in pairs],
+                    [inputs[i] for i in slots],
+                    n + 1 < order,
+                )
                 for i, gradient in zip(slots, found, strict=True):
                     results[i] = gradient
         return results
@@ -135,7 +150,11 @@ class TapeFramework(Framework):
         them on the tape, came from a kernel that the tape cannot see into."""
         sources = [v for v in cotangents if v is not None]
         for gradient in gradients:
-            found = self.grad([gradient], [gradient.detach()], sources, False) if self.is_tracked(gradient) else []
+            found = (
+                self.grad([gradient], [gradient.detach()], sources, False)
+                if self.is_tracked(gradient)
+                else []
+            )
             if all(each is None for each in found) and bool((gradient != 0).any()):
                 raise Unsupported("the backward pass cannot be differentiated again")
 
@@ -144,7 +163,9 @@ class FunctionalFramework(Framework):
     """Autodiff that transforms functions."""
 
     @abstractmethod
-    def vjp(self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]) -> Sequence[Any]: ...
+    def vjp(
+        self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]
+    ) -> Sequence[Any]: ...
 
     def level(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
         if order == 0:

@@ -23,7 +23,8 @@ class Backend(FunctionalFramework):
             raise Unsupported("JAX sees no CUDA device") from None
         self.device = devices[self.place % len(devices)]
         self.jitted = jax.jit(
-            lambda order, inputs, varied: self.level(order, inputs, list(varied)), static_argnums=(0, 2)
+            lambda order, inputs, varied: self.level(order, inputs, list(varied)),
+            static_argnums=(0, 2),
         )
 
     def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
@@ -43,5 +44,7 @@ class Backend(FunctionalFramework):
     def write(self, value: Any, place: Place) -> None:
         view(place)[...] = 0 if value is None else np.asarray(value)
 
-    def vjp(self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]) -> Sequence[Any]:
+    def vjp(
+        self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]
+    ) -> Sequence[Any]:
         return list(jax.vjp(function, *at)[1](tuple(cotangents)))

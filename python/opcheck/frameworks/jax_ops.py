@@ -19,14 +19,18 @@ def linear(x: Array, weight: Array, bias: Array | None, trans_w: bool) -> Array:
     return out if bias is None else out + bias
 
 
-def fused_gemm_epilogue(x: Array, y: Array, bias: Array, trans_x: bool, trans_y: bool, activation: str) -> Array:
+def fused_gemm_epilogue(
+    x: Array, y: Array, bias: Array, trans_x: bool, trans_y: bool, activation: str
+) -> Array:
     z = (jnp.moveaxis(x, 0, -1) if trans_x else x) @ (y.T if trans_y else y) + bias
     if activation.startswith("gelu"):
         return jax.nn.gelu(z, approximate=activation == "gelu")
     return jax.nn.relu(z) if activation == "relu" else z
 
 
-def gemm(a: Array, b: Array, c: Array | None, trans_a: bool, trans_b: bool, alpha: float, beta: float) -> Array:
+def gemm(
+    a: Array, b: Array, c: Array | None, trans_a: bool, trans_b: bool, alpha: float, beta: float
+) -> Array:
     out = alpha * ((a.T if trans_a else a) @ (b.T if trans_b else b))
     return out if c is None or beta == 0 else out + beta * c
 
@@ -83,9 +87,13 @@ def cross_entropy(logits: Array, labels: Array, reduction: str, ignore_index: in
     return losses.sum() if reduction == "sum" else losses.mean(where=counted)
 
 
-def attention(q: Array, k: Array, v: Array, mask: Array | None, scale: float, causal: str, lse: bool) -> Array:
+def attention(
+    q: Array, k: Array, v: Array, mask: Array | None, scale: float, causal: str, lse: bool
+) -> Array:
     if lse or q.ndim not in (3, 4) or q.dtype == jnp.float64:
-        raise NotImplementedError("dot_product_attention has rank 3 or 4, an f32 softmax, no f32 lse")
+        raise NotImplementedError(
+            "dot_product_attention has rank 3 or 4, an f32 softmax, no f32 lse"
+        )
     bias, keep = (None, mask) if mask is None or mask.dtype == bool else (mask, None)
     if causal != "none":
         ahead = 0 if causal == "top_left" else k.shape[-2] - q.shape[-2]

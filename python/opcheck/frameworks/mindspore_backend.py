@@ -20,7 +20,9 @@ class Backend(FunctionalFramework):
             raise Unsupported(f"MindSpore cannot use the {target}: {error}") from None
         if self.compiled:
             plain = self.op
-            self.op = lambda slots: list(mindspore.jit(lambda *x: tuple(plain(x)), capture_mode="bytecode")(*slots))
+            self.op = lambda slots: list(
+                mindspore.jit(lambda *x: tuple(plain(x)), capture_mode="bytecode")(*slots)
+            )
 
     def read(self, place: Place) -> Any:
         if 0 in place.shape:
@@ -33,7 +35,9 @@ class Backend(FunctionalFramework):
             value = value.astype(mindspore.float32)
         write_wide(0 if value is None else value.asnumpy(), place)
 
-    def vjp(self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]) -> Sequence[Any]:
+    def vjp(
+        self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]
+    ) -> Sequence[Any]:
         def weighed(*values: Any) -> Any:
             results = function(*values[: len(at)])
             terms = [(y * v).sum() for y, v in zip(results, values[len(at) :], strict=True)]

@@ -34,9 +34,20 @@ class Backend(TapeFramework):
     def is_tracked(self, tensor: Any) -> bool:
         return not tensor.stop_gradient
 
-    def grad(self, outputs: list[Any], cotangents: list[Any], inputs: list[Any], again: bool) -> Sequence[Any]:
+    def grad(
+        self, outputs: list[Any], cotangents: list[Any], inputs: list[Any], again: bool
+    ) -> Sequence[Any]:
         if self.compiled and again:
             raise Unsupported("to_static has no double backward")
         # Paddle refuses one tensor twice among the outputs.
         distinct = [y.clone() for y in outputs]
-        return list(paddle.grad(distinct, inputs, cotangents, retain_graph=True, create_graph=again, allow_unused=True))
+        return list(
+            paddle.grad(
+                distinct,
+                inputs,
+                cotangents,
+                retain_graph=True,
+                create_graph=again,
+                allow_unused=True,
+            )
+        )

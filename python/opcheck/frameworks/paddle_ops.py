@@ -10,6 +10,9 @@ def matmul(x: Tensor, y: Tensor, trans_x: bool, trans_y: bool) -> Tensor:
 
 
 def mul(x: Tensor, y: Tensor, x_num_col_dims: int, y_num_col_dims: int) -> Tensor:
+    if paddle.in_dynamic_mode():
+        attributes = "x_num_col_dims", x_num_col_dims, "y_num_col_dims", y_num_col_dims
+        return paddle._legacy_C_ops.mul(x, y, *attributes)
     return paddle._C_ops.matmul_with_flatten(x, y, x_num_col_dims, y_num_col_dims)
 
 
@@ -24,16 +27,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, trans_w: bool) -> Ten
     return out
 
 
-def fused_gemm_epilogue(x: Tensor, y: Tensor, bias: Tensor, trans_x: bool, trans_y: bool, activation: str) -> Tensor:
+def fused_gemm_epilogue(
+    x: Tensor, y: Tensor, bias: Tensor, trans_x: bool, trans_y: bool, activation: str
+) -> Tensor:
     if x.place.is_gpu_place() and activation != "gelu_erf":
-        return paddle.incubate.nn.functional.fused_linear_activation(x, y, bias, trans_x, trans_y, activation)
+        return paddle.incubate.nn.functional.fused_linear_activation(
+            x, y, bias, trans_x, trans_y, activation
+        )
     z = paddle.matmul(paddle.moveaxis(x, 0, -1) if trans_x else x, y, False, trans_y) + bias
     if activation.startswith("gelu"):
         return functional.gelu(z, activation == "gelu")
     return functional.relu(z) if activation == "relu" else z
 
 
-def gemm(a: Tensor, b: Tensor, c: Tensor | None, trans_a: bool, trans_b: bool, alpha: float, beta: float) -> Tensor:
+def gemm(
+    a: Tensor, b: Tensor, c: Tensor | None, trans_a: bool, trans_b: bool, alpha: float, beta: float
+) -> Tensor:
     if c is None or beta == 0:
         return alpha * paddle.matmul(a, b, trans_a, trans_b)
     return paddle.addmm(c, a.T if trans_a else a, b.T if trans_b else b, beta=beta, alpha=alpha)
@@ -67,7 +76,9 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     return functional.log_softmax(x, axis)
 
 
-def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, axis: int, eps: float) -> Tensor:
+def layer_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, axis: int, eps: float
+) -> Tensor:
     weight, bias = (None if each is None else each.flatten() for each in (weight, bias))
     return functional.layer_norm(x, list(x.shape[axis:]), weight, bias, eps)
 
@@ -81,11 +92,20 @@ def cross_entropy(logits: Tensor, labels: Tensor, reduction: str, ignore_index: 
     return loss.reshape(labels.shape) if reduction == "none" else loss
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, causal: str, lse: bool) -> Tensor:
-    if lse or q.ndim not in (3, 4) or causal == "bottom_right" or (mask is not None and causal != "none"):
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, causal: str, lse: bool
+) -> Tensor:
+    if (
+        lse
+        or q.ndim not in (3, 4)
+        or causal == "bottom_right"
+        or (mask is not None and causal != "none")
+    ):
         raise NotImplementedError("scaled_dot_product_attention has no lse and one kind of mask")
     is_batched = q.ndim == 4
     q, k, v = ((x if is_batched else x.unsqueeze(0)).transpose([0, 2, 1, 3]) for x in (q, k, v))
-    out = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal == "top_left", scale=scale)
+    out = functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=causal == "top_left", scale=scale
+    )
     out = out.transpose([0, 2, 1, 3])
     return out if is_batched else out.squeeze(0)

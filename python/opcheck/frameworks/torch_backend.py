@@ -86,8 +86,14 @@ class Backend(TapeFramework):
     def is_tracked(self, tensor: Any) -> bool:
         return bool(tensor.requires_grad)
 
-    def grad(self, outputs: list[Any], cotangents: list[Any], inputs: list[Any], again: bool) -> Sequence[Any]:
+    def grad(
+        self, outputs: list[Any], cotangents: list[Any], inputs: list[Any], again: bool
+    ) -> Sequence[Any]:
         # A compiled backward pass frees its buffers, and has no derivative.
         if self.compiled and again:
             raise Unsupported("torch.compile has no double backward")
-        return list(torch.autograd.grad(outputs, inputs, cotangents, not self.compiled, again, allow_unused=True))
+        return list(
+            torch.autograd.grad(
+                outputs, inputs, cotangents, not self.compiled, again, allow_unused=True
+            )
+        )
