@@ -16,6 +16,7 @@ class CaseReader {
 
   Case read() {
     case_.file = draft_.file;
+    if (!draft_.swept.empty()) case_.label = cat("[", join(draft_.swept, ","), "]");
     case_.name = draft_["name"] != nullptr ? draft_["name"]->string() : op_.name;
     if (case_.name.empty()) draft_["name"]->fail("a name cannot be empty.");
     try {

@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 
 constexpr uintmax_t kMaxFileBytes = uintmax_t{64} << 20;
 constexpr size_t kMaxCases = 1'000'000;
+constexpr int64_t kCasesPerThread = 100;
 
 // The keys whose members are merged, not replaced.
 Members* merged_members(Draft& draft, const std::string& key) {
@@ -113,18 +114,19 @@ class Labels {
     }
   }
 
-  void assign(Case& c, const Draft& draft) {
-    std::string& name = chosen_[{draft.item, c.name}];
-    const bool named = draft.item->find("name") != nullptr;
+  // The label holds the swept values already.
+  void assign(Case& c, const Item& item) {
+    std::string& name = chosen_[{&item, c.name}];
+    const bool named = item.find("name") != nullptr;
     if (named) name = c.name;
     while (name.empty()) {
       const int count = ++counts_[c.name];
       const std::string candidate = count == 1 ? c.name : cat(c.name, "#", count);
       if (names_.insert(candidate).second) name = candidate;
     }
-    c.id = c.label = draft.swept.empty() ? name : cat(name, "[", join(draft.swept, ","), "]");
+    c.id = c.label = name + c.label;
     if (!labels_.insert(c.label).second) {
-      (named ? draft.item->at("name") : *draft.item)
+      (named ? item.at("name") : item)
           .fail(cat("two cases have the id \"", c.label,
                     "\". Give each a name of its own, and sweep each value once."));
     }
@@ -173,7 +175,7 @@ const std::vector<std::string>& case_keys() {
   return keys;
 }
 
-std::vector<Case> parse_spec(const std::string& text, const fs::path& file) {
+std::vector<Case> parse_spec(const std::string& text, const fs::path& file, int threads) {
   const Document document(text, file.string());
   const Item& root = document.root();
   if (root.is_object() && root.find("summary") != nullptr) {
@@ -203,15 +205,23 @@ std::vector<Case> parse_spec(const std::string& text, const fs::path& file) {
       }
     }
     const std::vector<const Item*> sweeps = sweeps_of(*item, defaults);
-    for (size_t i = 0, count = combination_count(sweeps); i < count; ++i) {
-      const Draft draft = swept(base, sweeps, i, definitions);
-      labels.assign(cases.emplace_back(read_case(draft, definitions)), draft);
-    }
+    const auto count = static_cast<int64_t>(combination_count(sweeps));
+    const size_t first = cases.size();
+    cases.resize(first + count);
+    parallel_for(count, std::max<int64_t>(kCasesPerThread, count / threads),
+                 [&](int64_t begin, int64_t end) {
+                   FileCache own;
+                   Draft mine = base;
+                   if (begin > 0) mine.files = &own;
+                   for (int64_t i = begin; i < end; ++i)
+                     cases[first + i] = read_case(swept(mine, sweeps, i, definitions), definitions);
+                 });
+    for (Case& c : std::span(cases).subspan(first)) labels.assign(c, *item);
   }
   return cases;
 }
 
-std::vector<Case> read_specs(const std::vector<fs::path>& paths) {
+std::vector<Case> read_specs(const std::vector<fs::path>& paths, int threads) {
   std::vector<Case> cases;
   std::set<std::string> ids;
   for (const fs::path& file : spec_files(paths)) {
@@ -220,7 +230,7 @@ std::vector<Case> read_specs(const std::vector<fs::path>& paths) {
       throw Error(cat(file.string(), " is past the file size limit of ", kMaxFileBytes >> 20,
                       " MiB. Keep large tensors in .npy files."));
     }
-    for (Case& c : parse_spec(read_file(file), file)) {
+    for (Case& c : parse_spec(read_file(file), file, threads)) {
       while (!ids.insert(c.id).second) c.id = cat(file.string(), ":", c.id);
       cases.push_back(std::move(c));
     }

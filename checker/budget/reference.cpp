@@ -79,7 +79,8 @@ void apply_rule(const Step& step, Estimate& result) {
 }
 
 std::vector<Estimate> estimates(const Program& program, int order, const std::vector<int>& roots,
-                                const std::vector<Values>& inputs, const Precision& precision) {
+                                const std::vector<Values>& inputs, const Precision& precision,
+                                Products& products) {
   const Graph& graph = program.graph();
   return traverse<Estimate>(graph, roots, [&](int id, const std::vector<Estimate>& arguments) {
     std::vector<Values> values;
@@ -88,7 +89,7 @@ std::vector<Estimate> estimates(const Program& program, int order, const std::ve
       values.push_back(argument.value);
       result.varied |= argument.varied;
     }
-    result.value = value_of(graph[id], values, inputs);
+    result.value = products.value_of(graph, id, values, inputs);
     result.varied &= long_axes(result.shape());
     apply_rule({graph, graph[id], arguments, precision}, result);
     // Derivatives may read what order 0 stored.
@@ -136,9 +137,20 @@ Expected stored(Estimate estimate, DType dtype, const Precision& precision) {
 
 }  // namespace
 
+Values Products::value_of(const Graph& graph, int id, const std::vector<Values>& arguments,
+                          const std::vector<Values>& inputs) {
+  constexpr int64_t kMostElements = int64_t{1} << 23;
+  if (kept_.contains(id)) return kept_.at(id);
+  Values value = opcheck::value_of(graph[id], arguments, inputs);
+  if (graph[id].primitive != kContract || elements_ + value.size() > kMostElements) return value;
+  elements_ += value.size();
+  return kept_[id] = value;
+}
+
 std::vector<Expected> reference(const Program& program, int order,
-                                const std::vector<Values>& inputs,
-                                const PrecisionOf& precision_of) {
+                                const std::vector<Values>& inputs, const PrecisionOf& precision_of,
+                                Products* products) {
+  Products own;
   const std::vector<Slot>& slots = program.level(order).outputs;
   std::vector<Expected> results(slots.size());
   for (size_t first = 0; first < slots.size(); ++first) {
@@ -149,7 +161,8 @@ std::vector<Expected> reference(const Program& program, int order,
     for (size_t i = first; i < slots.size(); ++i) {
       if (slots[i].present() && precision_of(slots[i]) == precision) roots[i] = slots[i].node;
     }
-    std::vector<Estimate> found = estimates(program, order, roots, inputs, precision);
+    std::vector<Estimate> found =
+        estimates(program, order, roots, inputs, precision, products != nullptr ? *products : own);
     for (size_t i = first; i < slots.size(); ++i) {
       if (roots[i] >= 0) results[i] = stored(std::move(found[i]), slots[i].dtype, precision);
     }

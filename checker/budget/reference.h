@@ -24,8 +24,22 @@ struct Expected {
 
 using PrecisionOf = std::function<Precision(const Slot&)>;
 
+// The values of matrix products on one set of inputs, by node, kept while they take little memory.
+class Products {
+ public:
+  // As the graph's `value_of`.
+  Values value_of(const Graph& graph, int id, const std::vector<Values>& arguments,
+                  const std::vector<Values>& inputs);
+  Values find(int id) const { return kept_.contains(id) ? kept_.at(id) : Values(); }
+
+ private:
+  std::map<int, Values> kept_;
+  int64_t elements_ = 0;
+};
+
 // By output slot. `inputs` are by input slot, and already rounded to their dtypes.
 std::vector<Expected> reference(const Program& program, int order,
-                                const std::vector<Values>& inputs, const PrecisionOf& precision_of);
+                                const std::vector<Values>& inputs, const PrecisionOf& precision_of,
+                                Products* products = nullptr);
 
 }  // namespace opcheck

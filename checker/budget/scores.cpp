@@ -1,5 +1,7 @@
 #include "checker/budget/scores.h"
 
+#include <numeric>
+
 #include "checker/budget/estimate.h"
 #include "checker/budget/limits.h"
 
@@ -42,9 +44,12 @@ struct Sums {
 Sums sums_of(const Values& got, const Expected& expected) {
   constexpr int64_t kLanes = 8;
   const Format format = format_of(expected.dtype);
-  std::array<std::array<double, kLanes>, 7> lanes{};
-  const auto block = [&](int64_t, int64_t count, const double* g, const double* v,
+  // Parts of a fixed size, so that the sums do not depend on the number of threads.
+  constexpr int64_t kPart = detail::kThreadGrain;
+  std::vector<std::array<std::array<double, kLanes>, 7>> parts((got.size() + kPart - 1) / kPart);
+  const auto block = [&](int64_t at, int64_t count, const double* g, const double* v,
                          const double* s) {
+    auto& lanes = parts[at / kPart];
     auto local = lanes;
     const auto add = [&](int64_t i, int64_t lane) {
       const bool counts = is_ordinary(g[i], v[i], s[i], format.largest);
@@ -69,10 +74,14 @@ Sums sums_of(const Values& got, const Expected& expected) {
     for (; i < count; ++i) add(i, 0);
     lanes = local;
   };
-  detail::for_blocks(0, got.size(), block, got, expected.value, expected.spread);
+  parallel_for(std::ssize(parts), 1, [&](int64_t begin, int64_t end) {
+    detail::for_blocks(begin * kPart, std::min(end * kPart, got.size()), block, got, expected.value,
+                       expected.spread);
+  });
   std::array<double, 7> t{};
-  for (size_t i = 0; i < t.size(); ++i) {
-    for (const double lane : lanes[i]) t[i] += lane;
+  for (const auto& lanes : parts) {
+    for (size_t i = 0; i < t.size(); ++i)
+      t[i] = std::accumulate(lanes[i].begin(), lanes[i].end(), t[i]);
   }
   return {t[0], t[1], t[2], t[3], t[4], t[5], t[6]};
 }
@@ -135,63 +144,78 @@ void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) 
   if (scores.largest <= 1 && !scores.passed()) judge(distinct_count(expected));
 }
 
-double largest_of(const Values& x) { return std::max(0.0, max_over(x, all_axes(x.shape()))[0]); }
+// The largest error that an element may have, from its value and its spread.
+struct Allowance {
+  explicit Allowance(const Yardstick& yardstick)
+      : tolerance(yardstick.tolerance.value_or(Tolerance{})),
+        spreads(yardstick.tolerance ? 0 : limits::kLargest) {}
+
+  double operator()(double value, double spread) const {
+    return tolerance.absolute + (is_finite(value) ? tolerance.relative * std::abs(value) : 0) +
+           (spreads > 0 ? spreads * spread : 0);
+  }
+
+  Tolerance tolerance;
+  double spreads;
+};
 
 // The median of allowed / |value| over a sample of the elements.
-double typical_share(const Values& value, const Values& allowed) {
+double typical_share(const Expected& expected, const Allowance& allowed) {
   constexpr int64_t kSample = 63;
+  const Values& value = expected.value;
   std::vector<double> shares;
   for (int64_t i = 0, count = std::min(kSample, value.size()); i < count; ++i) {
     const int64_t at = i * value.size() / count;
-    const double share = allowed[at] / std::abs(value[at]);
+    const double share = allowed(value[at], expected.spread[at]) / std::abs(value[at]);
     if (is_finite(share)) shares.push_back(share);
   }
   std::ranges::sort(shares);
   return shares.empty() ? kNaN : shares[shares.size() / 2];
 }
 
-Values ratios_within(const Values& got, const Expected& expected, const Values& allowed) {
-  const Format format = format_of(expected.dtype);
-  const Values plain = map(
-      [largest = format.largest](double g, double v, double a) {
-        return is_ordinary(g, v, a, largest) ? std::abs(g - v) / a : kNaN;
+// NaN if any element needs to be classified.
+double largest_plain_ratio(const Values& got, const Expected& expected, const Allowance& allowed) {
+  return largest_size(
+      [allowed, largest = format_of(expected.dtype).largest](double g, double v, double s) {
+        return is_ordinary(g, v, allowed(v, s), largest) ? (g - v) / allowed(v, s) : kNaN;
       },
-      got, expected.value, allowed);
-  if (!std::isnan(max_over(plain, all_axes(plain.shape()))[0])) return plain;
-  return map([format](double g, double v, double a) { return special_ratio(g, v, a, format); }, got,
-             expected.value, allowed);
+      got, expected.value, expected.spread);
 }
 
 }  // namespace
 
 Values Yardstick::allowed() const {
-  if (!tolerance) return map([](double s) { return limits::kLargest * s; }, expected->spread);
-  return map([t = *tolerance](
-                 double v) { return t.absolute + (is_finite(v) ? t.relative * std::abs(v) : 0); },
-             expected->value);
+  return map(Allowance(*this), expected->value, expected->spread);
 }
 
 Values error_ratios(const Values& got, const Yardstick& yardstick) {
-  return ratios_within(got, *yardstick.expected, yardstick.allowed());
+  const Expected& expected = *yardstick.expected;
+  return map(
+      [allowed = Allowance(yardstick), format = format_of(expected.dtype)](
+          double g, double v, double s) { return special_ratio(g, v, allowed(v, s), format); },
+      got, expected.value, expected.spread);
 }
 
 Scores score(const Values& got, const Yardstick& yardstick) {
   const Expected& expected = *yardstick.expected;
   Scores scores;
   if (got.size() == 0) return scores;
-  const Values allowed = yardstick.allowed();
-  {
-    const Values ratios = ratios_within(got, expected, allowed);
-    scores.largest = largest_of(ratios);
-    if (scores.largest > 1) scores.over = count_if([](double r) { return r > 1; }, ratios);
+  const Allowance allowed(yardstick);
+  scores.largest = largest_plain_ratio(got, expected, allowed);
+  if (!(scores.largest <= 1)) {
+    const Values ratios = error_ratios(got, yardstick);
+    scores.largest = largest_size([](double r) { return r; }, ratios);
+    scores.over = count_if([](double r) { return r > 1; }, ratios);
+    scores.unbounded = count_if([allowed](double v, double s) { return !is_finite(allowed(v, s)); },
+                                expected.value, expected.spread);
   }
-  scores.unbounded = count_if([](double a) { return !is_finite(a); }, allowed);
-  const double height = largest_of(
-      map([](double v,
-             double a) { return is_finite(v) && is_finite(a) && v != 0 ? std::abs(v) / a : 0; },
-          expected.value, allowed));
+  const double height = largest_size(
+      [allowed](double v, double s) {
+        return is_finite(v) && is_finite(allowed(v, s)) && v != 0 ? v / allowed(v, s) : 0;
+      },
+      expected.value, expected.spread);
   scores.smallest_fault = 1 / height;
-  scores.smallest_lone_fault = typical_share(expected.value, allowed);
+  scores.smallest_lone_fault = typical_share(expected, allowed);
   if (!yardstick.tolerance && !yardstick.elements_only)
     add_statistics(sums_of(got, expected), expected, scores);
   if (scores.smallest_fault < 1) return scores;

@@ -17,7 +17,9 @@ Values sizes(const Values& x) {
 
 // The largest finite size along `axes`, or 1 where there is none.
 Values scale_along(const Values& x, Axes axes) {
-  return map([](double m) { return m > 0 ? m : 1; }, max_over(sizes(x), axes));
+  const Axes repeated = x.repeated_axes();
+  return map([](double m) { return m > 0 ? m : 1; }, max_over(sizes(x.front(repeated)), axes))
+      .expanded(collapsed(x.shape(), axes));
 }
 
 // sqrt(sum of x^2)
@@ -29,41 +31,53 @@ Values norm_over(const Values& x, Axes axes) {
   return map([](double q, double m) { return std::sqrt(q) * m; }, sum_over(squares, axes), scale);
 }
 
+enum class Form : uint8_t { kSigned, kSize, kSquared };
+
 // An operand of a product, scaled so that its squares exist.
 struct Scaled {
   Scaled(const Values& operand, Axes summed)
-      : values(operand), scale(scale_along(operand, summed)) {
-    // Single precision will do unless a row's squares span more than its range.
-    fits_float =
-        0 == count_if([](double v, double m) { return v != 0 && std::abs(v) < 0x1p-30 * m; },
-                      values, scale.expanded(values.shape()));
+      : values(operand), scale(scale_along(operand, summed)) {}
+
+  // In single precision, elements this far below their row's largest are dropped.
+  static constexpr double kDropped = 0x1p-31;
+
+  bool fits_float() const {
+    return 0 == count_if([](double v, double m) { return v != 0 && std::abs(v) < kDropped * m; },
+                         values, scale.expanded(values.shape()));
   }
   template <class T>
-  Array<T> power(bool squared) const {
+  Array<T> as(Form form) const {
     return map_to<T>(
-        [squared](double v, double m) {
-          const double size = is_finite(v) ? std::abs(v) / m : 0;
-          return squared ? size * size : size;
+        [form](double v, double m) {
+          const double x =
+              is_finite(v) && (sizeof(T) == 8 || std::abs(v) >= kDropped * m) ? v / m : 0;
+          return form == Form::kSquared ? x * x : (form == Form::kSize ? std::abs(x) : x);
         },
         values, scale.expanded(values.shape()));
   }
   Values values;
   Values scale;
-  bool fits_float = true;
 };
 
-// sqrt(sum of (a b)^2) if `squared`, else sum of |a b|.
 template <class T>
-Values product_norm_in(const Scaled& a, const Scaled& b, const Contraction& how, bool squared) {
-  const Array<T> total = contract(a.power<T>(squared), b.power<T>(squared), how);
+Values unscaled(const Array<T>& total, const Scaled& a, const Scaled& b, const Contraction& how,
+                Form form) {
   return map_to<double>(
-      [squared](T q, double m, double n) { return (squared ? std::sqrt(q) : q) * m * n; }, total,
-      how.spread_over(a.scale, total.shape()), how.swapped().spread_over(b.scale, total.shape()));
+      [squared = form == Form::kSquared](T q, double m, double n) {
+        return (squared ? std::sqrt(q) : q) * m * n;
+      },
+      total, how.spread_over(a.scale, total.shape()),
+      how.swapped().spread_over(b.scale, total.shape()));
 }
 
-Values product_norm(const Scaled& a, const Scaled& b, const Contraction& how, bool squared = true) {
-  return a.fits_float && b.fits_float ? product_norm_in<float>(a, b, how, squared)
-                                      : product_norm_in<double>(a, b, how, squared);
+// To five digits: the sum of a b, the sum of |a b|, or the root of the sum of (a b)^2.
+Values rough_product(const Scaled& a, const Scaled& b, const Contraction& how, Form form) {
+  const Array<float> total = contract(a.as<float>(form), b.as<float>(form), how);
+  // What was dropped matters only to a sum that is itself tiny.
+  const double tiny = form == Form::kSquared ? 0x1p-30 : 0x1p-24;
+  const int64_t doubtful = count_if([tiny](float t) { return std::abs(t) < tiny; }, total);
+  if (doubtful == 0 || (a.fits_float() && b.fits_float())) return unscaled(total, a, b, how, form);
+  return unscaled(contract(a.as<double>(form), b.as<double>(form), how), a, b, how, form);
 }
 
 Values finite_part(const Values& x) {
@@ -74,20 +88,22 @@ Values finite_part(const Values& x) {
 void carry_through(const Estimate& a, const Scaled& b, const Contraction& how, Estimate& result) {
   if (a.parts.empty()) return;
   const Axes summed = how.summed() & long_axes(a.shape());
-  const Values right = finite_part(b.values);
+
   for (const Part& part : a.parts) {
     const Sharing sharing{how.kept(part.sharing.axes), part.sharing.marker};
     const Axes linear = part.sharing.axes & summed;
+    const Scaled errors(part.spread, how.summed());
     if (linear == summed && !sharing.marker) {
-      result.add(sharing, contract(part.spread, right, how));
-      continue;
+      result.add(sharing, rough_product(errors, b, how, Form::kSigned));
+    } else {
+      // Shared along some of the summed axes only: Cauchy and Schwarz bound that.
+      const double factor = std::sqrt(static_cast<double>(extent(a.shape(), linear)));
+      const Values norm = rough_product(errors, b, how, Form::kSquared);
+      const Values sign = sharing.axes != 0 ? rough_product(errors, b, how, Form::kSigned) : norm;
+      result.add(
+          sharing, [factor](double n, double s) { return std::copysign(factor * n, s); }, norm,
+          sign);
     }
-    // Shared along some of the summed axes only: Cauchy and Schwarz bound that.
-    const double factor = std::sqrt(static_cast<double>(extent(a.shape(), linear)));
-    const Values norm = product_norm(Scaled(part.spread, how.summed()), b, how);
-    const Values sign = sharing.axes != 0 ? contract(part.spread, right, how) : norm;
-    result.add(
-        sharing, [factor](double n, double s) { return std::copysign(factor * n, s); }, norm, sign);
     // An error without bound must not get lost in the scaling.
     const auto is_unbounded = [](double s) { return !is_finite(s); };
     if (count_if(is_unbounded, part.spread) > 0) {
@@ -100,9 +116,15 @@ void carry_through(const Estimate& a, const Scaled& b, const Contraction& how, E
 }
 
 // The products whose left factor is so small against its row that the total may absorb them.
-void add_absorbed(const Values& a, const Values& b, const Contraction& how, double u,
+void add_absorbed(const Scaled& left, const Values& b, const Contraction& how, double u,
                   Estimate& result) {
   const Axes summed = how.summed();
+  const Values& a = left.values;
+  // None can matter unless some term is that small against the largest total there could be.
+  const double most = u * static_cast<double>(extent(a.shape(), summed));
+  if (count_if([most](double v, double m) { return v != 0 && std::abs(v) < most * m; }, a,
+               left.scale.expanded(a.shape())) == 0)
+    return;
   const Values size = sizes(a);
   const Values total = sum_over(size, summed);
   const Values small = map([u](double v, double t) { return std::abs(v) < u * t ? v : 0; }, a,
@@ -111,7 +133,6 @@ void add_absorbed(const Values& a, const Values& b, const Contraction& how, doub
   if (count_if([noise](double s, double t) { return s > noise * t; },
                sum_over(sizes(small), summed), total) == 0)
     return;
-  const double most = u * static_cast<double>(extent(a.shape(), summed));
   result.add(
       result.everywhere(),
       [most](double lost, double s) { return std::min(std::abs(lost), most * std::abs(s)); },
@@ -234,14 +255,15 @@ void contraction_rule(const Step& step, Estimate& result) {
 
   const auto length = static_cast<double>(extent(a.shape(), how.summed()));
   const Axes regular = how.summed() & ~a.varied & ~mirrored.opposite(b.varied);
-  const Terms terms{Values::constant(result.shape(), length), product_norm(left, right, how),
+  const Terms terms{Values::constant(result.shape(), length),
+                    rough_product(left, right, how, Form::kSquared),
                     static_cast<double>(extent(a.shape(), regular)),
-                    [&] { return product_norm(left, right, how, false); }};
+                    [&] { return rough_product(left, right, how, Form::kSize); }};
   add_summation(terms, precision, result);
   if (precision.rounding != Rounding::kNearest) add_truncation(terms, precision, result);
   if (length >= kLongSum) {
-    add_absorbed(a.value, b.value, how, precision.accumulate.unit(), result);
-    add_absorbed(b.value, a.value, mirrored, precision.accumulate.unit(), result);
+    add_absorbed(left, b.value, how, precision.accumulate.unit(), result);
+    add_absorbed(right, a.value, mirrored, precision.accumulate.unit(), result);
   }
   result.round(precision.intermediate, precision);
   result.terms = length;

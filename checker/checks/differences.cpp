@@ -107,6 +107,9 @@ class DifferenceCheck {
       judge({map(aligned, exact_, allowed_, usable_), "the gradient's signs in " + input_.name});
     }
     // One bad element is lost in a sum over many.
+    if (count_if([](double g, double e, double a) { return !(std::abs(g - e) <= a); }, got_, exact_,
+                 allowed_) == 0)
+      return;
     const Values ratios = map([](double r, double u) { return times(r, u); },
                               error_ratios(got_, yardstick_), usable_);
     const double worst = max_over(ratios, all_axes(ratios.shape()))[0];
@@ -155,15 +158,14 @@ class DifferenceCheck {
     weigh(direction, "the reference", claimed, quotient->value, allowed);
     if (check_.status == Status::kFailed)
       return add_convergence(d, claimed, budget, quotient->step);
-    if (!own_) return;
-    const auto ahead = own_(differencer_.moved(d, quotient->step));
-    const auto behind = ahead ? own_(differencer_.moved(d, -quotient->step)) : std::nullopt;
-    if (!ahead || !behind) return;
-    // The reference shows what the step itself does to a difference, kinks included.
-    const double bias = differencer_.central_across_kinks(d, *quotient) - quotient->value;
+    const auto ahead = own_.at ? own_.at(differencer_.moved(d, quotient->step)) : std::nullopt;
+    if (!ahead) return;
+    // The reference shows what the step itself does to a difference, kinks included, so one side
+    // will do.
+    const double bias = differencer_.forward_across_kinks(d, *quotient) - quotient->value;
     if (!is_finite(bias)) return;
     weigh(direction, "the kernel's own results", claimed,
-          differencer_.central(*ahead, *behind, quotient->step) - bias,
+          differencer_.forward(*ahead, own_.here, quotient->step) - bias,
           allowed + (differencer_.kernel_noise() / quotient->step));
   }
 

@@ -6,8 +6,12 @@
 
 namespace opcheck {
 
-// The kernel's own results of the order below, at other inputs. Nothing if it gave none.
-using OwnResults = std::function<std::optional<std::vector<Values>>(const std::vector<Values>&)>;
+// The kernel's own results of the order below.
+struct OwnResults {
+  std::vector<Values> here;
+  // At other inputs. Nothing if it gave none.
+  std::function<std::optional<std::vector<Values>>(const std::vector<Values>&)> at;
+};
 
 // Judges output `slot` of `order`. With `own`, the kernel's own order below is differenced too.
 Check check_differences(const Case& c, const Program& program, Sample& sample, int order,

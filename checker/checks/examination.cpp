@@ -21,6 +21,14 @@ Yardstick Examination::yardstick(const Attempt& attempt, size_t output) const {
           tolerance_of(spec(), program().level(attempt.order).outputs[output])};
 }
 
+bool Examination::repeats_first(const Attempt& attempt, size_t output) const {
+  if (attempt.order >= std::ssize(first)) return false;
+  const Attempt& before = first[attempt.order];
+  return attempt.expected[output].value.data() == before.expected[output].value.data() &&
+         count_if(std::not_equal_to(), attempt.seen.outputs[output], before.seen.outputs[output]) ==
+             0;
+}
+
 bool Examination::make(Attempt& attempt) {
   attempt.seen = harness.call(attempt.order, attempt.inputs, attempt.saved, attempt.plan);
   const Observation& seen = attempt.seen;
@@ -50,7 +58,7 @@ bool Examination::make(Attempt& attempt) {
   if (seen.faults.empty()) record("memory", attempt, "", {});
   const std::vector<Slot>& slots = program().level(attempt.order).outputs;
   for (size_t i = 0; i < attempt.expected.size(); ++i) {
-    if (!seen.outputs[i]) continue;
+    if (!seen.outputs[i] || repeats_first(attempt, i)) continue;
     Check check = compare(seen.outputs[i], yardstick(attempt, i));
     if (attempt.exact) check.smallest_fault = check.smallest_lone_fault = kNoFigure;
     // Only the case's own data has to be telling.

@@ -56,6 +56,8 @@ class Examination {
   // Something that the case asks for could not be verified.
   void doubt(const std::string& reason);
 
+  // Whether the first call was asked the same and gave the same, which needs no second judging.
+  bool repeats_first(const Attempt& attempt, size_t output) const;
   bool failed() const { return failure.has_value(); }
 
   Study& study;

@@ -41,12 +41,12 @@ double dot(const Values& a, const Values& b) {
 }
 
 double product_norm(const Values& a, const Values& b) {
-  const Values terms = map([](double x, double y) { return std::abs(times(x, y)); }, a, b);
-  const Axes all = all_axes(terms.shape());
-  const double scale = std::max(0.0, max_over(terms, all)[0]);
+  const double scale = largest_size([](double x, double y) { return times(x, y); }, a, b);
   if (scale == 0 || !is_finite(scale)) return scale;
-  return scale * std::sqrt(sum_over(
-                     map([scale](double t) { return t / scale * (t / scale); }, terms), all)[0]);
+  const auto square = [scale](double x, double y) {
+    return times(x, y) / scale * (times(x, y) / scale);
+  };
+  return scale * std::sqrt(sum_over(map(square, a, b), all_axes(a.shape()))[0]);
 }
 
 Differencer::Differencer(const Program& program, Sample& sample, int order, size_t slot)
@@ -102,12 +102,21 @@ std::vector<std::vector<Values>> Differencer::results_at(const Values& direction
   return traverse<Variants>(graph, roots_, [&](int id, const std::vector<Variants>& arguments) {
     const Node& node = graph[id];
     Variants variants(degree_[id] > 0 ? 1 + steps.size() : 1);
-    for (size_t i = degree_[id] > 0 && !needs_base_[id] ? 1 : 0; i < variants.size(); ++i) {
+    variants[0] = sample_.products().find(id);
+    for (size_t i = variants[0] || (degree_[id] > 0 && !needs_base_[id]) ? 1 : 0;
+         i < variants.size(); ++i) {
       std::vector<Values> x;
       x.reserve(arguments.size());
       for (const Variants& argument : arguments) x.push_back(argument[argument.size() > 1 ? i : 0]);
       if (i > 0 && node.primitive == kInput) {
         variants[i] = moved(direction, steps[i - 1])[slot_];
+      } else if (i > (variants[0] ? 1 : 2) && node.primitive == kContract && degree_[id] == 1) {
+        // A product is dear, and this one is a straight line through two points that are known.
+        const double other = variants[0] ? 0 : steps[1];
+        const double share = (steps[i - 1] - other) / (steps[0] - other);
+        variants[i] =
+            map([share](double p, double q) { return p == q ? q : q + (share * (p - q)); },
+                variants[1], variants[variants[0] ? 0 : 2]);
       } else if (i > 0 && node.primitive == kMax) {
         variants[i] = sum_over(products(x[0], x[1]), node.axes);
       } else {
@@ -122,7 +131,7 @@ Quotient Differencer::along(const Values& direction, double step) const {
   std::vector<double> steps{step, -step};
   if (!is_quadratic_) steps.insert(steps.end(), {step / 2, -step / 2});
   const std::vector<std::vector<Values>> results = results_at(direction, steps);
-  Quotient quotient{.step = step, .error = (is_quadratic_ ? 1 : 3) * noise_ / step};
+  Quotient quotient{.step = step, .error = (is_quadratic_ ? 2 : 3) * noise_ / step};
   for (size_t i = 0; i < results.size(); ++i) {
     if (roots_[i] < 0) continue;
     const std::vector<Values>& f = results[i];
@@ -130,6 +139,8 @@ Quotient Differencer::along(const Values& direction, double step) const {
     const double central = dot(cotangents_[i], wide) / (2 * step);
     quotient.central += central;
     quotient.value += central;
+    quotient.forward +=
+        dot(cotangents_[i], difference(f[1], sample_.expected(order_)[i].value)) / step;
     if (is_quadratic_) continue;
     const Values gain =
         map([step](double w, double a, double b) { return (a - b - (w / 2)) / step; }, wide, f[3],
@@ -142,21 +153,21 @@ Quotient Differencer::along(const Values& direction, double step) const {
   return quotient;
 }
 
-double Differencer::central(const std::vector<Values>& ahead, const std::vector<Values>& behind,
+double Differencer::forward(const std::vector<Values>& ahead, const std::vector<Values>& here,
                             double step) const {
   double total = 0;
   for (size_t i = 0; i < roots_.size(); ++i) {
-    if (roots_[i] >= 0) total += dot(cotangents_[i], difference(ahead[i], behind[i]));
+    if (roots_[i] >= 0) total += dot(cotangents_[i], difference(ahead[i], here[i]));
   }
-  return total / (2 * step);
+  return total / step;
 }
 
-double Differencer::central_across_kinks(const Values& direction, const Quotient& quotient) const {
-  if (!holds_decisions_) return quotient.central;
+double Differencer::forward_across_kinks(const Values& direction, const Quotient& quotient) const {
+  if (!holds_decisions_) return quotient.forward;
   const auto at = [&](double step) {
     return evaluate(program_.graph(), roots_, moved(direction, step));
   };
-  return central(at(quotient.step), at(-quotient.step), quotient.step);
+  return forward(at(quotient.step), at(0), quotient.step);
 }
 
 double Differencer::kernel_noise() const {
@@ -164,7 +175,7 @@ double Differencer::kernel_noise() const {
   for (size_t i = 0; i < roots_.size(); ++i) {
     if (roots_[i] < 0) continue;
     const Yardstick yardstick = sample_.yardstick(order_, i);
-    total += (yardstick.tolerance ? limits::kLargest : 2) *
+    total += (yardstick.tolerance ? limits::kLargest : 2) * 2 *
              product_norm(cotangents_[i], yardstick.allowed());
   }
   return total;

@@ -13,6 +13,7 @@ namespace opcheck {
 struct Quotient {
   double step = 0;
   double central = 0;  // D(h)
+  double forward = 0;  // <v, f(x + h d) - f(x)> / h
   double value = 0;    // extrapolated
   double error = 0;    // of `value`: truncation and rounding
 };
@@ -26,12 +27,12 @@ class Differencer {
 
   // The inputs of the order below, moved by `step` along `direction`.
   std::vector<Values> moved(const Values& direction, double step) const;
-  // <v, ahead - behind> / 2h, for results of the order below.
-  double central(const std::vector<Values>& ahead, const std::vector<Values>& behind,
+  // <v, ahead - here> / h, for results of the order below.
+  double forward(const std::vector<Values>& ahead, const std::vector<Values>& here,
                  double step) const;
-  // D(h) of the reference as it is, with decisions free to change.
-  double central_across_kinks(const Values& direction, const Quotient& quotient) const;
-  // How far a correct kernel's own errors can move its D(h), times h.
+  // The same of the reference as it is, with decisions free to change.
+  double forward_across_kinks(const Values& direction, const Quotient& quotient) const;
+  // How far a correct kernel's own errors can move its forward difference, times h.
   double kernel_noise() const;
 
  private:

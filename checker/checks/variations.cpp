@@ -58,49 +58,85 @@ bool run_integers(Examination& exam, int order) {
   return made > 0;
 }
 
+// Such a case gets fewer calls, and no second reference where it can do without.
+bool is_large(const Program& program) {
+  return work_of(program.graph(), program.level(0).roots()) > kIntegerWork / 16;
+}
+
+// Random inputs, back to front, are new data. Unless an op looks at positions, its results turn
+// with them.
+bool can_reverse(const Examination& exam) {
+  using enum Primitive;
+  const Program& program = exam.program();
+  const auto is_positional = [&](int id) {
+    return contains(std::array{kIota, kSlice, kScatter, kConcat}, program.graph()[id].primitive);
+  };
+  const auto is_fixed = [](const auto& entry) {
+    return entry.second.given ||
+           (entry.second.fill && entry.second.fill->kind == Fill::Kind::kConstant);
+  };
+  return std::ranges::none_of(program.graph().needed_by(program.level(0).roots()), is_positional) &&
+         std::ranges::none_of(exam.spec().sources, is_fixed);
+}
+
+void reverse(Attempt& attempt) {
+  for (Values& x : attempt.inputs) x = x.reversed().dense();
+  for (Expected& each : attempt.expected) {
+    each.value = each.value.reversed();
+    each.spread = each.spread.reversed();
+  }
+}
+
+// Makes the call for each gradient alone, and unless the case is large, for all but each one. With
+// up to three, that is every subset. False if that leaves a gradient that no call gave.
+bool run_subsets(Examination& exam, const Attempt& whole) {
+  constexpr size_t kMostVaried = 8;
+  std::vector<std::string> names;
+  for (const Slot& slot : exam.program().level(whole.order).outputs) {
+    if (slot.present()) names.push_back(slot.name);
+  }
+  if (whole.order == 0 || names.size() < 2) return false;
+  std::set<std::set<std::string>> subsets;
+  for (size_t i = 0; i < std::min(names.size(), kMostVaried); ++i) {
+    std::set<std::string> others(names.begin(), names.end());
+    others.erase(names[i]);
+    subsets.insert(others);
+    if (!is_large(exam.program())) subsets.insert(std::set{names[i]});
+  }
+  bool gave_all = names.size() <= kMostVaried;
+  for (const std::set<std::string>& unwanted : subsets) {
+    if (exam.failed()) return true;
+    Attempt attempt = whole;
+    attempt.run +=
+        cat(whole.run.empty() ? "" : ", ", "with ", join(unwanted, " and "), " not wanted");
+    attempt.plan.unwanted = unwanted;
+    gave_all = exam.make(attempt) && gave_all;
+  }
+  return gave_all;
+}
+
 // New data at the same addresses shows stale caches. A finite poison shows what NaN does not.
-void run_new_data(Examination& exam) {
+// True if these calls tried the subsets of gradients too.
+bool run_new_data(Examination& exam) {
   bool all_exact = true;
   for (int order = 0; order < orders_of(exam) && !exam.failed(); ++order)
     all_exact = run_integers(exam, order) && all_exact;
-  const Program& program = exam.program();
-  if (all_exact && work_of(program.graph(), program.level(0).roots()) > kIntegerWork / 16) return;
+  const bool large = is_large(exam.program());
+  if (all_exact && large) return false;
+  const bool reverses = large && can_reverse(exam);
   std::vector<Values> saved;
   for (int order = 0; order < orders_of(exam) && !exam.failed(); ++order) {
-    Attempt attempt = exam.prepare(exam.sample(1), order, "on new data at the same addresses",
-                                   {{kFinitePoison, kFinitePoison}});
+    Attempt attempt =
+        exam.prepare(exam.sample(reverses ? 0 : 1), order, "on new data at the same addresses",
+                     {{kFinitePoison, kFinitePoison}});
+    if (reverses) reverse(attempt);
     attempt.saved = saved;
+    if (large && run_subsets(exam, attempt)) continue;
     call_claimed(exam, attempt);
-    if (!attempt.seen.done()) return;
+    if (!attempt.seen.done()) return false;
     if (order == 0) saved = attempt.seen.outputs;
   }
-}
-
-std::vector<std::string> present_names(const std::vector<Slot>& slots) {
-  std::vector<std::string> names;
-  for (const Slot& slot : slots) {
-    if (slot.present()) names.push_back(slot.name);
-  }
-  return names;
-}
-
-// Each gradient alone, and all but each one. With up to three, that is every subset.
-void run_subsets(Examination& exam, int order) {
-  constexpr size_t kMostVaried = 8;
-  const std::vector<std::string> names = present_names(exam.program().level(order).outputs);
-  std::set<std::set<std::string>> subsets;
-  for (size_t i = 0; i < std::min(names.size(), kMostVaried) && names.size() > 1; ++i) {
-    std::set<std::string> others(names.begin(), names.end());
-    others.erase(names[i]);
-    subsets.insert({others, {names[i]}});
-  }
-  for (const std::set<std::string>& unwanted : subsets) {
-    if (exam.failed()) return;
-    Attempt attempt =
-        exam.prepare(exam.sample(), order, cat("with ", join(unwanted, " and "), " not wanted"),
-                     {.unwanted = unwanted});
-    exam.make(attempt);
-  }
+  return large;
 }
 
 void require_same_bits(Examination& exam, const Attempt& attempt,
@@ -223,9 +259,9 @@ void run_transposed(Examination& exam, const InputDeclaration& input) {
 
 void run_variations(Examination& exam) {
   const Case& c = exam.spec();
-  run_new_data(exam);
+  const bool had_subsets = run_new_data(exam);
   for (int order = 0; order < orders_of(exam); ++order) {
-    if (order > 0) run_subsets(exam, order);
+    if (!had_subsets) run_subsets(exam, exam.prepare(exam.sample(), order));
     run_layouts(exam, order);
     if (contains(c.same_bits, SameBits::kRepeat)) run_repeats(exam, order);
   }

@@ -41,8 +41,8 @@ OwnResults own_results(Examination& exam, int order, size_t slot) {
   if (is_narrow(below.inputs[slot]) || std::ranges::any_of(below.outputs, is_narrow) ||
       is_repeated || exam.failed())
     return {};
-  return [&exam, order,
-          slot](const std::vector<Values>& inputs) -> std::optional<std::vector<Values>> {
+  const auto at = [&exam, order,
+                   slot](const std::vector<Values>& inputs) -> std::optional<std::vector<Values>> {
     Attempt attempt{.run = "at a finite-difference step", .inputs = inputs};
     if (order > 1) {
       const bool moves_forward = slot < exam.program().level(0).inputs.size();
@@ -52,6 +52,7 @@ OwnResults own_results(Examination& exam, int order, size_t slot) {
     }
     return exam.make(attempt) ? std::optional(attempt.seen.outputs) : std::nullopt;
   };
+  return {exam.first[order - 1].seen.outputs, at};
 }
 
 void check_first_call(Examination& exam, const Attempt& attempt) {

@@ -154,8 +154,9 @@ Work work_for(const Options& options, size_t total) {
 }  // namespace
 
 int run_command(const Options& options) {
-  Plan plan =
-      make_plan(read_specs({options.operands.begin(), options.operands.end()}), options.selection);
+  Plan plan = make_plan(
+      read_specs({options.operands.begin(), options.operands.end()}, options.schedule.jobs),
+      options.selection);
   require_memory(plan, options.schedule.memory);
   const std::optional<Report> baseline =
       options.baseline.empty() ? std::nullopt : std::optional(read_report(options.baseline));

@@ -16,10 +16,10 @@ bool keeps_integers(const Node& node, int order) {
          p == kMultiply || p == kChain || p == kWhere || p == kSum || p == kContract;
 }
 
-Values thinned(const Values& x, int64_t period, int64_t phase) {
-  if (period == 1 || x.shape().empty() || x.size() == 0) return x;
+Values thinned(const Array<float>& x, int64_t period, int64_t phase) {
+  if (period == 1 || x.shape().empty() || x.size() == 0) return converted<double>(x);
   Values result = Values::constant(x.shape(), 0).copy();
-  const Values dense = x.dense();
+  const Array<float> dense = x.dense();
   const int64_t width = x.shape().back();
   for (int64_t row = 0; row < x.size(); row += width) {
     int64_t start = phase;
@@ -98,10 +98,11 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
         sample.fitted(slot, draw({Fill::Kind::kSigns}, slot.shape, c.seed, slot.name + "#signs")));
     const bool is_repeated =
         c.sources.contains(slot.name) && c.sources.at(slot.name).layout == Layout::kBroadcast;
-    if (i >= newest && !is_repeated && (order > 0 || data.thinned_.empty()))
-      data.thinned_.push_back(i);
+    if (i >= newest && !is_repeated && (order > 0 || data.thinned_.empty())) {
+      data.thinned_[i] = converted<float>(std::exchange(data.inputs_.back(), {}));
+    }
   }
-  double bound = data.bound(data.inputs_);
+  double bound = data.bound(data.inputs(0));
   data.always_exact_ = bound <= data.limit_;
   for (int attempt = 0; attempt < 8 && bound > data.limit_ && bound < kInfinity; ++attempt) {
     data.period_ = static_cast<int64_t>(std::ceil(1.05 * static_cast<double>(data.period_) *
@@ -114,7 +115,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
 
 std::vector<Values> IntegerData::inputs(int64_t phase) const {
   std::vector<Values> result = inputs_;
-  for (const size_t i : thinned_) result[i] = thinned(result[i], period_, phase);
+  for (const auto& [slot, signs] : thinned_) result[slot] = thinned(signs, period_, phase);
   return result;
 }
 

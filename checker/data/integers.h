@@ -30,7 +30,7 @@ class IntegerData {
   const Program* program_;
   int order_;
   std::vector<Values> inputs_;
-  std::vector<size_t> thinned_;
+  std::map<size_t, Array<float>> thinned_;  // by slot, before thinning
   int64_t period_ = 1;
   double limit_ = 0;
   double work_ = 0;

@@ -83,8 +83,9 @@ const std::vector<Values>& Sample::inputs(int order) {
 
 const std::vector<Expected>& Sample::expected(int order) {
   if (!expected_.contains(order)) {
-    auto results = reference(program_, order, inputs(order),
-                             [&](const Slot& slot) { return precision(slot); });
+    auto results = reference(
+        program_, order, inputs(order), [&](const Slot& slot) { return precision(slot); },
+        &products_);
     expected_[order] = std::move(results);
   }
   return expected_.at(order);

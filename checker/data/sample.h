@@ -24,6 +24,7 @@ class Sample {
   const std::vector<Values>& inputs(int order);
   const std::vector<Expected>& expected(int order);
   Yardstick yardstick(int order, size_t output);
+  const Products& products() const { return products_; }
 
   // Values for a slot as the kernel would hold them: in its dtype, and fit for its layout.
   Values fitted(const Slot& slot, const Values& values) const;
@@ -41,6 +42,7 @@ class Sample {
   int draw_;
   std::set<std::string> broadcast_;
   std::vector<Values> inputs_;
+  Products products_;
   std::map<int, std::vector<Expected>> expected_;
 };
 

@@ -90,6 +90,7 @@ Plan make_plan(std::vector<Case> cases, const Selection& selection) {
   for (const std::string& text : selection.implementations)
     given.push_back(parse_implementation(text, ""));
   Plan plan;
+  plan.jobs.reserve(cases.size());
   int64_t position = 0;
   for (Case& c : cases) {
     if (selection.seed) c.seed = *selection.seed;
@@ -113,9 +114,11 @@ Plan make_plan(std::vector<Case> cases, const Selection& selection) {
     if (job.targets.empty()) continue;
     position += std::ssize(job.targets);
     job.spec = std::move(c);
-    estimate(job);
     plan.jobs.push_back(std::move(job));
   }
+  parallel_for(std::ssize(plan.jobs), 100, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) estimate(plan.jobs[i]);
+  });
   if (selection.shard && !plan.jobs.empty()) keep_shard(plan, *selection.shard);
   return plan;
 }

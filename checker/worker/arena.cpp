@@ -62,11 +62,9 @@ std::optional<std::pair<int64_t, int64_t>> damage(const std::byte* arena, int64_
   return std::pair(begin, end - 1);
 }
 
-std::optional<std::string> change(const Values& before, const Values& after) {
-  const auto differs = [](double a, double b) {
-    return std::bit_cast<uint64_t>(a) != std::bit_cast<uint64_t>(b) && (a == a || b == b) &&
-           (a != 0 || b != 0);
-  };
+template <class T>
+std::optional<std::string> change(const Values& before, const Array<T>& after) {
+  const auto differs = [](double a, double b) { return a != b && (a == a || b == b); };
   const int64_t count = count_if(differs, before, after);
   if (count == 0) return std::nullopt;
   int64_t at = 0;
@@ -198,7 +196,9 @@ std::vector<MemoryFault> Arena::inspect() {
       trespass(elements(found->second + 1 - region.last) + " past the end of");
     }
     if (region.values) {
-      if (const auto changed = change(region.values, load<double>(region.view))) {
+      const bool fits_float = width <= 2 || region.view.dtype == DType::kF32;
+      if (const auto changed = fits_float ? change(region.values, borrow<float>(region.view))
+                                          : change(region.values, borrow<double>(region.view))) {
         faults.push_back({"input_changed", region.name,
                           cat("the kernel changed its input ", region.name, ": ", *changed)});
       }

@@ -28,11 +28,12 @@ class Cpu : public Implementation {
   void run(const Call& call) const {
     std::vector<Array<T>> inputs;
     inputs.reserve(call.inputs.size());
-    for (const TensorView& tensor : call.inputs) inputs.push_back(load<T>(tensor));
+    const bool overwrites = program_->level(call.order).has_in_place();
+    for (const TensorView& tensor : call.inputs)
+      inputs.push_back(overwrites ? load<T>(tensor) : borrow<T>(tensor));
     const std::vector<Array<T>> results =
-        program_->op().matrix_axes.empty()
-            ? execute_graph(call, inputs)
-            : matrix_kernel(*program_, call.order, inputs, step_format_);
+        program_->op().matrix_axes.empty() ? execute_graph(call, inputs)
+                                           : matrix_kernel(*program_, call, inputs, step_format_);
     for (size_t i = 0; i < results.size(); ++i) {
       if (call.outputs[i].data != nullptr) store(results[i], call.outputs[i]);
     }

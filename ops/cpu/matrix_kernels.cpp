@@ -37,21 +37,26 @@ static Array<T> product(const Array<T>& x, const Array<T>& y, double alpha) {
 
 template <class T>
 static Array<T> activated(const Array<T>& z, const std::string& name, int n) {
+  // With the order fixed, the loop vectorises.
+  if (name == "gelu" && n == 0)
+    return map([](T x) __attribute__((flatten)) { return matrix::gelu_tanh(x, 0); }, z);
+  if (name == "gelu" && n == 1)
+    return map([](T x) __attribute__((flatten)) { return matrix::gelu_tanh(x, 1); }, z);
   if (name == "gelu") return map([n](T x) { return matrix::gelu_tanh(x, n); }, z);
   if (name == "gelu_erf") return map([n](T x) { return matrix::gelu_erf(x, n); }, z);
   return n == 0 ? map([](T x) { return x < 0 ? 0 : x; }, z) : map([](T x) { return x > 0; }, z);
 }
 
 template <class T>
-std::vector<Array<T>> matrix_kernel(const Program& program, int order,
+std::vector<Array<T>> matrix_kernel(const Program& program, const Call& call,
                                     const std::vector<Array<T>>& inputs,
                                     const Format& step_format) {
-  return matrix::Derivatives<Array<T>>::of(program, order, inputs, step_format);
+  return matrix::Derivatives<Array<T>>::of(program, call, inputs, step_format);
 }
 
-template std::vector<Array<float>> matrix_kernel(const Program&, int,
+template std::vector<Array<float>> matrix_kernel(const Program&, const Call&,
                                                  const std::vector<Array<float>>&, const Format&);
-template std::vector<Array<double>> matrix_kernel(const Program&, int,
+template std::vector<Array<double>> matrix_kernel(const Program&, const Call&,
                                                   const std::vector<Array<double>>&, const Format&);
 
 }  // namespace opcheck

@@ -40,10 +40,9 @@ class Cuda : public Implementation {
     std::vector<DeviceArray> results =
         program_->op().matrix_axes.empty()
             ? execute_graph(context, *program_, call.roots(*program_), inputs)
-            : matrix_kernel(*program_, call.order, inputs);
+            : matrix_kernel(*program_, call, inputs);
     // A result may be a view of an input whose place another output takes.
-    if (std::ranges::any_of(program_->level(call.order).outputs,
-                            [](const Slot& slot) { return slot.in_place >= 0; })) {
+    if (program_->level(call.order).has_in_place()) {
       for (DeviceArray& result : results) result = result.copy(result.dtype());
     }
     for (size_t i = 0; i < results.size(); ++i) {

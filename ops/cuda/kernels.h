@@ -6,7 +6,7 @@
 namespace opcheck::cuda {
 
 // The five matrix ops, on cuBLASLt.
-std::vector<DeviceArray> matrix_kernel(const Program& program, int order,
+std::vector<DeviceArray> matrix_kernel(const Program& program, const Call& call,
                                        const std::vector<DeviceArray>& inputs);
 
 // Any op, with one generated kernel for each primitive.

@@ -121,8 +121,9 @@ class FusedKernels {
 
 }  // namespace
 
-std::vector<DeviceArray> matrix_kernel(const Program& program, int order,
+std::vector<DeviceArray> matrix_kernel(const Program& program, const Call& call,
                                        const std::vector<DeviceArray>& inputs) {
+  const int order = call.order;
   Context& context = inputs[0].context();
   const DType dtype = program.signature().dtype;
   const bool is_uniform = inputs[0].dtype() == dtype && inputs[1].dtype() == dtype;
@@ -132,7 +133,7 @@ std::vector<DeviceArray> matrix_kernel(const Program& program, int order,
     if (Results results = order == 0 ? fused.forward() : fused.backward())
       return std::move(*results);
   }
-  return matrix::Derivatives<DeviceArray>::of(program, order, inputs,
+  return matrix::Derivatives<DeviceArray>::of(program, call, inputs,
                                               format_of(context.settings.step_dtype(program)));
 }
 

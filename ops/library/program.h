@@ -47,6 +47,9 @@ struct Level {
   std::vector<Slot> outputs;
 
   std::vector<int> roots() const;
+  bool has_in_place() const {
+    return std::ranges::any_of(outputs, [](const Slot& slot) { return slot.in_place >= 0; });
+  }
 };
 
 // Derivatives are built on first use, so one Program serves one thread.

@@ -27,6 +27,7 @@
 
 #include <array>
 
+#include "ops/implementation.h"
 #include "ops/matrix/geometry.h"
 
 namespace opcheck::matrix {
@@ -48,21 +49,24 @@ A operator*(const A& a, const A& b) {
 template <class A>
 class Derivatives {
  public:
-  Derivatives(const Program& program, const std::vector<A>& inputs, const Format& step_format)
-      : geometry_(matrix_geometry(program)),
+  Derivatives(const Program& program, const Call& call, const std::vector<A>& inputs,
+              const Format& step_format)
+      : call_(call),
+        geometry_(matrix_geometry(program)),
         inputs_(inputs),
         step_format_(step_format),
         arity_(program.level(0).inputs.size()),
         first_(operands(0)) {}
 
-  // By slot; no array for an absent one.
-  static std::vector<A> of(const Program& program, int order, const std::vector<A>& inputs,
+  // By slot. Only those that the call wants are meaningful.
+  static std::vector<A> of(const Program& program, const Call& call, const std::vector<A>& inputs,
                            const Format& step_format) {
     constexpr std::array kOrders{&Derivatives::order0, &Derivatives::order1, &Derivatives::order2,
                                  &Derivatives::order3};
-    std::vector<A> results = (Derivatives(program, inputs, step_format).*kOrders.at(order))();
+    std::vector<A> results =
+        (Derivatives(program, call, inputs, step_format).*kOrders.at(call.order))();
     for (size_t i = 0; i < results.size(); ++i) {
-      const Slot& slot = program.level(order).outputs[i];
+      const Slot& slot = program.level(call.order).outputs[i];
       if (!slot.present()) continue;
       results[i] =
           results[i] ? results[i].reshaped(slot.shape) : constant_beside(inputs[0], slot.shape, 0);
@@ -75,7 +79,7 @@ class Derivatives {
 
   std::vector<A> order1() const {
     const A g = like_out(arity_) * f(1, z());
-    return gradients(px(g, first_.y), py(first_.x, g), g);
+    return gradients(px(wanted(0, g), first_.y), py(first_.x, wanted(1, g)), g);
   }
 
   std::vector<A> order2() const {
@@ -144,6 +148,8 @@ class Derivatives {
                   : A()};
   }
 
+  A wanted(size_t slot, const A& x) const { return call_.outputs[slot].data != nullptr ? x : A(); }
+
   A like_out(size_t slot) const { return inputs_[slot].reshaped(geometry_.product); }
 
   // `g` is what B* applies to.
@@ -183,6 +189,7 @@ class Derivatives {
     return factor == 1 || !a ? a : multiply(a, constant_beside(a, a.shape(), factor));
   }
 
+  const Call& call_;
   MatrixGeometry geometry_;
   const std::vector<A>& inputs_;
   Format step_format_;

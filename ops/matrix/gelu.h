@@ -3,13 +3,13 @@
 #define OPCHECK_MATRIX_GELU_H
 
 #ifndef OPCHECK_KERNEL_TEXT
-#include <cmath>
+#include "ops/tensor/functions.h"
 #endif
 
 namespace opcheck::matrix {
 
 #ifndef OPCHECK_KERNEL_TEXT
-using std::erfc, std::exp, std::fabs, std::tanh;
+using std::erfc, std::fabs, vectorised::exp, vectorised::tanh;
 #endif
 
 constexpr double kRootHalf = 0.70710678118654752440;

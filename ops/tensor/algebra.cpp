@@ -53,6 +53,13 @@ Array<T> fold(const Array<T>& x, Axes axes, T empty, Combine combine) {
   const Array<T> in = x.permuted(order).dense();
   const int64_t length = extent(shape, folded);
   const int64_t inner = extent(shape, ~(axis_bit(last + 1) - 1));
+  // One long line is folded as pieces, which threads can share.
+  if (constexpr int64_t kPieces = 64;
+      length == in.size() && length > detail::kThreadGrain && length % kPieces == 0) {
+    return fold(fold(in.reshaped({kPieces, length / kPieces}), axis_bit(1), empty, combine),
+                axis_bit(0), empty, combine)
+        .reshaped(collapsed(shape, axes));
+  }
   const int64_t blocks = (inner + detail::kBlock - 1) / detail::kBlock;
   Array<T> result(collapsed(shape, axes));
   const int64_t tasks = result.size() / inner * blocks;

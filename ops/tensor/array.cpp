@@ -1,5 +1,7 @@
 #include "ops/tensor/array.h"
 
+#include <sys/mman.h>
+
 #include <bit>
 #include <cstdlib>
 #include <new>
@@ -15,6 +17,11 @@ std::shared_ptr<T> allocate(int64_t count) {
   const std::shared_ptr<void> block(std::malloc(room), std::free);
   void* first = block.get();
   if (first == nullptr) throw std::bad_alloc();
+  // Small pages would take longer to fault in than most steps take to run.
+  constexpr size_t kLargePage = size_t{2} << 20;
+  void* page = first;
+  if (size_t rest = room; std::align(kLargePage, kLargePage, page, rest) != nullptr)
+    madvise(page, rest / kLargePage * kLargePage, MADV_HUGEPAGE);
   return {block, static_cast<T*>(std::align(kAlignment, count * sizeof(T), first, room))};
 }
 
@@ -37,6 +44,13 @@ Array<T> Array<T>::constant(const Shape& shape, T value) {
   Array scalar{Shape{}};
   *scalar.data() = value;
   return scalar.expanded(shape);
+}
+
+template <class T>
+Array<T> Array<T>::borrowed(T* first, const Shape& shape) {
+  Array memory;
+  memory.first_ = {std::shared_ptr<T>(), first};
+  return memory.view(shape, dense_strides(shape));
 }
 
 template <class T>
@@ -139,6 +153,15 @@ Array<T> Array<T>::sliced(const Slice& slice) const {
   shape[slice.axis] = slice.count;
   strides[slice.axis] *= slice.step;
   return view(std::move(shape), std::move(strides), slice.start * strides_[slice.axis]);
+}
+
+template <class T>
+Array<T> Array<T>::reversed() const {
+  if (!*this || size_ == 0) return *this;
+  Array result = *this;
+  for (int64_t axis = 0; axis < std::ssize(shape_); ++axis)
+    result = result.sliced({axis, shape_[axis] - 1, -1, shape_[axis]});
+  return result;
 }
 
 template <class T>

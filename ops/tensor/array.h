@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <bit>
+#include <cmath>
 #include <memory>
 #include <span>
 #include <tuple>
@@ -35,6 +38,8 @@ class Array {
   explicit Array(Shape shape);
   Array(Shape shape, const std::vector<T>& elements);
   static Array constant(const Shape& shape, T value);
+  // Dense memory that someone else owns, and keeps unchanged for as long as the array is used.
+  static Array borrowed(T* first, const Shape& shape);
 
   explicit operator bool() const { return first_ != nullptr; }
   const Shape& shape() const { return shape_; }
@@ -57,6 +62,8 @@ class Array {
   Array permuted(const Shape& order) const;
   Array expanded(const Shape& shape) const;
   Array sliced(const Slice& slice) const;
+  // Back to front along every axis.
+  Array reversed() const;
   // The first element along each of `axes`.
   Array front(Axes axes) const;
 
@@ -103,6 +110,26 @@ Array<Result> map_all(const Shape& shape, const Function& function, const Array<
   parallel_for(result.size(), kThreadGrain,
                [&](int64_t begin, int64_t end) { for_blocks(begin, end, block, arrays...); });
   return result;
+}
+
+// On integers the order of combining does not matter, so this vectorises and runs in parallel.
+template <class Function, class Combine, class... T>
+int64_t combine_all(const Function& function, const Combine& combine, const Array<T>&... arrays) {
+  const int64_t size = std::max({arrays.size()...});
+  ensure(((arrays.size() == size) && ...), "combine_all: sizes differ");
+  std::atomic<int64_t> total = 0;
+  parallel_for(size, kThreadGrain, [&](int64_t begin, int64_t end) {
+    int64_t part = 0;
+    const auto block = [&](int64_t, int64_t count, const T*... in) {
+      int64_t local = part;
+      for (int64_t i = 0; i < count; ++i) local = combine(local, function(in[i]...));
+      part = local;
+    };
+    for_blocks(begin, end, block, arrays...);
+    for (int64_t old = total; !total.compare_exchange_weak(old, combine(old, part));) {
+    }
+  });
+  return total;
 }
 
 }  // namespace detail
@@ -156,9 +183,17 @@ Array<To> converted(const Array<From>& array) {
 
 template <class Predicate, class... T>
 int64_t count_if(const Predicate& predicate, const Array<T>&... arrays) {
-  int64_t count = 0;
-  for_each([&](T... x) { count += predicate(x...) ? 1 : 0; }, arrays...);
-  return count;
+  return detail::combine_all([predicate](T... x) -> int64_t { return predicate(x...) ? 1 : 0; },
+                             std::plus(), arrays...);
+}
+
+// The largest size that `function` gives on the elements; NaN wins, and no element gives 0.
+template <class Function, class... T>
+double largest_size(const Function& function, const Array<T>&... arrays) {
+  // Sizes are ordered as their bits are.
+  return std::bit_cast<double>(detail::combine_all(
+      [function](T... x) { return std::bit_cast<int64_t>(std::abs(double{function(x...)})); },
+      [](int64_t a, int64_t b) { return a < b ? b : a; }, arrays...));
 }
 
 }  // namespace opcheck

@@ -48,6 +48,12 @@ struct NarrowCodec {
   }
 };
 
+// A stride that is known to be 1 lets the loop vectorise.
+template <class Use>
+void with_unit_stride(int64_t stride, const Use& use) {
+  stride == 1 ? use(std::integral_constant<int64_t, 1>()) : use(stride);
+}
+
 template <class Use>
 void with_codec(DType dtype, const Use& use) {
   switch (dtype) {
@@ -91,9 +97,10 @@ Array<T> load(const TensorView& tensor) {
                  [&](int64_t position, int64_t offset, int64_t count, int64_t stride) {
                    const auto* in = reinterpret_cast<const Codec::Bits*>(tensor.data) + offset;
                    T* __restrict out = values.data() + position;
-                   for (int64_t i = 0; i < count; ++i) {
-                     out[i] = static_cast<T>(Codec::decode(in[i * stride]));
-                   }
+                   with_unit_stride(stride, [=](auto step) {
+                     for (int64_t i = 0; i < count; ++i)
+                       out[i] = static_cast<T>(Codec::decode(in[i * step]));
+                   });
                  });
   });
   return values;
@@ -108,7 +115,9 @@ void store(const Array<T>& values, const TensorView& tensor) {
                  [&](int64_t position, int64_t offset, int64_t count, int64_t stride) {
                    auto* __restrict out = reinterpret_cast<Codec::Bits*>(tensor.data) + offset;
                    const T* in = dense.data() + position;
-                   for (int64_t i = 0; i < count; ++i) out[i * stride] = Codec::encode(in[i]);
+                   with_unit_stride(stride, [=](auto step) {
+                     for (int64_t i = 0; i < count; ++i) out[i * step] = Codec::encode(in[i]);
+                   });
                  });
   });
 }

@@ -24,6 +24,17 @@ void for_each_run(const Shape& shape, const Shape& strides,
 template <class T>
 Array<T> load(const TensorView& tensor);
 
+// The same, but without a copy if the tensor is already such an array.
+template <class T>
+Array<T> borrow(const TensorView& tensor) {
+  const bool fits = tensor.data != nullptr &&
+                    tensor.dtype == (sizeof(T) == 8 ? DType::kF64 : DType::kF32) &&
+                    tensor.strides == dense_strides(tensor.shape) &&
+                    reinterpret_cast<uintptr_t>(tensor.data) % 64 == 0;
+  return fits ? Array<T>::borrowed(reinterpret_cast<T*>(tensor.data), tensor.shape)
+              : load<T>(tensor);
+}
+
 // Rounds each element once, to nearest.
 template <class T>
 void store(const Array<T>& values, const TensorView& tensor);

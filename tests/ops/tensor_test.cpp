@@ -3,6 +3,7 @@
 #include "checker/worker/compile.h"
 #include "opcheck/view.h"
 #include "ops/tensor/algebra.h"
+#include "ops/tensor/functions.h"
 #include "ops/tensor/npy.h"
 #include "ops/tensor/storage.h"
 #include "tests/support.h"
@@ -62,6 +63,25 @@ TEST(Rounding, AgreesWithTheProcessorAndWithThePlugInHeader) {
     ASSERT_EQ(round_to(kF16, single), static_cast<float>(Half(single)));
     ASSERT_EQ(round_to(kBF16, single), static_cast<float>(BFloat16(single)));
   }
+}
+
+TEST(Functions, AreRightToTheLastPlacesEverywhere) {
+  const auto places = [](double got, long double exact) {
+    const double size = std::abs(static_cast<double>(exact));
+    return got == static_cast<double>(exact)
+               ? 0
+               : std::abs(got - exact) / (std::nextafter(size, kInfinity) - size);
+  };
+  for (const double reach : {1e-300, 1e-3, 1.0, 30.0, 800.0}) {
+    for (const double x : elements(draw({Fill::Kind::kUniform, -reach, reach}, {40'000}, 0, "x"))) {
+      ASSERT_LE(places(vectorised::exp(x), std::exp(static_cast<long double>(x))), 1) << x;
+      ASSERT_LE(places(vectorised::tanh(x), std::tanh(static_cast<long double>(x))), 3) << x;
+    }
+  }
+  EXPECT_EQ(vectorised::exp(-kInfinity), 0);
+  EXPECT_EQ(vectorised::exp(kInfinity), kInfinity);
+  EXPECT_EQ(vectorised::tanh(-kInfinity), -1);
+  EXPECT_TRUE(std::isnan(vectorised::exp(kNaN)) && std::isnan(vectorised::tanh(kNaN)));
 }
 
 TEST(Fills, HaveTheSameBitsOnEveryMachine) {
