@@ -66,7 +66,11 @@ void estimate(Job& job) {
   const int orders = 1 + job.spec.order.value_or(program.highest_order());
   const double work = work_of(program.graph(), program.level(0).roots());
   job.cost = (work + kPerCall) * orders * orders * orders * static_cast<double>(job.targets.size());
-  job.bytes = memory_needed(program, work > 1e8 ? job.spec.order.value_or(0) : 0);
+  // A small case's derivatives are not worth building for this.
+  job.bytes = job.most_bytes = memory_needed(program, work > 1e7 ? orders - 1 : 0);
+  const auto goes_on = [](const Target& target) { return target.name.name == "cpu"; };
+  if (work > 1e7 && !job.spec.order && std::ranges::none_of(job.targets, goes_on))
+    job.bytes = memory_needed(program, 0);
 }
 
 }  // namespace

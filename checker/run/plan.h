@@ -17,9 +17,10 @@ struct Selection {
 struct Job {
   Case spec;
   std::vector<Target> targets;
-  int64_t position = 0;  // of its first result in the whole run
-  double cost = 0;       // about its multiplications
-  double bytes = 0;      // about its peak memory
+  int64_t position = 0;   // of its first result in the whole run
+  double cost = 0;        // about its multiplications
+  double bytes = 0;       // about its peak memory, at the order that it is known to reach
+  double most_bytes = 0;  // the same, at the highest that it may reach
 };
 
 struct Plan {

@@ -49,10 +49,10 @@ class Scheduler {
     std::unique_lock lock(mutex_);
     freed_.wait(lock, [&] {
       return error_ || next_ == jobs_.size() || running_ == 0 ||
-             held_ + jobs_[next_].bytes <= options_.memory;
+             held_ + jobs_[next_].most_bytes <= options_.memory;
     });
     if (error_ || next_ == jobs_.size()) return std::nullopt;
-    held_ += jobs_[next_].bytes;
+    held_ += jobs_[next_].most_bytes;
     ++running_;
     return next_++;
   }
@@ -69,7 +69,7 @@ class Scheduler {
               " ran into the memory limit of this machine. Make it smaller, or lower --jobs."));
     }
     const std::scoped_lock lock(mutex_);
-    held_ -= job.bytes;
+    held_ -= job.most_bytes;
     --running_;
     finished_[index] = true;
     freed_.notify_all();

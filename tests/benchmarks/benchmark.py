@@ -8,7 +8,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -16,30 +15,41 @@ BUILD = Path(os.environ.get("OPCHECK_BUILD", "build")).resolve()
 PLUGIN = str(BUILD / "tests/kernels/forward.so")
 
 
-def best(work, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def best(*works, repeats=3):
+    """The works take turns, so that a slow spell of the machine falls on all of them."""
+    return [
+        min(times)
+        for times in zip(*([seconds(work) for work in works] for _ in range(repeats)), strict=True)
+    ]
 
 
-def opcheck(case, *options, ops=None, repeats=3):
-    """Seconds, and the most that the program and its workers held together, in GB."""
-    with tempfile.NamedTemporaryFile("w", suffix=".json") as spec:
-        json.dump({"ops": ops or {}, "cases": [case]}, spec)
-        spec.flush()
-        command = [BUILD / "bin/opcheck", "run", spec.name, *options]
-        # Watching the memory takes time, so it gets a run of its own.
-        run = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+class Opcheck:
+    def __init__(self, case, *options, ops=None):
+        self.spec = json.dumps({"ops": ops or {}, "cases": [case]}).encode()
+        self.command = [BUILD / "bin/opcheck", "run", "/dev/stdin", *options]
+
+    def __call__(self):
+        subprocess.run(self.command, input=self.spec, stdout=subprocess.DEVNULL, check=True)
+
+    def memory(self):
+        """The most that the program and its workers held together, in GB. Watching takes time."""
         peak = 0
-        while run.poll() is None:
-            peak = max(peak, resident(run.pid))
-            time.sleep(0.01)
-        return best(
-            lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=True), repeats
-        ), peak / 1e9
+        with subprocess.Popen(
+            self.command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+        ) as run:
+            run.stdin.write(self.spec)
+            run.stdin.close()
+            while run.poll() is None:
+                peak = max(peak, resident(run.pid))
+                time.sleep(0.01)
+        assert run.returncode == 0
+        return peak / 1e9
 
 
 def resident(process, fields=("RssAnon", "RssFile", "RssShmem")):
@@ -68,14 +78,14 @@ def gradcheck(n, fast):
     def layer(x, y, bias):
         return torch.nn.functional.gelu(torch.addmm(bias, x, y), approximate="tanh")
 
-    return best(lambda: torch.autograd.gradcheck(layer, inputs, fast_mode=fast), 5 if fast else 2)
+    return lambda: torch.autograd.gradcheck(layer, inputs, fast_mode=fast)
 
 
 def numpy_product(n):
     import numpy as np
 
     x, y = np.random.default_rng(0).standard_normal((2, n, n))
-    return best(lambda: x @ y)
+    return lambda: x @ y
 
 
 def cube(n):
@@ -92,6 +102,10 @@ def small_cases(count):
     }
 
 
+def row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
 def speed():
     print("| Work | opcheck | Baseline | Ratio |\n|---|---|---|---|")
     layer = {
@@ -100,57 +114,64 @@ def speed():
         "dtype": "f64",
         "order": 1,
     }
-    ours, theirs = opcheck(layer | {"dims": cube(64)}, repeats=20)[0], gradcheck(64, False)
-    print(
-        f"| GEMM + bias + GELU, f64, 64³, order 1 | {ours:.4f} s | `gradcheck`, {theirs:.1f} s | {theirs / ours:.0f} times faster |"
+    ours, theirs = best(Opcheck(layer | {"dims": cube(64)}), gradcheck(64, False))
+    row(
+        "GEMM + bias + GELU, f64, 64³, order 1",
+        f"{ours:.3f} s",
+        f"`gradcheck`, {theirs:.1f} s",
+        f"{theirs / ours:.0f} times faster",
     )
-    ours, theirs = opcheck(layer | {"dims": cube(1024)}, repeats=5)[0], gradcheck(1024, True)
-    print(
-        f"| The same at 1,024³ | {ours:.2f} s | its `fast_mode`, {theirs:.2f} s | {ours / theirs:.1f} times as long |"
+    ours, theirs = best(Opcheck(layer | {"dims": cube(1024)}), gradcheck(1024, True), repeats=9)
+    row(
+        "The same at 1,024³",
+        f"{ours:.2f} s",
+        f"Its `fast_mode`, {theirs:.2f} s",
+        f"{ours / theirs:.1f} times as long",
     )
-    (ours, memory), theirs = (
-        opcheck({"op": "matmul", "dtype": "bf16", "order": 0, "dims": cube(4096)}),
-        numpy_product(4096),
+    large = Opcheck({"op": "matmul", "dtype": "bf16", "order": 0, "dims": cube(4096)})
+    ours, theirs = best(large, numpy_product(4096))
+    row(
+        "matmul, bf16, 4,096³, order 0",
+        f"{ours:.1f} s, {large.memory():.2f} GB",
+        f"One fp64 product in NumPy, {theirs:.2f} s",
+        f"{ours / theirs:.1f} times as long",
     )
-    print(
-        f"| matmul, bf16, 4,096³, order 0 | {ours:.1f} s, {memory:.2f} GB | one fp64 product in NumPy, {theirs:.2f} s | {ours / theirs:.1f} times as long |"
-    )
-    one, two = (opcheck(small_cases(10_000), f"-j{jobs}")[0] for jobs in (1, 2))
-    print(
-        f"| 10,000 small cases through a plug-in, two jobs | {two:.1f} s, {10_000 / two:,.0f} a second | one job, {one:.1f} s | {one / two:.2f} times faster |"
+    one, two = best(*(Opcheck(small_cases(10_000), f"-j{jobs}") for jobs in (1, 2)), repeats=5)
+    row(
+        "10,000 small cases through a plug-in, two jobs",
+        f"{two:.1f} s, {10_000 / two:,.0f} a second",
+        f"One job, {one:.1f} s",
+        f"{one / two:.2f} times faster",
     )
 
 
 def growth():
     def chain(length):
-        ops = {
-            "f": {
-                "inputs": ["x"],
-                "outputs": ["y"],
-                "define": ["y = x"] + ["y = 0.5 * tanh(y) + x"] * length,
-            }
-        }
-        return opcheck({"op": "f", "inputs": {"x": [1000]}, "order": 1}, ops=ops)
+        define = ["y = x"] + ["y = 0.5 * tanh(y) + x"] * length
+        ops = {"f": {"inputs": ["x"], "outputs": ["y"], "define": define}}
+        return Opcheck({"op": "f", "inputs": {"x": [1000]}, "order": 1}, ops=ops)
 
     def rows(count):
-        return opcheck({"op": "softmax", "inputs": {"x": [count // 1000, 1000]}, "order": 1})
+        return Opcheck({"op": "softmax", "inputs": {"x": [count // 1000, 1000]}, "order": 1})
 
     print("| Ten times the | Time | Memory |\n|---|---|---|")
-    for name, measure, usual in [
-        ("elements", rows, 10**6),
-        ("cases", lambda n: opcheck(small_cases(n)), 3000),
-        ("statements of a definition", chain, 300),
+    for name, make, usual in [
+        ("Elements", rows, 2 * 10**6),
+        ("Cases", lambda n: Opcheck(small_cases(n)), 3000),
+        ("Statements of a definition", chain, 300),
     ]:
-        small, large = measure(usual), measure(10 * usual)
-        print(
-            f"| {name}, from {usual:,} | {large[0] / small[0]:.1f} times | {large[1] / small[1]:.1f} times |"
+        small, large = make(usual), make(10 * usual)
+        short, long = best(small, large)
+        row(
+            f"{name}, from {usual:,}",
+            f"{long / short:.1f} times",
+            f"{large.memory() / small.memory():.1f} times",
         )
 
 
 def attention():
     case = {"op": "attention", "inputs": {name: [8, 1024, 64] for name in "qkv"}, "order": 3}
-    seconds, memory = opcheck(case, repeats=1)
-    print(f"Attention to order 3, f32, 8 heads of 1,024 by 64: {seconds:.0f} s, {memory:.1f} GB.")
+    print(f"Attention to order 3, f32, 8 heads of 1,024 by 64: {Opcheck(case).memory():.1f} GB.")
 
 
 if __name__ == "__main__":
