@@ -35,8 +35,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
 
+# A project that fetches opcheck wants it fast, whatever its own build type.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  add_compile_options(-O3)
+endif()
 if(OPCHECK_SANITIZE OR OPCHECK_FUZZ)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -Og)
   add_link_options(-fsanitize=address,undefined)
 endif()
 if(OPCHECK_FUZZ)
@@ -72,6 +76,13 @@ opcheck_folder_library(checker PUBLIC opcheck_specs opcheck_reports nlohmann_jso
 opcheck_embed(opcheck_checker checker/cli/starters/*)
 set_source_files_properties(checker/cli/options.cpp checker/cli/run.cpp PROPERTIES
                             COMPILE_DEFINITIONS OPCHECK_VERSION="${PROJECT_VERSION}")
+
+# These builds are slow, and no linter reads their commands.
+if(OPCHECK_SANITIZE OR OPCHECK_FUZZ)
+  foreach(part ops specs checker)
+    target_precompile_headers(opcheck_${part} PRIVATE <algorithm> <filesystem> <functional> <map> <set> <sstream>)
+  endforeach()
+endif()
 
 add_executable(opcheck checker/cli/main.cpp)
 add_executable(opcheck::opcheck ALIAS opcheck)

@@ -151,7 +151,7 @@ struct Writer {
   template <class T>
   void optional(const char* key, T& x) {
     Json value = write(x);
-    if (!value.empty() && value != "") object[key] = std::move(value);
+    if (!value.empty() && value != Json(std::string())) object[key] = std::move(value);
   }
   void optional(const char* key, HeatMap& x) {
     if (!x.cells.empty()) always(key, x);

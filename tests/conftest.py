@@ -64,7 +64,7 @@ def opcheck(tmp_path, monkeypatch):
 @pytest.fixture
 def plain_build():
     """For the tests that cap memory, load a library into a plain process or copy the build."""
-    if "OPCHECK_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text():
+    if b"__asan_init" in Path(Opcheck.program).read_bytes():
         pytest.skip("this needs a build without sanitizers")
 
 

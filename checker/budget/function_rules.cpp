@@ -43,7 +43,7 @@ Values slope_of(const Node& node, const Values& in, const Values& out) {
 // A slope holds only for a small error. Where the error may reach past a bend of the function,
 // the steeper of the two chords takes its place.
 Values steepest_slope(const Node& node, const Estimate& x, const Values& out) {
-  const Values slope = slope_of(node, x.value, out);
+  Values slope = slope_of(node, x.value, out);
   const bool is_relative = node.primitive == kPower || node.primitive == kLog;
   const Values reach = map(
       [is_relative](double v, double s) {

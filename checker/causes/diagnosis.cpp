@@ -7,6 +7,7 @@
 #include "checker/checks/quotient.h"
 #include "checker/data/integers.h"
 #include "ops/support/text.h"
+#include "ops/tensor/algebra.h"
 #include "reports/wording.h"
 
 namespace opcheck {
@@ -103,12 +104,41 @@ class Explainer {
       test(family(symptom_));
       if (best_ && best_residual_ < 0.05 * static_cast<double>(symptom_.got().size())) break;
     }
+    if (!best_ && !zeroed) test_where_it_fails();
     if (best_) return {*best_};
     const std::optional<Cause> last = zeroed ? zeroed : unknown_narrow_sums(symptom_);
     return last ? std::vector{*last} : std::vector<Cause>{};
   }
 
  private:
+  // A kernel may take another path for one tile, and be wrong on that path alone.
+  void test_where_it_fails() {
+    constexpr int64_t kFewest = 8;
+    const Values ratios =
+        error_ratios(symptom_.got(), symptom_.exam.yardstick(symptom_.attempt, symptom_.output));
+    const std::string pattern = error_pattern(ratios);
+    if (pattern.empty() || count_if([](double r) { return r > 1; }, ratios) < kFewest) return;
+    const Shape& shape = ratios.shape();
+    Values box = Values::constant(shape, 1);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      box = map([](double in, double r) { return in != 0 && r > 1; }, box,
+                max_over(ratios, all_axes(shape) & ~axis_bit(axis)).expanded(shape));
+    }
+    for (const auto family : {attribute_hypotheses, missing_term_hypotheses}) {
+      std::vector<Hypothesis> hypotheses = family(symptom_);
+      for (Hypothesis& each : hypotheses) {
+        each.cause = {each.cause.cause, cat("in ", pattern, ", ", each.cause.text)};
+        each.predict = [&, wrong = each.predict](const Inputs& inputs) {
+          const Values inside = wrong(inputs);
+          return inside ? map([](double in, double a, double b) { return in != 0 ? a : b; }, box,
+                              inside, evaluate_with(symptom_, inputs))
+                        : inside;
+        };
+      }
+      test(hypotheses);
+    }
+  }
+
   void test(const std::vector<Hypothesis>& hypotheses) {
     const double work = work_of(symptom_.graph(), {symptom_.slot().node}) + 1e6;
     double spent = 0;

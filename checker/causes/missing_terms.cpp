@@ -45,6 +45,7 @@ Values blame(const Symptom& symptom, int id, Axes axes) {
 std::vector<Gap> likely_gaps(int64_t length, const Values& blames) {
   constexpr int64_t kSingles = 8;
   std::vector<std::pair<double, int64_t>> ranked;
+  ranked.reserve(length);
   for (int64_t k = 0; k < length; ++k)
     ranked.emplace_back(is_finite(blames[k]) ? -blames[k] : 0, k);
   std::ranges::sort(ranked);

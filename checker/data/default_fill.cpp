@@ -9,13 +9,12 @@ using enum Primitive;
 int source_of(const Graph& graph, int id) {
   while (true) {
     const Node& node = graph[id];
+    const bool is_scaled = node.primitive == kMultiply && graph.constant_at(node.arguments[1]);
     if ((is_move(node.primitive) && node.primitive != kConcat) || node.primitive == kNegate ||
-        node.primitive == kCast) {
+        node.primitive == kCast || is_scaled) {
       id = node.arguments[0];
     } else if (node.primitive == kMultiply && graph.constant_at(node.arguments[0])) {
       id = node.arguments[1];
-    } else if (node.primitive == kMultiply && graph.constant_at(node.arguments[1])) {
-      id = node.arguments[0];
     } else {
       return id;
     }

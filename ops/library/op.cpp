@@ -21,7 +21,7 @@ Attribute checked(const AttributeDeclaration& declared, const Attribute& value) 
   if (std::holds_alternative<bool>(declared.initial)) {
     if (!std::holds_alternative<bool>(value)) throw refuse("true or false");
   } else if (!declared.choices.empty()) {
-    const std::string word = lower_case(attribute_text(value));
+    std::string word = lower_case(attribute_text(value));
     if (contains(declared.choices, word)) return word;
     throw ArgumentError(declared.name, cat(declared.name, " cannot be \"", attribute_text(value),
                                            "\". ", suggestion(word, declared.choices)));

@@ -119,7 +119,7 @@ Array<T> sum_over(const Array<T>& x, Axes axes) {
 template <class T>
 Array<T> max_over(const Array<T>& x, Axes axes) {
   return fold(x, axes, -std::numeric_limits<T>::infinity(),
-              [](T a, T b) { return a > b || a != a ? a : b; });
+              [](T a, T b) { return a > b || std::isnan(a) ? a : b; });
 }
 
 template <class T>
@@ -208,6 +208,7 @@ Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how) 
   return Stacking(how, a.shape(), b.shape()).apply(a, b, gemm<T>);
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
 #define OPCHECK_INSTANTIATE(T)                                              \
   template Array<T> sum_over(const Array<T>&, Axes);                        \
   template Array<T> max_over(const Array<T>&, Axes);                        \
@@ -215,6 +216,7 @@ Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how) 
   template Array<T> scattered(const Array<T>&, const Slice&, const Shape&); \
   template Array<T> concatenated(const std::vector<Array<T>>&, int64_t);    \
   template Array<T> contract(const Array<T>&, const Array<T>&, const Contraction&);
+// NOLINTEND(bugprone-macro-parentheses)
 OPCHECK_INSTANTIATE(float)
 OPCHECK_INSTANTIATE(double)
 

@@ -140,6 +140,7 @@ class Interpreter {
       return value_of(syntax.children[condition.number() != 0 ? 0 : 2]);
     }
     std::vector<Value> children;
+    children.reserve(syntax.children.size());
     for (const Syntax& child : syntax.children) children.push_back(value_of(child));
     try {
       return combine(syntax, children);

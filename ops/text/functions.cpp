@@ -18,6 +18,7 @@ Function pointwise(std::vector<std::string> parameters,
             const bool numbers = std::ranges::all_of(call.arguments, &Value::is_number);
             Graph scratch;
             std::vector<Expr> x;
+            x.reserve(call.arguments.size());
             for (const Value& each : call.arguments) {
               x.push_back(each.tensor(numbers ? scratch : call.graph));
             }

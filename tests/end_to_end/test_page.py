@@ -36,8 +36,9 @@ def test_failures_come_first_with_their_evidence_and_filters_work(opcheck):
     wrong = opcheck.matmul("wrong_order_1", name="<img src=x> wrong")
     opcheck("run", opcheck.spec(opcheck.matmul(), wrong), "--html", "r.html", code=1)
     seen = in_browser("""
-        const all = (selector) => [...document.querySelectorAll(selector)].map((each) => each.textContent);
-        const seen = {cases: all("summary"), captions: all("figcaption"), matrix: all("#matrix button"), images: all("img")};
+        const all = (kind) => [...document.querySelectorAll(kind)].map((each) => each.textContent);
+        const seen = {cases: all("summary"), captions: all("figcaption"),
+                      matrix: all("#matrix button"), images: all("img")};
         byId("search").value = "scaled";
         byId("search").dispatchEvent(new Event("input", {bubbles: true}));
         seen.found = all("summary");

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-OPS = "matmul mul linear fused_gemm_epilogue gemm relu silu gelu swiglu add_n softmax log_softmax layer_norm rms_norm cross_entropy attention"
+OPS = """matmul mul linear fused_gemm_epilogue gemm relu silu gelu swiglu add_n softmax log_softmax
+layer_norm rms_norm cross_entropy attention"""
 RELU = """#include <opcheck/plugin.h>
 #include "slope.h"
 PREFIX int opcheck_relu(const opcheck_call* call) {

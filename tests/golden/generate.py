@@ -68,9 +68,27 @@ CASES = [
     ("matmul", matmul, {"x": [2, 2, 3], "y": [3]}, {"trans_y": True}),
     ("matmul", matmul, {"x": [3], "y": [2, 3]}, {"trans_y": True}),
     ("mul", mul, {"x": [2, 2, 2], "y": [2, 2, 2]}, {"x_num_col_dims": 1, "y_num_col_dims": 2}),
-    ("linear", lambda x, w, b, trans_w: F.linear(x, w, b), {"x": [2, 1, 3], "weight": [2, 3], "bias": [2]}, {"trans_w": True}),
-    ("gemm", lambda a, b, c, trans_a, **rest: torch.addmm(c, a.T, b, **rest), {"a": [3, 2], "b": [3, 2], "c": [2, 2]}, {"trans_a": True, "alpha": 0.7, "beta": -2}),
-    *(("fused_gemm_epilogue", epilogue, {"x": [3, 2, 1], "y": [3, 2], "bias": [2]}, {"activation": name, "trans_x": True}) for name in ACTIVATIONS),
+    (
+        "linear",
+        lambda x, w, b, trans_w: F.linear(x, w, b),
+        {"x": [2, 1, 3], "weight": [2, 3], "bias": [2]},
+        {"trans_w": True},
+    ),
+    (
+        "gemm",
+        lambda a, b, c, trans_a, **rest: torch.addmm(c, a.T, b, **rest),
+        {"a": [3, 2], "b": [3, 2], "c": [2, 2]},
+        {"trans_a": True, "alpha": 0.7, "beta": -2},
+    ),
+    *(
+        (
+            "fused_gemm_epilogue",
+            epilogue,
+            {"x": [3, 2, 1], "y": [3, 2], "bias": [2]},
+            {"activation": name, "trans_x": True},
+        )
+        for name in ACTIVATIONS
+    ),
     ("relu", F.relu, {"x": [5]}, {}),
     ("silu", F.silu, {"x": [5]}, {}),
     *(("gelu", F.gelu, {"x": [5]}, {"approximate": form}) for form in ("none", "tanh")),
@@ -78,13 +96,29 @@ CASES = [
     ("add_n", lambda *xs: torch.stack(xs).sum(0), {"xs[0]": [3], "xs[1]": [3], "xs[2]": [3]}, {}),
     ("softmax", lambda x, axis: F.softmax(x, axis), {"x": [3, 2]}, {"axis": 0}),
     ("log_softmax", lambda x, axis: F.log_softmax(x, axis), {"x": [2, 3]}, {"axis": -1}),
-    ("layer_norm", layer_norm, {"x": [2, 2, 2], "weight": [2, 2], "bias": [2, 2]}, {"axis": 1, "eps": 0.01}),
-    ("rms_norm", lambda x, w, eps: F.rms_norm(x, w.shape, w, eps), {"x": [2, 3], "weight": [3]}, {"eps": 0.01}),
-    *(("cross_entropy", cross_entropy, LOSS, {"reduction": name}) for name in ("mean", "sum", "none")),
-    *(("attention", attention, QKV, {"causal": name}) for name in ("none", "top_left", "bottom_right")),
+    (
+        "layer_norm",
+        layer_norm,
+        {"x": [2, 2, 2], "weight": [2, 2], "bias": [2, 2]},
+        {"axis": 1, "eps": 0.01},
+    ),
+    (
+        "rms_norm",
+        lambda x, w, eps: F.rms_norm(x, w.shape, w, eps),
+        {"x": [2, 3], "weight": [3]},
+        {"eps": 0.01},
+    ),
+    *(
+        ("cross_entropy", cross_entropy, LOSS, {"reduction": name})
+        for name in ("mean", "sum", "none")
+    ),
+    *(
+        ("attention", attention, QKV, {"causal": name})
+        for name in ("none", "top_left", "bottom_right")
+    ),
     ("attention", attention, {**QKV, "mask": [2, 3]}, {"scale": 0.4}),
     ("attention", attention, {**QKV, "mask": torch.tensor([[True, False, True], [False] * 3])}, {}),
-]  # fmt: skip
+]
 
 
 def draw(shape):

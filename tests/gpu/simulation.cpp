@@ -66,6 +66,7 @@ Launcher compile_for_host(const std::string& text) {
     write_file(source, cat(kPrelude, text, kLauncher));
     const std::string command = cat("c++ -std=c++20 -O1 -fPIC -shared -fno-gnu-unique ",
                                     shell_word(source), " -o ", shell_word(draft));
+    // NOLINTNEXTLINE(bugprone-command-processor): the words are ours, and quoted.
     if (std::system(command.c_str()) != 0) throw Error("a kernel does not compile for the host");
     fs::rename(draft, library);
   }
@@ -140,8 +141,8 @@ class SimulatedGpu : public Gpu {
  private:
   void require_allocated(const void* data, int64_t bytes) const {
     const auto* first = static_cast<const std::byte*>(data);
-    auto block = sizes_.upper_bound(first);
-    if (block == sizes_.begin() || first + bytes > (--block, block->first + block->second))
+    const auto block = std::make_reverse_iterator(sizes_.upper_bound(first));
+    if (block == sizes_.rend() || first + bytes > block->first + block->second)
       throw Error("an illegal memory access on the simulated GPU");
   }
 

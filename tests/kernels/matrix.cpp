@@ -37,6 +37,7 @@ template <class A>
 Tensor<A> operator*(Tensor<A> a, Tensor<A> b) {
   if (!a.present || !b.present) return {};
   for (auto* operand : {&a, &b}) {
+    if (variant().find("32_") == std::string::npos && !is("bf16_weights")) break;
     for (A& x : operand->data) {
       if (is("tf32_inputs"))
         x = std::bit_cast<float>((std::bit_cast<uint32_t>(static_cast<float>(x)) + 0x1000) &
@@ -62,11 +63,12 @@ Tensor<A> operator*(Tensor<A> a, Tensor<A> b) {
           : 0;
   const int64_t b_step = batch_of(b.shape) > 1 && !is("rank_assumed") ? length * n : 0;
   const bool wraps = is("rows_past_65535");
+  const int64_t short_rows = is("last_rows_lose_a_term") ? 8 : m;
   for (int64_t i = 0; i < c.size(); ++i) {
     const A* row =
         a.data.data() + (i / (m * n) * a_step) + ((wraps ? i / n % m % 65536 : i / n % m) * length);
     const A* column = b.data.data() + (i / (m * n) * b_step) + (i % n);
-    c[i] = total<A>(terms, [&](int64_t k) {
+    c[i] = total<A>(i / n % m < short_rows ? terms : terms - 1, [&](int64_t k) {
       return k == lost || (loses_once && i == 7 && k == 2731) ? 0 : row[k] * column[k * n];
     });
   }

@@ -48,9 +48,12 @@ class Narrow {
 
   OPCHECK_ANYWHERE operator float() const {  // NOLINT(google-explicit-constructor)
     const int magnitude = bits_ & 0x7FFF;
-    const int field = magnitude < kOne ? 0 : (magnitude / kOne) - 1;
-    float size =
-        std::ldexp(static_cast<float>(magnitude - (field * kOne)), field + kLowest - kFractionBits);
+    // Moved into a float's fields, it lacks only the difference of the two biases.
+    const auto moved = static_cast<uint32_t>(magnitude) << (23 - kFractionBits);
+    float size = 0;
+    memcpy(&size, &moved, sizeof size);
+    if (kLowest == -14)
+      size = magnitude < kOne ? static_cast<float>(magnitude) * 0x1p-24F : size * 0x1p112F;
     if (magnitude >= kInfinite) size = magnitude == kInfinite ? INFINITY : NAN;
     return bits_ == magnitude ? size : -size;
   }
@@ -95,9 +98,11 @@ class View {
       : data_(static_cast<T*>(tensor.data)), rank_(tensor.ndim) {
     require(data_ == nullptr || holds<std::remove_const_t<T>>(tensor), "other dtypes");
     require(rank_ <= kMostAxes, "fewer axes");
-    for (int axis = 0; axis < rank_; ++axis) {
+    int64_t count = 1;
+    for (int axis = rank_ - 1; axis >= 0; count *= shape_[axis--]) {
       shape_[axis] = tensor.shape[axis];
       strides_[axis] = tensor.strides[axis];
+      dense_ = dense_ && strides_[axis] == count;
     }
   }
 
@@ -127,6 +132,7 @@ class View {
 
   // By row-major position.
   OPCHECK_ANYWHERE T& operator[](int64_t position) const {
+    if (dense_) return data_[position];
     int64_t offset = 0;
     for (int axis = rank_ - 1; axis >= 0; position /= shape_[axis--])
       offset += position % shape_[axis] * strides_[axis];
@@ -137,6 +143,7 @@ class View {
   View transposed(bool swap = true) const {
     View result = *this;
     if (!swap || rank_ < 2) return result;
+    result.dense_ = false;
     std::swap(result.shape_[rank_ - 1], result.shape_[rank_ - 2]);
     std::swap(result.strides_[rank_ - 1], result.strides_[rank_ - 2]);
     return result;
@@ -146,6 +153,7 @@ class View {
   static constexpr int kMostAxes = 8;
   T* data_;
   int rank_;
+  bool dense_ = true;
   int64_t shape_[kMostAxes]{};    // NOLINT(modernize-avoid-c-arrays): std::array is not for devices
   int64_t strides_[kMostAxes]{};  // NOLINT(modernize-avoid-c-arrays)
 };

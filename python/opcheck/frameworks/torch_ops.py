@@ -1,4 +1,4 @@
-"""The library's ops on PyTorch's own. Each function stands alone, since `opcheck init` copies it."""
+"""The library's ops on PyTorch's own. Each stands alone, since `opcheck init` copies it."""
 
 import torch
 from torch import Tensor
