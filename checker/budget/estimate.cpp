@@ -54,9 +54,12 @@ void Estimate::carry(const Estimate& source) {
 void Estimate::round(const Format& format, const Precision& precision, const Values& size) {
   const double u = format.unit();
   const double tiny = precision.flush ? format.smallest_normal() : format.smallest();
-  add(
-      where_alike(), [u, tiny](double v) { return v == 0 ? 0 : std::max(u * std::abs(v), tiny); },
-      size ? size : value);
+  const auto error = [u, tiny](double v) { return v == 0 ? 0 : std::max(u * std::abs(v), tiny); };
+  add(where_alike(), error, size ? size : value);
+  // Values that are regular need not be equal, so their errors cannot be trusted to cancel.
+  if (where_alike().axes != (where_alike().axes & value.repeated_axes())) {
+    add({value.repeated_axes()}, [error](double v) { return error(v) / 2; }, size ? size : value);
+  }
   if (precision.rounding == Rounding::kTruncate) {
     add(everywhere(), [u](double v) { return u * v; }, value);
   }

@@ -48,6 +48,9 @@ struct Estimate {
   double terms = 0;
   // Of such a sum, if intermediates are narrower than its accumulator: the norm of its terms.
   Values term_norm;
+  // A product spreads the errors of a small operand over many elements: the fewest that were so
+  // spread.
+  double sources = kInfinity;
 
   const Shape& shape() const { return value.shape(); }
   Sharing everywhere() const { return {long_axes(shape())}; }

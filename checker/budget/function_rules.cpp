@@ -121,10 +121,12 @@ void add_running_mean(const Step& step, size_t which, Estimate& result) {
   while (is_move(step.graph[id].primitive) || step.graph[id].primitive == kNegate)
     id = step.graph[id].arguments[0];
   const Values& mean = step.arguments[which].value;
-  if (step.graph[id].primitive != kSum || mean.repeated_axes() == 0) return;
-  result.add(
-      result.where_alike(),
-      [u = step.precision.accumulate.unit()](double m) { return u * std::abs(m); }, mean);
+  const bool is_own_mean =
+      id == step.node.arguments[1 - which] && id != step.node.arguments[which];  // of one element
+  if (!is_own_mean && (step.graph[id].primitive != kSum || mean.repeated_axes() == 0)) return;
+  const auto length = static_cast<double>(extent(mean.shape(), mean.repeated_axes()));
+  const double u = step.precision.accumulate.unit() * std::max(1.0, std::sqrt(length) / 4);
+  result.add(result.where_alike(), [u](double m) { return u * std::abs(m); }, mean);
 }
 
 void add_rule(const Step& step, Estimate& result) {

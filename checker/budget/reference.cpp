@@ -1,5 +1,6 @@
 #include "checker/budget/reference.h"
 
+#include "checker/budget/limits.h"
 #include "checker/budget/rules.h"
 #include "ops/graph/evaluate.h"
 
@@ -88,6 +89,7 @@ std::vector<Estimate> estimates(const Program& program, int order, const std::ve
     for (const Estimate& argument : arguments) {
       values.push_back(argument.value);
       result.varied |= argument.varied;
+      result.sources = std::min(result.sources, argument.sources);
     }
     result.value = products.value_of(graph, id, values, inputs);
     result.varied &= long_axes(result.shape());
@@ -121,6 +123,7 @@ Expected stored(Estimate estimate, DType dtype, const Precision& precision) {
       .dtype = dtype,
       .fp64_share = kF64.unit() / precision.compute.unit()};
   const auto size = static_cast<double>(estimate.value.size());
+  if (estimate.sources < size) expected.shared.push_back({std::sqrt(0.5), estimate.sources});
   for (const Part& part : estimate.parts) {
     if (part.sharing.marker) expected.near_kink = part.spread;
     if (part.sharing.axes == 0 || size == 0) continue;
@@ -164,7 +167,19 @@ std::vector<Expected> reference(const Program& program, int order,
     std::vector<Estimate> found =
         estimates(program, order, roots, inputs, precision, products != nullptr ? *products : own);
     for (size_t i = first; i < slots.size(); ++i) {
-      if (roots[i] >= 0) results[i] = stored(std::move(found[i]), slots[i].dtype, precision);
+      if (roots[i] < 0) continue;
+      results[i] = stored(std::move(found[i]), slots[i].dtype, precision);
+      // A function's own error is that of a polynomial, which is smooth. On a narrow range one of
+      // its roundings does not average out.
+      const auto is_approximate = [&](int id) {
+        return is_function(program.graph()[id].primitive);
+      };
+      if (std::ranges::any_of(program.graph().needed_by(std::array{roots[i]}), is_approximate)) {
+        results[i].shared.push_back(
+            {std::min(1.0, precision.compute.unit() / precision.intermediate.unit()) /
+                 limits::kFunctionRoundings,
+             1});
+      }
     }
   }
   return results;

@@ -139,6 +139,13 @@ void add_absorbed(const Scaled& left, const Values& b, const Contraction& how, d
       contract(small, finite_part(b), how), result.value);
 }
 
+bool is_scaled(const Graph& graph, int id) {
+  while (is_move(graph[id].primitive)) id = graph[id].arguments[0];
+  return graph[id].primitive == Primitive::kMultiply &&
+         std::ranges::any_of(graph[id].arguments,
+                             [&](int each) { return graph.constant_at(each).has_value(); });
+}
+
 struct Terms {
   Values count;                   // K, for each result
   Values norm;                    // sqrt(Q)
@@ -247,6 +254,14 @@ void contraction_rule(const Step& step, Estimate& result) {
           result.value);
     }
     operand->store(precision.operand, precision);
+    if (!operand->parts.empty())
+      result.sources = std::min(result.sources, static_cast<double>(operand->value.size()));
+  }
+  // A kernel may apply a constant factor to the other operand, and round that.
+  if (is_scaled(step.graph, step.node.arguments[0]) ||
+      is_scaled(step.graph, step.node.arguments[1])) {
+    result.sources =
+        std::min(result.sources, static_cast<double>(std::min(a.value.size(), b.value.size())));
   }
   const Scaled left(a.value, how.summed());
   const Scaled right(b.value, mirrored.summed());

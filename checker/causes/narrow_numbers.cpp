@@ -144,7 +144,9 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
   const int near = -std::ilogb(error) - 2;
   const std::map<int, std::string> formats{
       {23, "f32"}, {10, "tf32"}, {7, "bf16"}, {3, "f8e4m3fn"}, {2, "f8e5m2"}};
-  for (int bits = std::max(1, near - 3); bits <= std::min(near + 4, 51); ++bits) {
+  // A bit or two fewer than the dtype has looks like any other rounding.
+  const int most = format_of(slots[read[0]].dtype).fraction_bits - 3;
+  for (int bits = std::max(1, near - 3); bits <= std::min(near + 4, most); ++bits) {
     for (const Cut cut : {Cut::kNearestEven, Cut::kNearestAway, Cut::kTowardZero}) {
       const auto change = [&symptom, bits, cut](int id, const std::vector<Values>& x) {
         const Node& node = symptom.graph()[id];

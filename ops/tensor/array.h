@@ -166,8 +166,8 @@ Array<T> generate(const Shape& shape, const Function& function) {
   Array<T> result(shape);
   parallel_for(result.size(), detail::kThreadGrain, [&](int64_t begin, int64_t end) {
     T* __restrict out = result.data();
-    const Function local =
-        function;  // NOLINT(performance-unnecessary-copy-initialization): as above
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a copy cannot alias `out`.
+    const Function local = function;
     for (int64_t i = begin; i < end; ++i) out[i] = static_cast<T>(local(i));
   });
   return result;

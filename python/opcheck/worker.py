@@ -94,6 +94,7 @@ class Server:
                 hint = f"Name one, as in {name}:{Path(request['file']).name}:FUNCTION."
                 return {"error": f"{request['file']} has no function {wanted}. {hint}"}
         try:
+            function = backend.compile_source(function) if request["compiled"] else function
             self._framework = backend(
                 as_op(function, request, case["attrs"]), request, self._is_own
             )

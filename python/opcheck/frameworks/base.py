@@ -54,6 +54,11 @@ class Framework(ABC):
             self.counts.append(self.counts[-1] + (self.counts[-2] if order else len(self.outputs)))
         self.prepare()
 
+    @staticmethod
+    def compile_source(function: Callable[..., Any]) -> Callable[..., Any]:
+        """For a compiler that reads the function's own text. Those that trace act in `prepare`."""
+        return function
+
     @abstractmethod
     def prepare(self) -> None:
         """Chooses the device and the mode, or raises Unsupported."""

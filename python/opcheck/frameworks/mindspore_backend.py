@@ -18,11 +18,11 @@ class Backend(FunctionalFramework):
                 mindspore.set_device(target)
         except (RuntimeError, ValueError) as error:
             raise Unsupported(f"MindSpore cannot use the {target}: {error}") from None
-        if self.compiled:
-            plain = self.op
-            self.op = lambda slots: list(
-                mindspore.jit(lambda *x: tuple(plain(x)), capture_mode="bytecode")(*slots)
-            )
+
+    @staticmethod
+    def compile_source(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled: Callable[..., Any] = mindspore.jit(function)
+        return compiled
 
     def read(self, place: Place) -> Any:
         if 0 in place.shape:
