@@ -23,7 +23,7 @@ def test_definitions_agree_with_values_from_pytorch(opcheck):
 
 
 def test_sound_kernels_pass(opcheck):
-    cases = opcheck.cases("run", opcheck.kernels / "sound.json")
+    cases = opcheck.cases("run", opcheck.kernels / "sound.json", opcheck.kernels / "long_sums.json")
     assert len(cases) >= 100
     assert {c["status"] for c in cases} == {"passed"}
 
