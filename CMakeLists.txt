@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(opcheck VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OPCHECK_TESTS "Build the tests" OFF)
+option(OPCHECK_UNITY "Compile each folder as one unit: quicker at first, slower after one edit" ON)
 option(OPCHECK_FUZZ "Build the fuzzer, with Clang" OFF)
 option(OPCHECK_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(OPCHECK_WERROR "Treat warnings as errors" OFF)
@@ -74,15 +75,7 @@ opcheck_embed(opcheck_reports reports/page/*)
 opcheck_folder_library(checker PUBLIC opcheck_specs opcheck_reports nlohmann_json::nlohmann_json
                        PRIVATE Boost::program_options)
 opcheck_embed(opcheck_checker checker/cli/starters/*)
-set_source_files_properties(checker/cli/options.cpp checker/cli/run.cpp PROPERTIES
-                            COMPILE_DEFINITIONS OPCHECK_VERSION="${PROJECT_VERSION}")
-
-# These builds are slow, and no linter reads their commands.
-if(OPCHECK_SANITIZE OR OPCHECK_FUZZ)
-  foreach(part ops specs checker)
-    target_precompile_headers(opcheck_${part} PRIVATE <algorithm> <filesystem> <functional> <map> <set> <sstream>)
-  endforeach()
-endif()
+target_compile_definitions(opcheck_checker PRIVATE OPCHECK_VERSION="${PROJECT_VERSION}")
 
 add_executable(opcheck checker/cli/main.cpp)
 add_executable(opcheck::opcheck ALIAS opcheck)

@@ -7,8 +7,6 @@
 namespace opcheck {
 namespace {
 
-using Kind = ImplementationName::Kind;
-
 constexpr std::array kCompiled{".so", ".c", ".cpp", ".cc", ".cxx", ".cu"};
 
 std::filesystem::path existing(const std::string& file, const std::filesystem::path& folder) {
@@ -25,11 +23,11 @@ ImplementationName framework(const std::string& text, const std::string& name,
                              const std::filesystem::path& folder) {
   if (text.size() == name.size()) {
     if (name == "numpy") throw Error("NumPy has no ops of its own here. Write numpy:FILE.py.");
-    return {Kind::kFramework, name, name};
+    return {ImplementationName::Kind::kFramework, name, name};
   }
   const std::string rest = text.substr(name.size() + 1);
   const size_t end = rest.ends_with(".py") ? std::string::npos : rest.rfind(':');
-  return {Kind::kFramework, text, name, existing(rest.substr(0, end), folder),
+  return {ImplementationName::Kind::kFramework, text, name, existing(rest.substr(0, end), folder),
           end == std::string::npos ? "" : rest.substr(end + 1)};
 }
 
@@ -48,7 +46,7 @@ const std::vector<std::string>& device_names() {
 
 std::string ImplementationName::absolute_text() const {
   if (file.empty()) return name;
-  if (kind == Kind::kPlugin) return file.string();
+  if (kind == ImplementationName::Kind::kPlugin) return file.string();
   return cat(name, ":", file.string(), function.empty() ? "" : ":", function);
 }
 
@@ -58,21 +56,23 @@ ImplementationName parse_implementation(const std::string& text,
   const std::vector<std::string> frameworks{"torch", "jax", "paddle", "mindspore", "numpy"};
   const std::string head = lower_case(text.substr(0, text.find(':')));
   const bool has_file = head.size() < text.size();
-  if (!has_file && contains(built_in, head)) return {Kind::kBuiltIn, head, head};
+  if (!has_file && contains(built_in, head))
+    return {ImplementationName::Kind::kBuiltIn, head, head};
   if (head == "aot" && has_file) {
     const size_t last = text.rfind(':');
     if (last == head.size() || last + 1 == text.size()) {
       throw Error(cat("\"", text, "\" names no function. Write aot:FILE:FUNCTION."));
     }
-    return {Kind::kAot, text, head, existing(text.substr(4, last - 4), folder),
+    return {ImplementationName::Kind::kAot, text, head, existing(text.substr(4, last - 4), folder),
             text.substr(last + 1)};
   }
   if (contains(frameworks, head)) return framework(text, head, folder);
   // The Python process that called opcheck.check, and its function's name.
-  if (head == "caller" && has_file) return {Kind::kFramework, text.substr(head.size() + 1), head};
+  if (head == "caller" && has_file)
+    return {ImplementationName::Kind::kFramework, text.substr(head.size() + 1), head};
   if (contains(kCompiled, std::filesystem::path(text).extension().string()) ||
       text.find(".so.") != std::string::npos) {
-    return {Kind::kPlugin, text, "", existing(text, folder)};
+    return {ImplementationName::Kind::kPlugin, text, "", existing(text, folder)};
   }
   std::vector<std::string> known = built_in;
   known.insert(known.end(), frameworks.begin(), frameworks.end() - 1);

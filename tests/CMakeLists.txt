@@ -54,4 +54,5 @@ target_link_libraries(opcheck_tests PRIVATE opcheck_checker opcheck_interpreter 
 target_compile_definitions(opcheck_tests PRIVATE OPCHECK_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 # The tests' own code takes no time worth optimising.
 target_compile_options(opcheck_tests PRIVATE -O0)
+set_target_properties(opcheck_tests PROPERTIES UNITY_BUILD ${OPCHECK_UNITY})
 gtest_discover_tests(opcheck_tests DISCOVERY_MODE PRE_TEST)

@@ -8,7 +8,7 @@
 namespace opcheck {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 using Forms = std::vector<TensorForm>;
 
 template <class T>

@@ -9,24 +9,23 @@ namespace opcheck {
 namespace {
 
 using enum Primitive;
-using Kind = Fill::Kind;
 
 const std::vector<std::pair<std::string, Fill>>& plain_fills() {
   static const std::vector<std::pair<std::string, Fill>> fills{
       {"normal", {}},
-      {"ones", {Kind::kConstant, 1}},
-      {"zeros", {Kind::kConstant, 0}},
-      {"ties", {Kind::kIntegers, -2, 2}},
-      {"positive", {Kind::kUniform, 0, 1}},
-      {"in [-4, -2]", {Kind::kUniform, -4, -2}},
-      {"tiny", {Kind::kNormal, 0, 1e-3}},
-      {"tiny variance", {Kind::kNormal, 1, 0.01}},
-      {"large", {Kind::kNormal, 0, 30}},
-      {"very large", {Kind::kNormal, 0, 1000}},
-      {"near 100", {Kind::kNormal, 100, 1}},
-      {"near -100", {Kind::kNormal, -100, 1}},
-      {"near 10,000", {Kind::kNormal, 1e4, 8}},
-      {"near -10,000", {Kind::kNormal, -1e4, 8}},
+      {"ones", {Fill::Kind::kConstant, 1}},
+      {"zeros", {Fill::Kind::kConstant, 0}},
+      {"ties", {Fill::Kind::kIntegers, -2, 2}},
+      {"positive", {Fill::Kind::kUniform, 0, 1}},
+      {"in [-4, -2]", {Fill::Kind::kUniform, -4, -2}},
+      {"tiny", {Fill::Kind::kNormal, 0, 1e-3}},
+      {"tiny variance", {Fill::Kind::kNormal, 1, 0.01}},
+      {"large", {Fill::Kind::kNormal, 0, 30}},
+      {"very large", {Fill::Kind::kNormal, 0, 1000}},
+      {"near 100", {Fill::Kind::kNormal, 100, 1}},
+      {"near -100", {Fill::Kind::kNormal, -100, 1}},
+      {"near 10,000", {Fill::Kind::kNormal, 1e4, 8}},
+      {"near -10,000", {Fill::Kind::kNormal, -1e4, 8}},
   };
   return fills;
 }
@@ -110,7 +109,7 @@ Values special_values(const std::string& choice, const Program& program, const S
   if (choice == "sweep to 65,504") return sweep(slot, kF16.largest, window);
   if (choice.starts_with("sweep"))
     return sweep(slot, choice == "sweep to 1e12" ? 1e12 : kInfinity, window);
-  const Values chance = draw({Kind::kUniform, 0, 1}, slot.shape, seed, slot.name + "#chance");
+  const Values chance = draw({Fill::Kind::kUniform, 0, 1}, slot.shape, seed, slot.name + "#chance");
   if (slot.dtype == DType::kBool) return kept(slot.shape, chance, choice == "masked rows");
   const Values usual =
       stored_as(draw(default_fill(program, slot), slot.shape, seed, slot.name), slot.dtype);

@@ -5,7 +5,7 @@ namespace opcheck {
 namespace {
 
 // -log_softmax(logits)[label] for each row that is not ignored. Classes lie along the last axis.
-std::vector<Expr> define(const Arguments& in) {
+std::vector<Expr> define_cross_entropy(const Arguments& in) {
   const Expr logits = in["logits"];
   const Expr labels = in["labels"];
   if (logits.rank() == 0 || logits.size(-1) == 0) {
@@ -59,7 +59,7 @@ Op cross_entropy_op() {
           .inputs = {{"logits"}, {.name = "labels", .dtype = DType::kI64}},
           .attributes = {{"reduction", "mean", {"mean", "sum", "none"}},
                          {"ignore_index", -100.0, {}, true}},
-          .define = define,
+          .define = define_cross_entropy,
           .fill = fill,
           .validate = validate};
 }
