@@ -58,6 +58,8 @@ def opcheck(tmp_path, monkeypatch):
     monkeypatch.setenv("OPCHECK_PYTHON", sys.executable)
     # The tests give the same results with a GPU and without one.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    # Kernels crash on purpose, and opcheck should see their signals.
+    monkeypatch.setenv("ASAN_OPTIONS", "handle_segv=0:handle_sigbus=0")
     return Opcheck()
 
 
