@@ -34,8 +34,8 @@ ImplementationName framework(const std::string& text, const std::string& name,
 }  // namespace
 
 const std::vector<std::string>& layout_names() {
-  static const std::vector<std::string> names{"dense", "padded", "column_major", "unaligned",
-                                              "broadcast"};
+  static const std::vector<std::string> names{"dense",     "padded",    "column_major",
+                                              "unaligned", "broadcast", "huge_stride"};
   return names;
 }
 

@@ -7,7 +7,7 @@
 
 namespace opcheck {
 
-enum class Layout : uint8_t { kDense, kPadded, kColumnMajor, kUnaligned, kBroadcast };
+enum class Layout : uint8_t { kDense, kPadded, kColumnMajor, kUnaligned, kBroadcast, kHugeStride };
 enum class Device : uint8_t { kCpu, kCuda };
 enum class SameBits : uint8_t { kRepeat, kLayout, kTranspose };
 // Truncating sums are what tensor cores do; kTruncate extends that to every rounding.

@@ -117,9 +117,9 @@ void add_repeated_rounding(const Estimate& addend, const Precision& precision, E
 // Welford's method subtracts a mean that is rounded anew at each element, and some kernels scale x
 // and its mean apart. Unlike the mean's own error, this one does not cancel in the variance.
 void add_running_mean(const Step& step, size_t which, Estimate& result) {
-  int id = step.node.arguments[which];
-  while (is_move(step.graph[id].primitive) || step.graph[id].primitive == kNegate)
-    id = step.graph[id].arguments[0];
+  int id = step.graph.behind_views(step.node.arguments[which]);
+  while (step.graph[id].primitive == kNegate)
+    id = step.graph.behind_views(step.graph[id].arguments[0]);
   const Values& mean = step.arguments[which].value;
   const bool is_own_mean =
       id == step.node.arguments[1 - which] && id != step.node.arguments[which];  // of one element

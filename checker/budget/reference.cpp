@@ -83,6 +83,8 @@ std::vector<Estimate> estimates(const Program& program, int order, const std::ve
                                 const std::vector<Values>& inputs, const Precision& precision,
                                 Products& products) {
   const Graph& graph = program.graph();
+  Precision unstored = precision;
+  if (precision.compute.holds(precision.intermediate)) unstored.intermediate = precision.compute;
   return traverse<Estimate>(graph, roots, [&](int id, const std::vector<Estimate>& arguments) {
     std::vector<Values> values;
     Estimate result;
@@ -93,7 +95,7 @@ std::vector<Estimate> estimates(const Program& program, int order, const std::ve
     }
     result.value = products.value_of(graph, id, values, inputs);
     result.varied &= long_axes(result.shape());
-    apply_rule({graph, graph[id], arguments, precision}, result);
+    apply_rule({graph, graph[id], arguments, graph[id].fused ? unstored : precision}, result);
     // Derivatives may read what order 0 stored.
     for (const Slot& saved : program.level(0).outputs) {
       if (order > 0 && saved.node == id && !is_fp8(saved.dtype))

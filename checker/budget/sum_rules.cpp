@@ -140,7 +140,7 @@ void add_absorbed(const Scaled& left, const Values& b, const Contraction& how, d
 }
 
 bool is_scaled(const Graph& graph, int id) {
-  while (is_move(graph[id].primitive)) id = graph[id].arguments[0];
+  id = graph.behind_views(id);
   return graph[id].primitive == Primitive::kMultiply &&
          std::ranges::any_of(graph[id].arguments,
                              [&](int each) { return graph.constant_at(each).has_value(); });

@@ -61,7 +61,9 @@ std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
   const double factor =
       best_factor(symptom.got(), symptom.expected().value, symptom.expected().spread);
   std::vector<Hypothesis> all;
-  if (!is_finite(factor) || std::abs(factor) < 1e-9) return all;
+  // A store that rounds the wrong way looks like a factor this near to 1.
+  const double rounding = 1.5 * format_of(symptom.slot().dtype).unit();
+  if (!is_finite(factor) || std::abs(factor) < 1e-9 || std::abs(factor - 1) < rounding) return all;
   for (const int digits : {3, 5, 8, 15}) {
     const double rounded = std::stod(figure(factor, digits));
     all.push_back(
@@ -168,6 +170,19 @@ class Explainer {
   double best_residual_ = 0;
 };
 
+// On data of one size, one fault can mimic another: a variance near 1 turns a factor into an eps.
+void scale_down(Examination& exam, Sample& sample, Attempt& attempt) {
+  const std::vector<Slot>& slots = exam.program().level(0).inputs;
+  const auto is_no_mask = [](double x) { return x != 0 && x != 1; };
+  for (size_t i = 0; i < slots.size(); ++i) {
+    Values& x = attempt.inputs[i];
+    if (x && is_float(slots[i].dtype) && count_if(is_no_mask, x) > 0)
+      x = sample.fitted(slots[i], map([](double v) { return v / 4; }, x));
+  }
+  attempt.expected = reference(exam.program(), attempt.order, attempt.inputs,
+                               [&](const Slot& slot) { return sample.precision(slot); });
+}
+
 std::optional<Attempt> on_new_data(Examination& exam, const Attempt& failure, int draw) {
   std::set<std::string> broadcast;
   for (const auto& [name, layout] : failure.plan.layouts) {
@@ -175,6 +190,7 @@ std::optional<Attempt> on_new_data(Examination& exam, const Attempt& failure, in
   }
   Sample sample(exam.spec(), exam.program(), exam.target.device, draw, broadcast);
   Attempt attempt = exam.prepare(sample, failure.order, "", failure.plan);
+  if (draw % 2 == 1) scale_down(exam, sample, attempt);
   if (failure.order > 0) {
     const Observation forward = exam.harness.call(0, attempt.inputs, {});
     if (!forward.done()) return std::nullopt;
@@ -191,7 +207,7 @@ std::vector<Cause> explain_values(Examination& exam, const Attempt& failure) {
   const bool is_small =
       std::ranges::any_of(failure.seen.outputs, [](const Values& x) { return x && x.size() < 16; });
   std::vector<Attempt> witnesses;
-  for (int draw = 2; draw < (is_small ? 8 : 3); ++draw) {
+  for (int draw = 2; draw < (is_small ? 8 : 4); ++draw) {
     if (std::optional<Attempt> witness = on_new_data(exam, failure, draw))
       witnesses.push_back(std::move(*witness));
   }

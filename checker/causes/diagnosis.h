@@ -1,5 +1,6 @@
 // Says why a call failed. An explanation is named only if it accounts for what the kernel really
-// gave, on the failing data and again on new data. A wrong explanation is worse than none.
+// gave, on the failing data and again on new data of two sizes. A wrong explanation is worse than
+// none.
 #pragma once
 
 #include "checker/checks/examination.h"

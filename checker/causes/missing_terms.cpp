@@ -49,7 +49,8 @@ std::vector<Gap> likely_gaps(int64_t length, const Values& blames) {
   for (int64_t k = 0; k < length; ++k)
     ranked.emplace_back(is_finite(blames[k]) ? -blames[k] : 0, k);
   std::ranges::sort(ranked);
-  std::set<Gap> gaps{{0, 1}, {1, length}, {0, length - 1}, {length / 2, length}, {1, length, 2}};
+  std::set<Gap> gaps{{0, length},          {0, 1},        {1, length}, {0, length - 1},
+                     {length / 2, length}, {1, length, 2}};
   for (int64_t i = 0; i < std::min(kSingles, length); ++i)
     gaps.insert({ranked[i].second, ranked[i].second + 1});
   for (int64_t count = 1; count <= std::min<int64_t>(4, length - 1); ++count)
@@ -69,6 +70,7 @@ std::string gap_text(const Gap& gap, int64_t length, bool is_batch) {
   const int64_t count = gap.last - gap.first;
   const std::string all =
       is_batch ? cat(grouped(length), " batches") : cat("K = ", grouped(length), " terms");
+  if (count == length) return "all of " + all;
   if (gap.step > 1) return "every other one of " + all;
   if (count > 1 && count == length - 1)
     return cat("all of ", all, " but the ", gap.first == 1 ? "first" : "last");
@@ -105,7 +107,7 @@ void add_gaps(const Symptom& symptom, int id, Axes axes, std::vector<Hypothesis>
 // The name of the input that a node only moves; empty if it is computed.
 std::string input_behind(const Symptom& symptom, int id) {
   const Graph& graph = symptom.graph();
-  while (is_move(graph[id].primitive)) id = graph[id].arguments[0];
+  id = graph.behind_views(id);
   if (graph[id].primitive != kInput) return "";
   return symptom.exam.program()
       .level(symptom.attempt.order)

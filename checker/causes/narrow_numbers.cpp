@@ -100,6 +100,19 @@ std::vector<Format> fitting_accumulators(const Symptom& symptom) {
   return formats;
 }
 
+// The format, narrower than its dtype, that a result which is right otherwise has passed through.
+std::optional<Format> narrow_result(const Symptom& symptom) {
+  const Values& got = symptom.got();
+  for (const Format& format : {kBF16, kF16, kF32}) {
+    const auto matches = [format](double g, double v) { return g == round_to(format, v); };
+    if (format.fraction_bits < format_of(symptom.slot().dtype).fraction_bits && got.size() >= 16 &&
+        10 * count_if(matches, got, symptom.expected().value) >= 9 * got.size() &&
+        passes_with(symptom, [&](Precision& p) { p.intermediate = format; }))
+      return format;
+  }
+  return std::nullopt;
+}
+
 // The kernel's error on other inputs, and whether that is within budget.
 std::pair<Values, bool> error_at(const Symptom& symptom,
                                  const std::function<Values(const Values&)>& change) {
@@ -236,6 +249,8 @@ std::optional<Cause> truncating_store(const Symptom& symptom) {
 
 std::string admitting_shortcut(const Symptom& symptom) {
   if (symptom.attempt.exact || !symptom.exam.spec().tolerance.empty()) return "";
+  if (const std::optional<Format> format = narrow_result(symptom))
+    return allowance("intermediate", format->name);
   if (passes_with(symptom, [](Precision& p) { p.flush = true; }))
     return R"("precision": {"flush": true})";
   if (passes_with(symptom, [](Precision& p) { p.logsumexp = true; }))
@@ -251,6 +266,8 @@ std::optional<Cause> unknown_narrow_sums(const Symptom& symptom) {
   if (formats.empty()) return std::nullopt;
   const Format& own = format_of(symptom.slot().dtype);
   const Format format = contains(formats, own) ? own : formats.front();
+  // Sums that are rounded on the way err by about one such rounding at the least.
+  if (symptom.relative_error() < format.unit() / 10 || narrow_result(symptom)) return std::nullopt;
   // Some other step may be the narrow one.
   if (passes_with(symptom, [&](Precision& p) { p.intermediate = format; })) return std::nullopt;
   // Rounding errors spread over the tensor, and are new ones once the inputs move by a percent. The

@@ -149,7 +149,7 @@ void require_same_bits(Examination& exam, const Attempt& attempt,
   }
 }
 
-// Each tensor alone, then all together.
+// Each tensor alone, then all together if they can be.
 std::vector<std::vector<std::string>> tensors_to_vary(const Level& level, Layout layout) {
   std::vector<std::vector<std::string>> groups;
   std::vector<std::string> all;
@@ -167,7 +167,8 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Level& level, Layout
   }
   if (layout == Layout::kBroadcast) return groups;
   std::ranges::for_each(level.outputs, consider);
-  if (all.size() > groups.size() || all.size() > 1) groups.push_back(all);
+  if (layout != Layout::kHugeStride && (all.size() > groups.size() || all.size() > 1))
+    groups.push_back(all);
   return groups;
 }
 

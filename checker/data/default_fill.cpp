@@ -8,10 +8,10 @@ using enum Primitive;
 // The node behind moves, signs and constant factors.
 int source_of(const Graph& graph, int id) {
   while (true) {
+    id = graph.behind_views(id);
     const Node& node = graph[id];
     const bool is_scaled = node.primitive == kMultiply && graph.constant_at(node.arguments[1]);
-    if ((is_move(node.primitive) && node.primitive != kConcat) || node.primitive == kNegate ||
-        node.primitive == kCast || is_scaled) {
+    if (node.primitive == kNegate || node.primitive == kCast || is_scaled) {
       id = node.arguments[0];
     } else if (node.primitive == kMultiply && graph.constant_at(node.arguments[0])) {
       id = node.arguments[1];

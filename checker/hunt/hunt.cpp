@@ -26,6 +26,11 @@ const Check* failed_check(const CaseResult& result) {
   return found == result.checks.end() ? nullptr : &*found;
 }
 
+bool is_about_values(const CaseResult& result) {
+  const Check* check = failed_check(result);
+  return check != nullptr && check->kind != "memory";
+}
+
 // No kernel can be blamed where the maths itself gives NaN, or leaves the range of its numbers.
 bool is_ill_posed(Study& study, Sample& sample, int order) {
   const Program& program = study.program();
@@ -72,13 +77,12 @@ class Hunter {
     if (!trial) return {.status = Status::kSkipped};
     Study study(trial->spec);
     CaseResult result = verify(study, target_, harness_, options);
-    const Check* check = failed_check(result);
-    const bool is_about_values = check != nullptr && check->kind != "memory";
+    const auto has_no_answer = [&](int draw) {
+      return is_ill_posed(study, study.sample(target_.device, draw), failed_check(result)->order);
+    };
     if (result.status == Status::kInconclusive ||
-        (is_about_values && (is_ill_posed(study, study.sample(target_.device), check->order) ||
-                             is_ill_posed(study, study.sample(target_.device, 1), check->order)))) {
+        (is_about_values(result) && (has_no_answer(0) || has_no_answer(1))))
       result.status = Status::kSkipped;
-    }
     return result;
   }
 
@@ -184,7 +188,10 @@ CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& fa
   // A tensor of one element says little about a cause: there every fault is a factor, or a zero.
   const std::vector<Cause> before =
       variant.sizes != failing.sizes ? hunter.attempt(failing, {}).causes : result.causes;
-  if (!before.empty() && (result.causes.empty() || result.causes[0].cause != before[0].cause)) {
+  const auto first = [](const std::vector<Cause>& causes) {
+    return causes.empty() ? "" : causes[0].cause;
+  };
+  if (first(result.causes) != first(before) && (!before.empty() || is_about_values(result))) {
     result.causes = before;
     for (Cause& cause : result.causes) cause.text += " (Seen before shrinking.)";
   }

@@ -75,6 +75,24 @@ Values kept(const Shape& shape, const Values& chance, bool whole_rows) {
   });
 }
 
+// What to add so that a maximum of the wrong elements, or a stale one, is of no use. No array for
+// other choices.
+Values shifts(const std::string& choice, const Shape& shape, const Values& chance) {
+  constexpr double kReach = 200;  // past the range of exp in f32
+  const int64_t width = shape.empty() ? 1 : shape.back();
+  const auto length = static_cast<double>(width);
+  if (choice == "rows far apart")
+    return generate(shape,
+                    [=](int64_t i) { return kReach * static_cast<double>((i / width % 3) - 1); });
+  if (choice == "rising rows")
+    return generate(shape,
+                    [=](int64_t i) { return kReach * static_cast<double>(i % width) / length; });
+  if (choice != "an outlier in each row") return {};
+  return generate(shape, [=](int64_t i) {
+    return i % width == static_cast<int64_t>(chance[i - (i % width)] * length) ? kReach : 0;
+  });
+}
+
 }  // namespace
 
 std::vector<std::string> value_choices(const Program& program, const std::string& input,
@@ -90,6 +108,8 @@ std::vector<std::string> value_choices(const Program& program, const std::string
       choices.push_back(name);
   }
   choices.emplace_back("half zeros");
+  if (!is_elementwise(program))
+    choices.insert(choices.end(), {"an outlier in each row", "rising rows", "rows far apart"});
   const std::optional<Expr> x = program.arguments().optional(input);
   if (x && format_of(dtype).has_infinity && may_hold_minus_infinity(program, x->id))
     choices.emplace_back("runs of -inf");
@@ -116,6 +136,8 @@ Values special_values(const std::string& choice, const Program& program, const S
   if (choice == "runs of -inf")
     return map([](double x, double keep) { return keep != 0 ? x : -kInfinity; }, usual,
                kept(slot.shape, chance, false));
+  if (const Values shift = shifts(choice, slot.shape, chance))
+    return stored_as(map(std::plus(), usual, shift), slot.dtype);
   const double blank = choice == "some ignored" ? program.arguments().number("ignore_index") : 0;
   return map([blank](double x, double p) { return p < 0.5 ? blank : x; }, usual, chance);
 }

@@ -159,7 +159,7 @@ double memory_needed(const Program& program, int order) {
   using Lease = std::shared_ptr<double>;
   traverse<Lease>(graph, level.roots(), [&](int id, const std::vector<Lease>& arguments) {
     const Node& node = graph[id];
-    if (is_move(node.primitive) && node.primitive < Primitive::kScatter) return arguments[0];
+    if (is_view(node.primitive)) return arguments[0];
     const double size =
         node.primitive == Primitive::kInput ? 0 : static_cast<double>(element_count(node.shape));
     peak = std::max(peak, live += size);

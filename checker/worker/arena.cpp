@@ -17,6 +17,9 @@ constexpr int64_t kLargestGuard = int64_t{1} << 20;
 // A multiple of any vector's width, so that padding leaves alignment as it was.
 constexpr int64_t kPadding = 16;
 
+// The last row of a huge stride lies this many elements from the first.
+constexpr int64_t kHugeSpan = int64_t{1} << 32;
+
 int64_t aligned(int64_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
 
 // From the first element to past the last, in elements.
@@ -108,13 +111,23 @@ Shape strides_for(const Shape& shape, Layout layout) {
     strides[rank - 1] = shape[rank - 2];
   } else if (layout == Layout::kBroadcast && broadcast_axis(shape) != 0) {
     strides[std::countr_zero(broadcast_axis(shape))] = 0;
+  } else if (const size_t axis = std::countr_zero(long_axes(shape));
+             layout == Layout::kHugeStride && axis + 1 < rank) {
+    // The stride itself fits 32 bits, as many libraries demand. Its multiples do not.
+    const int64_t stride =
+        std::min(aligned((kHugeSpan / (shape[axis] - 1)) + 1), (kHugeSpan / 2) - kAlignment);
+    strides[axis] = std::max(strides[axis], stride);
   }
   return strides;
 }
 
-void Arena::reserve(const std::vector<Slot>& slots) {
+void Arena::reserve(const std::vector<Slot>& slots, int64_t huge) {
   int64_t total = kLargestGuard;
+  int64_t hugest = 0;
   for (const Slot& slot : slots) {
+    hugest =
+        std::max(hugest, byte_size(slot.dtype) *
+                             span_of(slot.shape, strides_for(slot.shape, Layout::kHugeStride)));
     // A transposed copy may need more padding.
     const Shape reversed(slot.shape.rbegin(), slot.shape.rend());
     const int64_t bytes = byte_size(slot.dtype) *
@@ -122,6 +135,7 @@ void Arena::reserve(const std::vector<Slot>& slots) {
                                    span_of(reversed, strides_for(reversed, Layout::kPadded)));
     total += aligned(bytes + 8) + (2 * guard_for(bytes));
   }
+  total += huge * (aligned(hugest) + (2 * kLargestGuard));
   // Pages that a far larger case touched are given back.
   constexpr int64_t kWorthKeeping = int64_t{64} << 20;
   if (total <= size() && size() <= std::max(4 * total, kWorthKeeping)) return;
@@ -130,6 +144,8 @@ void Arena::reserve(const std::vector<Slot>& slots) {
 }
 
 void Arena::begin(const Poison& poison) {
+  // Each sparse call touches other pages, which would pile up.
+  if (std::exchange(was_sparse_, false)) madvise(data(), size(), MADV_REMOVE);
   poison_ = poison;
   used_ = 0;
   regions_.clear();
@@ -146,9 +162,12 @@ Arena::Region& Arena::place(const Slot& slot, Layout layout) {
   used_ = region.end = aligned(region.last) + guard_for(span * width);
   ensure(used_ <= size(), "the arena is too small");
   region.has_gaps = span > element_count(slot.shape);
+  region.is_sparse = region.has_gaps && layout == Layout::kHugeStride;
+  was_sparse_ = was_sparse_ || region.is_sparse;
   region.view.data = data() + region.first;
   region.guard = pattern_of(poison_.guards, slot.dtype);
-  paint(data(), region.begin, region.has_gaps ? region.last : region.first, region.guard);
+  paint(data(), region.begin, region.has_gaps && !region.is_sparse ? region.last : region.first,
+        region.guard);
   paint(data(), region.last, region.end, region.guard);
   return regions_.emplace_back(std::move(region));
 }
@@ -203,8 +222,8 @@ std::vector<MemoryFault> Arena::inspect() {
                           cat("the kernel changed its input ", region.name, ": ", *changed)});
       }
     }
-    if (!region.has_gaps) continue;
-    // Only padding has gaps, and its rows are contiguous.
+    if (!region.has_gaps || region.is_sparse) continue;
+    // Rows with gaps between them are contiguous.
     for_each_run(region.view.shape, region.view.strides,
                  [&](int64_t, int64_t offset, int64_t count, int64_t) {
                    paint(data(), region.first + (offset * width),

@@ -54,8 +54,9 @@ class Arena {
   int64_t size() const { return mapping_.size(); }
   int64_t used() const { return used_; }
 
-  // Makes room for any call of a case, so that no address changes between its calls.
-  void reserve(const std::vector<Slot>& slots);
+  // Makes room for any call of a case, so that no address changes between its calls. In one call,
+  // up to `huge` tensors have a huge stride.
+  void reserve(const std::vector<Slot>& slots, int64_t huge);
 
   // Starts a call. The same tensors in the same order get the same addresses.
   void begin(const Poison& poison);
@@ -74,6 +75,7 @@ class Arena {
     int64_t last = 0;   // past its elements
     int64_t end = 0;    // past the guard after it
     bool has_gaps = false;
+    bool is_sparse = false;  // its gaps are too large to poison, and take no memory
     Pattern guard{};
     Values values;  // that it must keep
   };
@@ -83,6 +85,7 @@ class Arena {
   Mapping mapping_;
   Poison poison_;
   int64_t used_ = 0;
+  bool was_sparse_ = false;
   std::vector<Region> regions_;
 };
 

@@ -96,7 +96,11 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   std::vector<Slot> slots = level.inputs;
   for (const auto* more : {&level.outputs, &program.level(0).outputs})
     slots.insert(slots.end(), more->begin(), more->end());
-  if (support.highest_order >= 0) arena_.reserve(slots);
+  const int64_t huge = (contains(c.layouts, Layout::kHugeStride) ? 1 : 0) +
+                       std::ranges::count_if(slots, [&](const Slot& slot) {
+                         return layout_of(slot, {}) == Layout::kHugeStride;
+                       });
+  if (support.highest_order >= 0) arena_.reserve(slots, target.device == Device::kCpu ? huge : 0);
   return support;
 }
 
@@ -137,13 +141,14 @@ void Harness::restart() {
   connected_ = false;
 }
 
+Layout Harness::layout_of(const Slot& slot, const CallPlan& plan) const {
+  if (plan.layouts.contains(slot.name)) return plan.layouts.at(slot.name);
+  return case_->sources.contains(slot.name) ? case_->sources.at(slot.name).layout : Layout::kDense;
+}
+
 Call Harness::lay_out(int order, const std::vector<Values>& inputs,
                       const std::vector<Values>& saved, const CallPlan& plan) {
-  const auto layout = [&](const Slot& slot) {
-    if (plan.layouts.contains(slot.name)) return plan.layouts.at(slot.name);
-    return case_->sources.contains(slot.name) ? case_->sources.at(slot.name).layout
-                                              : Layout::kDense;
-  };
+  const auto layout = [&](const Slot& slot) { return layout_of(slot, plan); };
   const auto absent = [](const Slot& slot) {
     return TensorView{nullptr, slot.dtype, slot.shape, dense_strides(slot.shape)};
   };
@@ -174,6 +179,14 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
 
 Observation Harness::call(int order, const std::vector<Values>& inputs,
                           const std::vector<Values>& saved, const CallPlan& plan) {
+  const auto is_huge = [&](const Slot& slot) {
+    return layout_of(slot, plan) == Layout::kHugeStride;
+  };
+  const Level& level = program_->level(order);
+  // A GPU gets a copy of the whole arena, gaps included.
+  if (target_->device != Device::kCpu &&
+      (std::ranges::any_of(level.inputs, is_huge) || std::ranges::any_of(level.outputs, is_huge)))
+    return {{Outcome::Status::kUnsupported, "this layout can be tried on the CPU only"}};
   if (!connected_) connect();
   const Call call = lay_out(order, inputs, saved, plan);
   const auto tensors = [&](const std::vector<TensorView>& views) {

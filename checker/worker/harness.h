@@ -47,6 +47,7 @@ class Harness {
 
  private:
   Support connect();
+  Layout layout_of(const Slot& slot, const CallPlan& plan) const;
   Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
                const CallPlan& plan);
 

@@ -225,7 +225,13 @@ Expr sum(Expr x, Axes axes) { return extent(x.shape(), axes) == 1 ? x : reductio
 // The factor goes inside the sum, which admits kernels that scale before it and after it.
 Expr mean(Expr x, Axes axes) {
   const auto count = static_cast<double>(extent(x.shape(), axes));
-  return count == 0 ? sum(x, axes) + kNaN : sum(x / count, axes);
+  return count == 0 ? sum(x, axes) + kNaN : divided_sum(x, axes, count);
+}
+
+Expr divided_sum(Expr x, Axes axes, Operand count) {
+  Node shares = (x / count).node();
+  shares.fused = extent(x.shape(), axes) != 1;
+  return sum(make(*x.graph, shares), axes);
 }
 
 Expr max(Expr x, Axes axes) {

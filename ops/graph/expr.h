@@ -84,6 +84,8 @@ int64_t checked_axis(int64_t axis, int64_t rank);
 // Reductions keep their axes, at size 1; `squeeze` drops them.
 Expr sum(Expr x, Axes axes);
 Expr mean(Expr x, Axes axes);
+// The sum over `count`, as one step: neither the total nor a term's share is stored.
+Expr divided_sum(Expr x, Axes axes, Operand count);
 Expr max(Expr x, Axes axes);
 // The maximum, to subtract before `exp`: exact and without a gradient. -inf for an empty row.
 Expr shift(Expr x, Axes axes);

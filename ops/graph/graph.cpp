@@ -11,8 +11,8 @@ constexpr int kMaxNodes = 1'000'000;
 
 bool Graph::Before::operator()(const Node& a, const Node& b) const {
   const auto key = [](const Node& n, const uint64_t& bits) {
-    return std::tie(n.arguments, n.primitive, bits, n.shape, n.discrete, n.dtype, n.axes, n.order,
-                    n.slice, n.contraction);
+    return std::tie(n.arguments, n.primitive, bits, n.shape, n.discrete, n.fused, n.dtype, n.axes,
+                    n.order, n.slice, n.contraction);
   };
   return key(a, std::bit_cast<uint64_t>(a.number)) < key(b, std::bit_cast<uint64_t>(b.number));
 }
@@ -27,11 +27,14 @@ int Graph::add(Node node) {
   return place->second;
 }
 
+int Graph::behind_views(int id) const {
+  while (is_view(nodes_[id].primitive)) id = nodes_[id].arguments[0];
+  return id;
+}
+
 std::optional<double> Graph::constant_at(int id) const {
-  using enum Primitive;
-  while (nodes_[id].primitive == kExpand || nodes_[id].primitive == kReshape)
-    id = nodes_[id].arguments[0];
-  return nodes_[id].primitive == kConstant ? std::optional(nodes_[id].number) : std::nullopt;
+  const Node& node = nodes_[behind_views(id)];
+  return node.primitive == Primitive::kConstant ? std::optional(node.number) : std::nullopt;
 }
 
 std::vector<int> Graph::needed_by(std::span<const int> roots) const {

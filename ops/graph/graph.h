@@ -82,6 +82,8 @@ constexpr bool is_decision(Primitive p) {
   return p >= Primitive::kLess && p <= Primitive::kLargest;
 }
 constexpr bool is_move(Primitive p) { return p >= Primitive::kExpand && p <= Primitive::kConcat; }
+// A move that makes no array of its own.
+constexpr bool is_view(Primitive p) { return p >= Primitive::kExpand && p <= Primitive::kSlice; }
 constexpr bool is_alias(Primitive p) {
   return p == Primitive::kStopGradient || p == Primitive::kSoftmax || p == Primitive::kLogSoftmax;
 }
@@ -91,6 +93,7 @@ struct Node {
   std::vector<int> arguments;
   Shape shape;
   bool discrete = false;  // an integer or a boolean: exact, and without a gradient
+  bool fused = false;     // part of the step that uses it, so that no kernel stores it
   double number = 0;
   DType dtype = DType::kF64;  // of kInput and kCast
   Axes axes = 0;
@@ -103,8 +106,9 @@ struct Node {
 inline bool rounds(const Node& node) {
   using enum Primitive;
   const Primitive p = node.primitive;
-  return !node.discrete && (is_function(p) || (p >= kAdd && p <= kDivide) || p == kSum ||
-                            p == kContract || p == kLargest);
+  return !node.discrete && !node.fused &&
+         (is_function(p) || (p >= kAdd && p <= kDivide) || p == kSum || p == kContract ||
+          p == kLargest);
 }
 
 class Graph {
@@ -114,6 +118,8 @@ class Graph {
   const Node& operator[](int id) const { return nodes_[id]; }
   int size() const { return static_cast<int>(nodes_.size()); }
 
+  // The node whose elements this one only repeats, rearranges or picks from.
+  int behind_views(int id) const;
   // The number that fills a node, if it is a broadcast constant.
   std::optional<double> constant_at(int id) const;
 

@@ -23,13 +23,14 @@ std::vector<Expr> define_cross_entropy(const Arguments& in) {
   const Expr label = reshape(labels, joined(rows, {1}));
   const Expr counted = 1.0 - equal(label, in.number("ignore_index"));
   const Expr chosen = counted * equal(label, iota(*logits.graph, logits.size(-1)));
-  Expr losses = -sum(where(chosen, log_softmax(logits, classes), 0.0), classes);
+  const Expr losses = -sum(where(chosen, log_softmax(logits, classes), 0.0), classes);
   const std::string reduction = in.word("reduction");
   if (reduction == "none") return {reshape(losses, rows)};
   const Axes all = all_axes(losses.shape());
-  if (reduction == "mean" && element_count(rows) == 0) return {reshape(mean(losses, all), {})};
-  if (reduction == "mean") losses = losses / sum(counted, all);
-  return {reshape(sum(losses, all), {})};
+  if (reduction == "sum") return {reshape(sum(losses, all), {})};
+  return {reshape(
+      element_count(rows) == 0 ? mean(losses, all) : divided_sum(losses, all, sum(counted, all)),
+      {})};
 }
 
 std::optional<Fill> fill(const std::string& name, const Arguments& in) {

@@ -132,10 +132,8 @@ class Derivatives {
 
   A unpacked(const A& gradient, const MatrixOperand& operand) const {
     if (!gradient) return {};
-    Shape turned;
-    for (const int64_t axis : operand.order) turned.push_back(operand.stored[axis]);
     return sum_to(gradient, operand.matrices)
-        .reshaped(turned)
+        .reshaped(reordered(operand.stored, operand.order))
         .permuted(inverse_order(operand.order));
   }
 

@@ -12,7 +12,7 @@ MatrixOperand turned_operand(const Program& program, size_t which) {
     operand.order = program.op().transposes_by_rotation ? rotated_order(stored.size())
                                                         : matrix_transposition(stored.size());
   }
-  for (const int64_t axis : operand.order) operand.matrices.push_back(stored[axis]);
+  operand.matrices = reordered(stored, operand.order);
   return operand;
 }
 

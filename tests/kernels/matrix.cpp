@@ -86,6 +86,17 @@ Tensor<A> sum_to(const Tensor<A>& x, const Tensor<A>& like, bool first_only = fa
   return result;
 }
 
+// Each operand as two bf16 numbers, without the product of the small ones.
+template <class A>
+Tensor<A> split_product(const Tensor<A>& x, const Tensor<A>& y) {
+  const auto part = [](Tensor<A> a, bool low) {
+    for (A& each : a.data) each = BFloat16(each - (low ? A(BFloat16(each)) : 0));
+    return a;
+  };
+  return part(x, true) * part(y, false) + part(x, false) * part(y, true) +
+         part(x, false) * part(y, false);
+}
+
 // Faults of the process and of memory.
 template <class T>
 void misbehave(const KernelCall& call) {
@@ -126,7 +137,7 @@ Tensor<Wide<T>> forward_product(const KernelCall& call, const Tensor<Wide<T>>& x
   if (is("stale_weights")) y = packed[call.inputs[1].data];
   if (is("transposed_operand") || (is("ignores_trans_y") && call.flag("trans_y")))
     y.data = turned(y).data;
-  Tensor<Wide<T>> out = x * y;
+  Tensor<Wide<T>> out = is("three_bf16_products") ? split_product(x, y) : x * y;
   if (is("transposed_result")) out.data = turned(out).data;
   if (is("first_call_differs") && calls == 1) out[0] += 1;
   if (is("unsteady_bits") && calls % 2 == 0) out[0] = std::nextafter(out[0], Wide<T>(0));

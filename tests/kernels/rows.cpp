@@ -57,7 +57,9 @@ std::pair<A, A> normaliser(const A* row, int64_t n) {
     }
     return {top, sum};
   }
-  for (int64_t j = 0; j < n && !is("softmax_without_maximum"); ++j) top = std::max(top, row[j]);
+  const int64_t searched = is("maximum_of_first_block") ? std::min<int64_t>(n, 1024) : n;
+  for (int64_t j = 0; j < searched && !is("softmax_without_maximum"); ++j)
+    top = std::max(top, row[j]);
   return {top, total<A>(n, [&](int64_t j) { return std::exp(row[j] - top); })};
 }
 
@@ -68,10 +70,13 @@ int softmax(const KernelCall& call) {
   auto x = load<T>(call.order == 0 ? call.inputs[0] : call.saved[0]);
   const auto v = call.order == 0 ? x : load<T>(call.inputs[1]);
   const int64_t n = x.size(-1);
+  const A highest = x.size() > 0 ? std::ranges::max(x.data) : 0;
   for (int64_t at = 0; at < x.size(); at += n) {
     A* row = &x[at];
     if (call.order == 0) {
-      const auto [top, sum] = normaliser(row, n);
+      auto [top, sum] = normaliser(row, n);
+      if (is("maximum_of_all_rows") && highest - top > 80)
+        sum *= std::exp(std::exchange(top, highest) - highest);
       const A inverse = 1 / sum;
       for (int64_t j = 0; j < n; ++j) row[j] = std::exp(row[j] - top) * inverse;
       continue;
@@ -132,8 +137,9 @@ int norm(const KernelCall& call) {
     const A level =
         centred ? total<A>(n, [&](int64_t j) { return v[at + j] * gain(j); }) / static_cast<A>(n)
                 : 0;
-    const A slope =
-        total<A>(n, [&](int64_t j) { return v[at + j] * gain(j) * x[at + j]; }) / static_cast<A>(n);
+    const A slope = is("norm_gradient_lacks_a_sum") ? 0 : total<A>(n, [&](int64_t j) {
+                                                            return v[at + j] * gain(j) * x[at + j];
+                                                          }) / static_cast<A>(n);
     for (int64_t j = 0; j < n; ++j)
       out[at + j] = scale * ((v[at + j] * gain(j)) - level - (x[at + j] * slope));
   }

@@ -61,7 +61,11 @@ Tensor<Wide<T>> load(const opcheck_tensor& from) {
   Tensor<Wide<T>> x({from.shape, from.shape + from.ndim});
   const bool is_dense =
       is("ignores_strides") || (is("ignores_strides_of_batches") && from.ndim > 2);
-  for (int64_t i = 0; i < x.size(); ++i) x[i] = is_dense ? view.data()[i] : view[i];
+  const bool wraps = is("signed_32_bit_offsets");
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const int64_t offset = is_dense ? i : &view[i] - view.data();
+    x[i] = view.data()[wraps ? static_cast<int32_t>(offset) : offset];
+  }
   return x;
 }
 
@@ -86,13 +90,17 @@ void store(const KernelCall& call, int slot, Tensor<Wide<T>> x) {
     if (variant().starts_with("wrong_order_") && variant().back() == '0' + call.order)
       value *= Wide<T>(1.25);
     if (is("truncating_store")) value = cut_to(value, std::is_same_v<T, Half> ? 10 : 7);
+    if (is("result_through_bf16")) value = BFloat16(value);
+    if (is("store_rounds_outward") && cut_to(value, 7) != value)
+      value = cut_to(value, 7) + std::copysign(std::ldexp(1.0F, std::ilogb(value) - 7), value);
     if (is("zero_second_order") && call.order == 2) value = 0;
     if (is("adds_to_output")) value += view[i];
     if (is("max_with_output")) value = std::fmax(value, Wide<T>(view[i]));
     if (is("one_nan") && i == 5) value = NAN;
     if (is("last_column_unwritten") && (i + 1) % view.size(-1) == 0) continue;
     if (is("every_eighth_wrong") && i % 8 == 7) value += 1;
-    (is("ignores_output_strides") ? view.data()[i] : view[i]) = value;
+    const int64_t offset = is("ignores_output_strides") ? i : &view[i] - view.data();
+    view.data()[is("unsigned_32_bit_offsets") ? static_cast<uint32_t>(offset) : offset] = value;
   }
   if (is("writes_past_the_end") || (is("writes_whole_vectors") && x.size() % 4 != 0))
     view.data()[x.size()] = 0;
