@@ -27,6 +27,7 @@ Values slope_of(const Node& node, const Values& in, const Values& out) {
     case kTanh:
     case kTanhFactor: return slope([](double, double y) { return 1 - (y * y); });
     case kSigmoid: return slope([](double, double y) { return y * (1 - y); });
+    case kSoftplus: return slope([](double, double y) { return -std::expm1(-y); });
     case kTanhSlope:
       return slope(
           [](double x, double y) { return -2 * y * std::copysign(std::sqrt(std::abs(1 - y)), x); });
@@ -240,8 +241,8 @@ void function_rule(const Step& step, Estimate& result) {
         result.value);
   } else if (primitive == kTanhFactor) {
     result.add(sharing, [u](double) { return u; }, result.value);
-  } else if (primitive == kExp ||
-             primitive == kSigmoid) {  // as 2^(x log2 e), the product is rounded
+  } else if (primitive == kExp || primitive == kSigmoid || primitive == kSoftplus) {
+    // As 2^(x log2 e), the product is rounded.
     const double argument = precision.compute.unit() / 2;
     result.add(
         sharing,

@@ -94,7 +94,9 @@ void carry_through(const Estimate& a, const Scaled& b, const Contraction& how, E
     const Axes linear = part.sharing.axes & summed;
     const Scaled errors(part.spread, how.summed());
     if (linear == summed && !sharing.marker) {
-      result.add(sharing, rough_product(errors, b, how, Form::kSigned));
+      // One error stands behind a whole row of the product, whatever the column.
+      const Axes columns = all_axes(result.shape()) & ~how.kept(all_axes(a.shape()));
+      result.add({sharing.axes | columns}, rough_product(errors, b, how, Form::kSigned));
     } else {
       // Shared along some of the summed axes only: Cauchy and Schwarz bound that.
       const double factor = std::sqrt(static_cast<double>(extent(a.shape(), linear)));

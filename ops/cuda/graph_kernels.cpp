@@ -20,6 +20,7 @@ std::string step_text(const Node& node) {
       {kTanh, "tanh(a)"},
       {kTanhFactor, "tanh(a)"},
       {kSigmoid, "sigmoid(a)"},
+      {kSoftplus, "(a > 0 ? a : 0) + log1p(exp(-fabs(a)))"},
       {kPower,
        "number == T(0.5) ? sqrt(a) : number == T(-0.5) ? 1 / sqrt(a) : number == 3 ? a * a * a : "
        "pow(a, number)"},

@@ -23,6 +23,7 @@ Expr function_rule(Expr y, Expr g) {
     case kTanhFactor: return chain(g, elementwise(kTanhSlope, {x}));
     case kTanhSlope: return chain(g, -2.0 * y * elementwise(kTanhFactor, {x}));
     case kSigmoid: return chain(g, elementwise(kSigmoidSlope, {x}));
+    case kSoftplus: return chain(g, sigmoid(x));
     case kSigmoidSlope: return -chain(g, y * elementwise(kTanhFactor, {0.5 * x}));
     case kPower: return chain(g, exponent * power(x, exponent - 1));
     default: throw std::logic_error("not a function of one element");

@@ -38,6 +38,8 @@ Array<T> apply_function(const Node& node, const Array<T>& a) {
     case kTanhFactor: return map([](T x) { return vectorised::tanh(x); }, a);
     case kTanhSlope: return map([](T x) { return 4 * sigmoid_slope(2 * x); }, a);
     case kSigmoidSlope: return map([](T x) { return sigmoid_slope(x); }, a);
+    case kSoftplus:
+      return map([](T x) { return (x > 0 ? x : 0) + std::log1p(std::exp(-std::abs(x))); }, a);
     case kSigmoid:
       return map(
           [](T x) {

@@ -31,6 +31,7 @@ enum class Primitive : uint8_t {
   kErf,
   kTanh,
   kSigmoid,
+  kSoftplus,
   kPower,  // to the constant `number`
   // Parts of derivatives that kernels form by cancellation, so they have error rules of their own.
   kTanhSlope,     // 1 - tanh^2

@@ -35,6 +35,7 @@ void add_pointwise(Table& table) {
                                         {"expm1", kExpm1},
                                         {"log", kLog},
                                         {"log1p", kLog1p},
+                                        {"softplus", kSoftplus},
                                         {"sin", kSin},
                                         {"cos", kCos},
                                         {"erf", kErf},
@@ -60,10 +61,7 @@ void add_pointwise(Table& table) {
         [](Expr x) { return 0.5 * (elementwise(kExpm1, {x}) - elementwise(kExpm1, {-x})); });
   unary("cosh", [](Expr x) { return 0.5 * (exp(x) + exp(-x)); });
   unary("erfc", [](Expr x) { return 1.0 - erf(x); });
-  // Past 40 the two sides agree to the last bit of a double, and exp cannot overflow.
-  unary("softplus", [](Expr x) {
-    return where(less(x, 40.0), elementwise(kLog1p, {exp(minimum(x, 41.0))}), x);
-  });
+
   table["maximum"] = pointwise({"a", "b"}, [](const auto& x) { return maximum(x[0], x[1]); });
   table["minimum"] = pointwise({"a", "b"}, [](const auto& x) { return minimum(x[0], x[1]); });
   table["clip"] = pointwise({"x", "min", "max"},

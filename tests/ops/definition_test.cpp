@@ -60,6 +60,7 @@ std::string random_formula(std::mt19937_64& random, int depth) {
                                        "exp(cos(#))",
                                        "log(2 + square(#))",
                                        "log1p(square(#))",
+                                       "softplus(#)",
                                        "expm1(sin(#))",
                                        "(1 + square(#)) ** -0.3",
                                        "softmax(#)",
