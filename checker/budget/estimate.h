@@ -48,6 +48,9 @@ struct Estimate {
   double terms = 0;
   // Of such a sum, if intermediates are narrower than its accumulator: the norm of its terms.
   Values term_norm;
+  // If this is a tensor plus a broadcast one, as x - mean(x) is, or a sum of such: the broadcast
+  // part.
+  Values offset;
   // A product spreads the errors of a small operand over many elements: the fewest that were so
   // spread.
   double sources = kInfinity;

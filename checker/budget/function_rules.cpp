@@ -115,19 +115,52 @@ void add_repeated_rounding(const Estimate& addend, const Precision& precision, E
       result.value, addend.value, signs.expanded(result.shape()));
 }
 
+int behind_signs(const Graph& graph, int id) {
+  id = graph.behind_views(id);
+  while (graph[id].primitive == kNegate) id = graph.behind_views(graph[id].arguments[0]);
+  return id;
+}
+
 // Welford's method subtracts a mean that is rounded anew at each element, and some kernels scale x
 // and its mean apart. Unlike the mean's own error, this one does not cancel in the variance.
 void add_running_mean(const Step& step, size_t which, Estimate& result) {
-  int id = step.graph.behind_views(step.node.arguments[which]);
-  while (step.graph[id].primitive == kNegate)
-    id = step.graph.behind_views(step.graph[id].arguments[0]);
+  const int id = behind_signs(step.graph, step.node.arguments[which]);
   const Values& mean = step.arguments[which].value;
   const bool is_own_mean =
       id == step.node.arguments[1 - which] && id != step.node.arguments[which];  // of one element
   if (!is_own_mean && (step.graph[id].primitive != kSum || mean.repeated_axes() == 0)) return;
   const auto length = static_cast<double>(extent(mean.shape(), mean.repeated_axes()));
-  const double u = step.precision.accumulate.unit() * std::max(1.0, std::sqrt(length) / 4);
+  // After k elements the mean holds k / 3 squared roundings.
+  const double u = step.precision.accumulate.unit() * std::sqrt(1 + ((length - 1) / 6));
   result.add(result.where_alike(), [u](double m) { return u * std::abs(m); }, mean);
+}
+
+// A derivative's product g (x - mean(x)) has two more forms that kernels use.
+void add_uncentred_forms(const Step& step, Estimate& result) {
+  const Estimate& g = step.arguments[0];
+  const Estimate& deviations = step.arguments[1];
+  const auto is_mean = [&](int id) {
+    return step.graph[behind_signs(step.graph, id)].primitive == kSum;
+  };
+  if (!deviations.offset ||
+      std::ranges::none_of(step.graph[step.node.arguments[1]].arguments, is_mean))
+    return;
+  // g x - g mean(x) rounds numbers as large as g mean(x): both products, and then a constant term
+  // if g is one number for the row, or else each partial sum along the row.
+  const Axes axes = deviations.offset.repeated_axes();
+  const auto terms = static_cast<double>(extent(g.shape(), axes & ~g.value.repeated_axes()));
+  const double u = step.precision.accumulate.unit() * std::sqrt(2.5 + (terms / 2));
+  result.add(
+      result.where_alike(), [u](double v, double m) { return u * std::abs(times(v, m)); }, g.value,
+      deviations.offset);
+  // Deviations add up to zero, so a g that is centred too need not be. The error of mean(x) then
+  // meets the mean of g, and no longer cancels.
+  if (!g.offset) return;
+  for (const Part& part : deviations.parts) {
+    if ((part.sharing.axes & axes & g.offset.repeated_axes()) != 0)
+      result.add(
+          part.sharing, [](double s, double m) { return times(s, m); }, part.spread, g.offset);
+  }
 }
 
 void add_rule(const Step& step, Estimate& result) {
@@ -164,7 +197,10 @@ void add_rule(const Step& step, Estimate& result) {
   for (const size_t which : {0, 1}) {
     add_repeated_rounding(step.arguments[which], step.precision, result);
     add_running_mean(step, which, result);
+    const Values& addend = step.arguments[which].value;
+    if ((addend.repeated_axes() & ~result.value.repeated_axes()) != 0) result.offset = addend;
   }
+  if (a.offset && b.offset) result.offset = map(std::plus(), a.offset, b.offset);
   // Three or more terms may be grouped in any way, so a partial sum may be as large as any of them.
   const auto is_sum = [&](int id) { return step.graph[id].primitive == kAdd; };
   Values size;
@@ -185,6 +221,7 @@ void multiply_rule(const Step& step, Estimate& result) {
   } else {
     result.carry(a, b.value);
     result.carry(b, a.value);
+    if (step.node.primitive == kChain) add_uncentred_forms(step, result);
   }
   for (size_t i = 0; i < 2; ++i) {
     const std::optional<double> factor = step.graph.constant_at(ids[i]);
