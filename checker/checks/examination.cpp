@@ -63,7 +63,6 @@ bool Examination::make(Attempt& attempt) {
     if (attempt.exact) check.smallest_fault = check.smallest_lone_fault = kNoFigure;
     // Only the case's own data has to be telling.
     if (check.status == Status::kInconclusive && !attempt.run.empty()) continue;
-    if (check.status == Status::kInconclusive) doubtful = true;
     record("reference", attempt, slots[i].name, std::move(check));
   }
   return true;
@@ -84,17 +83,31 @@ void Examination::record(const std::string& kind, const Attempt& attempt, const 
   });
   if (known == result.checks.end()) return result.checks.push_back(std::move(check));
   if (known->status == Status::kFailed) return;
-  if (check.status == Status::kFailed) {
+  // A drawn result can be lost in its rounding by chance. Zeros fail the case if they fail any
+  // draw.
+  const auto is_given = [](const auto& source) { return static_cast<bool>(source.second.given); };
+  const bool settles = known->status == Status::kInconclusive && known->smallest_fault >= 1 &&
+                       check.smallest_fault < 1 && std::ranges::none_of(spec().sources, is_given);
+  if (check.status == Status::kFailed || settles) {
     *known = std::move(check);
-  } else if (check.worst_ratio > known->worst_ratio) {
+  } else if (known->status == Status::kPassed && check.worst_ratio > known->worst_ratio) {
     known->worst_ratio = check.worst_ratio;
     known->run = check.run;
   }
 }
 
 void Examination::doubt(const std::string& reason) {
-  doubtful = true;
+  has_doubt = true;
   if (result.reason.empty()) result.reason = reason;
+}
+
+bool Examination::is_inconclusive() const {
+  // Every element is judged against the reference, so only a spec that asks for differences needs
+  // them.
+  return has_doubt || std::ranges::any_of(result.checks, [&](const Check& check) {
+           return check.status == Status::kInconclusive &&
+                  (check.kind != "finite_difference" || spec().finite_difference.stated);
+         });
 }
 
 }  // namespace opcheck

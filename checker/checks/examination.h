@@ -59,6 +59,7 @@ class Examination {
   // Whether the first call was asked the same and gave the same, which needs no second judging.
   bool repeats_first(const Attempt& attempt, size_t output) const;
   bool failed() const { return failure.has_value(); }
+  bool is_inconclusive() const;
 
   Study& study;
   const Target& target;
@@ -66,7 +67,7 @@ class Examination {
   CaseResult& result;
   std::vector<Attempt> first;      // the first call of each order
   std::optional<Attempt> failure;  // the first call that failed
-  bool doubtful = false;
+  bool has_doubt = false;
   bool broke = false;  // it did worse than give a wrong value
 };
 

@@ -25,7 +25,6 @@ void check_given(Examination& exam, const Attempt& attempt, size_t output) {
       score(attempt.seen.outputs[output], exam.yardstick(attempt, output)).passed()) {
     check.message += ", though the kernel agrees with the reference. Is the given result right?";
   }
-  exam.doubtful = exam.doubtful || check.status == Status::kInconclusive;
   exam.record("expect", attempt, slot.name, std::move(check));
 }
 
@@ -62,11 +61,9 @@ void check_first_call(Examination& exam, const Attempt& attempt) {
     if (!slots[i].present()) continue;
     if (c.expect.contains(slots[i].name)) check_given(exam, attempt, i);
     if (attempt.order == 0 || !is_float(slots[i].dtype)) continue;
-    Check check = check_differences(c, exam.program(), exam.sample(), attempt.order, i,
-                                    attempt.seen.outputs[i], own_results(exam, attempt.order, i));
-    // Every element has been judged already, so only a spec that asks for differences needs them.
-    if (check.status == Status::kInconclusive && c.finite_difference.stated) exam.doubtful = true;
-    exam.record("finite_difference", attempt, slots[i].name, std::move(check));
+    exam.record("finite_difference", attempt, slots[i].name,
+                check_differences(c, exam.program(), exam.sample(), attempt.order, i,
+                                  attempt.seen.outputs[i], own_results(exam, attempt.order, i)));
   }
 }
 
@@ -124,7 +121,7 @@ Status verdict(const Examination& exam) {
     exam.result.reason = *known;
     return Status::kKnownFailure;
   }
-  if (exam.doubtful) return Status::kInconclusive;
+  if (exam.is_inconclusive()) return Status::kInconclusive;
   if (!known) return Status::kPassed;
   exam.result.reason =
       cat("it passes, but is marked as a known failure (", *known, "). Remove \"known_failure\".");

@@ -113,6 +113,14 @@ def test_a_stated_order_that_is_lacking_is_inconclusive(opcheck):
     )
 
 
+def test_new_data_settles_a_result_that_is_near_zero_by_chance(opcheck):
+    ops = {"f": {"inputs": ["x"], "outputs": ["out"], "define": ["out = mean(erf(x))"]}}
+    case = {"op": "f", "inputs": {"x": [70, 33]}, "dtype": "bf16", "order": 0}
+    opcheck("run", opcheck.spec(case | {"sweep": {"seed": list(range(10))}}, ops=ops))
+    given = {"inputs": {"x": {"values": [1, -1, 0.001]}}}
+    assert "zeros would pass" in opcheck("run", opcheck.spec(case | given, ops=ops), code=3)
+
+
 def test_a_wrong_given_result_fails(opcheck):
     case = {
         "op": "relu",
