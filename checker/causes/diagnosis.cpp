@@ -63,7 +63,14 @@ std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
   std::vector<Hypothesis> all;
   // A store that rounds the wrong way looks like a factor this near to 1.
   const double rounding = 1.5 * format_of(symptom.slot().dtype).unit();
-  if (!is_finite(factor) || std::abs(factor) < 1e-9 || std::abs(factor - 1) < rounding) return all;
+  if (!is_finite(factor) || std::abs(factor - 1) < rounding) return all;
+  // Where terms cancel that should not, some tiny factor fits the noise that is left.
+  const double reverse =
+      best_factor(symptom.expected().value, symptom.got(), symptom.expected().spread);
+  if (std::abs(factor) < 1e-7 || factor * reverse < 0.9) {
+    return {{{"zeros", symptom.slot().name + " is zero but for rounding errors."},
+             [&symptom](const Inputs&) { return Values::constant(symptom.slot().shape, 0); }}};
+  }
   for (const int digits : {3, 5, 8, 15}) {
     const double rounded = std::stod(figure(factor, digits));
     all.push_back(
@@ -183,12 +190,27 @@ void scale_down(Examination& exam, Sample& sample, Attempt& attempt) {
                                [&](const Slot& slot) { return sample.precision(slot); });
 }
 
-std::optional<Attempt> on_new_data(Examination& exam, const Attempt& failure, int draw) {
+// Special values let one fault mimic another too: on ones, a lost term is a factor.
+std::optional<Case> with_default_fills(const Examination& exam) {
+  Case plain = exam.spec();
+  bool differs = false;
+  for (const Slot& slot : exam.program().level(0).inputs) {
+    const auto found = plain.sources.find(slot.name);
+    if (found == plain.sources.end() || !is_float(slot.dtype)) continue;
+    Source& source = found->second;
+    differs = differs || source.fill || source.given;
+    source = {.layout = source.layout};
+  }
+  return differs ? std::optional(plain) : std::nullopt;
+}
+
+std::optional<Attempt> on_new_data(Examination& exam, const Case& c, const Attempt& failure,
+                                   int draw) {
   std::set<std::string> broadcast;
   for (const auto& [name, layout] : failure.plan.layouts) {
     if (layout == Layout::kBroadcast) broadcast.insert(name);
   }
-  Sample sample(exam.spec(), exam.program(), exam.target.device, draw, broadcast);
+  Sample sample(c, exam.program(), exam.target.device, draw, broadcast);
   Attempt attempt = exam.prepare(sample, failure.order, "", failure.plan);
   if (draw % 2 == 1) scale_down(exam, sample, attempt);
   if (failure.order > 0) {
@@ -208,7 +230,15 @@ std::vector<Cause> explain_values(Examination& exam, const Attempt& failure) {
       std::ranges::any_of(failure.seen.outputs, [](const Values& x) { return x && x.size() < 16; });
   std::vector<Attempt> witnesses;
   for (int draw = 2; draw < (is_small ? 8 : 4); ++draw) {
-    if (std::optional<Attempt> witness = on_new_data(exam, failure, draw))
+    if (std::optional<Attempt> witness = on_new_data(exam, exam.spec(), failure, draw))
+      witnesses.push_back(std::move(*witness));
+  }
+  if (const std::optional<Case> plain = with_default_fills(exam)) {
+    const auto has_nan = [](const Expected& x) {
+      return x.value && count_if([](double v) { return std::isnan(v); }, x.value) > 0;
+    };
+    std::optional<Attempt> witness = on_new_data(exam, *plain, failure, 2);
+    if (witness && std::ranges::none_of(witness->expected, has_nan))
       witnesses.push_back(std::move(*witness));
   }
   int explained = 0;

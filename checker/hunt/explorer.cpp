@@ -9,11 +9,18 @@ namespace {
 using Kind = Factor::Kind;
 
 constexpr int kCandidates = 12;
+constexpr size_t kPatience = 3;  // trials set aside before a choice becomes rarer
 constexpr int64_t kWarmUp = 60;  // trials with small tiles only
 
 }  // namespace
 
 Explorer::Explorer(const Space& space, uint64_t seed) : space_(space), random_(seed) {}
+
+// How often a choice that never gave a verdict was tried. The kernel may not support it.
+size_t Explorer::refusals(size_t factor, size_t choice) const {
+  const Pair alone{factor, choice, factor, choice};
+  return covered_.contains(alone) || !set_aside_.contains(alone) ? 0 : set_aside_.at(alone);
+}
 
 // One odd thing can hide another: nothing shows in an empty tensor, or behind an unsupported
 // attribute. So the share of factors that leave the written case differs from trial to trial.
@@ -24,6 +31,8 @@ Variant Explorer::candidate() {
     const Factor& factor = space_.factors()[i];
     const size_t chance = factor.kind == Kind::kSize ? std::max<size_t>(boldness, 50) : boldness;
     if (below(100) < chance) variant.choices[i] = below(factor.choices.size());
+    const size_t refused = refusals(i, variant.choices[i]);
+    if (refused > kPatience && below(refused) >= kPatience) variant.choices[i] = 0;
     const std::string& choice = factor.choices[variant.choices[i]];
     const bool is_rare = factor.kind == Kind::kSize && (choice == "0" || choice == "very long");
     if (is_rare && (below(2) == 0 || (choice != "0" && count_ < kWarmUp / 2)))
@@ -121,8 +130,10 @@ std::optional<Variant> Explorer::next() {
   int64_t most = -1;
   for (int i = 0; i < kCandidates; ++i) {
     const Variant variant = candidate();
-    const int64_t fresh = std::ranges::count_if(
-        pairs_of(variant), [&](const Pair& pair) { return !tried_.contains(pair); });
+    const int64_t fresh = std::ranges::count_if(pairs_of(variant), [&](const Pair& pair) {
+      return !tried_.contains(pair) &&
+             std::max(refusals(pair[0], pair[1]), refusals(pair[2], pair[3])) <= kPatience;
+    });
     if (fresh > most) best = variant;
     most = std::max(most, fresh);
   }
@@ -135,6 +146,12 @@ std::optional<Variant> Explorer::next() {
 
 void Explorer::cover(const Variant& variant) {
   for (const Pair& pair : pairs_of(variant)) covered_.insert(pair);
+}
+
+void Explorer::set_aside(const Variant& variant) {
+  for (const Pair& pair : pairs_of(variant)) {
+    if (++set_aside_[pair] == 1 && !covered_.contains(pair)) tried_.erase(pair);
+  }
 }
 
 void Explorer::summarise(HuntSummary& summary) const {

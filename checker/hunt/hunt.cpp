@@ -227,6 +227,7 @@ CaseResult hunt(Study& study, const Target& target, Harness& harness, const Hunt
     latest = variant ? hunter.attempt(*variant) : CaseResult{.status = Status::kSkipped};
     if (!variant || latest.status == Status::kSkipped) {
       ++summary.set_aside;
+      if (variant) explorer.set_aside(*variant);
     } else {
       explorer.cover(*variant);
     }

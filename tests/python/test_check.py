@@ -136,6 +136,33 @@ def test_hunt_finds_a_softmax_without_its_maximum():
         opcheck.hunt(softmax, inputs={"x": [4, 9]}, order=0)
 
 
+@pytest.mark.parametrize("width", [2, 3, 8])
+def test_a_second_derivative_need_not_centre_its_cotangent(width):
+    def layer_norm(x, eps):
+        return torch.nn.functional.layer_norm(x, [width], eps=eps)
+
+    rows = {"shape": [2000, width], "fill": {"normal": [100, 1]}}
+    assert order_of(opcheck.check(layer_norm, inputs={"x": rows}, order=2)) == 2
+
+
+def test_the_noise_of_cancelled_terms_is_no_factor():
+    def entropy(x):
+        return (x.softmax(-1).detach() * x.log_softmax(-1)).sum(-1)
+
+    with pytest.raises(AssertionError, match="dx is zero but for rounding errors"):
+        opcheck.check(entropy, define="sum(softmax(x) * log_softmax(x), -1)", inputs={"x": [6, 40]})
+
+
+def test_hunt_spends_few_trials_on_what_a_kernel_refuses():
+    def gelu(x, approximate):
+        if approximate == "tanh":
+            raise NotImplementedError
+        return torch.nn.functional.gelu(x)
+
+    case = {"inputs": {"x": [4, 9]}, "dtype": "f64", "order": 0}
+    assert 0 < opcheck.hunt(gelu, **case, trials=200)["cases"][0]["hunt"]["set_aside"] < 30
+
+
 def test_a_bad_case_is_no_assertion():
     with pytest.raises(opcheck.SpecError, match='Did you mean "dtype"'):
         opcheck.check(rms_norm, **NORM, dtpye="f16")
