@@ -114,7 +114,7 @@ Report merge(std::vector<Report> reports) {
     add_new(all.requested, part.requested);
     add_new(all.gone, part.gone);
     for (CaseResult& result : part.cases) {
-      result.position += offset;
+      result.position = std::min(result.position, INT64_MAX - offset) + offset;
       const auto [place, is_new] = places.try_emplace(result.id, all.cases.size());
       if (is_new) {
         all.cases.push_back(std::move(result));

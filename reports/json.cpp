@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "reports/formats.h"
 #include "reports/json_model.h"
@@ -171,7 +172,14 @@ struct Reader {
 
   template <class T>
   static void read(const Json& json, T& x) {
-    if constexpr (Plain<T>) {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      const bool fits = json.is_number_unsigned()
+                            ? std::in_range<T>(json.get<uint64_t>())
+                            : json.is_number_integer() && std::in_range<T>(json.get<int64_t>());
+      if (!fits)
+        throw std::runtime_error(json.dump().substr(0, 40) + " is not a whole number in range");
+      json.get_to(x);
+    } else if constexpr (Plain<T>) {
       json.get_to(x);
     } else if constexpr (std::is_same_v<T, double>) {
       x = json.is_null() ? HUGE_VAL : json.get<double>();

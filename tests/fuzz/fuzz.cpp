@@ -1,5 +1,9 @@
 // libFuzzer's entry. OPCHECK_FUZZ_TARGET chooses the reader: spec, definition, npy, report or
 // reply. A reader may refuse its input with a message; anything else that it does is a finding.
+#include "checker/checks/examination.h"
+#include "checker/data/integers.h"
+#include "checker/hunt/explorer.h"
+#include "checker/run/plan.h"
 #include "checker/worker/process.h"
 #include "checker/worker/protocol.h"
 #include "ops/tensor/npy.h"
@@ -9,10 +13,25 @@
 namespace opcheck {
 namespace {
 
+// What a reader lets through must not break the code behind it.
+void use(const Case& c, int order) {
+  Study study(c);
+  if (memory_needed(study.program(), order) > 1e6) return;
+  Sample& sample = study.sample(Device::kCpu);
+  for (int n = 0; n <= std::min(order, study.program().highest_order()); ++n) {
+    sample.expected(n);
+    IntegerData::plan(c, study.program(), n, sample);
+  }
+  const Space space(c);
+  if (const std::optional<Variant> variant = Explorer(space, 0).next()) space.describe(*variant);
+  space.build(space.as_written());
+}
+
 void read_spec(const std::string& text) {
   // A spec may name any file, and a sweep may take seconds to expand.
   if (text.find("file") != std::string::npos || std::ranges::count(text, ',') > 150) return;
-  for (const Case& c : parse_spec(text, "fuzz.json")) Program(c.signature).level(1);
+  const std::vector<Case> cases = parse_spec(text, "fuzz.json");
+  if (!cases.empty()) use(cases.back(), 1);
 }
 
 void read_definition(const std::string& text) {
@@ -20,10 +39,8 @@ void read_definition(const std::string& text) {
   const Message c{{"op", "f"},
                   {"inputs", Message::parse(R"({"x": [2, 3], "y": [3], "zs": [[2], [0, 2]]})")}};
   const Message spec{{"ops", {{"f", op}}}, {"cases", {c}}};
-  Program(parse_spec(spec.dump(-1, ' ', false, Message::error_handler_t::replace), "fuzz.json")
-              .at(0)
-              .signature)
-      .level(2);
+  use(parse_spec(spec.dump(-1, ' ', false, Message::error_handler_t::replace), "fuzz.json").at(0),
+      2);
 }
 
 void read_report(const std::string& text) {
@@ -35,15 +52,19 @@ void read_report(const std::string& text) {
   html_report(report, verdict);
 }
 
+void read_replies(std::string bytes) {
+  const auto size = static_cast<uint32_t>(bytes.size());
+  if (bytes.starts_with('{')) bytes.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
+  while (const std::optional<Message> reply = take_message(bytes)) read_outcome(*reply);
+}
+
 void read(std::string bytes) {
   static const std::string target = environment("OPCHECK_FUZZ_TARGET", "spec");
   if (target == "spec") read_spec(bytes);
   if (target == "definition") read_definition(bytes);
   if (target == "npy") parse_npy(bytes, DType::kF8E4M3);
   if (target == "report") read_report(bytes);
-  while (const std::optional<Message> reply =
-             target == "reply" ? take_message(bytes) : std::nullopt)
-    read_outcome(*reply);
+  if (target == "reply") read_replies(std::move(bytes));
 }
 
 }  // namespace

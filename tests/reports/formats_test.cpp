@@ -48,6 +48,15 @@ TEST(Formats, Terminal) {
   expect_golden("report.txt", text.str());
 }
 
+TEST(Json, RefusesAWholeNumberThatItsFieldCannotHold) {
+  for (const std::string number : {"-1e308", "4294967297", "1.5"}) {
+    std::string text = json_report(saved());
+    const size_t start = text.find("\"order\":") + 8;
+    text.replace(start, text.find(',', start) - start, number);
+    EXPECT_THROW(parse_report(text), std::runtime_error) << number;
+  }
+}
+
 TEST(Wording, LeavesNoByteThatCouldSteerATerminalOrBreakXml) {
   EXPECT_EQ(printable("ü\x1b[2J\xff\xc2\x9b\n"), "ü\\x1b[2J\\xff\\xc2\\x9b\\x0a");
   EXPECT_EQ(markup("<a b=\"&\">"), "&lt;a b=&quot;&amp;&quot;&gt;");

@@ -1,0 +1,37 @@
+"""Writes the fuzzer's first inputs into the current folder, which has one subfolder for each reader."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def without_comments(file):
+    return json.loads(re.sub(r"(?m)^\s*//.*", "", file.read_text()))
+
+
+def one_case_specs():
+    for file in [*ROOT.glob("specs/conformance/*.json"), *ROOT.glob("tests/kernels/*.json")]:
+        spec = without_comments(file)
+        for case in spec["cases"]:
+            ops = {name: op for name, op in spec.get("ops", {}).items() if name == case.get("op")}
+            yield json.dumps(spec | {"ops": ops, "cases": [case]})
+
+
+def formulas():
+    tests = (ROOT / "tests/ops/definition_test.cpp").read_text()
+    return [f"out = {each}" for each in re.findall(r'"([^"\n]*\b(?:x|y|zs)\b[^"\n]*)"', tests)]
+
+
+def write(reader, texts):
+    for number, text in enumerate(texts):
+        Path(reader, f"seed{number}").write_text(text)
+
+
+write("spec", one_case_specs())
+write("definition", formulas())
+write("reply", ['{"status": "done", "message": ""}'])
+shutil.copy(ROOT / "tests/golden/report.json", "report")
+shutil.copytree(ROOT / "specs/conformance/data", "npy", dirs_exist_ok=True)
