@@ -51,7 +51,8 @@ endif()
 file(GLOB unit_tests CONFIGURE_DEPENDS ops/*.cpp specs/*.cpp reports/*.cpp checker/*.cpp)
 add_executable(opcheck_tests ${unit_tests})
 target_link_libraries(opcheck_tests PRIVATE opcheck_checker opcheck_interpreter GTest::gmock_main)
-target_compile_definitions(opcheck_tests PRIVATE OPCHECK_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(opcheck_tests PRIVATE OPCHECK_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}"
+                           OPCHECK_MODULES_FOLDER="${PROJECT_BINARY_DIR}/lib/opcheck")
 # The tests' own code takes no time worth optimising.
 target_compile_options(opcheck_tests PRIVATE -O0)
 set_target_properties(opcheck_tests PROPERTIES UNITY_BUILD ${OPCHECK_UNITY})

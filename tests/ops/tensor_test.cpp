@@ -4,6 +4,7 @@
 #include "opcheck/view.h"
 #include "ops/tensor/algebra.h"
 #include "ops/tensor/functions.h"
+#include "ops/tensor/gemm.h"
 #include "ops/tensor/npy.h"
 #include "ops/tensor/storage.h"
 #include "tests/support.h"
@@ -146,6 +147,28 @@ TEST(Algebra, MultipliesAcrossTilesAndLayouts) {
     for (int64_t k = 0; k < 7; ++k) sum += a[(i / 530 * 7) + k] * b[(k * 530) + (i % 530)];
     ASSERT_EQ(c[i], sum);
   }
+}
+
+TEST(Algebra, WideTilesGiveTheSameProducts) {
+  const auto module = std::filesystem::path(OPCHECK_MODULES_FOLDER) / "wide_tiles.so";
+  if (!std::filesystem::exists(module) ||
+      read_file("/proc/cpuinfo").find("avx512vl") == std::string::npos)
+    GTEST_SKIP() << "no AVX-512 in this build or on this machine";
+  const auto matrix = [](int64_t rows, int64_t columns, bool by_rows) {
+    const Fill integers{Fill::Kind::kIntegers, -9, 9};
+    return by_rows ? draw(integers, {1, rows, columns}, 0, "a")
+                   : draw(integers, {1, columns, rows}, 0, "b").permuted({0, 2, 1});
+  };
+  for (const int order : {0, 1, 2, 3}) {
+    const Values a = matrix(531, 203, order % 2 == 0);
+    const Values b = matrix(203, 517, order < 2);
+    const Values plain = gemm(a, b);
+    use_wide_tiles(module);
+    const Values wide = gemm(a, b);
+    use_wide_tiles("");
+    EXPECT_TRUE(elements(wide) == elements(plain)) << order;
+  }
+  EXPECT_THAT(read_file("/proc/self/maps"), HasSubstr("wide_tiles.so"));
 }
 
 TEST(Algebra, MaximumKeepsNaN) {
