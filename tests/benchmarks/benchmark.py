@@ -129,7 +129,7 @@ def speed():
         f"{ours / theirs:.1f} times as long",
     )
     large = Opcheck({"op": "matmul", "dtype": "bf16", "order": 0, "dims": cube(4096)})
-    ours, theirs = best(large, numpy_product(4096))
+    ours, theirs = best(large, numpy_product(4096), repeats=5)
     row(
         "matmul, bf16, 4,096³, order 0",
         f"{ours:.1f} s, {large.memory():.2f} GB",
