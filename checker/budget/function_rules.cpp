@@ -96,12 +96,25 @@ bool is_power_of_two(double x) {
   return std::abs(std::frexp(x, &exponent)) == 0.5;
 }
 
+// At full precision a repeated rounding is one among many of its size. It shows only if few
+// addends share the tensor, and have bits below the result's last.
+bool repeats_visibly(const Estimate& addend, Axes axes, double u, const Estimate& result) {
+  constexpr int64_t kEnoughToCancel = 256;
+  if (result.value.size() >= kEnoughToCancel * extent(result.shape(), axes)) return false;
+  if (!addend.parts.empty()) return true;
+  const double top = largest_size([](double v) { return is_finite(v) ? v : 0; }, result.value);
+  const double last_bit = top == 0 ? 0 : std::ldexp(2 * u, std::ilogb(top));
+  return count_if([last_bit](double b) { return std::abs(std::fmod(b, last_bit)) > 0; },
+                  addend.value.front(addend.value.repeated_axes())) > 0;
+}
+
 // A rounded tensor plus a broadcast one rounds the same way all along the broadcast. That leans a
 // result toward or away from zero only as far as its signs agree there.
 void add_repeated_rounding(const Estimate& addend, const Precision& precision, Estimate& result) {
-  const Axes axes = addend.value.repeated_axes() & result.varied;
+  const Axes axes = (addend.value.repeated_axes() | ~addend.varied) & result.varied;
   const double u = precision.intermediate.unit();
-  if (axes == 0 || u <= precision.compute.unit()) return;
+  if (axes == 0 || (u <= precision.compute.unit() && !repeats_visibly(addend, axes, u, result)))
+    return;
   const double share = 1 / static_cast<double>(extent(result.shape(), axes));
   const Values signs =
       sum_over(map([share](double v) { return std::copysign(share, v); }, result.value), axes);

@@ -14,9 +14,12 @@ void input_rule(const Step& step, Estimate& result) {
   const Format& format = format_of(step.node.dtype);
   result.unit = step.node.discrete ? 1 : format.unit();
   if (!step.precision.flush || step.node.discrete) return;
-  result.add(
-      {}, [normal = format.smallest_normal()](double x) { return std::abs(x) < normal ? x : 0; },
-      result.value);
+  const auto lost = [normal = format.smallest_normal()](double x) {
+    return std::abs(x) < normal ? x : 0;
+  };
+  // Even an error of zero would count as one that a product shares out.
+  if (count_if([lost](double x) { return lost(x) != 0; }, result.value) > 0)
+    result.add({}, lost, result.value);
 }
 
 // A kernel may hold a constant in the type that it computes in, or in that of its intermediates.

@@ -66,6 +66,16 @@ def test_the_line_that_a_cause_offers_makes_the_case_pass(opcheck):
         opcheck("run", opcheck.spec(case | json.loads(f"{{{allow}}}")))
 
 
+def test_flush_widens_nothing_on_data_without_subnormals(opcheck):
+    case = opcheck.matmul(dims={"M": 500, "N": 2, "K": 6}, order=0)
+    plain, flushed = (
+        opcheck.cases("run", opcheck.spec(case | {"precision": {"flush": flush}}))[0]["checks"]
+        for flush in (False, True)
+    )
+    assert any(check.get("smallest_fault") for check in plain)
+    assert plain == flushed
+
+
 def test_a_crash_names_its_signal_and_output_and_the_run_goes_on(opcheck):
     text = opcheck("run", opcheck.spec(opcheck.matmul("segfault"), opcheck.matmul()), "-j1", code=1)
     assert "SIGSEGV" in text
