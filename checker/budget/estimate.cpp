@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "checker/budget/limits.h"
+
 namespace opcheck {
 namespace {
 
@@ -23,6 +25,21 @@ bool is_regular(std::vector<double> line) {
   }
   const size_t distinct = line.size() - std::ranges::unique(line).size();
   return steps < 0.35 * deviations || 8 * distinct <= line.size();
+}
+
+// Whether a sample of the values lies on a few neighbouring numbers of a format.
+bool is_crowded(const Values& values, double u) {
+  constexpr int64_t kSample = 32;
+  if (values.size() < kSample) return false;
+  double least = kInfinity;
+  double most = 0;
+  for (int64_t i = 0; i < kSample; ++i) {
+    const double size = std::abs(values[(i * (values.size() - 1)) / (kSample - 1)]);
+    least = std::min(least, size);
+    most = std::max(most, size);
+    if (most - least > 2 * limits::kCrowded * u * most) return false;
+  }
+  return most > least;
 }
 
 }  // namespace
@@ -60,6 +77,9 @@ void Estimate::round(const Format& format, const Precision& precision, const Val
   if (where_alike().axes != (where_alike().axes & value.repeated_axes())) {
     add({value.repeated_axes()}, [error](double v) { return error(v) / 2; }, size ? size : value);
   }
+  // On so few numbers the errors do not average out, as at 1 + x for a tiny x.
+  if (varied != 0 && is_crowded(value, u))
+    add(everywhere(), [u](double v) { return u * v / 4; }, value);
   if (precision.rounding == Rounding::kTruncate) {
     add(everywhere(), [u](double v) { return u * v; }, value);
   }

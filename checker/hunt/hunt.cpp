@@ -104,6 +104,10 @@ class Hunter {
       return false;
     CaseResult result = attempt(variant);
     if (result.status != Status::kFailed) return false;
+    // A failure that first shows at a higher order is another fault.
+    const Check* before = failed_check(result_);
+    const Check* after = failed_check(result);
+    if (before != nullptr && after != nullptr && after->order > before->order) return false;
     best_ = variant;
     result_ = std::move(result);
     return true;

@@ -94,6 +94,13 @@ def test_hunt_finds_and_shrinks_what_the_written_cases_miss(opcheck):
     assert shrunk["rows_past_65535"]["M"] < 71_000
 
 
+def test_shrinking_does_not_slide_to_a_fault_of_a_higher_order(opcheck):
+    case = opcheck.matmul("two_faults", dims={"M": 5, "N": 6, "K": 35})
+    found = opcheck.cases("hunt", opcheck.spec(case), code=1)[0]
+    assert found["spec"]["cases"][0]["dims"]["K"] == 17
+    assert found["causes"][0]["cause"] == "missing_terms"
+
+
 def test_hunt_keeps_to_constraints_and_repeats_itself(opcheck):
     eights = {name: {"multiple_of": 8} for name in "MNK"}
     case = opcheck.matmul("last_tile", dims={"M": 8, "N": 8, "K": 16}, constraints=eights)

@@ -51,7 +51,7 @@ Tensor<A> operator*(Tensor<A> a, Tensor<A> b) {
   const int64_t length = a.size(-1);
   const int64_t n = b.size(-1);
   int64_t terms = length;
-  if (is("last_tile")) terms = length / 8 * 8;
+  if (is("last_tile") || (is("two_faults") && length > 16)) terms = length / 8 * 8;
   if (is("wrong_when_square") && m == n && m > 1) terms = length / 2;
   if (is("right_when_square") && m != n) terms = std::min(m, length);
   const int64_t lost = is("one_lost_term") ? 2731 : -1;
@@ -174,7 +174,7 @@ int matmul(const KernelCall& call) {
     return OPCHECK_OK;
   }
   Matrix v = in(2);
-  if (is("ignores_cotangent")) std::ranges::fill(v.data, 1);
+  if (is("ignores_cotangent") || is("two_faults")) std::ranges::fill(v.data, 1);
   if (call.order == 1) {
     like_x(0, v * turned(y));
     like_y(1, turned(x) * v);

@@ -145,6 +145,11 @@ def test_a_second_derivative_need_not_centre_its_cotangent(width):
     assert order_of(opcheck.check(layer_norm, inputs={"x": rows}, order=2)) == 2
 
 
+def test_steps_that_crowd_onto_a_few_numbers_may_lean():
+    x = {"shape": [60, 248], "fill": {"normal": [0, 0.001]}}
+    opcheck.check(torch.nn.functional.silu, op="silu", inputs={"x": x}, dtype="f16")
+
+
 def test_the_noise_of_cancelled_terms_is_no_factor():
     def entropy(x):
         return (x.softmax(-1).detach() * x.log_softmax(-1)).sum(-1)
