@@ -47,7 +47,7 @@ bool is_crowded(const Values& values, double u) {
 Values Estimate::spread() const {
   Values total;
   for (const Part& part : parts) {
-    if (part.sharing.marker) continue;
+    if (part.sharing.marker || part.sharing.latent) continue;
     total = total ? map([](double a, double b) { return quadrature(a, b); }, total, part.spread)
                   : map([](double a) { return std::abs(a); }, part.spread);
   }
@@ -66,6 +66,21 @@ void Estimate::carry(const Estimate& source, const Values& slope) {
 
 void Estimate::carry(const Estimate& source) {
   for (const Part& part : source.parts) add(part.sharing, part.spread);
+}
+
+void Estimate::surface() {
+  Values errors;
+  for (Part& part : parts) {
+    if (!part.sharing.latent) continue;
+    const Values known = spread();
+    const auto outgrown = [](double s, double all) { return std::abs(s) > 2 * all ? s : 0; };
+    if (count_if([=](double s, double all) { return outgrown(s, all) != 0; }, part.spread, known) == 0)
+      continue;
+    const Values shown = map(outgrown, part.spread, known);
+    part.spread = map([](double s, double gone) { return gone != 0 ? 0 : s; }, part.spread, shown);
+    errors = errors ? map(std::plus(), errors, shown) : shown;
+  }
+  if (errors) add(everywhere(), errors);
 }
 
 void Estimate::round(const Format& format, const Precision& precision, const Values& size) {

@@ -27,6 +27,9 @@ struct Sharing {
   Axes axes = 0;
   // No error at all, but a dye that travels like one: it marks what lies next to a kink.
   bool marker = false;
+  // The likely sign and size of roundings that other parts already count, as independent ones.
+  // It adds nothing until a sum shows that they lean one way.
+  bool latent = false;
   bool operator==(const Sharing&) const = default;
 };
 
@@ -58,7 +61,7 @@ struct Estimate {
   const Shape& shape() const { return value.shape(); }
   Sharing everywhere() const { return {long_axes(shape())}; }
   Sharing where_alike() const { return {long_axes(shape()) & ~varied}; }
-  // All parts together; zeros if there is none.
+  // All errors together; zeros if there is none.
   Values spread() const;
 
   // Adds the error `function(elements of arrays...)`. Infinities and NaNs have no error.
@@ -85,6 +88,9 @@ struct Estimate {
   // Adds the errors of `source`, each times `slope`.
   void carry(const Estimate& source, const Values& slope);
   void carry(const Estimate& source);
+
+  // After a sum: what was latent becomes an error, where it has outgrown the others.
+  void surface();
 
   // Adds one rounding to `format`, of the value or of numbers as large as `size`.
   void round(const Format& format, const Precision& precision, const Values& size = {});

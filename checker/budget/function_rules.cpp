@@ -128,6 +128,24 @@ void add_repeated_rounding(const Estimate& addend, const Precision& precision, E
       result.value, addend.value, signs.expanded(result.shape()));
 }
 
+// The larger addend lies on the format's grid, so the smaller one loses its bits below that. Where
+// it is absorbed whole, or has few values, those losses do not cancel in a later sum.
+void add_lost_bits(const Step& step, Estimate& result) {
+  constexpr int64_t kEnoughToLean = 64;
+  const Format format = step.precision.intermediate;
+  if (format.unit() <= step.precision.accumulate.unit() || result.value.size() < kEnoughToLean)
+    return;
+  result.add(
+      {.axes = result.everywhere().axes, .latent = true},
+      [format](double a, double b) {
+        const bool first = std::abs(a) > std::abs(b);
+        const double sum = round_to(format, first ? a : b) + (first ? b : a);
+        const double lost = round_to(format, sum) - sum;
+        return is_finite(lost) ? lost : 0;
+      },
+      step.arguments[0].value, step.arguments[1].value);
+}
+
 int behind_signs(const Graph& graph, int id) {
   id = graph.behind_views(id);
   while (graph[id].primitive == kNegate) id = graph.behind_views(graph[id].arguments[0]);
@@ -213,6 +231,7 @@ void add_rule(const Step& step, Estimate& result) {
     const Values& addend = step.arguments[which].value;
     if ((addend.repeated_axes() & ~result.value.repeated_axes()) != 0) result.offset = addend;
   }
+  add_lost_bits(step, result);
   if (a.offset && b.offset) result.offset = map(std::plus(), a.offset, b.offset);
   // Three or more terms may be grouped in any way, so a partial sum may be as large as any of them.
   const auto is_sum = [&](int id) { return step.graph[id].primitive == kAdd; };

@@ -131,7 +131,7 @@ Expected stored(Estimate estimate, DType dtype, const Precision& precision) {
   if (estimate.sources < size) expected.shared.push_back({std::sqrt(0.5), estimate.sources});
   for (const Part& part : estimate.parts) {
     if (part.sharing.marker) expected.near_kink = part.spread;
-    if (part.sharing.axes == 0 || size == 0) continue;
+    if (part.sharing.axes == 0 || part.sharing.latent || size == 0) continue;
     const auto share = [](double s, double all) {
       return is_finite(all) ? s / all * (s / all) : 0;
     };

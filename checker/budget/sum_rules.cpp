@@ -90,13 +90,15 @@ void carry_through(const Estimate& a, const Scaled& b, const Contraction& how, E
   const Axes summed = how.summed() & long_axes(a.shape());
 
   for (const Part& part : a.parts) {
-    const Sharing sharing{how.kept(part.sharing.axes), part.sharing.marker};
+    Sharing sharing = part.sharing;
+    sharing.axes = how.kept(sharing.axes);
     const Axes linear = part.sharing.axes & summed;
     const Scaled errors(part.spread, how.summed());
     if (linear == summed && !sharing.marker) {
       // One error stands behind a whole row of the product, whatever the column.
       const Axes columns = all_axes(result.shape()) & ~how.kept(all_axes(a.shape()));
-      result.add({sharing.axes | columns}, rough_product(errors, b, how, Form::kSigned));
+      result.add({.axes = sharing.axes | columns, .latent = sharing.latent},
+ rough_product(errors, b, how, Form::kSigned));
     } else {
       // Shared along some of the summed axes only: Cauchy and Schwarz bound that.
       const double factor = std::sqrt(static_cast<double>(extent(a.shape(), linear)));
@@ -238,6 +240,7 @@ void sum_rule(const Step& step, Estimate& result) {
     result.add(result.everywhere(), sum_over(absorbed, axes));
   }
   result.round(step.precision.intermediate, step.precision);
+  result.surface();
   result.terms = length * std::max(x.terms, 1.0);
 }
 
@@ -283,6 +286,7 @@ void contraction_rule(const Step& step, Estimate& result) {
     add_absorbed(right, a.value, mirrored, precision.accumulate.unit(), result);
   }
   result.round(precision.intermediate, precision);
+  result.surface();
   result.terms = length;
 }
 

@@ -121,6 +121,7 @@ class DifferenceCheck {
 
   // A step is shortened while it leaves the domain, or is too long for the function's bends.
   std::optional<Quotient> settle(const Values& d, double exact, double budget) const {
+    // The step's own product is rounded, even where the result at x is exactly zero.
     const double rounding =
         limits::kLargest * yardstick_.expected->fp64_share *
         dot(map([](double x) { return std::abs(x); }, d), yardstick_.expected->spread);
@@ -137,6 +138,7 @@ class DifferenceCheck {
           quotient.error <= std::max(budget, 1e-5 * std::abs(exact)))
         break;
     }
+    if (best) best->error += rounding;
     return best;
   }
 

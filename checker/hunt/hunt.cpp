@@ -31,6 +31,13 @@ bool is_about_values(const CaseResult& result) {
   return check != nullptr && check->kind != "memory";
 }
 
+bool overflows(const Values& values, const Format& format) {
+  const auto is_beyond = [largest = format.largest](double x) {
+    return is_finite(x) && std::abs(x) > largest;
+  };
+  return count_if(is_beyond, values) > 0;
+}
+
 // No kernel can be blamed where the maths itself gives NaN, or leaves the range of its numbers.
 bool is_ill_posed(Study& study, Sample& sample, int order) {
   const Program& program = study.program();
@@ -47,9 +54,15 @@ bool is_ill_posed(Study& study, Sample& sample, int order) {
       const bool is_stored = study.spec().mode == Mode::kEager || is_product(id) ||
                              (graph[id].primitive == Primitive::kAdd &&
                               std::ranges::any_of(graph[id].arguments, is_product));
-      const double largest = (is_stored ? precision.intermediate : precision.compute).largest;
-      found = found ||
-              count_if([=](double x) { return is_finite(x) && std::abs(x) > largest; }, value) > 0;
+      found = found || overflows(value, is_stored ? precision.intermediate : precision.compute);
+      // In some order of adding, a partial sum holds all the terms of one sign.
+      if (is_product(id) || graph[id].primitive == Primitive::kSum) {
+        std::vector<Values> sizes = arguments;
+        for (Values& each : sizes) each = map([](double x) { return std::abs(x); }, each);
+        const auto one_sign = [](double all, double total) { return (all + std::abs(total)) / 2; };
+        found = found || overflows(map(one_sign, value_of(graph[id], sizes, {}), value),
+                                   precision.accumulate);
+      }
       return value;
     };
     const std::vector<Values> results = traverse<Values>(program.graph(), level.roots(), step);
