@@ -54,6 +54,12 @@ Values Estimate::spread() const {
   return total ? total : Values::constant(shape(), 0);
 }
 
+Part* Estimate::find(const Sharing& sharing) {
+  const auto part =
+      std::ranges::find_if(parts, [&](const Part& each) { return each.sharing.is_like(sharing); });
+  return part == parts.end() ? nullptr : &*part;
+}
+
 void Estimate::add(Sharing sharing, const Values& spread) {
   add(sharing, [](double s) { return s; }, spread);
 }
@@ -74,7 +80,8 @@ void Estimate::surface() {
     if (!part.sharing.latent) continue;
     const Values known = spread();
     const auto outgrown = [](double s, double all) { return std::abs(s) > 2 * all ? s : 0; };
-    if (count_if([=](double s, double all) { return outgrown(s, all) != 0; }, part.spread, known) == 0)
+    if (count_if([=](double s, double all) { return outgrown(s, all) != 0; }, part.spread, known) ==
+        0)
       continue;
     const Values shown = map(outgrown, part.spread, known);
     part.spread = map([](double s, double gone) { return gone != 0 ? 0 : s; }, part.spread, shown);

@@ -27,10 +27,16 @@ struct Sharing {
   Axes axes = 0;
   // No error at all, but a dye that travels like one: it marks what lies next to a kink.
   bool marker = false;
-  // The likely sign and size of roundings that other parts already count, as independent ones.
-  // It adds nothing until a sum shows that they lean one way.
+  // What some roundings come to, with their signs. Other parts already count them as independent
+  // ones, so this is no error until a sum shows that they lean one way.
   bool latent = false;
-  bool operator==(const Sharing&) const = default;
+  // The shared axes along which several errors were merged. Each has signs of its own there, so
+  // the signs of the whole cannot be trusted to cancel.
+  Axes mixed = 0;
+
+  bool is_like(const Sharing& other) const {
+    return axes == other.axes && marker == other.marker && latent == other.latent;
+  }
 };
 
 constexpr Sharing kKinkMarker{.marker = true};
@@ -63,13 +69,15 @@ struct Estimate {
   Sharing where_alike() const { return {long_axes(shape()) & ~varied}; }
   // All errors together; zeros if there is none.
   Values spread() const;
+  // The part that an error so shared belongs to, if there is one yet.
+  Part* find(const Sharing& sharing);
 
   // Adds the error `function(elements of arrays...)`. Infinities and NaNs have no error.
   template <class Function, class... Arrays>
   void add(Sharing sharing, const Function& function, const Arrays&... arrays) {
     sharing.axes &= sharing.marker ? 0 : long_axes(shape());
-    const auto part = std::ranges::find(parts, sharing, &Part::sharing);
-    if (part == parts.end()) {
+    Part* part = find(sharing);
+    if (part == nullptr) {
       const auto first = [function](double v, auto... x) {
         const double error = function(x...);
         return is_finite(v) ? error : 0;
@@ -77,10 +85,12 @@ struct Estimate {
       parts.push_back({sharing, map(first, value, arrays...)});
       return;
     }
+    if (!sharing.latent) part->sharing.mixed = sharing.axes;
     part->spread = map(
-        [function](double v, double old, auto... x) {
+        [function, latent = sharing.latent](double v, double old, auto... x) {
           const double error = function(x...);
-          return is_finite(v) ? std::copysign(quadrature(old, error), old + error) : 0;
+          const double independent = std::copysign(quadrature(old, error), old + error);
+          return is_finite(v) ? (latent ? old + error : independent) : 0;
         },
         value, part->spread, arrays...);
   }

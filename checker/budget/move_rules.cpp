@@ -50,8 +50,9 @@ void move_rule(const Step& step, Estimate& result) {
   for (const Part& part : x.parts) {
     Sharing sharing = part.sharing;
     if (!sharing.marker) sharing.axes = moved(sharing.axes, node, x.shape()) | grown;
+    sharing.mixed = moved(sharing.mixed, node, x.shape());
     const Values spread = value_of<double>(node, {part.spread});
-    if (std::ranges::count(result.parts, sharing, &Part::sharing) == 0) {
+    if (result.find(sharing) == nullptr) {
       result.parts.push_back({sharing, spread});
     } else {
       result.add(sharing, spread);

@@ -82,9 +82,12 @@ void apply_rule(const Step& step, Estimate& result) {
   arithmetic_rule(step, result);
 }
 
+// Sees a node, its arguments' values and its estimate.
+using Watcher = std::function<void(int, const std::vector<Values>&, const Estimate&)>;
+
 std::vector<Estimate> estimates(const Program& program, int order, const std::vector<int>& roots,
                                 const std::vector<Values>& inputs, const Precision& precision,
-                                Products& products) {
+                                Products& products, const Watcher& watch = {}) {
   const Graph& graph = program.graph();
   Precision unstored = precision;
   if (precision.compute.holds(precision.intermediate)) unstored.intermediate = precision.compute;
@@ -104,6 +107,7 @@ std::vector<Estimate> estimates(const Program& program, int order, const std::ve
       if (order > 0 && saved.node == id && !is_fp8(saved.dtype))
         result.store(format_of(saved.dtype), precision);
     }
+    if (watch) watch(id, values, result);
     return result;
   });
 }
@@ -188,6 +192,28 @@ std::vector<Expected> reference(const Program& program, int order,
     }
   }
   return results;
+}
+
+bool may_overflow(const Program& program, int order, const std::vector<Values>& inputs,
+                  const Precision& precision, const std::function<Format(int)>& format_at) {
+  bool found = false;
+  const auto watch = [&](int id, std::vector<Values> arguments, const Estimate& result) {
+    const auto is_beyond = [largest = format_at(id).largest](double v, double s) {
+      return is_finite(v) && std::abs(v) + (is_finite(s) ? limits::kLargest * s : 0) > largest;
+    };
+    found = found || count_if(is_beyond, result.value, result.spread()) > 0;
+    const Node& node = program.graph()[id];
+    if (found || (node.primitive != kSum && node.primitive != kContract)) return;
+    // In some order of adding, a partial sum holds all the terms of one sign.
+    for (Values& each : arguments) each = map([](double x) { return std::abs(x); }, each);
+    const auto is_too_much = [largest = precision.accumulate.largest](double all, double total) {
+      return is_finite(all) && (all / 2) + (std::abs(total) / 2) > largest;
+    };
+    found = count_if(is_too_much, value_of(node, arguments, inputs), result.value) > 0;
+  };
+  Products products;
+  estimates(program, order, program.level(order).roots(), inputs, precision, products, watch);
+  return found;
 }
 
 }  // namespace opcheck

@@ -42,4 +42,9 @@ std::vector<Expected> reference(const Program& program, int order,
                                 const std::vector<Values>& inputs, const PrecisionOf& precision_of,
                                 Products* products = nullptr);
 
+// Whether a right kernel, which holds each node in `format_at(node)`, may overflow on its way to
+// the results of one order.
+bool may_overflow(const Program& program, int order, const std::vector<Values>& inputs,
+                  const Precision& precision, const std::function<Format(int)>& format_at);
+
 }  // namespace opcheck

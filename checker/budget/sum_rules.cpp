@@ -31,6 +31,10 @@ Values norm_over(const Values& x, Axes axes) {
   return map([](double q, double m) { return std::sqrt(q) * m; }, sum_over(squares, axes), scale);
 }
 
+Values at_least(const Values& x, const Values& size) {
+  return map([](double v, double s) { return std::abs(v) < s ? std::copysign(s, v) : v; }, x, size);
+}
+
 enum class Form : uint8_t { kSigned, kSize, kSquared };
 
 // An operand of a product, scaled so that its squares exist.
@@ -92,13 +96,19 @@ void carry_through(const Estimate& a, const Scaled& b, const Contraction& how, E
   for (const Part& part : a.parts) {
     Sharing sharing = part.sharing;
     sharing.axes = how.kept(sharing.axes);
+    sharing.mixed = how.kept(sharing.mixed);
     const Axes linear = part.sharing.axes & summed;
     const Scaled errors(part.spread, how.summed());
     if (linear == summed && !sharing.marker) {
       // One error stands behind a whole row of the product, whatever the column.
       const Axes columns = all_axes(result.shape()) & ~how.kept(all_axes(a.shape()));
-      result.add({.axes = sharing.axes | columns, .latent = sharing.latent},
- rough_product(errors, b, how, Form::kSigned));
+      sharing.axes |= columns;
+      Values total = rough_product(errors, b, how, Form::kSigned);
+      if ((part.sharing.mixed & linear) != 0) {
+        total = at_least(total, rough_product(errors, b, how, Form::kSquared));
+        sharing.mixed |= columns;
+      }
+      result.add(sharing, total);
     } else {
       // Shared along some of the summed axes only: Cauchy and Schwarz bound that.
       const double factor = std::sqrt(static_cast<double>(extent(a.shape(), linear)));
@@ -212,7 +222,8 @@ void sum_rule(const Step& step, Estimate& result) {
   for (const Part& part : x.parts) {
     const Axes linear = part.sharing.axes & axes;
     const Values partial = sum_over(part.spread, linear);
-    const Values norm = norm_over(partial, axes & ~linear);
+    Values norm = norm_over(partial, axes & ~linear);
+    if ((part.sharing.mixed & linear) != 0) norm = at_least(norm, norm_over(part.spread, axes));
     result.add(
         part.sharing, [](double n, double s) { return std::copysign(n, s); }, norm,
         (part.sharing.axes & ~axes) != 0 ? sum_over(partial, axes) : norm);

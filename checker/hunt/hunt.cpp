@@ -31,50 +31,32 @@ bool is_about_values(const CaseResult& result) {
   return check != nullptr && check->kind != "memory";
 }
 
-bool overflows(const Values& values, const Format& format) {
-  const auto is_beyond = [largest = format.largest](double x) {
-    return is_finite(x) && std::abs(x) > largest;
-  };
-  return count_if(is_beyond, values) > 0;
-}
-
 // No kernel can be blamed where the maths itself gives NaN, or leaves the range of its numbers.
 bool is_ill_posed(Study& study, Sample& sample, int order) {
   const Program& program = study.program();
-  bool found = false;
-  for (int n = 0; n <= order && !found; ++n) {
+  const Graph& graph = program.graph();
+  for (int n = 0; n <= order; ++n) {
     const Level& level = program.level(n);
     const Precision precision = sample.precision(level.outputs[0]);
-
-    const auto step = [&](int id, const std::vector<Values>& arguments) {
-      const Graph& graph = program.graph();
-      Values value = value_of(graph[id], arguments, sample.inputs(n));
+    const auto format_at = [&](int id) {
       // Any kernel may store a matrix product, with or without its bias.
       const auto is_product = [&](int at) { return graph[at].primitive == Primitive::kContract; };
       const bool is_stored = study.spec().mode == Mode::kEager || is_product(id) ||
                              (graph[id].primitive == Primitive::kAdd &&
                               std::ranges::any_of(graph[id].arguments, is_product));
-      found = found || overflows(value, is_stored ? precision.intermediate : precision.compute);
-      // In some order of adding, a partial sum holds all the terms of one sign.
-      if (is_product(id) || graph[id].primitive == Primitive::kSum) {
-        std::vector<Values> sizes = arguments;
-        for (Values& each : sizes) each = map([](double x) { return std::abs(x); }, each);
-        const auto one_sign = [](double all, double total) { return (all + std::abs(total)) / 2; };
-        found = found || overflows(map(one_sign, value_of(graph[id], sizes, {}), value),
-                                   precision.accumulate);
-      }
-      return value;
+      return is_stored ? precision.intermediate : precision.compute;
     };
-    const std::vector<Values> results = traverse<Values>(program.graph(), level.roots(), step);
+    if (may_overflow(program, n, sample.inputs(n), precision, format_at)) return true;
+    const std::vector<Values> results = evaluate(graph, level.roots(), sample.inputs(n));
     for (size_t i = 0; i < results.size(); ++i) {
       const double limit = format_of(level.outputs[i].dtype).largest;
       const auto is_lost = [=](double x) {
         return std::isnan(x) || (n < order && is_finite(x) && std::abs(x) > limit);
       };
-      found = found || (results[i] && count_if(is_lost, results[i]) > 0);
+      if (results[i] && count_if(is_lost, results[i]) > 0) return true;
     }
   }
-  return found;
+  return false;
 }
 
 class Hunter {
