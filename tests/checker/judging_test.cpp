@@ -65,6 +65,23 @@ TEST(Scores, FailTheSmallestFaultThatTheyReport) {
   }
 }
 
+TEST(Reference, MayOverflowWithinItsErrorOrInAPartialSum) {
+  const auto overflows = [](const std::string& values) {
+    const Case c = case_of(
+        cat(R"("op": "f", "dtype": "f16", "precision": {"accumulate": "f16"}, "inputs": {"x": {"values": )",
+            values, "}}"),
+        R"j("f": {"inputs": ["x"], "outputs": ["y"], "define": ["y = sum(x)"]})j");
+    Study study(c);
+    Sample& sample = study.sample(Device::kCpu);
+    return may_overflow(study.program(), 0, sample.inputs(0),
+                        sample.precision(study.program().level(0).outputs[0]),
+                        [](int) { return kF16; });
+  };
+  EXPECT_FALSE(overflows("[30000, 30000, -30000]"));
+  EXPECT_TRUE(overflows("[40000, 40000, -30000]"));
+  EXPECT_TRUE(overflows("[32736, 32736]"));
+}
+
 TEST(Scores, HoldAtTheEdgesOfADoublesRange) {
   for (const char* size : {"1e-140", "1e140"}) {
     const std::string input = cat(R"({"shape": [9, 9], "fill": {"normal": [0, )", size, "]}}");

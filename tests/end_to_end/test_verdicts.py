@@ -76,6 +76,22 @@ def test_flush_widens_nothing_on_data_without_subnormals(opcheck):
     assert plain == flushed
 
 
+@pytest.mark.parametrize("out", ["sum(x + y, axis=-1)", "(x + y) @ abs(x).T"])
+@pytest.mark.parametrize("columns", [1, 16384])
+def test_addends_that_are_absorbed_add_up_in_a_later_sum(opcheck, out, columns):
+    ops = {"f": {"inputs": ["x", "y"], "outputs": ["out"], "define": [f"out = {out}"]}}
+    inputs = {"x": [2, 16384], "y": {"shape": [2, columns], "fill": {"uniform": [0.001, 0.002]}}}
+    case = {"op": "f", "inputs": inputs, "dtype": "bf16", "mode": "eager", "order": 0}
+    opcheck("run", opcheck.spec(case, ops=ops))
+    opcheck("run", opcheck.spec(case | {"precision": {"intermediate": "f32"}}, ops=ops), code=1)
+
+
+def test_shared_errors_from_several_sources_do_not_cancel_by_chance(opcheck):
+    x = {"shape": [6, 4, 1031, 2], "fill": {"constant": 1}}
+    case = {"op": "log_softmax", "attrs": {"axis": 0}, "inputs": {"x": x}, "seed": 139}
+    opcheck("run", opcheck.spec(case))
+
+
 def test_a_crash_names_its_signal_and_output_and_the_run_goes_on(opcheck):
     text = opcheck("run", opcheck.spec(opcheck.matmul("segfault"), opcheck.matmul()), "-j1", code=1)
     assert "SIGSEGV" in text
@@ -113,6 +129,10 @@ def test_hunt_keeps_to_constraints_and_repeats_itself(opcheck):
 
 def test_hunt_raises_no_alarm_on_cpu(opcheck):
     opcheck("hunt", opcheck.root / "tests/kernels/every_op.json", "--trials", 8)
+
+
+def test_hunt_raises_no_alarm_where_an_admitted_accumulator_overflows(opcheck):
+    opcheck("hunt", opcheck.kernels / "sound.json", "--filter", "admitted_f16_sums", "--trials", 12)
 
 
 @pytest.mark.parametrize(
