@@ -60,6 +60,8 @@ struct Estimate {
   // If this is a tensor plus a broadcast one, as x - mean(x) is, or a sum of such: the broadcast
   // part.
   Values offset;
+  // That part is a mean.
+  bool centred = false;
   // A product spreads the errors of a small operand over many elements: the fewest that were so
   // spread.
   double sources = kInfinity;

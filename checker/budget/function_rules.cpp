@@ -167,20 +167,14 @@ void add_running_mean(const Step& step, size_t which, Estimate& result) {
 }
 
 // A derivative's product g (x - mean(x)) has two more forms that kernels use.
-void add_uncentred_forms(const Step& step, Estimate& result) {
-  const Estimate& g = step.arguments[0];
-  const Estimate& deviations = step.arguments[1];
-  const auto is_mean = [&](int id) {
-    return step.graph[behind_signs(step.graph, id)].primitive == kSum;
-  };
-  if (!deviations.offset ||
-      std::ranges::none_of(step.graph[step.node.arguments[1]].arguments, is_mean))
-    return;
+void add_uncentred_forms(const Estimate& g, const Estimate& deviations, const Precision& precision,
+                         Estimate& result) {
+  if (!deviations.centred) return;
   // g x - g mean(x) rounds numbers as large as g mean(x): both products, and then a constant term
   // if g is one number for the row, or else each partial sum along the row.
   const Axes axes = deviations.offset.repeated_axes();
   const auto terms = static_cast<double>(extent(g.shape(), axes & ~g.value.repeated_axes()));
-  const double u = step.precision.accumulate.unit() * std::sqrt(2.5 + (terms / 2));
+  const double u = precision.accumulate.unit() * std::sqrt(2.5 + (terms / 2));
   result.add(
       result.where_alike(), [u](double v, double m) { return u * std::abs(times(v, m)); }, g.value,
       deviations.offset);
@@ -229,10 +223,16 @@ void add_rule(const Step& step, Estimate& result) {
     add_repeated_rounding(step.arguments[which], step.precision, result);
     add_running_mean(step, which, result);
     const Values& addend = step.arguments[which].value;
-    if ((addend.repeated_axes() & ~result.value.repeated_axes()) != 0) result.offset = addend;
+    if ((addend.repeated_axes() & ~result.value.repeated_axes()) == 0) continue;
+    result.offset = addend;
+    result.centred =
+        step.graph[behind_signs(step.graph, step.node.arguments[which])].primitive == kSum;
   }
   add_lost_bits(step, result);
-  if (a.offset && b.offset) result.offset = map(std::plus(), a.offset, b.offset);
+  if (a.offset && b.offset) {
+    result.offset = map(std::plus(), a.offset, b.offset);
+    result.centred = a.centred && b.centred;
+  }
   // Three or more terms may be grouped in any way, so a partial sum may be as large as any of them.
   const auto is_sum = [&](int id) { return step.graph[id].primitive == kAdd; };
   Values size;
@@ -253,7 +253,10 @@ void multiply_rule(const Step& step, Estimate& result) {
   } else {
     result.carry(a, b.value);
     result.carry(b, a.value);
-    if (step.node.primitive == kChain) add_uncentred_forms(step, result);
+    if (step.node.primitive == kChain) {
+      add_uncentred_forms(a, b, step.precision, result);
+      if (b.centred) add_uncentred_forms(b, a, step.precision, result);
+    }
   }
   for (size_t i = 0; i < 2; ++i) {
     const std::optional<double> factor = step.graph.constant_at(ids[i]);

@@ -145,6 +145,14 @@ def test_a_second_derivative_need_not_centre_its_cotangent(width):
     assert order_of(opcheck.check(layer_norm, inputs={"x": rows}, order=2)) == 2
 
 
+def test_one_of_two_centred_factors_need_not_be_centred():
+    def variance(x):
+        return x.var(-1, correction=0)
+
+    report = opcheck.check(variance, define="var(x, axis=-1)", inputs={"x": [20000, 2]})
+    assert order_of(report) == 3
+
+
 def test_steps_that_crowd_onto_a_few_numbers_may_lean():
     x = {"shape": [60, 248], "fill": {"normal": [0, 0.001]}}
     opcheck.check(torch.nn.functional.silu, op="silu", inputs={"x": x}, dtype="f16")
