@@ -1,4 +1,4 @@
-"""Writes the fuzzer's first inputs into the current folder, which has one subfolder for each reader."""
+"""Writes the fuzzer's first inputs into the current folder, which has a subfolder per reader."""
 
 import json
 import re
