@@ -42,16 +42,26 @@ bool is_crowded(const Values& values, double u) {
   return most > least;
 }
 
-}  // namespace
-
-Values Estimate::spread() const {
+// The errors that are shared along at least `axes`, in quadrature.
+Values combined(const std::vector<Part>& parts, Axes axes) {
   Values total;
   for (const Part& part : parts) {
-    if (part.sharing.marker || part.sharing.latent) continue;
+    if (part.sharing.marker || part.sharing.latent || (axes & ~part.sharing.axes) != 0) continue;
     total = total ? map([](double a, double b) { return quadrature(a, b); }, total, part.spread)
                   : map([](double a) { return std::abs(a); }, part.spread);
   }
+  return total;
+}
+
+}  // namespace
+
+Values Estimate::spread() const {
+  const Values total = combined(parts, 0);
   return total ? total : Values::constant(shape(), 0);
+}
+
+Values Estimate::spread_shared_along(Axes axes) const {
+  return axes == 0 ? Values() : combined(parts, axes);
 }
 
 Part* Estimate::find(const Sharing& sharing) {

@@ -30,12 +30,16 @@ struct Sharing {
   // What some roundings come to, with their signs. Other parts already count them as independent
   // ones, so this is no error until a sum shows that they lean one way.
   bool latent = false;
+  // A product of two shared errors. Until a sum it stays apart from the errors themselves, whose
+  // signs it would take on.
+  bool squared = false;
   // The shared axes along which several errors were merged. Each has signs of its own there, so
   // the signs of the whole cannot be trusted to cancel.
   Axes mixed = 0;
 
   bool is_like(const Sharing& other) const {
-    return axes == other.axes && marker == other.marker && latent == other.latent;
+    return axes == other.axes && marker == other.marker && latent == other.latent &&
+           squared == other.squared;
   }
 };
 
@@ -71,6 +75,8 @@ struct Estimate {
   Sharing where_alike() const { return {long_axes(shape()) & ~varied}; }
   // All errors together; zeros if there is none.
   Values spread() const;
+  // The errors that are one number along all of `axes`; empty if there is none.
+  Values spread_shared_along(Axes axes) const;
   // The part that an error so shared belongs to, if there is one yet.
   Part* find(const Sharing& sharing);
 

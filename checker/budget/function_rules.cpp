@@ -188,6 +188,18 @@ void add_uncentred_forms(const Estimate& g, const Estimate& deviations, const Pr
   }
 }
 
+// A mean that is off by d adds d^2 to a variance. The terms in d cancel there, since deviations add
+// up to zero; d^2 is one number for the whole row, and does not.
+void add_product_of_means(const Estimate& a, const Estimate& b, Estimate& result) {
+  if (!a.offset || !b.offset) return;
+  const Axes axes = a.offset.repeated_axes() & b.offset.repeated_axes() & long_axes(result.shape());
+  const Values left = a.spread_shared_along(axes);
+  const Values right = left ? b.spread_shared_along(axes) : Values();
+  if (!right) return;
+  result.add(
+      {.axes = axes, .squared = true}, [](double s, double t) { return times(s, t); }, left, right);
+}
+
 void add_rule(const Step& step, Estimate& result) {
   const Estimate& a = step.arguments[0];
   const Estimate& b = step.arguments[1];
@@ -285,6 +297,7 @@ void multiply_rule(const Step& step, Estimate& result) {
     result.add(
         result.where_alike(), [](double s, double t) { return times(s, t); }, a.spread(),
         b.spread());
+    add_product_of_means(a, b, result);
   }
   result.round(step.precision.intermediate, step.precision);
 }

@@ -129,6 +129,22 @@ void carry_through(const Estimate& a, const Scaled& b, const Contraction& how, E
   }
 }
 
+// Where each operand has one error behind all its terms, as deviations from a mean have, the
+// products of those errors add up, even if each error alone cancels.
+void add_product_of_errors(const Estimate& a, const Estimate& b, const Contraction& how,
+                           Estimate& result) {
+  const Contraction mirrored = how.swapped();
+  if (a.parts.empty() || b.parts.empty()) return;
+  const Values left = a.spread_shared_along(how.summed() & long_axes(a.shape()));
+  const Values right =
+      left ? b.spread_shared_along(mirrored.summed() & long_axes(b.shape())) : Values();
+  if (!right) return;
+  result.add(
+      {}, [](double s, double t) { return times(s, t); },
+      how.spread_over(norm_over(left, how.summed()), result.shape()),
+      mirrored.spread_over(norm_over(right, mirrored.summed()), result.shape()));
+}
+
 // The products whose left factor is so small against its row that the total may absorb them.
 void add_absorbed(const Scaled& left, const Values& b, const Contraction& how, double u,
                   Estimate& result) {
@@ -224,8 +240,10 @@ void sum_rule(const Step& step, Estimate& result) {
     const Values partial = sum_over(part.spread, linear);
     Values norm = norm_over(partial, axes & ~linear);
     if ((part.sharing.mixed & linear) != 0) norm = at_least(norm, norm_over(part.spread, axes));
+    Sharing sharing = part.sharing;
+    sharing.squared = sharing.squared && linear == 0;
     result.add(
-        part.sharing, [](double n, double s) { return std::copysign(n, s); }, norm,
+        sharing, [](double n, double s) { return std::copysign(n, s); }, norm,
         (part.sharing.axes & ~axes) != 0 ? sum_over(partial, axes) : norm);
   }
   if (step.node.discrete) return;
@@ -283,6 +301,7 @@ void contraction_rule(const Step& step, Estimate& result) {
   const Scaled right(b.value, mirrored.summed());
   carry_through(a, right, how, result);
   carry_through(b, left, mirrored, result);
+  add_product_of_errors(a, b, how, result);
 
   const auto length = static_cast<double>(extent(a.shape(), how.summed()));
   const Axes regular = how.summed() & ~a.varied & ~mirrored.opposite(b.varied);
