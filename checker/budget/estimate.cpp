@@ -42,6 +42,35 @@ bool is_crowded(const Values& values, double u) {
   return most > least;
 }
 
+// Whether `errors` would use up two thirds of the drift that a verdict allows.
+bool lean_together(const Values& errors, const Values& spread, const Values& value) {
+  const Values leans =
+      map([](double e, double s,
+             double v) { return s > 0 && is_finite(e / s) ? std::copysign(1.0, v) * e / s : 0; },
+          errors, spread, value);
+  const auto count = static_cast<double>(leans.size());
+  const double limit = limits::kDrift + (limits::kDriftDeviations / std::sqrt(count));
+  return count > 0 && std::abs(sum_over(leans, all_axes(leans.shape()))[0]) > count * limit * 2 / 3;
+}
+
+// Even samples of the first, the middle and the last line along an axis.
+std::vector<std::vector<double>> sample_lines(const Values& values, size_t axis) {
+  constexpr int64_t kSample = 256;
+  constexpr int64_t kLines = 3;
+  const int64_t length = values.shape()[axis];
+  const int64_t stride = dense_strides(values.shape())[axis];
+  const int64_t lines = values.size() / length;
+  std::vector samples(kLines, std::vector<double>(std::min(length, kSample)));
+  for (int64_t i = 0; i < kLines; ++i) {
+    const int64_t line = (lines - 1) * i / (kLines - 1);
+    const int64_t first = (line / stride * stride * length) + (line % stride);
+    std::vector<double>& sample = samples[i];
+    for (int64_t k = 0; k < std::ssize(sample); ++k)
+      sample[k] = values[first + (k * length / std::ssize(sample) * stride)];
+  }
+  return samples;
+}
+
 // The errors that are shared along at least `axes`, in quadrature.
 Values combined(const std::vector<Part>& parts, Axes axes) {
   Values total;
@@ -89,7 +118,10 @@ void Estimate::surface() {
   for (Part& part : parts) {
     if (!part.sharing.latent) continue;
     const Values known = spread();
-    const auto outgrown = [](double s, double all) { return std::abs(s) > 2 * all ? s : 0; };
+    const double least = lean_together(part.spread, known, value) ? 0 : 2;
+    const auto outgrown = [least](double s, double all) {
+      return std::abs(s) > least * all ? s : 0;
+    };
     if (count_if([=](double s, double all) { return outgrown(s, all) != 0; }, part.spread, known) ==
         0)
       continue;
@@ -123,27 +155,33 @@ void Estimate::store(const Format& format, const Precision& precision) {
 }
 
 Axes varied_axes(const Values& values) {
-  constexpr int64_t kSample = 256;
-  constexpr int64_t kLines = 3;
   if (values.size() == 0) return 0;
-  const Shape& shape = values.shape();
-  const Shape strides = dense_strides(shape);
   Axes varied = 0;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const int64_t length = shape[axis];
-    const int64_t lines = values.size() / length;
-    for (int64_t i = 0; i < kLines && length > 1 && !has_axis(varied, axis); ++i) {
-      const int64_t line = (lines - 1) * i / (kLines - 1);
-      const int64_t first =
-          (line / strides[axis] * strides[axis] * length) + (line % strides[axis]);
-      std::vector<double> sample(std::min(length, kSample));
-      for (int64_t k = 0; k < std::ssize(sample); ++k) {
-        sample[k] = values[first + (k * length / std::ssize(sample) * strides[axis])];
-      }
-      if (!is_regular(std::move(sample))) varied |= axis_bit(axis);
-    }
+  for (size_t axis = 0; axis < values.shape().size(); ++axis) {
+    if (values.shape()[axis] > 1 && !std::ranges::all_of(sample_lines(values, axis), is_regular))
+      varied |= axis_bit(axis);
   }
   return varied;
+}
+
+double commonest_share(const Values& values, Axes axes) {
+  constexpr int64_t kBeyondChance = 8;
+  double share = 0;
+  for (size_t axis = 0; axis < values.shape().size() && values.size() > 0; ++axis) {
+    if (!has_axis(axes, axis)) continue;
+    for (std::vector<double>& line : sample_lines(values, axis)) {
+      const auto length = static_cast<double>(line.size());
+      std::erase_if(line, [](double x) { return x == 0 || !is_finite(x); });
+      std::ranges::sort(line);
+      for (auto run = line.begin(); run != line.end();) {
+        const auto end = std::upper_bound(run, line.end(), *run);
+        if (end - run >= kBeyondChance)
+          share = std::max(share, static_cast<double>(end - run) / length);
+        run = end;
+      }
+    }
+  }
+  return share;
 }
 
 }  // namespace opcheck

@@ -107,7 +107,8 @@ struct Estimate {
   void carry(const Estimate& source, const Values& slope);
   void carry(const Estimate& source);
 
-  // After a sum: what was latent becomes an error, where it has outgrown the others.
+  // After a sum: what was latent becomes an error, where it has outgrown the others or the results
+  // lean together.
   void surface();
 
   // Adds one rounding to `format`, of the value or of numbers as large as `size`.
@@ -118,5 +119,9 @@ struct Estimate {
 
 // The axes along which given values look as if they were drawn at random.
 Axes varied_axes(const Values& values);
+
+// The share of a line along `axes` that its commonest value other than zero takes up, from a
+// sample. Zero where chance could explain it.
+double commonest_share(const Values& values, Axes axes);
 
 }  // namespace opcheck

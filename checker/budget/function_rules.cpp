@@ -131,7 +131,7 @@ void add_repeated_rounding(const Estimate& addend, const Precision& precision, E
 // The larger addend lies on the format's grid, so the smaller one loses its bits below that. Where
 // it is absorbed whole, or has few values, those losses do not cancel in a later sum.
 void add_lost_bits(const Step& step, Estimate& result) {
-  constexpr int64_t kEnoughToLean = 64;
+  constexpr int64_t kEnoughToLean = 8;
   const Format format = step.precision.intermediate;
   if (format.unit() <= step.precision.accumulate.unit() || result.value.size() < kEnoughToLean)
     return;

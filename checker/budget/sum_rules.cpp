@@ -215,6 +215,14 @@ void add_summation(const Terms& terms, const Precision& precision, Estimate& res
       terms.count, result.value, terms.norm);
 }
 
+// One value that makes up a share of otherwise varied terms rounds alike each time it is added.
+void add_common_term(const Terms& terms, double share, double u, Estimate& result) {
+  if (share == 0 || terms.repeats > 1) return;
+  result.add(
+      result.everywhere(), [=](double k, double s) { return share * k * u * s / 4; }, terms.count,
+      result.value);
+}
+
 // Tensor cores cut each partial sum toward zero. The factors fit published models of the A100's
 // and the H100's, whose largest error on same-sign data is 0.2 K u S.
 void add_truncation(const Terms& terms, const Precision& precision, Estimate& result) {
@@ -267,6 +275,7 @@ void sum_rule(const Step& step, Estimate& result) {
         map([u](double t, double s) { return std::abs(t) < u * std::abs(s) ? t : 0; }, x.value,
             result.value.expanded(x.shape()));
     result.add(result.everywhere(), sum_over(absorbed, axes));
+    add_common_term(terms, commonest_share(x.value, axes), u, result);
   }
   result.round(step.precision.intermediate, step.precision);
   result.surface();

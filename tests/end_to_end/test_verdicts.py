@@ -1,6 +1,7 @@
 """Right kernels pass, wrong ones fail, and the cause is the true one."""
 
 import json
+import random
 import subprocess
 from pathlib import Path
 
@@ -26,6 +27,22 @@ def test_sound_kernels_pass(opcheck):
     cases = opcheck.cases("run", opcheck.kernels / "sound.json", opcheck.kernels / "long_sums.json")
     assert len(cases) >= 100
     assert {c["status"] for c in cases} == {"passed"}
+
+
+def test_a_value_that_fills_a_quarter_of_a_long_sum_rounds_alike(opcheck):
+    draw = random.Random(1)
+    rows = [[draw.gauss(0, 1) if draw.random() < 0.75 else 0.3 for _ in range(40_000)]]
+    case = {"op": "softmax", "inputs": {"x": {"values": rows}}, "order": 0}
+    opcheck("run", opcheck.spec({**case, "impl": str(opcheck.kernels / "forward.so")}))
+
+
+def test_small_losses_that_lean_all_results_one_way_are_admitted(opcheck):
+    # Each sum loses 0.2 to a grid of 0.5, whatever its sign.
+    draw = random.Random(1)
+    x = [[(-1) ** i * draw.randint(200, 250) / 2 for _ in range(200)] for i in range(7)]
+    op = {"inputs": ["x"], "outputs": ["out"], "define": ["out = sum(x + 1.7, 0)"]}
+    case = {"op": "f", "inputs": {"x": {"values": x}}, "dtype": "bf16", "mode": "eager", "order": 0}
+    opcheck("run", opcheck.spec({**case, "impl": "cpu"}, ops={"f": op}))
 
 
 def test_a_fault_at_each_order_fails_there_by_both_checks(opcheck):
