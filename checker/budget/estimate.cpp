@@ -7,6 +7,15 @@
 namespace opcheck {
 namespace {
 
+// How often the commonest of sorted values occurs.
+size_t longest_run(const std::vector<double>& sorted) {
+  size_t longest = 0;
+  for (size_t i = 0; i < sorted.size(); ++i) {
+    if (sorted[i] == sorted[i - longest]) ++longest;
+  }
+  return longest;
+}
+
 // Whether a sample of one line has few distinct values, is a third one value, or runs smoothly.
 bool is_regular(std::vector<double> line) {
   std::erase_if(line, [](double x) { return x == 0 || !is_finite(x); });
@@ -20,9 +29,7 @@ bool is_regular(std::vector<double> line) {
     deviations += std::abs(line[i] - mean);
   }
   std::ranges::sort(line);
-  for (size_t i = 0, third = line.size() / 3; line.size() >= 48 && i + third < line.size(); ++i) {
-    if (line[i] == line[i + third]) return true;
-  }
+  if (line.size() >= 48 && longest_run(line) > line.size() / 3) return true;
   const size_t distinct = line.size() - std::ranges::unique(line).size();
   return steps < 0.35 * deviations || 8 * distinct <= line.size();
 }
@@ -49,7 +56,7 @@ bool lean_together(const Values& errors, const Values& spread, const Values& val
              double v) { return s > 0 && is_finite(e / s) ? std::copysign(1.0, v) * e / s : 0; },
           errors, spread, value);
   const auto count = static_cast<double>(leans.size());
-  const double limit = limits::kDrift + (limits::kDriftDeviations / std::sqrt(count));
+  const double limit = limits::drift(count);
   return count > 0 && std::abs(sum_over(leans, all_axes(leans.shape()))[0]) > count * limit * 2 / 3;
 }
 
@@ -165,7 +172,7 @@ Axes varied_axes(const Values& values) {
 }
 
 double commonest_share(const Values& values, Axes axes) {
-  constexpr int64_t kBeyondChance = 8;
+  constexpr size_t kBeyondChance = 8;
   double share = 0;
   for (size_t axis = 0; axis < values.shape().size() && values.size() > 0; ++axis) {
     if (!has_axis(axes, axis)) continue;
@@ -173,12 +180,8 @@ double commonest_share(const Values& values, Axes axes) {
       const auto length = static_cast<double>(line.size());
       std::erase_if(line, [](double x) { return x == 0 || !is_finite(x); });
       std::ranges::sort(line);
-      for (auto run = line.begin(); run != line.end();) {
-        const auto end = std::upper_bound(run, line.end(), *run);
-        if (end - run >= kBeyondChance)
-          share = std::max(share, static_cast<double>(end - run) / length);
-        run = end;
-      }
+      const size_t run = longest_run(line);
+      if (run >= kBeyondChance) share = std::max(share, static_cast<double>(run) / length);
     }
   }
   return share;

@@ -1,6 +1,7 @@
 // Every number that decides a verdict. docs/budget.md says where each comes from.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 namespace opcheck::limits {
@@ -13,6 +14,7 @@ constexpr int64_t kEnoughElements = 32;
 // The mean error away from zero: this much, plus kDriftDeviations of a mean of noise.
 constexpr double kDrift = 0.15;
 constexpr double kDriftDeviations = 3;
+inline double drift(double count) { return kDrift + (kDriftDeviations / std::sqrt(count)); }
 // Values that fall on fewer numbers of their dtype than this do not round independently.
 constexpr double kCrowded = 8;
 // An error that all elements share does not average out. It may reach this many of its spreads.

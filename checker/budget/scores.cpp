@@ -132,8 +132,7 @@ void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) 
           std::min(scores.smallest_fault, std::sqrt(square_limit * sums.count / sums.signal));
     }
     if (sums.clear == 0) return;
-    const double limit = limits::kDrift + shared_drift +
-                         (limits::kDriftDeviations / std::sqrt(std::min(distinct, sums.clear)));
+    const double limit = limits::drift(std::min(distinct, sums.clear)) + shared_drift;
     const double lean =
         std::abs(sums.lean_rounded) < std::abs(sums.lean) ? sums.lean_rounded : sums.lean;
     scores.drift = lean / sums.clear / limit;

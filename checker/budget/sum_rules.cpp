@@ -216,8 +216,10 @@ void add_summation(const Terms& terms, const Precision& precision, Estimate& res
 }
 
 // One value that makes up a share of otherwise varied terms rounds alike each time it is added.
-void add_common_term(const Terms& terms, double share, double u, Estimate& result) {
-  if (share == 0 || terms.repeats > 1) return;
+void add_common_term(const Terms& terms, const Values& x, Axes axes, double u, Estimate& result) {
+  if (terms.repeats > 1) return;
+  const double share = commonest_share(x, axes);
+  if (share == 0) return;
   result.add(
       result.everywhere(), [=](double k, double s) { return share * k * u * s / 4; }, terms.count,
       result.value);
@@ -275,7 +277,7 @@ void sum_rule(const Step& step, Estimate& result) {
         map([u](double t, double s) { return std::abs(t) < u * std::abs(s) ? t : 0; }, x.value,
             result.value.expanded(x.shape()));
     result.add(result.everywhere(), sum_over(absorbed, axes));
-    add_common_term(terms, commonest_share(x.value, axes), u, result);
+    add_common_term(terms, x.value, axes, u, result);
   }
   result.round(step.precision.intermediate, step.precision);
   result.surface();
