@@ -67,8 +67,8 @@ opcheck_folder_library(ops PUBLIC Threads::Threads PRIVATE Eigen3::Eigen ${CMAKE
 target_include_directories(opcheck_ops PUBLIC ops/include)
 # The tests link it into a module.
 set_target_properties(opcheck_ops PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
-opcheck_embed(opcheck_ops ops/cuda/text/*)
-opcheck_embed(opcheck_ops ops/matrix/gelu.h)
+opcheck_embed(opcheck_ops ops/implementations/cuda/text/*)
+opcheck_embed(opcheck_ops ops/implementations/matrix/gelu.h)
 opcheck_folder_library(specs PUBLIC opcheck_ops PRIVATE nlohmann_json::nlohmann_json)
 opcheck_folder_library(reports PRIVATE nlohmann_json::nlohmann_json)
 opcheck_embed(opcheck_reports reports/page/*)

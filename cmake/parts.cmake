@@ -3,7 +3,7 @@
 # A library of every source file in a folder, but for those that are built on their own.
 function(opcheck_folder_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${name}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(ops/onednn/[^/]*|ops/cuda/module/[^/]*|checker/cli/main\\.cpp)$")
+  list(FILTER sources EXCLUDE REGEX "/(ops/implementations/onednn/[^/]*|ops/implementations/cuda/module/[^/]*|checker/cli/main\\.cpp)$")
   add_library(opcheck_${name} STATIC ${sources})
   # Each subfolder is compiled as one unit, since its files instantiate the same templates.
   set_target_properties(opcheck_${name} PROPERTIES UNITY_BUILD ${OPCHECK_UNITY} UNITY_BUILD_MODE GROUP)

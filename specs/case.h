@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "ops/implementation.h"
+#include "ops/implementations/implementation.h"
 
 namespace opcheck {
 

@@ -145,9 +145,9 @@ void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) 
 
 // The largest error that an element may have, from its value and its spread.
 struct Allowance {
-  explicit Allowance(const Yardstick& yardstick)
-      : tolerance(yardstick.tolerance.value_or(Tolerance{})),
-        spreads(yardstick.tolerance ? 0 : limits::kLargest) {}
+  explicit Allowance(const Criterion& criterion)
+      : tolerance(criterion.tolerance.value_or(Tolerance{})),
+        spreads(criterion.tolerance ? 0 : limits::kLargest) {}
 
   double operator()(double value, double spread) const {
     return tolerance.absolute + (is_finite(value) ? tolerance.relative * std::abs(value) : 0) +
@@ -183,26 +183,26 @@ double largest_plain_ratio(const Values& got, const Expected& expected, const Al
 
 }  // namespace
 
-Values Yardstick::allowed() const {
+Values Criterion::allowed() const {
   return map(Allowance(*this), expected->value, expected->spread);
 }
 
-Values error_ratios(const Values& got, const Yardstick& yardstick) {
-  const Expected& expected = *yardstick.expected;
+Values error_ratios(const Values& got, const Criterion& criterion) {
+  const Expected& expected = *criterion.expected;
   return map(
-      [allowed = Allowance(yardstick), format = format_of(expected.dtype)](
+      [allowed = Allowance(criterion), format = format_of(expected.dtype)](
           double g, double v, double s) { return special_ratio(g, v, allowed(v, s), format); },
       got, expected.value, expected.spread);
 }
 
-Scores score(const Values& got, const Yardstick& yardstick) {
-  const Expected& expected = *yardstick.expected;
+Scores score(const Values& got, const Criterion& criterion) {
+  const Expected& expected = *criterion.expected;
   Scores scores;
   if (got.size() == 0) return scores;
-  const Allowance allowed(yardstick);
+  const Allowance allowed(criterion);
   scores.largest = largest_plain_ratio(got, expected, allowed);
   if (!(scores.largest <= 1)) {
-    const Values ratios = error_ratios(got, yardstick);
+    const Values ratios = error_ratios(got, criterion);
     scores.largest = largest_size([](double r) { return r; }, ratios);
     scores.over = count_if([](double r) { return r > 1; }, ratios);
     scores.unbounded = count_if([allowed](double v, double s) { return !is_finite(allowed(v, s)); },
@@ -215,7 +215,7 @@ Scores score(const Values& got, const Yardstick& yardstick) {
       expected.value, expected.spread);
   scores.smallest_fault = 1 / height;
   scores.smallest_lone_fault = typical_share(expected, allowed);
-  if (!yardstick.tolerance && !yardstick.elements_only)
+  if (!criterion.tolerance && !criterion.elements_only)
     add_statistics(sums_of(got, expected), expected, scores);
   if (scores.smallest_fault < 1) return scores;
 
@@ -223,8 +223,9 @@ Scores score(const Values& got, const Yardstick& yardstick) {
   const auto is_something = [noise](double v, double s) {
     return is_finite(v) && std::abs(v) > noise * s;
   };
-  scores.blunt = count_if(is_something, expected.value, expected.spread) > 0 ||
-                 count_if([](double v) { return std::isnan(v); }, expected.value) == got.size();
+  scores.zeros_would_pass =
+      count_if(is_something, expected.value, expected.spread) > 0 ||
+      count_if([](double v) { return std::isnan(v); }, expected.value) == got.size();
   return scores;
 }
 

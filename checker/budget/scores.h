@@ -7,7 +7,7 @@
 namespace opcheck {
 
 // What may differ, and by how much.
-struct Yardstick {
+struct Criterion {
   const Expected* expected = nullptr;
   std::optional<Tolerance> tolerance;  // in place of the spread
   bool elements_only = false;          // no statistics over the tensor
@@ -27,15 +27,15 @@ struct Scores {
   double smallest_fault = kNaN;
   double smallest_lone_fault = kNaN;
   // Whether a tensor of zeros would have passed, though the reference is not zero.
-  bool blunt = false;
+  bool zeros_would_pass = false;
 
   double worst() const { return std::max({largest, root_mean_square, std::abs(drift)}); }
   bool passed() const { return worst() <= 1; }
 };
 
-Scores score(const Values& got, const Yardstick& yardstick);
+Scores score(const Values& got, const Criterion& criterion);
 
 // Each element's error over what it is allowed; infinite where NaN or infinity is out of place.
-Values error_ratios(const Values& got, const Yardstick& yardstick);
+Values error_ratios(const Values& got, const Criterion& criterion);
 
 }  // namespace opcheck

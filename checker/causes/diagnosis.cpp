@@ -84,8 +84,8 @@ std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
 }
 
 std::optional<Cause> zeros(const Symptom& symptom) {
-  const Values ratios =
-      error_ratios(symptom.got(), symptom.exam.yardstick(symptom.attempt, symptom.output));
+  const Values ratios = error_ratios(
+      symptom.got(), symptom.verification.criterion(symptom.invocation, symptom.output));
   if (count_if([](double g) { return g != 0; }, symptom.got()) == 0)
     return Cause{"zeros", symptom.slot().name + " is all zeros."};
   const int64_t bad = count_if([](double r) { return r > 1; }, ratios);
@@ -98,7 +98,7 @@ std::optional<Cause> zeros(const Symptom& symptom) {
 
 class Explainer {
  public:
-  Explainer(const Symptom& symptom, const std::vector<Attempt>& witnesses)
+  Explainer(const Symptom& symptom, const std::vector<Invocation>& witnesses)
       : symptom_(symptom), witnesses_(witnesses) {}
 
   std::vector<Cause> run() {
@@ -123,8 +123,8 @@ class Explainer {
   // A kernel may take another path for one tile, and be wrong on that path alone.
   void test_where_it_fails() {
     constexpr int64_t kFewest = 8;
-    const Values ratios =
-        error_ratios(symptom_.got(), symptom_.exam.yardstick(symptom_.attempt, symptom_.output));
+    const Values ratios = error_ratios(
+        symptom_.got(), symptom_.verification.criterion(symptom_.invocation, symptom_.output));
     const std::string pattern = error_pattern(ratios);
     if (pattern.empty() || count_if([](double r) { return r > 1; }, ratios) < kFewest) return;
     const Shape& shape = ratios.shape();
@@ -155,11 +155,11 @@ class Explainer {
       if (spent > std::max(kWorkPerFamily, 8 * work)) return;
       spent += work * hypothesis.cost;
       const Fit fit =
-          fit_of(symptom_, hypothesis.predict(symptom_.attempt.inputs), hypothesis.is_chaotic);
+          fit_of(symptom_, hypothesis.predict(symptom_.invocation.inputs), hypothesis.is_chaotic);
       if (!fit.holds || fit.residual > 0.3 * fit.before) continue;
       double residual = fit.residual;
-      const auto confirms = [&](const Attempt& witness) {
-        const Fit again = fit_of({symptom_.exam, witness, symptom_.output},
+      const auto confirms = [&](const Invocation& witness) {
+        const Fit again = fit_of({symptom_.verification, witness, symptom_.output},
                                  hypothesis.predict(witness.inputs), hypothesis.is_chaotic);
         residual += again.residual;
         return again.holds && again.residual <= again.before + 1;
@@ -172,29 +172,29 @@ class Explainer {
   }
 
   const Symptom& symptom_;
-  const std::vector<Attempt>& witnesses_;  // the same call on new data
+  const std::vector<Invocation>& witnesses_;  // the same call on new data
   std::optional<Cause> best_;
   double best_residual_ = 0;
 };
 
 // On data of one size, one fault can mimic another: a variance near 1 turns a factor into an eps.
-void scale_down(Examination& exam, Sample& sample, Attempt& attempt) {
-  const std::vector<Slot>& slots = exam.program().level(0).inputs;
+void scale_down(Verification& verification, Dataset& dataset, Invocation& invocation) {
+  const std::vector<Slot>& slots = verification.program().level(0).inputs;
   const auto is_no_mask = [](double x) { return x != 0 && x != 1; };
   for (size_t i = 0; i < slots.size(); ++i) {
-    Values& x = attempt.inputs[i];
+    Values& x = invocation.inputs[i];
     if (x && is_float(slots[i].dtype) && count_if(is_no_mask, x) > 0)
-      x = sample.fitted(slots[i], map([](double v) { return v / 4; }, x));
+      x = dataset.fitted(slots[i], map([](double v) { return v / 4; }, x));
   }
-  attempt.expected = reference(exam.program(), attempt.order, attempt.inputs,
-                               [&](const Slot& slot) { return sample.precision(slot); });
+  invocation.expected = reference(verification.program(), invocation.order, invocation.inputs,
+                                  [&](const Slot& slot) { return dataset.precision(slot); });
 }
 
 // Special values let one fault mimic another too: on ones, a lost term is a factor.
-std::optional<Case> with_default_fills(const Examination& exam) {
-  Case plain = exam.spec();
+std::optional<Case> with_default_fills(const Verification& verification) {
+  Case plain = verification.spec();
   bool differs = false;
-  for (const Slot& slot : exam.program().level(0).inputs) {
+  for (const Slot& slot : verification.program().level(0).inputs) {
     const auto found = plain.sources.find(slot.name);
     if (found == plain.sources.end() || !is_float(slot.dtype)) continue;
     Source& source = found->second;
@@ -204,63 +204,66 @@ std::optional<Case> with_default_fills(const Examination& exam) {
   return differs ? std::optional(plain) : std::nullopt;
 }
 
-std::optional<Attempt> on_new_data(Examination& exam, const Case& c, const Attempt& failure,
-                                   int draw) {
+std::optional<Invocation> on_new_data(Verification& verification, const Case& c,
+                                      const Invocation& failure, int draw) {
   std::set<std::string> broadcast;
   for (const auto& [name, layout] : failure.plan.layouts) {
     if (layout == Layout::kBroadcast) broadcast.insert(name);
   }
-  Sample sample(c, exam.program(), exam.target.device, draw, broadcast);
-  Attempt attempt = exam.prepare(sample, failure.order, "", failure.plan);
-  if (draw % 2 == 1) scale_down(exam, sample, attempt);
+  Dataset dataset(c, verification.program(), verification.target.device, draw, broadcast);
+  Invocation invocation = verification.prepare(dataset, failure.order, "", failure.plan);
+  if (draw % 2 == 1) scale_down(verification, dataset, invocation);
   if (failure.order > 0) {
-    const Observation forward = exam.harness.call(0, attempt.inputs, {});
+    const Observation forward = verification.harness.call(0, invocation.inputs, {});
     if (!forward.done()) return std::nullopt;
-    attempt.saved = forward.outputs;
+    invocation.saved = forward.outputs;
   }
-  attempt.seen = exam.harness.call(attempt.order, attempt.inputs, attempt.saved, attempt.plan);
-  return attempt.seen.done() ? std::optional(attempt) : std::nullopt;
+  invocation.seen = verification.harness.call(invocation.order, invocation.inputs, invocation.saved,
+                                              invocation.plan);
+  return invocation.seen.done() ? std::optional(invocation) : std::nullopt;
 }
 
-std::vector<Cause> explain_values(Examination& exam, const Attempt& failure) {
-  std::vector<Cause> causes = probe(exam, failure);
+std::vector<Cause> explain_values(Verification& verification, const Invocation& failure) {
+  std::vector<Cause> causes = probe(verification, failure);
   if (!causes.empty()) return causes;
   // A few elements can fit an explanation by chance, so they need more witnesses.
   const bool is_small =
       std::ranges::any_of(failure.seen.outputs, [](const Values& x) { return x && x.size() < 16; });
-  std::vector<Attempt> witnesses;
+  std::vector<Invocation> witnesses;
   for (int draw = 2; draw < (is_small ? 8 : 4); ++draw) {
-    if (std::optional<Attempt> witness = on_new_data(exam, exam.spec(), failure, draw))
+    if (std::optional<Invocation> witness =
+            on_new_data(verification, verification.spec(), failure, draw))
       witnesses.push_back(std::move(*witness));
   }
-  if (const std::optional<Case> plain = with_default_fills(exam)) {
+  if (const std::optional<Case> plain = with_default_fills(verification)) {
     const auto has_nan = [](const Expected& x) {
       return x.value && count_if([](double v) { return std::isnan(v); }, x.value) > 0;
     };
-    std::optional<Attempt> witness = on_new_data(exam, *plain, failure, 2);
+    std::optional<Invocation> witness = on_new_data(verification, *plain, failure, 2);
     if (witness && std::ranges::none_of(witness->expected, has_nan))
       witnesses.push_back(std::move(*witness));
   }
   int explained = 0;
   for (size_t i = 0; i < failure.expected.size() && explained < kMostTensors; ++i) {
     if (!failure.seen.outputs[i] ||
-        score(failure.seen.outputs[i], exam.yardstick(failure, i)).passed())
+        score(failure.seen.outputs[i], verification.criterion(failure, i)).passed())
       continue;
     ++explained;
-    const Symptom symptom{exam, failure, i};
+    const Symptom symptom{verification, failure, i};
     for (const Cause& cause : Explainer(symptom, witnesses).run()) {
       if (std::ranges::count(causes, cause.cause, &Cause::cause) == 0) causes.push_back(cause);
     }
-    if (!causes.empty() || !exam.result.reason.empty()) continue;
+    if (!causes.empty() || !verification.result.reason.empty()) continue;
     const std::string line = admitting_shortcut(symptom);
-    if (!line.empty()) exam.result.reason = cat(symptom.slot().name, " would pass with  ", line);
+    if (!line.empty())
+      verification.result.reason = cat(symptom.slot().name, " would pass with  ", line);
   }
   return causes;
 }
 
 }  // namespace
 
-std::vector<Cause> diagnose(Examination& exam, const Attempt& failure) {
+std::vector<Cause> diagnose(Verification& verification, const Invocation& failure) {
   const Outcome& outcome = failure.seen.outcome;
   switch (outcome.status) {
     case Outcome::Status::kCrashed: return {{"crash", outcome.message}};
@@ -273,12 +276,13 @@ std::vector<Cause> diagnose(Examination& exam, const Attempt& failure) {
   causes.reserve(failure.seen.faults.size());
   for (const MemoryFault& fault : failure.seen.faults) causes.push_back({fault.cause, fault.text});
   if (!causes.empty()) return causes;
-  if (!would_pass(exam, failure, failure.seen.outputs)) return explain_values(exam, failure);
+  if (!would_pass(verification, failure, failure.seen.outputs))
+    return explain_values(verification, failure);
   const auto is_unsteady = [](const Check& check) {
     return check.kind == "same_bits" && check.status == Status::kFailed &&
            check.run == "when repeated";
   };
-  if (std::ranges::any_of(exam.result.checks, is_unsteady))
+  if (std::ranges::any_of(verification.result.checks, is_unsteady))
     return {{"unrepeatable", "the same call gives other bits each time, all within budget."}};
   return {};
 }

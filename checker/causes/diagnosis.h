@@ -3,18 +3,18 @@
 // none.
 #pragma once
 
-#include "checker/checks/examination.h"
+#include "checker/checks/verification.h"
 
 namespace opcheck {
 
 // Likeliest first. It may call the kernel again, and records no check.
-std::vector<Cause> diagnose(Examination& exam, const Attempt& failure);
+std::vector<Cause> diagnose(Verification& verification, const Invocation& failure);
 
 // Faults of memory and of state, found by changing what the result must not depend on.
-std::vector<Cause> probe(Examination& exam, const Attempt& failure);
+std::vector<Cause> probe(Verification& verification, const Invocation& failure);
 
-// Whether these results of the attempt's call are all within budget.
-bool would_pass(const Examination& exam, const Attempt& attempt,
+// Whether these results of the call are all within budget.
+bool would_pass(const Verification& verification, const Invocation& invocation,
                 const std::vector<Values>& outputs);
 
 }  // namespace opcheck

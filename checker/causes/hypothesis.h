@@ -2,20 +2,22 @@
 // graph, so they serve every op and every order.
 #pragma once
 
-#include "checker/checks/examination.h"
+#include "checker/checks/verification.h"
 
 namespace opcheck {
 
 // One failing result of one call.
 struct Symptom {
-  Examination& exam;
-  const Attempt& attempt;
+  Verification& verification;
+  const Invocation& invocation;
   size_t output = 0;
 
-  const Slot& slot() const { return exam.program().level(attempt.order).outputs[output]; }
-  const Graph& graph() const { return exam.program().graph(); }
-  const Values& got() const { return attempt.seen.outputs[output]; }
-  const Expected& expected() const { return attempt.expected[output]; }
+  const Slot& slot() const {
+    return verification.program().level(invocation.order).outputs[output];
+  }
+  const Graph& graph() const { return verification.program().graph(); }
+  const Values& got() const { return invocation.seen.outputs[output]; }
+  const Expected& expected() const { return invocation.expected[output]; }
   // The nodes behind the result, and the input slots among them.
   std::vector<int> nodes() const { return graph().needed_by(std::array{slot().node}); }
   std::vector<size_t> input_slots() const;

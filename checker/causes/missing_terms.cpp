@@ -25,7 +25,7 @@ struct Gap {
 // terms, times those terms. One pass serves every k.
 Values blame(const Symptom& symptom, int id, Axes axes) {
   Graph graph = symptom.graph();
-  Inputs inputs = symptom.attempt.inputs;
+  Inputs inputs = symptom.invocation.inputs;
   const Expr error =
       input(graph, static_cast<int>(inputs.size() + 64), symptom.slot().shape, DType::kF64);
   inputs.resize(inputs.size() + 64);
@@ -109,8 +109,8 @@ std::string input_behind(const Symptom& symptom, int id) {
   const Graph& graph = symptom.graph();
   id = graph.behind_views(id);
   if (graph[id].primitive != kInput) return "";
-  return symptom.exam.program()
-      .level(symptom.attempt.order)
+  return symptom.verification.program()
+      .level(symptom.invocation.order)
       .inputs[static_cast<size_t>(graph[id].number)]
       .name;
 }

@@ -33,12 +33,12 @@ std::string allowance(const std::string& key, std::string_view value) {
 
 bool passes_with(const Symptom& symptom, const std::function<void(Precision&)>& allow) {
   const auto precision = [&](const Slot& slot) {
-    Precision wider = symptom.exam.sample().precision(slot);
+    Precision wider = symptom.verification.dataset().precision(slot);
     allow(wider);
     return wider;
   };
-  const Expected expected = reference(symptom.exam.program(), symptom.attempt.order,
-                                      symptom.attempt.inputs, precision)[symptom.output];
+  const Expected expected = reference(symptom.verification.program(), symptom.invocation.order,
+                                      symptom.invocation.inputs, precision)[symptom.output];
   return score(symptom.got(), {&expected}).passed();
 }
 
@@ -90,8 +90,9 @@ int64_t longest_sum(const Symptom& symptom) {
 // The formats narrower than the case's accumulator whose budget the result fits, widest first.
 std::vector<Format> fitting_accumulators(const Symptom& symptom) {
   std::vector<Format> formats;
-  const int allowed = symptom.exam.sample().precision(symptom.slot()).accumulate.fraction_bits;
-  if (longest_sum(symptom) < 2 || symptom.attempt.exact) return formats;
+  const int allowed =
+      symptom.verification.dataset().precision(symptom.slot()).accumulate.fraction_bits;
+  if (longest_sum(symptom) < 2 || symptom.invocation.exact) return formats;
   for (const Format& format : {kF32, kF16, kBF16}) {
     if (format.fraction_bits < allowed &&
         passes_with(symptom, [&](Precision& p) { p.accumulate = format; }))
@@ -116,20 +117,23 @@ std::optional<Format> narrow_result(const Symptom& symptom) {
 // The kernel's error on other inputs, and whether that is within budget.
 std::pair<Values, bool> error_at(const Symptom& symptom,
                                  const std::function<Values(const Values&)>& change) {
-  Examination& exam = symptom.exam;
-  const Attempt& attempt = symptom.attempt;
-  Inputs inputs = attempt.inputs;
+  Verification& verification = symptom.verification;
+  const Invocation& invocation = symptom.invocation;
+  Inputs inputs = invocation.inputs;
   for (const size_t i : symptom.input_slots())
-    inputs[i] = stored_as(change(inputs[i]), exam.program().level(attempt.order).inputs[i].dtype);
-  const Observation forward =
-      attempt.order > 0 ? exam.harness.call(0, inputs, {}, attempt.plan) : Observation{};
+    inputs[i] = stored_as(change(inputs[i]),
+                          verification.program().level(invocation.order).inputs[i].dtype);
+  const Observation forward = invocation.order > 0
+                                  ? verification.harness.call(0, inputs, {}, invocation.plan)
+                                  : Observation{};
   const Observation seen =
-      forward.done() ? exam.harness.call(attempt.order, inputs, forward.outputs, attempt.plan)
-                     : forward;
+      forward.done()
+          ? verification.harness.call(invocation.order, inputs, forward.outputs, invocation.plan)
+          : forward;
   if (!seen.done()) return {};
-  const Expected expected = reference(exam.program(), attempt.order, inputs, [&](const Slot& slot) {
-    return exam.sample().precision(slot);
-  })[symptom.output];
+  const Expected expected = reference(
+      verification.program(), invocation.order, inputs,
+      [&](const Slot& slot) { return verification.dataset().precision(slot); })[symptom.output];
   const Values& got = seen.outputs[symptom.output];
   return {map([](double g, double v) { return g - v; }, got, expected.value),
           score(got, {&expected}).passed()};
@@ -138,7 +142,8 @@ std::pair<Values, bool> error_at(const Symptom& symptom,
 }  // namespace
 
 std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
-  const std::vector<Slot>& slots = symptom.exam.program().level(symptom.attempt.order).inputs;
+  const std::vector<Slot>& slots =
+      symptom.verification.program().level(symptom.invocation.order).inputs;
   const std::vector<size_t> read = symptom.input_slots();
   const double error = symptom.relative_error();
   std::vector<Hypothesis> all;
@@ -248,7 +253,7 @@ std::optional<Cause> truncating_store(const Symptom& symptom) {
 }
 
 std::string admitting_shortcut(const Symptom& symptom) {
-  if (symptom.attempt.exact || !symptom.exam.spec().tolerance.empty()) return "";
+  if (symptom.invocation.exact || !symptom.verification.spec().tolerance.empty()) return "";
   if (const std::optional<Format> format = narrow_result(symptom))
     return allowance("intermediate", format->name);
   if (passes_with(symptom, [](Precision& p) { p.flush = true; }))

@@ -11,14 +11,14 @@ namespace {
 // No array if the op does not take that value, or then gives another shape.
 Values with_attribute(const Symptom& symptom, const std::string& name, const Attribute& value,
                       const Inputs& inputs) {
-  Signature signature = symptom.exam.program().signature();
+  Signature signature = symptom.verification.program().signature();
   signature.attributes[name] = value;
   try {
     const Program program(signature);
-    const Level& level = program.level(symptom.attempt.order);
+    const Level& level = program.level(symptom.invocation.order);
     if (!std::ranges::equal(level.inputs,
-                            symptom.exam.program().level(symptom.attempt.order).inputs, {},
-                            &Slot::shape, &Slot::shape) ||
+                            symptom.verification.program().level(symptom.invocation.order).inputs,
+                            {}, &Slot::shape, &Slot::shape) ||
         symptom.output >= level.outputs.size() ||
         level.outputs[symptom.output].shape != symptom.slot().shape) {
       return {};
@@ -38,14 +38,15 @@ Hypothesis attribute_hypothesis(const Symptom& symptom, const std::string& name,
     return std::holds_alternative<std::string>(x) ? cat("\"", attribute_text(x), "\"")
                                                   : attribute_text(x);
   };
-  const Attribute& given = symptom.exam.program().signature().attributes.at(name);
-  return {{"other_attribute",
-           cat(symptom.slot().name, " is the result for ", name, " = ", json(value), ", not ",
-               json(given), "."),
-           symptom.attempt.order == 0 ? cat(R"("attrs": {")", name, "\": ", json(value), "}") : ""},
-          [&symptom, name, value](const Inputs& inputs) {
-            return with_attribute(symptom, name, value, inputs);
-          }};
+  const Attribute& given = symptom.verification.program().signature().attributes.at(name);
+  return {
+      {"other_attribute",
+       cat(symptom.slot().name, " is the result for ", name, " = ", json(value), ", not ",
+           json(given), "."),
+       symptom.invocation.order == 0 ? cat(R"("attrs": {")", name, "\": ", json(value), "}") : ""},
+      [&symptom, name, value](const Inputs& inputs) {
+        return with_attribute(symptom, name, value, inputs);
+      }};
 }
 
 std::vector<Attribute> usual_values(const AttributeDeclaration& declared, const Attribute& given) {
@@ -74,7 +75,7 @@ bool is_matrix(const Shape& shape) {
 }  // namespace
 
 std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom) {
-  const Program& program = symptom.exam.program();
+  const Program& program = symptom.verification.program();
   std::vector<Hypothesis> all;
   for (const AttributeDeclaration& declared : program.op().attributes) {
     if (std::ranges::count(program.op().inputs, declared.name, &InputDeclaration::transposed_by) >
@@ -90,7 +91,7 @@ std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom) {
 
 // A few Gauss-Newton steps on each real attribute.
 std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
-  const Program& program = symptom.exam.program();
+  const Program& program = symptom.verification.program();
   const auto minus = [](const Values& a, const Values& b) {
     return map([](double x, double y) { return x - y; }, a, b);
   };
@@ -101,9 +102,9 @@ std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
     double value = *given;
     for (int i = 0; i < 6 && is_finite(value); ++i) {
       const double step = 1e-4 * std::max(std::abs(value), 1e-4);
-      const Values here = with_attribute(symptom, declared.name, value, symptom.attempt.inputs);
+      const Values here = with_attribute(symptom, declared.name, value, symptom.invocation.inputs);
       const Values there =
-          with_attribute(symptom, declared.name, value + step, symptom.attempt.inputs);
+          with_attribute(symptom, declared.name, value + step, symptom.invocation.inputs);
       value += here && there ? step * best_factor(minus(symptom.got(), here), minus(there, here),
                                                   symptom.expected().spread)
                              : kNaN;
@@ -116,7 +117,8 @@ std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
 }
 
 std::vector<Hypothesis> transposition_hypotheses(const Symptom& symptom) {
-  const std::vector<Slot>& slots = symptom.exam.program().level(symptom.attempt.order).inputs;
+  const std::vector<Slot>& slots =
+      symptom.verification.program().level(symptom.invocation.order).inputs;
   std::vector<Hypothesis> all;
   for (const bool from_memory : {false, true}) {
     for (const size_t i : symptom.input_slots()) {

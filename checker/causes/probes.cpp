@@ -11,13 +11,15 @@ using Outputs = std::vector<Values>;
 
 class Prober {
  public:
-  Prober(Examination& exam, const Attempt& failure)
-      : exam_(exam), failure_(failure), slots_(exam.program().level(failure.order).outputs) {}
+  Prober(Verification& verification, const Invocation& failure)
+      : verification_(verification),
+        failure_(failure),
+        slots_(verification.program().level(failure.order).outputs) {}
 
   std::vector<Cause> run() {
     const std::optional<Outputs> again = call(failure_.plan.poison);
     if (!again) return {};
-    if (would_pass(exam_, failure_, *again))
+    if (would_pass(verification_, failure_, *again))
       return {{"unrepeatable",
                "the same call passed when it was made again: look for a race, or for set-up that "
                "the first call lacks."}};
@@ -37,7 +39,7 @@ class Prober {
   std::optional<Outputs> call(const Poison& poison, const std::vector<Values>* inputs = nullptr) {
     CallPlan plan = failure_.plan;
     plan.poison = poison;
-    Observation seen = exam_.harness.call(
+    Observation seen = verification_.harness.call(
         failure_.order, inputs != nullptr ? *inputs : failure_.inputs, failure_.saved, plan);
     return seen.done() ? std::optional(std::move(seen.outputs)) : std::nullopt;
   }
@@ -47,7 +49,7 @@ class Prober {
     const auto differs = [](double x, double y, double allowed) {
       return x != y && (x == x || y == y) && !(std::abs(x - y) <= allowed);
     };
-    return map(differs, a[i], b[i], exam_.yardstick(failure_, i).allowed());
+    return map(differs, a[i], b[i], verification_.criterion(failure_, i).allowed());
   }
 
   std::vector<size_t> differing(const Outputs& a, const Outputs& b) const {
@@ -81,12 +83,13 @@ class Prober {
       } else {
         const std::string pattern = error_pattern(kept);
         causes.push_back(
-            {"unwritten", cat(grouped(unwritten), " of ", counted(kept.size(), "element"), " of ",
-                              slots_[i].name, unwritten == 1 ? " is" : " are", " never written",
-                              pattern.empty() ? "." : ": " + pattern + ".",
-                              exam_.target.device == Device::kCuda && unwritten == kept.size()
-                                  ? " A launch on another stream than the call's looks like this."
-                                  : "")});
+            {"unwritten",
+             cat(grouped(unwritten), " of ", counted(kept.size(), "element"), " of ",
+                 slots_[i].name, unwritten == 1 ? " is" : " are", " never written",
+                 pattern.empty() ? "." : ": " + pattern + ".",
+                 verification_.target.device == Device::kCuda && unwritten == kept.size()
+                     ? " A launch on another stream than the call's looks like this."
+                     : "")});
       }
     }
     if (!differing(*clean, *guards_only).empty()) {
@@ -99,47 +102,48 @@ class Prober {
 
   // Starting Python again is slow, so that is kept for calls after the first.
   bool passes_in_new_process() {
-    const ImplementationName& name = exam_.target.name;
+    const ImplementationName& name = verification_.target.name;
     if (name.name == "caller" ||
         (name.kind == ImplementationName::Kind::kFramework && failure_.run.empty()))
       return false;
-    exam_.harness.restart();
+    verification_.harness.restart();
     const std::optional<Outputs> fresh = call(failure_.plan.poison);
-    return fresh && would_pass(exam_, failure_, *fresh);
+    return fresh && would_pass(verification_, failure_, *fresh);
   }
 
   void note_unread_inputs() {
-    const std::vector<Slot>& inputs = exam_.program().level(0).inputs;
+    const std::vector<Slot>& inputs = verification_.program().level(0).inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!inputs[i].present() || is_read(exam_.program(), 0, inputs[i])) continue;
+      if (!inputs[i].present() || is_read(verification_.program(), 0, inputs[i])) continue;
       std::vector<Values> zeroed = failure_.inputs;
       zeroed[i] = Values::constant(inputs[i].shape, 0);
       const std::optional<Outputs> outputs = call(failure_.plan.poison, &zeroed);
-      if (outputs && would_pass(exam_, failure_, *outputs)) {
-        exam_.result.reason =
+      if (outputs && would_pass(verification_, failure_, *outputs)) {
+        verification_.result.reason =
             cat("the kernel reads ", inputs[i].name,
                 ", which this case does not use: it passes once that holds zeros.");
       }
     }
   }
 
-  Examination& exam_;
-  const Attempt& failure_;
+  Verification& verification_;
+  const Invocation& failure_;
   const std::vector<Slot>& slots_;
 };
 
 }  // namespace
 
-bool would_pass(const Examination& exam, const Attempt& attempt,
+bool would_pass(const Verification& verification, const Invocation& invocation,
                 const std::vector<Values>& outputs) {
-  for (size_t i = 0; i < attempt.expected.size(); ++i) {
-    if (outputs[i] && !score(outputs[i], exam.yardstick(attempt, i)).passed()) return false;
+  for (size_t i = 0; i < invocation.expected.size(); ++i) {
+    if (outputs[i] && !score(outputs[i], verification.criterion(invocation, i)).passed())
+      return false;
   }
   return true;
 }
 
-std::vector<Cause> probe(Examination& exam, const Attempt& failure) {
-  return Prober(exam, failure).run();
+std::vector<Cause> probe(Verification& verification, const Invocation& failure) {
+  return Prober(verification, failure).run();
 }
 
 }  // namespace opcheck

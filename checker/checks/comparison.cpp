@@ -68,26 +68,26 @@ std::string failure_text(const Scores& scores, int64_t size, bool has_tolerance)
 
 }  // namespace
 
-Check compare(const Values& got, const Yardstick& yardstick) {
-  const Scores scores = score(got, yardstick);
+Check compare(const Values& got, const Criterion& criterion) {
+  const Scores scores = score(got, criterion);
   Check check{.worst_ratio = scores.worst(),
               .smallest_fault = scores.smallest_fault,
               .smallest_lone_fault = scores.smallest_lone_fault};
   if (!scores.passed()) {
     check.status = Status::kFailed;
-    check.message = failure_text(scores, got.size(), yardstick.tolerance.has_value());
-    add_evidence(got, yardstick.expected->value, yardstick.allowed(), error_ratios(got, yardstick),
+    check.message = failure_text(scores, got.size(), criterion.tolerance.has_value());
+    add_evidence(got, criterion.expected->value, criterion.allowed(), error_ratios(got, criterion),
                  check);
   } else if (scores.unbounded > 0) {
     check.status = Status::kInconclusive;
     check.message = cat("rounding could move ", counted(scores.unbounded, "element"),
                         " without bound. Choose data further from the op's singularities");
-  } else if (scores.blunt) {
+  } else if (scores.zeros_would_pass) {
     check.status = Status::kInconclusive;
-    const Values& value = yardstick.expected->value;
+    const Values& value = criterion.expected->value;
     if (count_if([](double v) { return !std::isnan(v); }, value) == 0) {
       check.message = "the reference is NaN everywhere. Choose a fill inside the op's domain";
-    } else if (yardstick.tolerance) {
+    } else if (criterion.tolerance) {
       check.message = "a tensor of zeros would pass this tolerance. Tighten it, or leave it out";
     } else {
       check.message =

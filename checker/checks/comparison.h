@@ -7,7 +7,7 @@
 namespace opcheck {
 
 // Fills in everything but the check's kind, order and tensor.
-Check compare(const Values& got, const Yardstick& yardstick);
+Check compare(const Values& got, const Criterion& criterion);
 
 // The same, where no bit may differ.
 Check compare_bits(const Values& got, const Values& before);

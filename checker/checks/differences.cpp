@@ -35,19 +35,19 @@ struct Direction {
 
 class DifferenceCheck {
  public:
-  DifferenceCheck(const Case& c, const Program& program, Sample& sample, int order, size_t slot,
+  DifferenceCheck(const Case& c, const Program& program, Dataset& dataset, int order, size_t slot,
                   Values got, OwnResults own)
       : case_(c),
         input_(program.level(order).inputs[slot]),
-        yardstick_(sample.yardstick(order, slot)),
-        exact_(yardstick_.expected->value),
-        allowed_(yardstick_.allowed()),
+        criterion_(dataset.criterion(order, slot)),
+        exact_(criterion_.expected->value),
+        allowed_(criterion_.allowed()),
         got_(std::move(got)),
         own_(std::move(own)),
-        differencer_(program, sample, order, slot),
-        step_(c.finite_difference.step.value_or(chosen_step(sample.inputs(order)[slot]))) {
+        differencer_(program, dataset, order, slot),
+        step_(c.finite_difference.step.value_or(chosen_step(dataset.inputs(order)[slot]))) {
     // Gradients that overflow have nothing to be compared with.
-    const double largest = format_of(yardstick_.expected->dtype).largest;
+    const double largest = format_of(criterion_.expected->dtype).largest;
     usable_ =
         map([largest](double g, double a) { return std::abs(g) + a < largest; }, exact_, allowed_);
   }
@@ -60,7 +60,7 @@ class DifferenceCheck {
     }
     if (!full) judge_directions();
     if (check_.status == Status::kFailed) return check_;
-    const double noise = limits::kLargest * yardstick_.expected->fp64_share;
+    const double noise = limits::kLargest * criterion_.expected->fp64_share;
     const auto is_something = [noise](double g, double s, double usable) {
       return usable != 0 && std::abs(g) > noise * s;
     };
@@ -69,7 +69,7 @@ class DifferenceCheck {
       check_.message = cat("no step gave a difference that agrees with the exact derivative along ",
                            input_.name);
     } else if (!(check_.smallest_fault < 1) &&
-               count_if(is_something, exact_, yardstick_.expected->spread, usable_) > 0) {
+               count_if(is_something, exact_, criterion_.expected->spread, usable_) > 0) {
       check_.status = Status::kInconclusive;
       check_.message = "a gradient of zeros would pass the finite differences";
     }
@@ -85,7 +85,7 @@ class DifferenceCheck {
   void judge_directions() {
     // A direction nearly orthogonal to the gradient would show little.
     const int candidates = got_.size() > 100'000 ? 2 : 8;
-    const Values& near_kink = yardstick_.expected->near_kink;
+    const Values& near_kink = criterion_.expected->near_kink;
     const Values mask =
         near_kink ? map([](double u, double near) { return near != 0 ? 0 : u; }, usable_, near_kink)
                   : usable_;
@@ -111,7 +111,7 @@ class DifferenceCheck {
                  allowed_) == 0)
       return;
     const Values ratios = map([](double r, double u) { return times(r, u); },
-                              error_ratios(got_, yardstick_), usable_);
+                              error_ratios(got_, criterion_), usable_);
     const double worst = max_over(ratios, all_axes(ratios.shape()))[0];
     if (check_.status == Status::kFailed || !(worst > 1)) return;
     int64_t at = 0;
@@ -123,8 +123,8 @@ class DifferenceCheck {
   std::optional<Quotient> settle(const Values& d, double exact, double budget) const {
     // The step's own product is rounded, even where the result at x is exactly zero.
     const double rounding =
-        limits::kLargest * yardstick_.expected->fp64_share *
-        dot(map([](double x) { return std::abs(x); }, d), yardstick_.expected->spread);
+        limits::kLargest * criterion_.expected->fp64_share *
+        dot(map([](double x) { return std::abs(x); }, d), criterion_.expected->spread);
     std::optional<Quotient> best;
     double step = step_;
     for (int i = 0; i <= kShortenings; ++i, step /= kShortening) {
@@ -148,7 +148,7 @@ class DifferenceCheck {
     double budget = dot(map([](double x) { return std::abs(x); }, d), allowed_);
     if (direction.is_random)
       budget = std::min(budget,
-                        (yardstick_.tolerance ? limits::kLargest : 1) * product_norm(d, allowed_));
+                        (criterion_.tolerance ? limits::kLargest : 1) * product_norm(d, allowed_));
     const std::optional<Quotient> quotient = settle(d, exact, budget);
     if (!quotient) {
       unsettled_ = true;
@@ -193,7 +193,7 @@ class DifferenceCheck {
 
   const Case& case_;
   const Slot& input_;
-  Yardstick yardstick_;
+  Criterion criterion_;
   Values exact_;
   Values allowed_;
   Values usable_;
@@ -207,10 +207,10 @@ class DifferenceCheck {
 
 }  // namespace
 
-Check check_differences(const Case& c, const Program& program, Sample& sample, int order,
+Check check_differences(const Case& c, const Program& program, Dataset& dataset, int order,
                         size_t slot, const Values& got, const OwnResults& own) {
   return got.size() == 0 ? Check{}
-                         : DifferenceCheck(c, program, sample, order, slot, got, own).run();
+                         : DifferenceCheck(c, program, dataset, order, slot, got, own).run();
 }
 
 }  // namespace opcheck

@@ -1,7 +1,7 @@
 // Holds a kernel's gradients against finite differences of the order below.
 #pragma once
 
-#include "checker/data/sample.h"
+#include "checker/data/dataset.h"
 #include "reports/result.h"
 
 namespace opcheck {
@@ -14,7 +14,7 @@ struct OwnResults {
 };
 
 // Judges output `slot` of `order`. With `own`, the kernel's own order below is differenced too.
-Check check_differences(const Case& c, const Program& program, Sample& sample, int order,
+Check check_differences(const Case& c, const Program& program, Dataset& dataset, int order,
                         size_t slot, const Values& got, const OwnResults& own);
 
 }  // namespace opcheck

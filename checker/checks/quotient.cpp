@@ -49,10 +49,10 @@ double product_norm(const Values& a, const Values& b) {
   return scale * std::sqrt(sum_over(map(square, a, b), all_axes(a.shape()))[0]);
 }
 
-Differencer::Differencer(const Program& program, Sample& sample, int order, size_t slot)
-    : program_(program), sample_(sample), order_(order - 1), slot_(slot) {
+Differencer::Differencer(const Program& program, Dataset& dataset, int order, size_t slot)
+    : program_(program), dataset_(dataset), order_(order - 1), slot_(slot) {
   const Level& level = program.level(order_);
-  const std::vector<Values>& inputs = sample.inputs(order);
+  const std::vector<Values>& inputs = dataset.inputs(order);
   const Graph& graph = program.graph();
   const std::vector<int> nodes = graph.needed_by(level.roots());
   degree_.resize(graph.size());
@@ -68,13 +68,13 @@ Differencer::Differencer(const Program& program, Sample& sample, int order, size
   }
   for (size_t i = 0; i < level.outputs.size(); ++i) {
     const Values& v = inputs[level.inputs.size() + i];
-    const Expected& expected = sample.expected(order_)[i];
+    const Expected& expected = dataset.expected(order_)[i];
     cotangents_.push_back(
         v ? map([](double x, double f) { return is_finite(f) ? x : 0; }, v, expected.value) : v);
     roots_.push_back(v && degree_[level.outputs[i].node] > 0 ? level.outputs[i].node : -1);
     if (roots_.back() < 0) continue;
     is_quadratic_ = is_quadratic_ && degree_[roots_.back()] < kNoPolynomial;
-    const double share = kF64.unit() / sample.precision(level.outputs[i]).intermediate.unit();
+    const double share = kF64.unit() / dataset.precision(level.outputs[i]).intermediate.unit();
     // A narrow intermediate hides what the accumulator adds, which in fp64 is not negligible.
     noise_ += limits::kLargest * std::min(expected.fp64_share, 64 * share) *
               product_norm(cotangents_.back(), expected.spread);
@@ -82,12 +82,12 @@ Differencer::Differencer(const Program& program, Sample& sample, int order, size
   // x + h d is rounded too.
   const Values finite = map([](double x) { return is_finite(x) ? x : 0; }, inputs[slot]);
   const Values slopes =
-      map([](double g) { return is_finite(g) ? g : 0; }, sample.expected(order)[slot].value);
+      map([](double g) { return is_finite(g) ? g : 0; }, dataset.expected(order)[slot].value);
   noise_ += limits::kLargest * kF64.unit() * product_norm(finite, slopes);
 }
 
 std::vector<Values> Differencer::moved(const Values& direction, double step) const {
-  std::vector<Values> inputs = sample_.inputs(order_);
+  std::vector<Values> inputs = dataset_.inputs(order_);
   inputs[slot_] =
       map([step](double x, double d) { return x + (step * d); }, inputs[slot_], direction);
   return inputs;
@@ -98,11 +98,11 @@ std::vector<std::vector<Values>> Differencer::results_at(const Values& direction
                                                          const std::vector<double>& steps) const {
   using Variants = std::vector<Values>;
   const Graph& graph = program_.graph();
-  const std::vector<Values>& inputs = sample_.inputs(order_);
+  const std::vector<Values>& inputs = dataset_.inputs(order_);
   return traverse<Variants>(graph, roots_, [&](int id, const std::vector<Variants>& arguments) {
     const Node& node = graph[id];
     Variants variants(degree_[id] > 0 ? 1 + steps.size() : 1);
-    variants[0] = sample_.products().find(id);
+    variants[0] = dataset_.products().find(id);
     for (size_t i = variants[0] || (degree_[id] > 0 && !needs_base_[id]) ? 1 : 0;
          i < variants.size(); ++i) {
       std::vector<Values> x;
@@ -140,7 +140,7 @@ Quotient Differencer::along(const Values& direction, double step) const {
     quotient.central += central;
     quotient.value += central;
     quotient.forward +=
-        dot(cotangents_[i], difference(f[1], sample_.expected(order_)[i].value)) / step;
+        dot(cotangents_[i], difference(f[1], dataset_.expected(order_)[i].value)) / step;
     if (is_quadratic_) continue;
     const Values gain =
         map([step](double w, double a, double b) { return (a - b - (w / 2)) / step; }, wide, f[3],
@@ -174,9 +174,9 @@ double Differencer::kernel_noise() const {
   double total = 0;
   for (size_t i = 0; i < roots_.size(); ++i) {
     if (roots_[i] < 0) continue;
-    const Yardstick yardstick = sample_.yardstick(order_, i);
-    total += (yardstick.tolerance ? limits::kLargest : 2) * 2 *
-             product_norm(cotangents_[i], yardstick.allowed());
+    const Criterion criterion = dataset_.criterion(order_, i);
+    total += (criterion.tolerance ? limits::kLargest : 2) * 2 *
+             product_norm(cotangents_[i], criterion.allowed());
   }
   return total;
 }

@@ -6,7 +6,7 @@
 // a kink. No derivative rule is used here.
 #pragma once
 
-#include "checker/data/sample.h"
+#include "checker/data/dataset.h"
 
 namespace opcheck {
 
@@ -21,7 +21,7 @@ struct Quotient {
 class Differencer {
  public:
   // Differences order `order - 1` along its input `slot`, under the cotangents of `order`.
-  Differencer(const Program& program, Sample& sample, int order, size_t slot);
+  Differencer(const Program& program, Dataset& dataset, int order, size_t slot);
 
   Quotient along(const Values& direction, double step) const;
 
@@ -40,7 +40,7 @@ class Differencer {
                                               const std::vector<double>& steps) const;
 
   const Program& program_;
-  Sample& sample_;
+  Dataset& dataset_;
   int order_;
   size_t slot_;
   std::vector<Values> cotangents_;  // zero where the result is not finite

@@ -1,6 +1,6 @@
 // The calls after the first. They stop at the first failure, which diagnosis then takes up.
 #include "checker/checks/comparison.h"
-#include "checker/checks/examination.h"
+#include "checker/checks/verification.h"
 #include "checker/data/integers.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
@@ -12,19 +12,23 @@ namespace {
 constexpr double kIntegerWork = 4e9;
 constexpr int64_t kMostPhases = 512;
 
-int orders_of(const Examination& exam) { return static_cast<int>(exam.first.size()); }
+int orders_of(const Verification& verification) {
+  return static_cast<int>(verification.first.size());
+}
 
-void call_claimed(Examination& exam, Attempt& attempt) {
-  if (!exam.make(attempt) && !exam.failed()) {
-    exam.doubt(cat("order ", attempt.order, ", ", attempt.run, ": ", attempt.seen.outcome.message));
+void call_claimed(Verification& verification, Invocation& invocation) {
+  if (!verification.make(invocation) && !verification.failed()) {
+    verification.doubt(cat("order ", invocation.order, ", ", invocation.run, ": ",
+                           invocation.seen.outcome.message));
   }
 }
 
 // False if this order has no integer run.
-bool run_integers(Examination& exam, int order) {
+bool run_integers(Verification& verification, int order) {
   const std::optional<IntegerData> data =
-      exam.spec().tolerance.empty()
-          ? IntegerData::plan(exam.spec(), exam.program(), order, exam.sample())
+      verification.spec().tolerance.empty()
+          ? IntegerData::plan(verification.spec(), verification.program(), order,
+                              verification.dataset())
           : std::nullopt;
   if (!data) return false;
   const int64_t period = data->period();
@@ -32,27 +36,27 @@ bool run_integers(Examination& exam, int order) {
       {period, kMostPhases, 1 + static_cast<int64_t>(kIntegerWork / std::max(data->work(), 1.0))});
   std::vector<Values> saved;
   int64_t made = 0;
-  for (int64_t i = 0; i < phases && !exam.failed(); ++i) {
+  for (int64_t i = 0; i < phases && !verification.failed(); ++i) {
     const double poison = (i + order) % 2 == 0 ? kFinitePoison : -kFinitePoison;
-    Attempt attempt{.order = order,
-                    .run = "on small integers",
-                    .inputs = data->inputs(i * period / phases),
-                    .plan = {{poison, poison}},
-                    .exact = true};
-    std::optional<std::vector<Expected>> expected = data->expected(attempt.inputs);
+    Invocation invocation{.order = order,
+                          .run = "on small integers",
+                          .inputs = data->inputs(i * period / phases),
+                          .plan = {{poison, poison}},
+                          .exact = true};
+    std::optional<std::vector<Expected>> expected = data->expected(invocation.inputs);
     if (!expected) continue;
     if (order > 0 && saved.empty()) {
-      Attempt forward{.run = attempt.run, .inputs = attempt.inputs};
-      if (!exam.make(forward)) return false;
+      Invocation forward{.run = invocation.run, .inputs = invocation.inputs};
+      if (!verification.make(forward)) return false;
       saved = forward.seen.outputs;
     }
-    attempt.saved = saved;
-    attempt.expected = std::move(*expected);
-    if (!exam.make(attempt)) return false;
+    invocation.saved = saved;
+    invocation.expected = std::move(*expected);
+    if (!verification.make(invocation)) return false;
     ++made;
   }
-  if (made < period && !exam.failed()) {
-    exam.result.notes.push_back(
+  if (made < period && !verification.failed()) {
+    verification.result.notes.push_back(
         cat("order ", order, ": the integer run used ", made, " of every ", period, " terms"));
   }
   return made > 0;
@@ -65,9 +69,9 @@ bool is_large(const Program& program) {
 
 // Random inputs, back to front, are new data. Unless an op looks at positions, its results turn
 // with them.
-bool can_reverse(const Examination& exam) {
+bool can_reverse(const Verification& verification) {
   using enum Primitive;
-  const Program& program = exam.program();
+  const Program& program = verification.program();
   const auto is_positional = [&](int id) {
     return contains(std::array{kIota, kSlice, kScatter, kConcat}, program.graph()[id].primitive);
   };
@@ -76,12 +80,12 @@ bool can_reverse(const Examination& exam) {
            (entry.second.fill && entry.second.fill->kind == Fill::Kind::kConstant);
   };
   return std::ranges::none_of(program.graph().needed_by(program.level(0).roots()), is_positional) &&
-         std::ranges::none_of(exam.spec().sources, is_fixed);
+         std::ranges::none_of(verification.spec().sources, is_fixed);
 }
 
-void reverse(Attempt& attempt) {
-  for (Values& x : attempt.inputs) x = x.reversed().dense();
-  for (Expected& each : attempt.expected) {
+void reverse(Invocation& invocation) {
+  for (Values& x : invocation.inputs) x = x.reversed().dense();
+  for (Expected& each : invocation.expected) {
     each.value = each.value.reversed();
     each.spread = each.spread.reversed();
   }
@@ -89,10 +93,10 @@ void reverse(Attempt& attempt) {
 
 // Makes the call for each gradient alone, and unless the case is large, for all but each one. With
 // up to three, that is every subset. False if that leaves a gradient that no call gave.
-bool run_subsets(Examination& exam, const Attempt& whole) {
+bool run_subsets(Verification& verification, const Invocation& whole) {
   constexpr size_t kMostVaried = 8;
   std::vector<std::string> names;
-  for (const Slot& slot : exam.program().level(whole.order).outputs) {
+  for (const Slot& slot : verification.program().level(whole.order).outputs) {
     if (slot.present()) names.push_back(slot.name);
   }
   if (whole.order == 0 || names.size() < 2) return false;
@@ -101,51 +105,51 @@ bool run_subsets(Examination& exam, const Attempt& whole) {
     std::set<std::string> others(names.begin(), names.end());
     others.erase(names[i]);
     subsets.insert(others);
-    if (!is_large(exam.program())) subsets.insert(std::set{names[i]});
+    if (!is_large(verification.program())) subsets.insert(std::set{names[i]});
   }
   bool gave_all = names.size() <= kMostVaried;
   for (const std::set<std::string>& unwanted : subsets) {
-    if (exam.failed()) return true;
-    Attempt attempt = whole;
-    attempt.run +=
+    if (verification.failed()) return true;
+    Invocation invocation = whole;
+    invocation.run +=
         cat(whole.run.empty() ? "" : ", ", "with ", join(unwanted, " and "), " not wanted");
-    attempt.plan.unwanted = unwanted;
-    gave_all = exam.make(attempt) && gave_all;
+    invocation.plan.unwanted = unwanted;
+    gave_all = verification.make(invocation) && gave_all;
   }
   return gave_all;
 }
 
 // New data at the same addresses shows stale caches. A finite poison shows what NaN does not.
 // True if these calls tried the subsets of gradients too.
-bool run_new_data(Examination& exam) {
+bool run_new_data(Verification& verification) {
   bool all_exact = true;
-  for (int order = 0; order < orders_of(exam) && !exam.failed(); ++order)
-    all_exact = run_integers(exam, order) && all_exact;
-  const bool large = is_large(exam.program());
+  for (int order = 0; order < orders_of(verification) && !verification.failed(); ++order)
+    all_exact = run_integers(verification, order) && all_exact;
+  const bool large = is_large(verification.program());
   if (all_exact && large) return false;
-  const bool reverses = large && can_reverse(exam);
+  const bool reverses = large && can_reverse(verification);
   std::vector<Values> saved;
-  for (int order = 0; order < orders_of(exam) && !exam.failed(); ++order) {
-    Attempt attempt =
-        exam.prepare(exam.sample(reverses ? 0 : 1), order, "on new data at the same addresses",
-                     {{kFinitePoison, kFinitePoison}});
-    if (reverses) reverse(attempt);
-    attempt.saved = saved;
-    if (large && run_subsets(exam, attempt)) continue;
-    call_claimed(exam, attempt);
-    if (!attempt.seen.done()) return false;
-    if (order == 0) saved = attempt.seen.outputs;
+  for (int order = 0; order < orders_of(verification) && !verification.failed(); ++order) {
+    Invocation invocation =
+        verification.prepare(verification.dataset(reverses ? 0 : 1), order,
+                             "on new data at the same addresses", {{kFinitePoison, kFinitePoison}});
+    if (reverses) reverse(invocation);
+    invocation.saved = saved;
+    if (large && run_subsets(verification, invocation)) continue;
+    call_claimed(verification, invocation);
+    if (!invocation.seen.done()) return false;
+    if (order == 0) saved = invocation.seen.outputs;
   }
   return large;
 }
 
-void require_same_bits(Examination& exam, const Attempt& attempt,
+void require_same_bits(Verification& verification, const Invocation& invocation,
                        const std::vector<Values>& before) {
-  const std::vector<Slot>& slots = exam.program().level(attempt.order).outputs;
-  for (size_t i = 0; i < attempt.seen.outputs.size(); ++i) {
+  const std::vector<Slot>& slots = verification.program().level(invocation.order).outputs;
+  for (size_t i = 0; i < invocation.seen.outputs.size(); ++i) {
     if (before[i])
-      exam.record("same_bits", attempt, slots[i].name,
-                  compare_bits(attempt.seen.outputs[i], before[i]));
+      verification.record("same_bits", invocation, slots[i].name,
+                          compare_bits(invocation.seen.outputs[i], before[i]));
   }
 }
 
@@ -172,39 +176,39 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Level& level, Layout
   return groups;
 }
 
-void run_layout(Examination& exam, int order, Layout layout) {
-  const Case& c = exam.spec();
+void run_layout(Verification& verification, int order, Layout layout) {
+  const Case& c = verification.spec();
   for (const std::vector<std::string>& names :
-       tensors_to_vary(exam.program().level(order), layout)) {
-    if (exam.failed()) return;
+       tensors_to_vary(verification.program().level(order), layout)) {
+    if (verification.failed()) return;
     CallPlan plan;
     for (const std::string& name : names) plan.layouts[name] = layout;
     const std::string run = cat("with ", names.size() == 1 ? names[0] : "every tensor", " ",
                                 layout_names().at(static_cast<size_t>(layout)));
-    Attempt before = exam.first[order];
-    Attempt attempt;
+    Invocation before = verification.first[order];
+    Invocation invocation;
     if (layout == Layout::kBroadcast) {
-      Sample sample(c, exam.program(), exam.target.device, 0, {names[0]});
+      Dataset dataset(c, verification.program(), verification.target.device, 0, {names[0]});
       const std::string dense = cat("with equal rows in ", names[0]);
-      Attempt forward = exam.prepare(sample, 0, dense);
-      if (!exam.make(forward)) return;
-      attempt = exam.prepare(sample, order, dense);
-      attempt.saved = forward.seen.outputs;
-      before = attempt;
-      if (contains(c.same_bits, SameBits::kLayout) && !exam.make(before)) return;
+      Invocation forward = verification.prepare(dataset, 0, dense);
+      if (!verification.make(forward)) return;
+      invocation = verification.prepare(dataset, order, dense);
+      invocation.saved = forward.seen.outputs;
+      before = invocation;
+      if (contains(c.same_bits, SameBits::kLayout) && !verification.make(before)) return;
     } else {
-      attempt = before;
+      invocation = before;
     }
-    attempt.run = run;
-    attempt.plan = plan;
-    call_claimed(exam, attempt);
+    invocation.run = run;
+    invocation.plan = plan;
+    call_claimed(verification, invocation);
     if (contains(c.same_bits, SameBits::kLayout))
-      require_same_bits(exam, attempt, before.seen.outputs);
+      require_same_bits(verification, invocation, before.seen.outputs);
   }
 }
 
-void run_layouts(Examination& exam, int order) {
-  const Case& c = exam.spec();
+void run_layouts(Verification& verification, int order) {
+  const Case& c = verification.spec();
   std::vector<Layout> layouts = c.layouts;
   std::erase(layouts, Layout::kDense);
   const auto is_laid_out = [](const auto& entry) { return entry.second.layout != Layout::kDense; };
@@ -213,22 +217,22 @@ void run_layouts(Examination& exam, int order) {
     layouts = {Layout::kColumnMajor, Layout::kPadded};
   if (has_own && (contains(c.same_bits, SameBits::kLayout) || contains(c.layouts, Layout::kDense)))
     layouts.push_back(Layout::kDense);
-  for (const Layout layout : layouts) run_layout(exam, order, layout);
+  for (const Layout layout : layouts) run_layout(verification, order, layout);
 }
 
-void run_repeats(Examination& exam, int order) {
+void run_repeats(Verification& verification, int order) {
   constexpr int kRepeats = 3;
-  for (int i = 0; i < kRepeats && !exam.failed(); ++i) {
-    Attempt attempt = exam.prepare(exam.sample(), order, "when repeated");
-    call_claimed(exam, attempt);
-    require_same_bits(exam, attempt, exam.first[order].seen.outputs);
+  for (int i = 0; i < kRepeats && !verification.failed(); ++i) {
+    Invocation invocation = verification.prepare(verification.dataset(), order, "when repeated");
+    call_claimed(verification, invocation);
+    require_same_bits(verification, invocation, verification.first[order].seen.outputs);
   }
 }
 
 // The same matrix stored the other way, with its flag flipped. Its gradients turn with it.
-void run_transposed(Examination& exam, const InputDeclaration& input) {
-  Case turned = exam.spec();
-  Signature& signature = turned.signature = exam.program().signature();
+void run_transposed(Verification& verification, const InputDeclaration& input) {
+  Case turned = verification.spec();
+  Signature& signature = turned.signature = verification.program().signature();
   Shape& shape = std::ranges::find(signature.inputs, input.name, &InputSignature::input)->shape;
   const Shape axes = turning_order(signature, input, shape.size());
   shape = Values::constant(shape, 0).permuted(axes).shape();
@@ -243,33 +247,34 @@ void run_transposed(Examination& exam, const InputDeclaration& input) {
     }
     return tensors;
   };
-  exam.harness.open(turned, program, exam.target);
-  for (int order = 0; order < orders_of(exam) && !exam.failed(); ++order) {
-    const Attempt& before = exam.first[order];
-    Attempt attempt{order, cat("with ", input.name, " stored transposed"),
-                    turn(before.inputs, program.level(order).inputs, axes), before.saved};
-    call_claimed(exam, attempt);
-    attempt.seen.outputs =
-        turn(attempt.seen.outputs, program.level(order).outputs, inverse_order(axes));
-    require_same_bits(exam, attempt, before.seen.outputs);
+  verification.harness.open(turned, program, verification.target);
+  for (int order = 0; order < orders_of(verification) && !verification.failed(); ++order) {
+    const Invocation& before = verification.first[order];
+    Invocation invocation{order, cat("with ", input.name, " stored transposed"),
+                          turn(before.inputs, program.level(order).inputs, axes), before.saved};
+    call_claimed(verification, invocation);
+    invocation.seen.outputs =
+        turn(invocation.seen.outputs, program.level(order).outputs, inverse_order(axes));
+    require_same_bits(verification, invocation, before.seen.outputs);
   }
-  exam.harness.open(exam.spec(), exam.program(), exam.target);
+  verification.harness.open(verification.spec(), verification.program(), verification.target);
 }
 
 }  // namespace
 
-void run_variations(Examination& exam) {
-  const Case& c = exam.spec();
-  const bool had_subsets = run_new_data(exam);
-  for (int order = 0; order < orders_of(exam); ++order) {
-    if (!had_subsets) run_subsets(exam, exam.prepare(exam.sample(), order));
-    run_layouts(exam, order);
-    if (contains(c.same_bits, SameBits::kRepeat)) run_repeats(exam, order);
+void run_variations(Verification& verification) {
+  const Case& c = verification.spec();
+  const bool had_subsets = run_new_data(verification);
+  for (int order = 0; order < orders_of(verification); ++order) {
+    if (!had_subsets)
+      run_subsets(verification, verification.prepare(verification.dataset(), order));
+    run_layouts(verification, order);
+    if (contains(c.same_bits, SameBits::kRepeat)) run_repeats(verification, order);
   }
-  for (const InputDeclaration& input : exam.program().op().inputs) {
+  for (const InputDeclaration& input : verification.program().op().inputs) {
     if (contains(c.same_bits, SameBits::kTranspose) && !input.transposed_by.empty() &&
-        !exam.failed())
-      run_transposed(exam, input);
+        !verification.failed())
+      run_transposed(verification, input);
   }
 }
 

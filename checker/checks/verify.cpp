@@ -13,117 +13,120 @@ namespace opcheck {
 namespace {
 
 // A given result may itself come from a correct kernel, so the two errors add.
-void check_given(Examination& exam, const Attempt& attempt, size_t output) {
-  const Slot& slot = exam.program().level(attempt.order).outputs[output];
-  const Source& source = exam.spec().expect.at(slot.name);
-  Expected given = attempt.expected[output];
+void check_given(Verification& verification, const Invocation& invocation, size_t output) {
+  const Slot& slot = verification.program().level(invocation.order).outputs[output];
+  const Source& source = verification.spec().expect.at(slot.name);
+  Expected given = invocation.expected[output];
   given.value = source.given ? source.given : draw(source.fill.value_or(Fill{}), slot.shape, 0, "");
   given.spread = map([](double s) { return std::sqrt(2.0) * s; }, given.spread);
-  Check check =
-      compare(attempt.seen.outputs[output], {&given, tolerance_of(exam.spec(), slot), true});
+  Check check = compare(invocation.seen.outputs[output],
+                        {&given, tolerance_of(verification.spec(), slot), true});
   if (check.status == Status::kFailed &&
-      score(attempt.seen.outputs[output], exam.yardstick(attempt, output)).passed()) {
+      score(invocation.seen.outputs[output], verification.criterion(invocation, output)).passed()) {
     check.message += ", though the kernel agrees with the reference. Is the given result right?";
   }
-  exam.record("expect", attempt, slot.name, std::move(check));
+  verification.record("expect", invocation, slot.name, std::move(check));
 }
 
 // Only in f64 are a kernel's own results precise enough to be differenced.
-OwnResults own_results(Examination& exam, int order, size_t slot) {
-  const Level& below = exam.program().level(order - 1);
+OwnResults own_results(Verification& verification, int order, size_t slot) {
+  const Level& below = verification.program().level(order - 1);
   const auto is_narrow = [](const Slot& each) {
     return each.present() && is_float(each.dtype) && each.dtype != DType::kF64;
   };
   const std::string& name = below.inputs[slot].name;
-  const bool is_repeated = exam.spec().sources.contains(name) &&
-                           exam.spec().sources.at(name).layout == Layout::kBroadcast;
+  const bool is_repeated = verification.spec().sources.contains(name) &&
+                           verification.spec().sources.at(name).layout == Layout::kBroadcast;
   if (is_narrow(below.inputs[slot]) || std::ranges::any_of(below.outputs, is_narrow) ||
-      is_repeated || exam.failed())
+      is_repeated || verification.failed())
     return {};
-  const auto at = [&exam, order,
+  const auto at = [&verification, order,
                    slot](const std::vector<Values>& inputs) -> std::optional<std::vector<Values>> {
-    Attempt attempt{.run = "at a finite-difference step", .inputs = inputs};
+    Invocation invocation{.run = "at a finite-difference step", .inputs = inputs};
     if (order > 1) {
-      const bool moves_forward = slot < exam.program().level(0).inputs.size();
-      if (moves_forward && !exam.make(attempt)) return std::nullopt;
-      attempt.saved = (moves_forward ? attempt : exam.first[0]).seen.outputs;
-      attempt.order = order - 1;
+      const bool moves_forward = slot < verification.program().level(0).inputs.size();
+      if (moves_forward && !verification.make(invocation)) return std::nullopt;
+      invocation.saved = (moves_forward ? invocation : verification.first[0]).seen.outputs;
+      invocation.order = order - 1;
     }
-    return exam.make(attempt) ? std::optional(attempt.seen.outputs) : std::nullopt;
+    return verification.make(invocation) ? std::optional(invocation.seen.outputs) : std::nullopt;
   };
-  return {exam.first[order - 1].seen.outputs, at};
+  return {verification.first[order - 1].seen.outputs, at};
 }
 
-void check_first_call(Examination& exam, const Attempt& attempt) {
-  const Case& c = exam.spec();
-  const std::vector<Slot>& slots = exam.program().level(attempt.order).outputs;
+void check_first_call(Verification& verification, const Invocation& invocation) {
+  const Case& c = verification.spec();
+  const std::vector<Slot>& slots = verification.program().level(invocation.order).outputs;
   for (size_t i = 0; i < slots.size(); ++i) {
     if (!slots[i].present()) continue;
-    if (c.expect.contains(slots[i].name)) check_given(exam, attempt, i);
-    if (attempt.order == 0 || !is_float(slots[i].dtype)) continue;
-    exam.record("finite_difference", attempt, slots[i].name,
-                check_differences(c, exam.program(), exam.sample(), attempt.order, i,
-                                  attempt.seen.outputs[i], own_results(exam, attempt.order, i)));
+    if (c.expect.contains(slots[i].name)) check_given(verification, invocation, i);
+    if (invocation.order == 0 || !is_float(slots[i].dtype)) continue;
+    verification.record("finite_difference", invocation, slots[i].name,
+                        check_differences(c, verification.program(), verification.dataset(),
+                                          invocation.order, i, invocation.seen.outputs[i],
+                                          own_results(verification, invocation.order, i)));
   }
 }
 
 // The first call of each order. Gives the reason why there was none of the next.
-std::string climb(Examination& exam, const Support& support) {
-  const int wanted = exam.spec().order.value_or(exam.program().highest_order());
+std::string call_each_order(Verification& verification, const Support& support) {
+  const int wanted = verification.spec().order.value_or(verification.program().highest_order());
   for (int order = 0; order <= wanted; ++order) {
     if (order > support.highest_order) return support.reason;
-    Attempt attempt = exam.prepare(exam.sample(), order);
-    if (!exam.make(attempt)) return attempt.seen.outcome.message;
-    exam.first.push_back(attempt);
-    exam.result.order = order;
-    check_first_call(exam, attempt);
+    Invocation invocation = verification.prepare(verification.dataset(), order);
+    if (!verification.make(invocation)) return invocation.seen.outcome.message;
+    verification.first.push_back(invocation);
+    verification.result.order = order;
+    check_first_call(verification, invocation);
   }
   return "";
 }
 
-void note_lack(Examination& exam, const std::string& reason) {
-  const int next = exam.result.order + 1;
+void note_lack(Verification& verification, const std::string& reason) {
+  const int next = verification.result.order + 1;
   const std::string text = cat("order ", next, " is lacking: ", reason);
   const auto is_judged = [&](const auto& given) {
-    return std::ranges::any_of(exam.result.checks,
+    return std::ranges::any_of(verification.result.checks,
                                [&](const Check& check) { return check.tensor == given.first; });
   };
-  const bool is_demanded = exam.spec().order || !std::ranges::all_of(exam.spec().expect, is_judged);
-  if (is_demanded && !exam.failed()) return exam.doubt(text);
-  exam.result.notes.push_back(text);
+  const bool is_demanded =
+      verification.spec().order || !std::ranges::all_of(verification.spec().expect, is_judged);
+  if (is_demanded && !verification.failed()) return verification.doubt(text);
+  verification.result.notes.push_back(text);
 }
 
-void dump(const Examination& exam, const Attempt& attempt, const std::filesystem::path& root) {
-  const std::filesystem::path folder = root / file_name_for(exam.result.id);
+void dump(const Verification& verification, const Invocation& invocation,
+          const std::filesystem::path& root) {
+  const std::filesystem::path folder = root / file_name_for(verification.result.id);
   std::error_code ignored;  // write_file says what is wrong
   std::filesystem::create_directories(folder, ignored);
   const auto save = [&](const std::string& file, const Values& values, DType dtype) {
     if (values) write_file(folder / (file + ".npy"), npy_bytes(values, dtype));
   };
-  const Level& level = exam.program().level(attempt.order);
+  const Level& level = verification.program().level(invocation.order);
   for (size_t i = 0; i < level.inputs.size(); ++i)
-    save(level.inputs[i].name, attempt.inputs[i], level.inputs[i].dtype);
+    save(level.inputs[i].name, invocation.inputs[i], level.inputs[i].dtype);
   for (size_t i = 0; i < level.outputs.size(); ++i) {
     const Slot& slot = level.outputs[i];
-    if (attempt.seen.done()) save(slot.name, attempt.seen.outputs[i], slot.dtype);
-    if (!slot.present() || attempt.expected.empty()) continue;
-    save(slot.name + ".expected", attempt.expected[i].value, DType::kF64);
-    save(slot.name + ".allowed", exam.yardstick(attempt, i).allowed(), DType::kF64);
+    if (invocation.seen.done()) save(slot.name, invocation.seen.outputs[i], slot.dtype);
+    if (!slot.present() || invocation.expected.empty()) continue;
+    save(slot.name + ".expected", invocation.expected[i].value, DType::kF64);
+    save(slot.name + ".allowed", verification.criterion(invocation, i).allowed(), DType::kF64);
   }
-  write_file(folder / "spec.json", exam.result.spec + "\n");
-  exam.result.notes.push_back("tensors saved in " + folder.string());
+  write_file(folder / "spec.json", verification.result.spec + "\n");
+  verification.result.notes.push_back("tensors saved in " + folder.string());
 }
 
-Status verdict(const Examination& exam) {
-  const std::optional<std::string>& known = exam.spec().known_failure;
-  if (exam.failed()) {
-    if (!known || exam.broke) return Status::kFailed;
-    exam.result.reason = *known;
+Status verdict(const Verification& verification) {
+  const std::optional<std::string>& known = verification.spec().known_failure;
+  if (verification.failed()) {
+    if (!known || verification.broke) return Status::kFailed;
+    verification.result.reason = *known;
     return Status::kKnownFailure;
   }
-  if (exam.is_inconclusive()) return Status::kInconclusive;
+  if (verification.is_inconclusive()) return Status::kInconclusive;
   if (!known) return Status::kPassed;
-  exam.result.reason =
+  verification.result.reason =
       cat("it passes, but is marked as a known failure (", *known, "). Remove \"known_failure\".");
   return Status::kFailed;
 }
@@ -136,10 +139,10 @@ std::string file_name_for(const std::string& id) {
   return cat(name, "-", sha256(id).substr(0, 8));
 }
 
-CaseResult verify(Study& study, const Target& target, Harness& harness,
+CaseResult verify(Problem& problem, const Target& target, Harness& harness,
                   const VerifyOptions& options) {
   const auto start = std::chrono::steady_clock::now();
-  const Case& c = study.spec();
+  const Case& c = problem.spec();
   CaseResult result{.id = cat(c.id, "@", target.name.text),
                     .name = c.name,
                     .op = c.signature.op->name,
@@ -147,19 +150,22 @@ CaseResult verify(Study& study, const Target& target, Harness& harness,
                     .dtype = dtype_name(c.signature.dtype),
                     .device = device_names().at(static_cast<size_t>(target.device)),
                     .spec = standalone_spec(c, target.name)};
-  Examination exam(study, target, harness, result);
-  const std::string lack = climb(exam, harness.open(c, study.program(), target));
-  if (exam.first.empty() && !exam.failed()) {
+  Verification verification(problem, target, harness, result);
+  const std::string lack =
+      call_each_order(verification, harness.open(c, problem.program(), target));
+  if (verification.first.empty() && !verification.failed()) {
     result.status = Status::kSkipped;
     result.reason = lack;
     return result;
   }
-  if (!exam.failed()) run_variations(exam);
-  if (!exam.broke && result.order < c.order.value_or(study.program().highest_order()))
-    note_lack(exam, lack);
-  result.status = verdict(exam);
-  if (exam.failure && !options.dump.empty()) dump(exam, *exam.failure, options.dump);
-  if (exam.failure && options.diagnose) result.causes = diagnose(exam, *exam.failure);
+  if (!verification.failed()) run_variations(verification);
+  if (!verification.broke && result.order < c.order.value_or(problem.program().highest_order()))
+    note_lack(verification, lack);
+  result.status = verdict(verification);
+  if (verification.failure && !options.dump.empty())
+    dump(verification, *verification.failure, options.dump);
+  if (verification.failure && options.diagnose)
+    result.causes = diagnose(verification, *verification.failure);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }

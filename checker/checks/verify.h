@@ -1,7 +1,7 @@
 // Gives one implementation its verdict on one case.
 #pragma once
 
-#include "checker/checks/examination.h"
+#include "checker/checks/verification.h"
 
 namespace opcheck {
 
@@ -14,7 +14,7 @@ struct VerifyOptions {
 std::string file_name_for(const std::string& id);
 
 // Throws Error if the kernel cannot be loaded.
-CaseResult verify(Study& study, const Target& target, Harness& harness,
+CaseResult verify(Problem& problem, const Target& target, Harness& harness,
                   const VerifyOptions& options = {});
 
 }  // namespace opcheck

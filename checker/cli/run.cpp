@@ -138,16 +138,16 @@ void require_memory(const Plan& plan, double limit) {
 Work work_for(const Options& options, size_t total) {
   const VerifyOptions verifying{.dump = options.dump};
   if (options.command == "run") {
-    return [verifying](Study& study, const Target& target, Harness& harness) {
-      return verify(study, target, harness, verifying);
+    return [verifying](Problem& problem, const Target& target, Harness& harness) {
+      return verify(problem, target, harness, verifying);
     };
   }
   HuntOptions each = options.hunt;
   if (each.seconds)
     *each.seconds /= std::ceil(static_cast<double>(total) /
                                std::min<double>(options.schedule.jobs, static_cast<double>(total)));
-  return [verifying, each](Study& study, const Target& target, Harness& harness) {
-    return hunt(study, target, harness, each, verifying);
+  return [verifying, each](Problem& problem, const Target& target, Harness& harness) {
+    return hunt(problem, target, harness, each, verifying);
   };
 }
 

@@ -1,4 +1,4 @@
-#include "checker/data/sample.h"
+#include "checker/data/dataset.h"
 
 namespace opcheck {
 namespace {

@@ -39,10 +39,10 @@ std::vector<Array<float>> as_floats(const std::vector<Values>& inputs) {
 }
 
 // Every integer up to this is exact, whatever a kernel may round to.
-double exact_limit(const Program& program, int order, const Sample& sample) {
+double exact_limit(const Program& program, int order, const Dataset& dataset) {
   int bits = kF32.fraction_bits;
   for (const Slot& slot : program.level(order).outputs) {
-    const Precision precision = sample.precision(slot);
+    const Precision precision = dataset.precision(slot);
     if (!slot.present()) continue;
     bits = std::min({bits, format_of(slot.dtype).fraction_bits, precision.accumulate.fraction_bits,
                      precision.intermediate.fraction_bits, precision.operand.fraction_bits,
@@ -70,7 +70,7 @@ double work_of(const Graph& graph, const std::vector<int>& roots) {
 }
 
 std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& program, int order,
-                                             Sample& sample) {
+                                             Dataset& dataset) {
   const Graph& graph = program.graph();
   const Level& level = program.level(order);
   const std::vector<int> nodes = graph.needed_by(level.roots());
@@ -82,7 +82,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
     return std::nullopt;
   }
   IntegerData data(program, order);
-  data.limit_ = exact_limit(program, order, sample);
+  data.limit_ = exact_limit(program, order, dataset);
   data.work_ = work_of(graph, level.roots());
   // Each result is linear in the newest cotangents, so thinning those thins every sum.
   const size_t newest = order == 0 ? 0 : program.level(order - 1).inputs.size();
@@ -91,11 +91,11 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
     const bool is_ours = slot.present() && is_float(slot.dtype) &&
                          (i >= program.level(0).inputs.size() || is_read(program, 0, slot));
     if (!is_ours) {
-      data.inputs_.push_back(slot.present() ? sample.inputs(0)[i] : Values());
+      data.inputs_.push_back(slot.present() ? dataset.inputs(0)[i] : Values());
       continue;
     }
     data.inputs_.push_back(
-        sample.fitted(slot, draw({Fill::Kind::kSigns}, slot.shape, c.seed, slot.name + "#signs")));
+        dataset.fitted(slot, draw({Fill::Kind::kSigns}, slot.shape, c.seed, slot.name + "#signs")));
     const bool is_repeated =
         c.sources.contains(slot.name) && c.sources.at(slot.name).layout == Layout::kBroadcast;
     if (i >= newest && !is_repeated && (order > 0 || data.thinned_.empty())) {

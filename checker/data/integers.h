@@ -6,7 +6,7 @@
 // elements whose coordinates add up to `phase`, modulo `period`; all phases together use each term.
 #pragma once
 
-#include "checker/data/sample.h"
+#include "checker/data/dataset.h"
 
 namespace opcheck {
 
@@ -14,7 +14,7 @@ class IntegerData {
  public:
   // Nothing if this order is no sum of products, or cannot be made exact.
   static std::optional<IntegerData> plan(const Case& c, const Program& program, int order,
-                                         Sample& sample);
+                                         Dataset& dataset);
 
   int64_t period() const { return period_; }
   // About the multiplications of one call.

@@ -32,22 +32,22 @@ bool is_about_values(const CaseResult& result) {
 }
 
 // No kernel can be blamed where the maths itself gives NaN, or leaves the range of its numbers.
-bool is_ill_posed(Study& study, Sample& sample, int order) {
-  const Program& program = study.program();
+bool is_ill_posed(Problem& problem, Dataset& dataset, int order) {
+  const Program& program = problem.program();
   const Graph& graph = program.graph();
   for (int n = 0; n <= order; ++n) {
     const Level& level = program.level(n);
-    const Precision precision = sample.precision(level.outputs[0]);
+    const Precision precision = dataset.precision(level.outputs[0]);
     const auto format_at = [&](int id) {
       // Any kernel may store a matrix product, with or without its bias.
       const auto is_product = [&](int at) { return graph[at].primitive == Primitive::kContract; };
-      const bool is_stored = study.spec().mode == Mode::kEager || is_product(id) ||
+      const bool is_stored = problem.spec().mode == Mode::kEager || is_product(id) ||
                              (graph[id].primitive == Primitive::kAdd &&
                               std::ranges::any_of(graph[id].arguments, is_product));
       return is_stored ? precision.intermediate : precision.compute;
     };
-    if (may_overflow(program, n, sample.inputs(n), precision, format_at)) return true;
-    const std::vector<Values> results = evaluate(graph, level.roots(), sample.inputs(n));
+    if (may_overflow(program, n, dataset.inputs(n), precision, format_at)) return true;
+    const std::vector<Values> results = evaluate(graph, level.roots(), dataset.inputs(n));
     for (size_t i = 0; i < results.size(); ++i) {
       const double limit = format_of(level.outputs[i].dtype).largest;
       const auto is_lost = [=](double x) {
@@ -67,13 +67,14 @@ class Hunter {
   const Space& space() const { return space_; }
 
   // Skipped stands for every trial that is set aside.
-  CaseResult attempt(const Variant& variant, const VerifyOptions& options = {.diagnose = false}) {
+  CaseResult run_trial(const Variant& variant, const VerifyOptions& options = {.diagnose = false}) {
     const std::optional<Trial> trial = space_.build(variant);
     if (!trial) return {.status = Status::kSkipped};
-    Study study(trial->spec);
-    CaseResult result = verify(study, target_, harness_, options);
+    Problem problem(trial->spec);
+    CaseResult result = verify(problem, target_, harness_, options);
     const auto has_no_answer = [&](int draw) {
-      return is_ill_posed(study, study.sample(target_.device, draw), failed_check(result)->order);
+      return is_ill_posed(problem, problem.dataset(target_.device, draw),
+                          failed_check(result)->order);
     };
     if (result.status == Status::kInconclusive ||
         (is_about_values(result) && (has_no_answer(0) || has_no_answer(1))))
@@ -97,7 +98,7 @@ class Hunter {
   bool improve(const Variant& variant) {
     if (++shrinking_trials_ > kShrinkingTrials || seconds_since(start_) > kShrinkingSeconds)
       return false;
-    CaseResult result = attempt(variant);
+    CaseResult result = run_trial(variant);
     if (result.status != Status::kFailed) return false;
     // A failure that first shows at a higher order is another fault.
     const Check* before = failed_check(result_);
@@ -178,7 +179,7 @@ CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& fa
                     const Target& target, const HuntOptions& options,
                     const VerifyOptions& verifying) {
   Variant variant = hunter.shrink(failing, failure);
-  CaseResult result = hunter.attempt(variant, verifying);
+  CaseResult result = hunter.run_trial(variant, verifying);
   // A kernel that fails only now and then has failed all the same.
   if (result.status != Status::kFailed) {
     variant = failing;
@@ -186,7 +187,7 @@ CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& fa
   }
   // A tensor of one element says little about a cause: there every fault is a factor, or a zero.
   const std::vector<Cause> before =
-      variant.sizes != failing.sizes ? hunter.attempt(failing, {}).causes : result.causes;
+      variant.sizes != failing.sizes ? hunter.run_trial(failing, {}).causes : result.causes;
   const auto first = [](const std::vector<Cause>& causes) {
     return causes.empty() ? "" : causes[0].cause;
   };
@@ -207,23 +208,23 @@ CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& fa
 
 }  // namespace
 
-CaseResult hunt(Study& study, const Target& target, Harness& harness, const HuntOptions& options,
-                const VerifyOptions& verifying) {
+CaseResult hunt(Problem& problem, const Target& target, Harness& harness,
+                const HuntOptions& options, const VerifyOptions& verifying) {
   const Clock::time_point start = Clock::now();
-  CaseResult result = verify(study, target, harness, verifying);
-  if (result.status == Status::kSkipped || study.spec().known_failure) return result;
-  Hunter hunter(study.spec(), target, harness);
-  Explorer explorer(hunter.space(), study.spec().seed);
+  CaseResult result = verify(problem, target, harness, verifying);
+  if (result.status == Status::kSkipped || problem.spec().known_failure) return result;
+  Hunter hunter(problem.spec(), target, harness);
+  Explorer explorer(hunter.space(), problem.spec().seed);
   HuntSummary summary{.trials = 1};
   std::optional<Variant> variant = hunter.space().as_written();
-  CaseResult latest = result.status == Status::kFailed ? hunter.attempt(*variant) : result;
+  CaseResult latest = result.status == Status::kFailed ? hunter.run_trial(*variant) : result;
   const int64_t limit = options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials);
   while (result.status != Status::kFailed && latest.status != Status::kFailed &&
          summary.trials < limit && seconds_since(start) < options.seconds.value_or(kInfinity)) {
     if (interrupted()) throw Interrupted();
     ++summary.trials;
     variant = explorer.next();
-    latest = variant ? hunter.attempt(*variant) : CaseResult{.status = Status::kSkipped};
+    latest = variant ? hunter.run_trial(*variant) : CaseResult{.status = Status::kSkipped};
     if (!variant || latest.status == Status::kSkipped) {
       ++summary.set_aside;
       if (variant) explorer.set_aside(*variant);

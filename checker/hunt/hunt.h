@@ -11,7 +11,7 @@ struct HuntOptions {
   std::filesystem::path folder;  // for the specs of failures
 };
 
-CaseResult hunt(Study& study, const Target& target, Harness& harness, const HuntOptions& options,
-                const VerifyOptions& verifying);
+CaseResult hunt(Problem& problem, const Target& target, Harness& harness,
+                const HuntOptions& options, const VerifyOptions& verifying);
 
 }  // namespace opcheck

@@ -1,7 +1,7 @@
 // Values that kernels trip over.
 #include <bit>
 
-#include "checker/data/sample.h"
+#include "checker/data/dataset.h"
 #include "checker/hunt/space.h"
 #include "ops/support/text.h"
 

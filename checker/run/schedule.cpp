@@ -60,9 +60,9 @@ class Scheduler {
   void perform(size_t index, Harness& harness) {
     const Job& job = jobs_[index];
     try {
-      Study study(job.spec);
+      Problem problem(job.spec);
       for (const Target& target : job.targets)
-        results_[index].push_back(work_(study, target, harness));
+        results_[index].push_back(work_(problem, target, harness));
     } catch (const std::bad_alloc&) {
       throw Error(
           cat(job.spec.id,

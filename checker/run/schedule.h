@@ -1,7 +1,7 @@
 // Runs jobs side by side, within the machine's memory.
 #pragma once
 
-#include "checker/checks/examination.h"
+#include "checker/checks/verification.h"
 #include "checker/run/plan.h"
 
 namespace opcheck {
@@ -12,7 +12,7 @@ struct ScheduleOptions {
   double memory = 0;     // bytes, for all running jobs together
 };
 
-using Work = std::function<CaseResult(Study&, const Target&, Harness&)>;
+using Work = std::function<CaseResult(Problem&, const Target&, Harness&)>;
 // Gets each result, one at a time and in the plan's order.
 using Deliver = std::function<void(const Job&, const Target&, CaseResult)>;
 

@@ -14,7 +14,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "ops/implementation.h"
+#include "ops/implementations/implementation.h"
 
 namespace opcheck {
 

@@ -7,9 +7,9 @@
 #include "checker/worker/arena.h"
 #include "checker/worker/process.h"
 #include "checker/worker/worker.h"
-#include "ops/cpu/cpu.h"
-#include "ops/cuda/cuda.h"
-#include "ops/plugin/plugins.h"
+#include "ops/implementations/cpu/cpu.h"
+#include "ops/implementations/cuda/cuda.h"
+#include "ops/implementations/plugin/plugins.h"
 #include "specs/spec.h"
 
 namespace opcheck {

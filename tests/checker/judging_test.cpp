@@ -1,7 +1,7 @@
 // Judging is a function of the case and the results, so these tests need no kernel.
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
-#include "checker/checks/examination.h"
+#include "checker/checks/verification.h"
 #include "checker/worker/protocol.h"
 #include "tests/support.h"
 
@@ -13,12 +13,12 @@ using testing::HasSubstr;
 // The status of the correctly rounded result of order 0, after `change`.
 Status status_of(const std::string& keys, const std::function<double(double, int64_t)>& change) {
   const Case c = case_of(keys);
-  Study study(c);
-  const Yardstick yardstick = study.sample(Device::kCpu).yardstick(0, 0);
-  const Values& value = yardstick.expected->value;
+  Problem problem(c);
+  const Criterion criterion = problem.dataset(Device::kCpu).criterion(0, 0);
+  const Values& value = criterion.expected->value;
   return compare(stored_as(generate(value.shape(), [&](int64_t i) { return change(value[i], i); }),
                            c.signature.dtype),
-                 yardstick)
+                 criterion)
       .status;
 }
 
@@ -53,9 +53,9 @@ TEST(Scores, FailTheSmallestFaultThatTheyReport) {
     const std::string keys =
         cat(R"("op": "matmul", "dims": {"M": 40, "N": 40, "K": 64}, "dtype": ")", dtype, '"');
     const Case c = case_of(keys);
-    Study study(c);
-    const Yardstick yardstick = study.sample(Device::kCpu).yardstick(0, 0);
-    const double smallest = compare(yardstick.expected->value, yardstick).smallest_fault;
+    Problem problem(c);
+    const Criterion criterion = problem.dataset(Device::kCpu).criterion(0, 0);
+    const double smallest = compare(criterion.expected->value, criterion).smallest_fault;
     EXPECT_EQ(status_of(keys, [=](double x, int64_t) { return x * (1 + (1.5 * smallest)); }),
               Status::kFailed)
         << dtype;
@@ -71,10 +71,10 @@ TEST(Reference, MayOverflowWithinItsErrorOrInAPartialSum) {
         cat(R"("op": "f", "dtype": "f16", "precision": {"accumulate": "f16"}, "inputs": {"x": {"values": )",
             values, "}}"),
         R"j("f": {"inputs": ["x"], "outputs": ["y"], "define": ["y = sum(x)"]})j");
-    Study study(c);
-    Sample& sample = study.sample(Device::kCpu);
-    return may_overflow(study.program(), 0, sample.inputs(0),
-                        sample.precision(study.program().level(0).outputs[0]),
+    Problem problem(c);
+    Dataset& dataset = problem.dataset(Device::kCpu);
+    return may_overflow(problem.program(), 0, dataset.inputs(0),
+                        dataset.precision(problem.program().level(0).outputs[0]),
                         [](int) { return kF16; });
   };
   EXPECT_FALSE(overflows("[30000, 30000, -30000]"));
@@ -101,14 +101,14 @@ TEST(FiniteDifferences, AloneTellRightFromWrongAtEachOrderAndDtype) {
     for (const char* rest : {R"("f64")", R"("f32")", R"("f16")", R"("bf16")",
                              R"("f32", "finite_difference": {"mode": "full", "eps": 0.005})"}) {
       const Case c = case_of(cat(op, R"(, "dtype": )", rest));
-      Study study(c);
-      Sample& sample = study.sample(Device::kCpu);
+      Problem problem(c);
+      Dataset& dataset = problem.dataset(Device::kCpu);
       for (int order = 1; order <= c.order.value_or(3); ++order) {
         for (const double factor : {1.0, 1.25}) {
           const Values got =
-              stored_as(map([=](double x) { return factor * x; }, sample.expected(order)[0].value),
+              stored_as(map([=](double x) { return factor * x; }, dataset.expected(order)[0].value),
                         c.signature.dtype);
-          EXPECT_EQ(check_differences(c, study.program(), sample, order, 0, got, {}).status,
+          EXPECT_EQ(check_differences(c, problem.program(), dataset, order, 0, got, {}).status,
                     factor == 1 ? Status::kPassed : Status::kFailed)
               << op << " " << rest << " order " << order;
         }

@@ -1,6 +1,6 @@
 // libFuzzer's entry. OPCHECK_FUZZ_TARGET chooses the reader: spec, definition, npy, report or
 // reply. A reader may refuse its input with a message; anything else that it does is a finding.
-#include "checker/checks/examination.h"
+#include "checker/checks/verification.h"
 #include "checker/data/integers.h"
 #include "checker/hunt/explorer.h"
 #include "checker/run/plan.h"
@@ -15,12 +15,12 @@ namespace {
 
 // What a reader lets through must not break the code behind it.
 void use(const Case& c, int order) {
-  Study study(c);
-  if (memory_needed(study.program(), order) > 1e6) return;
-  Sample& sample = study.sample(Device::kCpu);
-  for (int n = 0; n <= std::min(order, study.program().highest_order()); ++n) {
+  Problem problem(c);
+  if (memory_needed(problem.program(), order) > 1e6) return;
+  Dataset& sample = problem.sample(Device::kCpu);
+  for (int n = 0; n <= std::min(order, problem.program().highest_order()); ++n) {
     sample.expected(n);
-    IntegerData::plan(c, study.program(), n, sample);
+    IntegerData::plan(c, problem.program(), n, sample);
   }
   const Space space(c);
   if (const std::optional<Variant> variant = Explorer(space, 0).next()) space.describe(*variant);

@@ -2,7 +2,7 @@
 // planning of calls, and knows only column-major matrices.
 #pragma once
 
-#include "ops/cuda/lt_call.h"
+#include "ops/implementations/cuda/lt_call.h"
 #include "ops/tensor/storage.h"
 
 namespace opcheck::cuda {

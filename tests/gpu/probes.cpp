@@ -4,7 +4,7 @@
 #include <iostream>
 #include <list>
 
-#include "ops/cuda/gpu.h"
+#include "ops/implementations/cuda/gpu.h"
 #include "ops/support/text.h"
 #include "ops/tensor/algebra.h"
 #include "ops/tensor/fill.h"

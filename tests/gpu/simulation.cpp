@@ -11,7 +11,7 @@
 #include <map>
 
 #include "opcheck/plugin.h"
-#include "ops/cuda/gpu.h"
+#include "ops/implementations/cuda/gpu.h"
 #include "ops/support/text.h"
 #include "tests/gpu/interpreter.h"
 

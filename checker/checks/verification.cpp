@@ -1,0 +1,115 @@
+#include "checker/checks/verification.h"
+
+#include "checker/checks/comparison.h"
+#include "ops/support/text.h"
+
+namespace opcheck {
+
+Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
+                                 CallPlan plan) const {
+  Invocation invocation{.order = order,
+                        .run = std::move(run),
+                        .plan = std::move(plan),
+                        .expected = dataset.expected(order)};
+  invocation.inputs = dataset.inputs(order);
+  if (order > 0) invocation.saved = first.at(0).seen.outputs;
+  return invocation;
+}
+
+Criterion Verification::criterion(const Invocation& invocation, size_t output) const {
+  if (invocation.exact) return {.expected = &invocation.expected[output], .elements_only = true};
+  return {&invocation.expected[output],
+          tolerance_of(spec(), program().level(invocation.order).outputs[output])};
+}
+
+bool Verification::repeats_first(const Invocation& invocation, size_t output) const {
+  if (invocation.order >= std::ssize(first)) return false;
+  const Invocation& before = first[invocation.order];
+  return invocation.expected[output].value.data() == before.expected[output].value.data() &&
+         count_if(std::not_equal_to(), invocation.seen.outputs[output],
+                  before.seen.outputs[output]) == 0;
+}
+
+bool Verification::make(Invocation& invocation) {
+  invocation.seen =
+      harness.call(invocation.order, invocation.inputs, invocation.saved, invocation.plan);
+  const Observation& seen = invocation.seen;
+  if (seen.outcome.status == Outcome::Status::kUnsupported) return false;
+  if (seen.outcome.status == Outcome::Status::kOutOfBounds) {
+    record("memory", invocation, "scratch",
+           {.status = Status::kFailed,
+            .worst_ratio = kInfinity,
+            .message = "the kernel " + seen.outcome.message});
+  }
+  if (!seen.done()) {
+    if (!broke)
+      result.reason = cat("order ", invocation.order, invocation.run.empty() ? "" : ", ",
+                          invocation.run, ": ", seen.outcome.message);
+    if (!broke) result.output = seen.printed;
+    if (!failure) failure = invocation;
+    broke = true;
+    return false;
+  }
+  if (!seen.outcome.message.empty() && invocation.run.empty())
+    result.notes.push_back(cat("order ", invocation.order, ": ", seen.outcome.message));
+  for (const MemoryFault& fault : seen.faults) {
+    record("memory", invocation, fault.tensor,
+           {.status = Status::kFailed, .worst_ratio = kInfinity, .message = fault.text});
+    broke = true;
+  }
+  if (seen.faults.empty()) record("memory", invocation, "", {});
+  const std::vector<Slot>& slots = program().level(invocation.order).outputs;
+  for (size_t i = 0; i < invocation.expected.size(); ++i) {
+    if (!seen.outputs[i] || repeats_first(invocation, i)) continue;
+    Check check = compare(seen.outputs[i], criterion(invocation, i));
+    if (invocation.exact) check.smallest_fault = check.smallest_lone_fault = kNoFigure;
+    // Only the case's own data has to be telling.
+    if (check.status == Status::kInconclusive && !invocation.run.empty()) continue;
+    record("reference", invocation, slots[i].name, std::move(check));
+  }
+  return true;
+}
+
+void Verification::record(const std::string& kind, const Invocation& invocation,
+                          const std::string& tensor, Check check) {
+  check.kind = kind;
+  check.order = invocation.order;
+  check.tensor = tensor;
+  check.run = invocation.run;
+  if (check.status == Status::kFailed && !failure) {
+    failure = invocation;
+    result.output = invocation.seen.printed;
+  }
+  const auto known = std::ranges::find_if(result.checks, [&](const Check& each) {
+    return each.kind == kind && each.order == invocation.order && each.tensor == tensor;
+  });
+  if (known == result.checks.end()) return result.checks.push_back(std::move(check));
+  if (known->status == Status::kFailed) return;
+  // A drawn result can be lost in its rounding by chance. Zeros fail the case if they fail any
+  // draw.
+  const auto is_given = [](const auto& source) { return static_cast<bool>(source.second.given); };
+  const bool settles = known->status == Status::kInconclusive && known->smallest_fault >= 1 &&
+                       check.smallest_fault < 1 && std::ranges::none_of(spec().sources, is_given);
+  if (check.status == Status::kFailed || settles) {
+    *known = std::move(check);
+  } else if (known->status == Status::kPassed && check.worst_ratio > known->worst_ratio) {
+    known->worst_ratio = check.worst_ratio;
+    known->run = check.run;
+  }
+}
+
+void Verification::doubt(const std::string& reason) {
+  has_doubt = true;
+  if (result.reason.empty()) result.reason = reason;
+}
+
+bool Verification::is_inconclusive() const {
+  // Every element is judged against the reference, so only a spec that asks for differences needs
+  // them.
+  return has_doubt || std::ranges::any_of(result.checks, [&](const Check& check) {
+           return check.status == Status::kInconclusive &&
+                  (check.kind != "finite_difference" || spec().finite_difference.stated);
+         });
+}
+
+}  // namespace opcheck

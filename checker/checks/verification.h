@@ -1,0 +1,77 @@
+// One implementation on one case: its calls, and the checks that they gave.
+#pragma once
+
+#include "checker/data/dataset.h"
+#include "checker/worker/harness.h"
+#include "reports/result.h"
+
+namespace opcheck {
+
+// What all implementations of a case share, so that each reference is computed once.
+class Problem {
+ public:
+  explicit Problem(const Case& c) : case_(c), program_(c.signature) {}
+
+  const Case& spec() const { return case_; }
+  const Program& program() const { return program_; }
+  Dataset& dataset(Device device, int draw = 0) {
+    return samples_.try_emplace({device, draw}, case_, program_, device, draw).first->second;
+  }
+
+ private:
+  const Case& case_;
+  Program program_;
+  std::map<std::pair<Device, int>, Dataset> samples_;
+};
+
+// One call, with all that it takes to make it again and to judge it.
+struct Invocation {
+  int order = 0;
+  std::string run;  // says which call this is; empty for the first
+  std::vector<Values> inputs;
+  std::vector<Values> saved;
+  CallPlan plan;
+  std::vector<Expected> expected;
+  bool exact = false;  // on integers
+  Observation seen;
+};
+
+class Verification {
+ public:
+  Verification(Problem& problem, const Target& target, Harness& harness, CaseResult& result)
+      : problem(problem), target(target), harness(harness), result(result) {}
+
+  const Case& spec() const { return problem.spec(); }
+  const Program& program() const { return problem.program(); }
+  Dataset& dataset(int draw = 0) const { return problem.dataset(target.device, draw); }
+
+  // A call of `order` on a dataset, not yet made. It gets the results of the first call of order 0.
+  Invocation prepare(Dataset& dataset, int order, std::string run = "", CallPlan plan = {}) const;
+  // Makes the call and records its checks. False if the kernel gave no results.
+  bool make(Invocation& invocation);
+  Criterion criterion(const Invocation& invocation, size_t output) const;
+  // Keeps the worst check of each kind, order and tensor.
+  void record(const std::string& kind, const Invocation& invocation, const std::string& tensor,
+              Check check);
+  // Something that the case asks for could not be verified.
+  void doubt(const std::string& reason);
+
+  // Whether the first call was asked the same and gave the same, which needs no second judging.
+  bool repeats_first(const Invocation& invocation, size_t output) const;
+  bool failed() const { return failure.has_value(); }
+  bool is_inconclusive() const;
+
+  Problem& problem;
+  const Target& target;
+  Harness& harness;
+  CaseResult& result;
+  std::vector<Invocation> first;      // the first call of each order
+  std::optional<Invocation> failure;  // the first call that failed
+  bool has_doubt = false;
+  bool broke = false;  // it did worse than give a wrong value
+};
+
+// The calls after the first: new data, integers, fewer gradients, other layouts, equal bits.
+void run_variations(Verification& verification);
+
+}  // namespace opcheck

@@ -1,0 +1,98 @@
+#include "checker/data/dataset.h"
+
+#include "checker/budget/estimate.h"
+#include "checker/budget/limits.h"
+#include "checker/worker/arena.h"
+#include "ops/support/text.h"
+
+namespace opcheck {
+
+Dataset::Dataset(const Case& c, const Program& program, Device device, int draw,
+                 std::set<std::string> broadcast)
+    : case_(c), program_(program), device_(device), draw_(draw), broadcast_(std::move(broadcast)) {
+  for (const auto& [name, source] : c.sources) {
+    if (source.layout == Layout::kBroadcast) broadcast_.insert(name);
+  }
+}
+
+Values Dataset::fitted(const Slot& slot, const Values& values) const {
+  const Axes repeated = broadcast_.contains(slot.name) ? broadcast_axis(slot.shape) : 0;
+  return stored_as(values.front(repeated).expanded(slot.shape), slot.dtype);
+}
+
+Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
+  const auto found = case_.sources.find(slot.name);
+  const Source source = found != case_.sources.end() ? found->second : Source{};
+  const Fill fill = source.fill.value_or(otherwise);
+  Values values = source.given;
+  if (!values)
+    values =
+        draw(fill, slot.shape, case_.seed, draw_ == 0 ? slot.name : cat(slot.name, "#", draw_));
+  if (!is_float(slot.dtype)) return fitted(slot, values);
+  const bool is_fixed = source.given || fill.kind == Fill::Kind::kConstant;
+  if (!is_fixed) {
+    // The tail of a fill must not leave the dtype's range.
+    const double largest = format_of(slot.dtype).largest;
+    if (largest < kF32.largest || std::abs(fill.first) + std::abs(fill.second) > 1e30) {
+      values = map([largest](double x) { return std::clamp(x, -largest, largest); }, values);
+    }
+  } else if (draw_ > 0 &&
+             count_if([](double x) { return x != 0 && x != 1 && is_finite(x); }, values) > 0) {
+    // Halving keeps signs, zeros and most domains. Masks of zeros and ones stay as they are.
+    values = map([scale = std::ldexp(1.0, -draw_)](double x) { return scale * x; }, values);
+  }
+  return fitted(slot, values);
+}
+
+Values Dataset::cotangent(int order, size_t output, const Slot& slot) {
+  const std::vector<Slot>& results = program_.level(order - 1).outputs;
+  const auto found = case_.sources.find(slot.name);
+  const Source source = found != case_.sources.end() ? found->second : Source{};
+  if (!source.from.empty()) {
+    const auto copied = std::ranges::find(results, source.from, &Slot::name);
+    return fitted(slot,
+                  stored_as(expected(order - 1)[copied - results.begin()].value, copied->dtype));
+  }
+  Values values = drawn(slot, {});
+  // Next to a kink either side is right. Allowing both would blunt every gradient, so those
+  // outputs get no cotangent, unless the spec has its own in mind.
+  const Values& near_kink = expected(order - 1)[output].near_kink;
+  const bool is_random =
+      !source.given && (!source.fill || source.fill->kind != Fill::Kind::kConstant);
+  if (!near_kink || !is_random || !case_.expect.empty() || broadcast_.contains(slot.name))
+    return values;
+  const auto silenced = static_cast<double>(count_if([](double x) { return x != 0; }, near_kink));
+  if (silenced > limits::kMostSilenced * static_cast<double>(values.size())) return values;
+  return map([](double v, double near) { return near != 0 ? 0 : v; }, values, near_kink);
+}
+
+const std::vector<Values>& Dataset::inputs(int order) {
+  const std::vector<Slot>& slots = program_.level(order).inputs;
+  if (inputs_.size() >= slots.size()) return inputs_;
+  const size_t first = order == 0 ? 0 : inputs(order - 1).size();
+  for (size_t i = first; i < slots.size(); ++i) {
+    const Slot& slot = slots[i];
+    Values values;
+    if (slot.present())
+      values = order == 0 ? drawn(slot, default_fill(program_, slot))
+                          : cotangent(order, i - first, slot);
+    inputs_.push_back(values);
+  }
+  return inputs_;
+}
+
+const std::vector<Expected>& Dataset::expected(int order) {
+  if (!expected_.contains(order)) {
+    auto results = reference(
+        program_, order, inputs(order), [&](const Slot& slot) { return precision(slot); },
+        &products_);
+    expected_[order] = std::move(results);
+  }
+  return expected_.at(order);
+}
+
+Criterion Dataset::criterion(int order, size_t output) {
+  return {&expected(order)[output], tolerance_of(case_, program_.level(order).outputs[output])};
+}
+
+}  // namespace opcheck

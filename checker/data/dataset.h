@@ -1,0 +1,49 @@
+// One set of data for a case, and the results that it should give. Both are made on first use.
+#pragma once
+
+#include <set>
+
+#include "checker/budget/scores.h"
+
+namespace opcheck {
+
+// What a spec leaves open: zero-mean values that keep activations near 1 and logarithms defined.
+Fill default_fill(const Program& program, const Slot& slot);
+
+// Whether any result of this order depends on the slot.
+bool is_read(const Program& program, int order, const Slot& slot);
+
+class Dataset {
+ public:
+  // Draw 0 is the case as written; other draws are new data of the same kind. The tensors in
+  // `broadcast` are made constant along the axis that that layout repeats.
+  Dataset(const Case& c, const Program& program, Device device, int draw = 0,
+          std::set<std::string> broadcast = {});
+
+  // By input slot; it may go on with those of higher orders.
+  const std::vector<Values>& inputs(int order);
+  const std::vector<Expected>& expected(int order);
+  Criterion criterion(int order, size_t output);
+  const Products& products() const { return products_; }
+
+  // Values for a slot as the kernel would hold them: in its dtype, and fit for its layout.
+  Values fitted(const Slot& slot, const Values& values) const;
+  Precision precision(const Slot& result) const {
+    return precision_of(case_, program_, result, device_);
+  }
+
+ private:
+  Values drawn(const Slot& slot, const Fill& otherwise) const;
+  Values cotangent(int order, size_t output, const Slot& slot);
+
+  const Case& case_;
+  const Program& program_;
+  Device device_;
+  int draw_;
+  std::set<std::string> broadcast_;
+  std::vector<Values> inputs_;
+  Products products_;
+  std::map<int, std::vector<Expected>> expected_;
+};
+
+}  // namespace opcheck

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/implementations/implementation.h"
+
+namespace opcheck {
+
+// The project's own kernels, on Eigen.
+std::unique_ptr<Implementation> make_cpu();
+
+}  // namespace opcheck

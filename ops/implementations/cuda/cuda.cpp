@@ -1,0 +1,69 @@
+#include "ops/implementations/cuda/cuda.h"
+
+#include <cstdlib>
+
+#include "ops/implementations/cuda/kernels.h"
+#include "ops/support/text.h"
+
+namespace opcheck::cuda {
+namespace {
+
+// These would change cuBLASLt's arithmetic behind the case's back. Gives those that were set.
+std::set<std::string> clear_overrides() {
+  std::set<std::string> cleared;
+  for (const char* name :
+       {"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_DOUBLE_PRECISION",
+        "CUBLAS_EMULATE_SINGLE_PRECISION", "CUBLAS_EMULATION_STRATEGY",
+        "CUBLAS_FIXEDPOINT_EMULATION_MANTISSA_BIT_COUNT", "CUBLASLT_HEURISTICS_LUT_FILE"}) {
+    if (const char* value = std::getenv(name)) cleared.insert(cat("ignoring ", name, "=", value));
+    unsetenv(name);
+  }
+  return cleared;
+}
+
+class Cuda : public Implementation {
+ public:
+  Support open(const Program& program, const Settings& settings) override {
+    program_ = &program;
+    settings_ = settings;
+    return {kMaxOrder, ""};
+  }
+
+  Outcome call(const Call& call) override {
+    Context context{.gpu = *call.gpu,
+                    .settings = settings_,
+                    .working = call.working_dtype(),
+                    .paths = cleared_};
+    std::vector<DeviceArray> inputs;
+    inputs.reserve(call.inputs.size());
+    for (const TensorView& tensor : call.inputs) inputs.emplace_back(context, tensor);
+    std::vector<DeviceArray> results =
+        program_->op().matrix_axes.empty()
+            ? execute_graph(context, *program_, call.roots(*program_), inputs)
+            : matrix_kernel(*program_, call, inputs);
+    // A result may be a view of an input whose place another output takes.
+    if (program_->level(call.order).has_in_place()) {
+      for (DeviceArray& result : results) result = result.copy(result.dtype());
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (call.outputs[i].data != nullptr)
+        compute_into({context, call.outputs[i]}, {"a"}, {results[i]});
+    }
+    return {Outcome::Status::kDone,
+            cat(context.paths.empty() ? "generated kernels" : join(context.paths), " on ",
+                call.gpu->name())};
+  }
+
+ private:
+  std::set<std::string> cleared_ = clear_overrides();
+  const Program* program_ = nullptr;
+  Settings settings_;
+};
+
+}  // namespace
+
+std::unique_ptr<Implementation> make_cuda(const Site& site) {
+  return on_gpu(std::make_unique<Cuda>(), site, false);
+}
+
+}  // namespace opcheck::cuda

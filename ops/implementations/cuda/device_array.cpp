@@ -1,0 +1,146 @@
+#include "ops/implementations/cuda/device_array.h"
+
+#include "embedded/ops/implementations/cuda/text/arguments.h.h"
+#include "embedded/ops/implementations/cuda/text/kernel.cuh.h"
+#include "embedded/ops/implementations/matrix/gelu.h.h"
+#include "ops/support/text.h"
+
+namespace opcheck::cuda {
+namespace {
+
+static_assert(kMostAxes == kMaxRank);
+
+std::string kernel_text(const std::string& step, DType working) {
+  return cat("#define OPCHECK_KERNEL_TEXT\n#define OPCHECK_STEP ", step,
+             "\nusing T = ", working == DType::kF64 ? "double" : "float", ";\n",
+             embedded::arguments_h, embedded::gelu_h, embedded::kernel_cuh);
+}
+
+// An operand with one axis more than the result is folded along that last axis.
+void launch(const DeviceArray& result, const Step& step, std::vector<DeviceArray> operands,
+            int64_t length) {
+  if (result.size() == 0) return;
+  const size_t rank = result.shape().size();
+  KernelArguments arguments{.count = result.size(),
+                            .length = length,
+                            .rank = static_cast<int>(rank),
+                            .start = step.start,
+                            .number = step.number};
+  std::ranges::copy(result.shape(), arguments.shape);
+  operands.insert(operands.begin(), result);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const DeviceArray& x = operands[i];
+    const Format& format = format_of(x.dtype());
+    KernelOperand& operand = arguments.operands[i];
+    operand = {x.data(),
+               {},
+               x.shape().size() > rank ? x.strides().back() : 0,
+               static_cast<int>(byte_size(x.dtype())),
+               is_float(x.dtype()) ? format.fraction_bits : 0,
+               format.min_exponent,
+               format.has_infinity};
+    std::copy_n(x.strides().begin(), rank, operand.strides);
+  }
+  result.context().gpu.launch(kernel_text(step.text, result.context().working), arguments);
+}
+
+// One axis at a time.
+DeviceArray fold(DeviceArray x, Axes axes, const Step& step) {
+  for (size_t axis = x.shape().size(); axis-- > 0;) {
+    if (!has_axis(axes, axis) || x.shape()[axis] == 1) continue;
+    Shape order = identity_order(x.shape().size());
+    std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+    const DeviceArray lines = x.permuted(order);
+    const DeviceArray totals(x.context(), Shape(lines.shape().begin(), lines.shape().end() - 1),
+                             x.context().working);
+    launch(totals, step, {lines}, x.shape()[axis]);
+    x = totals.reshaped(collapsed(x.shape(), axis_bit(axis)));
+  }
+  return x;
+}
+
+}  // namespace
+
+DeviceArray::DeviceArray(Context& context, const Shape& shape, DType dtype)
+    : context_(&context),
+      owned_(context.gpu.allocate(std::max<int64_t>(element_count(shape), 1) * byte_size(dtype))) {
+  view_ = {owned_.get(), dtype, shape, dense_strides(shape)};
+}
+
+DeviceArray DeviceArray::view(Shape shape, Shape strides) const {
+  DeviceArray result = *this;
+  result.view_.shape = std::move(shape);
+  result.view_.strides = std::move(strides);
+  return result;
+}
+
+DeviceArray DeviceArray::copy(DType dtype) const {
+  DeviceArray result(context(), shape(), dtype);
+  compute_into(result, {"a"}, {*this});
+  return result;
+}
+
+DeviceArray DeviceArray::reshaped(const Shape& to) const {
+  const std::optional<Shape> steps = reshaped_strides(shape(), strides(), to);
+  return steps ? view(to, *steps) : copy(dtype()).view(to, dense_strides(to));
+}
+
+DeviceArray DeviceArray::permuted(const Shape& order) const {
+  return view(reordered(shape(), order), reordered(strides(), order));
+}
+
+DeviceArray DeviceArray::expanded(const Shape& to) const {
+  return view(to, expanded_strides(shape(), strides(), to));
+}
+
+DeviceArray DeviceArray::sliced(const Slice& slice) const {
+  DeviceArray result = *this;
+  result.view_.shape[slice.axis] = slice.count;
+  result.view_.strides[slice.axis] *= slice.step;
+  if (result.size() > 0)
+    result.view_.data += slice.start * strides()[slice.axis] * byte_size(dtype());
+  return result;
+}
+
+void compute_into(const DeviceArray& result, const Step& step,
+                  const std::vector<DeviceArray>& operands) {
+  launch(result, step, operands, 1);
+}
+
+DeviceArray computed(const Step& step, const std::vector<DeviceArray>& operands, DType dtype) {
+  Context& context = operands.front().context();
+  DeviceArray result(context, operands.front().shape(),
+                     dtype == DType::kF64 ? context.working : dtype);
+  compute_into(result, step, operands);
+  return result;
+}
+
+DeviceArray constant(Context& context, const Shape& shape, double value) {
+  const DeviceArray scalar(context, Shape{}, context.working);
+  compute_into(scalar, {"number", value}, {});
+  return scalar.expanded(shape);
+}
+
+DeviceArray sum_over(const DeviceArray& x, Axes axes) { return fold(x, axes, {"total + a"}); }
+
+DeviceArray max_over(const DeviceArray& x, Axes axes) {
+  return fold(x, axes, {.text = "total > a || total != total ? total : a", .start = -kInfinity});
+}
+
+DeviceArray plain_product(const DeviceArray& a, const DeviceArray& b) {
+  const Shape shape{a.shape()[0], a.shape()[1], b.shape()[2]};
+  const int64_t length = a.shape()[2];
+  // Views of [B, M, N, K], which may have more elements than any tensor can.
+  const auto terms = [&](const DeviceArray& x, const Shape& strides) {
+    return DeviceArray(x.context(), {x.data(), x.dtype(), joined(shape, {length}), strides});
+  };
+  const Shape& left = a.strides();
+  const Shape& right = b.strides();
+  DeviceArray result(a.context(), shape, a.context().working);
+  launch(result, {"total + a * b"},
+         {terms(a, {left[0], left[1], 0, left[2]}), terms(b, {right[0], 0, right[2], right[1]})},
+         length);
+  return result;
+}
+
+}  // namespace opcheck::cuda

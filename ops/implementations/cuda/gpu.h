@@ -1,0 +1,54 @@
+// All that opcheck asks of a GPU. The module cuda.so supplies it, so that the program needs no part
+// of CUDA; the tests supply a simulation. Failures throw std::runtime_error.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "ops/implementations/cuda/lt_call.h"
+#include "ops/implementations/cuda/text/arguments.h"
+
+namespace opcheck::cuda {
+
+// Everything is ordered on one stream, which does not synchronise with the default one.
+class Gpu {
+ public:
+  Gpu() = default;
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+  virtual ~Gpu() = default;
+
+  virtual std::string name() const = 0;
+  virtual int id() const = 0;
+  virtual void* stream() = 0;
+
+  // Aligned to 256 bytes, with all bits set. It must not outlive this object.
+  virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
+  // Memory that is followed at once by an unmapped page.
+  virtual std::shared_ptr<std::byte> allocate_fenced(size_t bytes) = 0;
+  // In any direction.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void set_all_bits(void* memory, size_t bytes) = 0;
+  // Holds the stream up for longer than it takes to launch a kernel on another.
+  virtual void hold() = 0;
+  // `text` defines `kernel`. It is compiled on first use.
+  virtual void launch(const std::string& text, const KernelArguments& arguments) = 0;
+  // False if cuBLASLt has no algorithm for it.
+  virtual bool multiply(const LtCall& call) = 0;
+  // Waits for the whole device.
+  virtual void wait() = 0;
+};
+
+struct Module {
+  // `place` chooses among the visible devices, in turn.
+  std::unique_ptr<Gpu> (*open)(int place);
+  // These two need no device. The first gives a cubin; the second builds a call's descriptors.
+  std::string (*compile)(const std::string& text, int architecture);
+  void (*describe)(const LtCall& call);
+};
+
+// A module exports `const Module* opcheck_cuda_module()`. It stays loaded.
+const Module& load_module(const std::filesystem::path& file);
+
+}  // namespace opcheck::cuda

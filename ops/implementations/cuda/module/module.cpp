@@ -1,0 +1,176 @@
+// The real GPU. It links the runtime statically and never the driver, so it loads without one.
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+#include <nvrtc.h>
+
+#include <chrono>
+#include <map>
+#include <thread>
+#include <vector>
+
+#include "opcheck/plugin.h"
+#include "ops/implementations/cuda/gpu.h"
+#include "ops/implementations/cuda/module/lt.h"
+
+namespace opcheck::cuda {
+namespace {
+
+using cuda::check;
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  throw std::runtime_error("CUDA error " + std::to_string(status) + ": " +
+                           cudaGetErrorString(status));
+}
+
+std::string compile(const std::string& text, int architecture) {
+  nvrtcProgram program = nullptr;
+  nvrtcResult status = nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr);
+  if (status != NVRTC_SUCCESS)
+    throw std::runtime_error(std::string("NVRTC: ") + nvrtcGetErrorString(status));
+  const Owned<nvrtcProgram> owned(program, [](nvrtcProgram each) { nvrtcDestroyProgram(&each); });
+  // A virtual architecture would give an empty cubin.
+  const std::string target = "--gpu-architecture=sm_" + std::to_string(architecture);
+  const std::array options{target.c_str(), "--std=c++17", "--device-as-default-execution-space"};
+  status = nvrtcCompileProgram(program, options.size(), options.data());
+  size_t size = 0;
+  if (status == NVRTC_SUCCESS && nvrtcGetCUBINSize(program, &size) == NVRTC_SUCCESS && size > 0) {
+    std::string cubin(size, '\0');
+    nvrtcGetCUBIN(program, cubin.data());
+    return cubin;
+  }
+  nvrtcGetProgramLogSize(program, &size);
+  std::string log(size, '\0');
+  nvrtcGetProgramLog(program, log.data());
+  throw std::runtime_error(std::string("NVRTC: ") + nvrtcGetErrorString(status) + "\n" +
+                           log.c_str());
+}
+
+// Calls a function of the driver by its name.
+template <class Function, class... Arguments>
+void drive(const char* name, Arguments... arguments) {
+  void* address = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr));
+  const int status = address != nullptr ? reinterpret_cast<Function*>(address)(arguments...) : -1;
+  if (status != CUDA_SUCCESS)
+    throw std::runtime_error(std::string(name) + " gave " + std::to_string(status));
+}
+
+class RealGpu : public Gpu {
+ public:
+  explicit RealGpu(int place) {
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
+      throw std::runtime_error("no CUDA driver, or one too old for CUDA " +
+                               std::to_string(CUDART_VERSION / 1000));
+    }
+    if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0))
+      throw std::runtime_error("no CUDA device");
+    check(status);
+    id_ = place % count;
+    check(cudaSetDevice(id_));
+    check(cudaGetDeviceProperties(&properties_, id_));
+    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+    // Otherwise each wait would give all freed memory back to the driver.
+    cudaMemPool_t pool = nullptr;
+    uint64_t kept = uint64_t{256} << 20;
+    check(cudaDeviceGetDefaultMemPool(&pool, id_));
+    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept));
+  }
+
+  std::string name() const override { return properties_.name; }
+  int id() const override { return id_; }
+  void* stream() override { return stream_; }
+
+  std::shared_ptr<std::byte> allocate(size_t bytes) override {
+    void* memory = nullptr;
+    check(cudaMallocAsync(&memory, bytes, stream_));
+    std::shared_ptr<std::byte> owned(static_cast<std::byte*>(memory),
+                                     [this](void* each) { cudaFreeAsync(each, stream_); });
+    set_all_bits(memory, bytes);
+    return owned;
+  }
+
+  // It stays mapped until the process ends.
+  std::shared_ptr<std::byte> allocate_fenced(size_t bytes) override {
+    CUmemAllocationProp kind{};
+    kind.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    kind.location = {CU_MEM_LOCATION_TYPE_DEVICE, id_};
+    size_t page = 0;
+    drive<decltype(cuMemGetAllocationGranularity)>("cuMemGetAllocationGranularity", &page, &kind,
+                                                   CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    const size_t size = ((bytes / page) + 1) * page;
+    CUdeviceptr base = 0;
+    CUmemGenericAllocationHandle handle = 0;
+    const CUmemAccessDesc access{kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    drive<decltype(cuMemAddressReserve)>("cuMemAddressReserve", &base, size + (2 * page), page, 0,
+                                         0);
+    drive<decltype(cuMemCreate)>("cuMemCreate", &handle, size, &kind, 0);
+    drive<decltype(cuMemMap)>("cuMemMap", base + page, size, 0, handle, 0);
+    drive<decltype(cuMemSetAccess)>("cuMemSetAccess", base + page, size, &access, 1);
+    return {std::bit_cast<std::byte*>(base + page + size - bytes), [](void*) {}};
+  }
+
+  void copy(void* to, const void* from, size_t bytes) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_));
+  }
+
+  void set_all_bits(void* memory, size_t bytes) override {
+    check(cudaMemsetAsync(memory, 0xFF, bytes, stream_));
+  }
+
+  void hold() override {
+    check(cudaLaunchHostFunc(
+        stream_, [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); },
+        nullptr));
+  }
+
+  void launch(const std::string& text, const KernelArguments& arguments) override {
+    constexpr unsigned kThreads = 128;
+    cudaKernel_t& kernel = kernels_[text];
+    if (kernel == nullptr) {
+      const std::string& cubin = cubins_[text] =
+          compile(text, (10 * properties_.major) + properties_.minor);
+      cudaLibrary_t library = nullptr;
+      check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+      check(cudaLibraryGetKernel(&kernel, library, "kernel"));
+    }
+    KernelArguments copy = arguments;
+    void* address = &copy;
+    const auto blocks =
+        static_cast<unsigned>(std::min<long long>((copy.count + kThreads - 1) / kThreads, 1 << 20));
+    check(cudaLaunchKernel(kernel, dim3(blocks), dim3(kThreads), &address, 0, stream_));
+  }
+
+  bool multiply(const LtCall& call) override {
+    if (library_ == nullptr) {
+      check(cublasLtCreate(&library_));
+      check(cudaMalloc(&workspace_, LtDescriptors::kWorkspaceBytes));
+    }
+    return LtDescriptors(call).run(library_, workspace_, stream_);
+  }
+
+  void wait() override { check(cudaDeviceSynchronize()); }
+
+ private:
+  // A worker keeps these until it ends.
+  int id_ = 0;
+  cudaDeviceProp properties_{};
+  cudaStream_t stream_ = nullptr;
+  cublasLtHandle_t library_ = nullptr;
+  void* workspace_ = nullptr;
+  std::map<std::string, std::string> cubins_;
+  std::map<std::string, cudaKernel_t> kernels_;
+};
+
+}  // namespace
+
+OPCHECK_EXPORT const Module* opcheck_cuda_module() {
+  static const Module module{
+      [](int place) -> std::unique_ptr<Gpu> { return std::make_unique<RealGpu>(place); }, compile,
+      [](const LtCall& call) { const LtDescriptors built(call); }};
+  return &module;
+}
+
+}  // namespace opcheck::cuda
