@@ -101,6 +101,7 @@ struct CaseResult {
   std::string change;                  // since the baseline: "newly_failing" or "fixed"
   int64_t position = 0;                // in the whole run, across shards
   double seconds = 0;
+  std::map<std::string, double> zeroed_cotangents;  // the share next to kinks, by name
   std::vector<Check> checks;
   std::vector<Cause> causes;
   std::optional<HuntSummary> hunt;

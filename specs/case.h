@@ -10,8 +10,6 @@ namespace opcheck {
 enum class Layout : uint8_t { kDense, kPadded, kColumnMajor, kUnaligned, kBroadcast, kHugeStride };
 enum class Device : uint8_t { kCpu, kCuda };
 enum class SameBits : uint8_t { kRepeat, kLayout, kTranspose };
-// Truncating sums are what tensor cores do; kTruncate extends that to every rounding.
-enum class Rounding : uint8_t { kNearest, kTruncateSums, kTruncate };
 
 // The names in specs, in the order of each enum.
 const std::vector<std::string>& layout_names();

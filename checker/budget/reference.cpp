@@ -1,218 +1,207 @@
 #include "checker/budget/reference.h"
 
-#include "checker/budget/limits.h"
-#include "checker/budget/rules.h"
 #include "ops/graph/evaluate.h"
 
 namespace opcheck {
 namespace {
 
-using enum Primitive;
-
-void input_rule(const Step& step, Estimate& result) {
-  result.varied = varied_axes(result.value);
-  const Format& format = format_of(step.node.dtype);
-  result.unit = step.node.discrete ? 1 : format.unit();
-  if (!step.precision.flush || step.node.discrete) return;
-  const auto lost = [normal = format.smallest_normal()](double x) {
-    return std::abs(x) < normal ? x : 0;
-  };
-  // Even an error of zero would count as one that a product shares out.
-  if (count_if([lost](double x) { return lost(x) != 0; }, result.value) > 0)
-    result.add({}, lost, result.value);
-}
-
-// A kernel may hold a constant in the type that it computes in, or in that of its intermediates.
-void constant_rule(const Step& step, Estimate& result) {
-  const double c = step.node.number;
-  const Precision& precision = step.precision;
-  result.unit = 1;
-  const double narrow = std::abs(round_to(precision.intermediate, c) - c);
-  const bool is_exact = round_to(kF32, c) == c && narrow == 0;
-  if (!is_finite(c) || is_exact || (step.node.discrete && std::abs(c) <= 0x1p24)) return;
-  const double error =
-      std::max(precision.compute.unit() * std::abs(c), is_finite(narrow) ? 0.6 * narrow : 0);
-  result.add({}, Values::constant({}, error));
-}
-
-// A kernel that subtracts logsumexp(x), not the maximum, rounds a number of this size. Every
-// exponential of the row then carries that error, and the division does not take it out again.
-void add_logsumexp(const Step& step, const Values& x, Estimate& result) {
-  const double u = step.precision.compute.unit();
-  const bool is_log = step.node.primitive == kLogSoftmax;
-  const double length =
-      std::log(std::max(1.0, static_cast<double>(extent(x.shape(), step.node.axes))));
-  result.add(
-      {step.node.axes},
-      [=](double top, double y) { return times(is_log ? 1 : y, 2 * u * (std::abs(top) + length)); },
-      max_over(x, step.node.axes).expanded(x.shape()), result.value);
-}
-
-void apply_rule(const Step& step, Estimate& result) {
-  const Primitive primitive = step.node.primitive;
-  if (is_function(primitive)) return function_rule(step, result);
-  if (is_decision(primitive)) return decision_rule(step, result);
-  if (is_move(primitive)) return move_rule(step, result);
-  if (is_alias(primitive)) {
-    result = step.arguments[0];
-    if (step.precision.logsumexp && primitive != kStopGradient)
-      add_logsumexp(step, step.arguments[1].value, result);
-    return;
-  }
-  switch (primitive) {
-    case kInput: return input_rule(step, result);
-    case kConstant: return constant_rule(step, result);
-    case kIota: result.unit = 1; return;
-    case kShift:
-      result.unit = step.arguments[0].unit;
-      // The shift stands for logsumexp, rounded. Softmax itself is dealt with above.
-      if (step.precision.logsumexp) result.round(step.precision.compute, step.precision);
-      return;
-    case kWhere: return where_rule(step, result);
-    case kMax: return max_rule(step, result);
-    case kSum: return sum_rule(step, result);
-    case kContract: return contraction_rule(step, result);
-    default: break;
-  }
-  const auto is_exact = [](const Estimate& x) { return x.parts.empty(); };
-  if (step.node.discrete && std::ranges::all_of(step.arguments, is_exact)) {
-    result.unit = 1;
-    return;
-  }
-  arithmetic_rule(step, result);
-}
-
-// Sees a node, its arguments' values and its estimate.
-using Watcher = std::function<void(int, const std::vector<Values>&, const Estimate&)>;
-
-std::vector<Estimate> estimates(const Program& program, int order, const std::vector<int>& roots,
-                                const std::vector<Values>& inputs, const Precision& precision,
-                                Products& products, const Watcher& watch = {}) {
-  const Graph& graph = program.graph();
-  Precision unstored = precision;
-  if (precision.compute.holds(precision.intermediate)) unstored.intermediate = precision.compute;
-  return traverse<Estimate>(graph, roots, [&](int id, const std::vector<Estimate>& arguments) {
-    std::vector<Values> values;
-    Estimate result;
-    for (const Estimate& argument : arguments) {
-      values.push_back(argument.value);
-      result.varied |= argument.varied;
-      result.sources = std::min(result.sources, argument.sources);
-    }
-    result.value = products.value_of(graph, id, values, inputs);
-    result.varied &= long_axes(result.shape());
-    apply_rule({graph, graph[id], arguments, graph[id].fused ? unstored : precision}, result);
-    // Derivatives may read what order 0 stored.
-    for (const Slot& saved : program.level(0).outputs) {
-      if (order > 0 && saved.node == id && !is_fp8(saved.dtype))
-        result.store(format_of(saved.dtype), precision);
-    }
-    if (watch) watch(id, values, result);
-    return result;
+// Up to kProbes elements, spread evenly but in no step with the rows.
+Values probes_of(const Values& x) {
+  if (!x || x.size() <= limits::kProbes) return x ? x.reshaped({x.size()}) : x;
+  return generate({limits::kProbes}, [&x](int64_t i) {
+    return x[(i * x.size() / limits::kProbes) + (i * i * 7919 % 65521 % (x.size() / limits::kProbes))];
   });
 }
 
-Expected stored(Estimate estimate, DType dtype, const Precision& precision) {
-  const Format& format = format_of(dtype);
-  if (is_fp8(dtype)) {
-    // Six whole roundings of two or three bits would admit nearly anything.
-    const double share = precision.rounding == Rounding::kTruncate ? 2 : 0.5;
-    estimate.add(
-        estimate.where_alike(), [u = share * format.unit()](double v) { return u * v; },
-        estimate.value);
-  } else if (byte_size(dtype) == 2) {
-    estimate.store(format, precision);
-  } else if (is_float(dtype)) {
-    estimate.round(format, precision);
+// What the samples say of one result. Its last step's error is known, and needs no samples.
+class Tally {
+ public:
+  Tally(const Node& node, DType dtype, const Precision& precision, int samples)
+      : is_whole_(node.discrete), precision_(precision), samples_(samples) {
+    expected_.dtype = dtype;
+    expected_.fp64_share = kF64.unit() / precision.compute.unit();
   }
-  const double tiny = precision.flush ? format.smallest_normal() : format.smallest();
-  Expected expected{
-      .value = estimate.value,
-      .spread = map([tiny](double s) { return s < tiny ? tiny : s; }, estimate.spread()),
-      .dtype = dtype,
-      .fp64_share = kF64.unit() / precision.compute.unit()};
-  const auto size = static_cast<double>(estimate.value.size());
-  if (estimate.sources < size) expected.shared.push_back({std::sqrt(0.5), estimate.sources});
-  for (const Part& part : estimate.parts) {
-    if (part.sharing.marker) expected.near_kink = part.spread;
-    if (part.sharing.axes == 0 || part.sharing.latent || size == 0) continue;
-    const auto share = [](double s, double all) {
-      return is_finite(all) ? s / all * (s / all) : 0;
-    };
-    const Values squares = map(share, part.spread, expected.spread);
-    expected.shared.push_back(
-        {std::sqrt(sum_over(squares, all_axes(squares.shape()))[0] / size),
-         size / static_cast<double>(extent(estimate.shape(), part.sharing.axes))});
+
+  void add(std::span<const Run> runs, const Sampled& y) {
+    if (!expected_.value) start(y);
+    for (size_t r = 0; r < runs.size(); ++r) {
+      const Values& value = y.runs[r];
+      const Values probed = with_error(is_whole_ ? Values() : probes_of(value), probes_, probe_error_,
+                                       precision_, runs[r], {-1, -1});
+      errors_.push_back(probed ? map(std::minus(), probed, probes_) : Values::constant(probes_.shape(), 0));
+      if (!value) continue;
+      if (is_whole_) {
+        widen_range(value);
+        continue;
+      }
+      // The errors of the run that really rounds join every sample.
+      const double weight = runs[r].really_rounds() ? 1 : 1 / std::sqrt(samples_);
+      expected_.spread = map(
+          [weight](double s, double v, double e) { return is_finite(e) ? quadrature(s, weight * (v - e)) : 0; },
+          expected_.spread, value, y.exact);
+    }
   }
-  return expected;
+
+  Expected finish() {
+    const double tiny = precision_.smallest(format_of(expected_.dtype));
+    const double floor = is_float(expected_.dtype) && !is_fp8(expected_.dtype) ? format_of(expected_.dtype).unit() : 0;
+    expected_.spread = map(
+        [=](double s, double e) {
+          const double least = std::max(is_finite(e) ? floor * std::abs(e) : 0, tiny);
+          return s < least ? least : s;
+        },
+        expected_.spread, expected_.value);
+    expected_.samples = samples_;
+    measure_averages();
+    return expected_;
+  }
+
+ private:
+  void start(const Sampled& y) {
+    const DType dtype = expected_.dtype;
+    const Format& format = format_of(dtype);
+    OwnError error = y.error;
+    double more = 0;
+    if (is_fp8(dtype)) {
+      more = precision_.rounding == Rounding::kTruncate ? limits::kFp8TruncatingStore : limits::kFp8Store;
+    } else if (is_float(dtype) && y.unit < format.unit()) {
+      error.rounding = format;
+    } else if (is_float(dtype) && byte_size(dtype) > 2) {
+      more = 1;  // At full precision, a kernel that rounds once more is no less right.
+    }
+    if (more > 0) {
+      const auto add = [u = more * format.unit()](double v, double s) { return quadrature(u * v, s); };
+      error.random = map(add, y.exact, error.random ? error.random : Values::constant(y.exact.shape(), 0));
+    }
+    expected_.value = y.exact;
+    expected_.spread = spread_of(y.exact, error, precision_);
+    probes_ = probes_of(y.exact);
+    probe_error_ = {error.rounding, probes_of(error.random), probes_of(error.systematic)};
+  }
+
+  void widen_range(const Values& value) {
+    if (!expected_.lowest) expected_.lowest = expected_.highest = expected_.value;
+    expected_.lowest = map([](double a, double b) { return b < a ? b : a; }, expected_.lowest, value);
+    expected_.highest = map([](double a, double b) { return b > a ? b : a; }, expected_.highest, value);
+    expected_.spread = map([](double s, double v, double e) { return is_finite(e) && !is_finite(v) ? kInfinity : s; },
+                           expected_.spread, value, expected_.value);
+  }
+
+  void measure_averages() {
+    const Values spread = probes_of(expected_.spread);
+    double drifts = 0;
+    double squares = 0;
+    double squared_squares = 0;
+    for (int sample = 0; sample < samples_; ++sample) {
+      // In both directions, for each kind of sample.
+      const double side = (sample & 2) == 0 ? 1 : -1;
+      double count = 0;
+      double clear = 0;
+      double square = 0;
+      double drift = 0;
+      for_each(
+          [&](double e, double s, double drawn, double rounded) {
+            const double z = (drawn + (side * rounded)) / s;
+            if (!is_finite(z)) return;
+            ++count;
+            square += z * z;
+            if (!(std::abs(e) > limits::kElement * s)) return;
+            ++clear;
+            drift += std::copysign(1.0, e) * z;
+          },
+          probes_, spread, errors_[1 + sample], errors_[0]);
+      drifts += std::pow(drift / std::max(clear, 1.0), 2) / samples_;
+      squares += square / std::max(count, 1.0) / samples_;
+      squared_squares += std::pow(square / std::max(count, 1.0), 2) / samples_;
+    }
+    expected_.drift_deviation = std::sqrt(drifts);
+    expected_.square_deviation = std::sqrt(std::max(0.0, squared_squares - (squares * squares)));
+  }
+
+  bool is_whole_;
+  Precision precision_;
+  int samples_;
+  Expected expected_;
+  Values probes_;
+  OwnError probe_error_;
+  Arrays errors_;  // at the probes, by run
+};
+
+// From the node behind a root's views to the root.
+void move_to(const Graph& graph, int root, Expected& expected) {
+  if (!is_whole_view(graph[root])) return;
+  move_to(graph, graph[root].arguments[0], expected);
+  for (Values* each : {&expected.value, &expected.spread, &expected.lowest, &expected.highest}) {
+    if (*each) *each = value_of(graph[root], {*each});
+  }
+}
+
+Values changed(const Values& other, const Expected& expected) {
+  const auto moves = [noise = limits::kElement * expected.fp64_share](double o, double v, double s) {
+    return is_finite(v) && !(std::abs(o - v) <= noise * s);
+  };
+  const Values marks = other ? map(moves, other, expected.value, expected.spread) : Values();
+  return marks && largest_size(std::identity(), marks) > 0 ? marks : Values();
 }
 
 }  // namespace
 
-Values Products::value_of(const Graph& graph, int id, const std::vector<Values>& arguments,
-                          const std::vector<Values>& inputs) {
-  constexpr int64_t kMostElements = int64_t{1} << 23;
-  if (kept_.contains(id)) return kept_.at(id);
-  Values value = opcheck::value_of(graph[id], arguments, inputs);
-  if (graph[id].primitive != kContract || elements_ + value.size() > kMostElements) return value;
-  elements_ += value.size();
-  return kept_[id] = value;
-}
-
-std::vector<Expected> reference(const Program& program, int order,
-                                const std::vector<Values>& inputs, const PrecisionOf& precision_of,
-                                Products* products) {
+std::vector<Expected> reference(const Program& program, int order, const Arrays& inputs,
+                                const PrecisionOf& precision_of, int samples, Products* products) {
   Products own;
+  const Graph& graph = program.graph();
   const std::vector<Slot>& slots = program.level(order).outputs;
   std::vector<Expected> results(slots.size());
   for (size_t first = 0; first < slots.size(); ++first) {
     if (!slots[first].present() || results[first].value) continue;
-    // Results with the same allowances share one pass.
+    // Results with the same allowances share their samples.
     const Precision precision = precision_of(slots[first]);
     std::vector<int> roots(slots.size(), -1);
+    std::multimap<int, std::pair<size_t, Tally>> tallies;
     for (size_t i = first; i < slots.size(); ++i) {
-      if (slots[i].present() && precision_of(slots[i]) == precision) roots[i] = slots[i].node;
+      if (!slots[i].present() || precision_of(slots[i]) != precision) continue;
+      roots[i] = slots[i].node;
+      tallies.emplace(behind_whole_views(graph, roots[i]),
+                      std::pair(i, Tally(graph[roots[i]], slots[i].dtype, precision, samples)));
     }
-    std::vector<Estimate> found =
-        estimates(program, order, roots, inputs, precision, products != nullptr ? *products : own);
-    for (size_t i = first; i < slots.size(); ++i) {
-      if (roots[i] < 0) continue;
-      results[i] = stored(std::move(found[i]), slots[i].dtype, precision);
-      // A function's own error is that of a polynomial, which is smooth. On a narrow range one of
-      // its roundings does not average out.
-      const auto is_approximate = [&](int id) {
-        return is_function(program.graph()[id].primitive);
-      };
-      if (std::ranges::any_of(program.graph().needed_by(std::array{roots[i]}), is_approximate)) {
-        results[i].shared.push_back(
-            {std::min(1.0, precision.compute.unit() / precision.intermediate.unit()) /
-                 limits::kFunctionRoundings,
-             1});
-      }
+    Sampler sampler(program, order, roots, inputs, precision, products != nullptr ? *products : own);
+    sampler.run(samples, [&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
+      for (auto [at, end] = tallies.equal_range(id); at != end; ++at) at->second.second.add(runs, y);
+    });
+    const Arrays across = sampler.across_kinks();
+    for (auto& [id, entry] : tallies) {
+      const size_t i = entry.first;
+      results[i] = entry.second.finish();
+      move_to(graph, roots[i], results[i]);
+      if (!across.empty()) results[i].near_kink = changed(across[i], results[i]);
     }
   }
   return results;
 }
 
-bool may_overflow(const Program& program, int order, const std::vector<Values>& inputs,
+bool may_overflow(const Program& program, int order, const Arrays& inputs,
                   const Precision& precision, const std::function<Format(int)>& format_at) {
   bool found = false;
-  const auto watch = [&](int id, std::vector<Values> arguments, const Estimate& result) {
-    const auto is_beyond = [largest = format_at(id).largest](double v, double s) {
-      return is_finite(v) && std::abs(v) + (is_finite(s) ? limits::kLargest * s : 0) > largest;
+  const auto watch = [&](int id, Arrays arguments, std::span<const Run>, const Sampled& y) {
+    const auto is_beyond = [largest = format_at(id).largest](double v, double e, double own) {
+      const double s = quadrature(v - e, own);
+      return is_finite(e) && std::abs(e) + (is_finite(s) ? limits::kElement * s : 0) > largest;
     };
-    found = found || count_if(is_beyond, result.value, result.spread()) > 0;
+    const Values own = spread_of(y.exact, y.error, precision);
+    for (const Values& value : y.runs)
+      found = found || count_if(is_beyond, value ? value : y.exact, y.exact, own) > 0;
     const Node& node = program.graph()[id];
-    if (found || (node.primitive != kSum && node.primitive != kContract)) return;
+    if (found || !node.is(Family::kSum)) return;
     // In some order of adding, a partial sum holds all the terms of one sign.
     for (Values& each : arguments) each = map([](double x) { return std::abs(x); }, each);
     const auto is_too_much = [largest = precision.accumulate.largest](double all, double total) {
       return is_finite(all) && (all / 2) + (std::abs(total) / 2) > largest;
     };
-    found = count_if(is_too_much, value_of(node, arguments, inputs), result.value) > 0;
+    found = count_if(is_too_much, value_of(node, arguments), y.exact) > 0;
   };
   Products products;
-  estimates(program, order, program.level(order).roots(), inputs, precision, products, watch);
+  Sampler(program, order, program.level(order).roots(), inputs, precision, products)
+      .run(limits::kSamples, watch);
   return found;
 }
 

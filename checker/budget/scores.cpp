@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "checker/budget/estimate.h"
-#include "checker/budget/limits.h"
 
 namespace opcheck {
 namespace {
@@ -35,8 +33,8 @@ struct Sums {
   double squares = 0;       // of z
   double signal = 0;        // squares of value / spread
   double clear = 0;         // elements whose value stands out of its budget
-  double lean = 0;          // z sign(value), over those
-  double lean_rounded = 0;  // the same, from the correctly rounded value
+  double drift = 0;          // z sign(value), over those
+  double drift_rounded = 0;  // the same, from the correctly rounded value
   double height = 0;        // |value| / spread, over those
 };
 
@@ -56,7 +54,7 @@ Sums sums_of(const Values& got, const Expected& expected) {
       const double inverse = 1 / std::max(s[i], 0x1p-1000);
       const double z = counts ? (g[i] - v[i]) * inverse : 0;
       const double height = counts ? std::abs(v[i]) * inverse : 0;
-      const bool clear = height > limits::kLargest;
+      const bool clear = height > limits::kElement;
       const double sign = std::copysign(1.0, v[i]);
       const double from_rounded = (g[i] - round_to(format, v[i])) * inverse * sign;
       local[0][lane] += counts ? 1 : 0;
@@ -86,68 +84,38 @@ Sums sums_of(const Values& got, const Expected& expected) {
   return {t[0], t[1], t[2], t[3], t[4], t[5], t[6]};
 }
 
-// The number of distinct values among sorted ones, in effect.
-double effective_count(const std::vector<double>& sizes) {
-  double squares = 0;
-  for (auto run = sizes.begin(); run != sizes.end();) {
-    const auto end = std::upper_bound(run, sizes.end(), *run);
-    squares += std::pow(static_cast<double>(end - run), 2);
-    run = end;
-  }
-  return sizes.empty() ? kInfinity : std::pow(static_cast<double>(sizes.size()), 2) / squares;
-}
-
-// Equal values err alike, so they count as one. So do values that crowd onto a few numbers of their
-// dtype.
-double distinct_count(const Expected& expected) {
-  std::vector<double> sizes;
-  for_each(
-      [&](double v, double s) {
-        if (is_finite(v) && std::abs(v) > limits::kLargest * s) sizes.push_back(std::abs(v));
-      },
-      expected.value, expected.spread);
-  std::ranges::sort(sizes);
-  const double exact = effective_count(sizes);
-  const Format format = format_of(is_fp8(expected.dtype) ? DType::kF32 : expected.dtype);
-  for (double& size : sizes) size = std::min(round_to(format, size), format.largest);
-  const double crowded = effective_count(sizes);
-  return crowded < limits::kCrowded ? crowded : exact;
-}
-
 void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) {
-  double shared_drift = 0;
-  double shared_square = 0;
-  for (const SharedError& error : expected.shared) {
-    shared_drift = std::hypot(shared_drift,
-                              error.share * std::min(limits::kShared, 2 / std::sqrt(error.groups)));
-    shared_square += limits::kLargest * error.share * error.share / error.groups;
+  if (sums.count >= limits::kEnoughElements) {
+    const double limit = std::pow(limits::kRootMeanSquare, 2) +
+                         (limits::kSquareDeviations * expected.square_deviation);
+    scores.root_mean_square = std::sqrt(sums.squares / sums.count / limit);
+    scores.smallest_fault =
+        std::min(scores.smallest_fault, std::sqrt(limit * sums.count / sums.signal));
   }
-  const auto judge = [&](double distinct) {
-    const double square_limit =
-        std::pow(limits::kRootMeanSquare, 2) + shared_square +
-        (distinct < limits::kEnoughElements ? limits::kLargest / distinct : 0);
-    if (sums.count >= limits::kEnoughElements) {
-      scores.root_mean_square = std::sqrt(sums.squares / sums.count / square_limit);
-      scores.smallest_fault =
-          std::min(scores.smallest_fault, std::sqrt(square_limit * sums.count / sums.signal));
-    }
-    if (sums.clear == 0) return;
-    const double limit = limits::drift(std::min(distinct, sums.clear)) + shared_drift;
-    const double lean =
-        std::abs(sums.lean_rounded) < std::abs(sums.lean) ? sums.lean_rounded : sums.lean;
-    scores.drift = lean / sums.clear / limit;
-    scores.smallest_fault = std::min(scores.smallest_fault, limit * sums.clear / sums.height);
-  };
-  judge(kInfinity);
-  // Sorting is dear, and can only help a result that would fail without it.
-  if (scores.largest <= 1 && !scores.passed()) judge(distinct_count(expected));
+  if (sums.clear == 0) return;
+  const double limit = limits::kDrift + std::max(limits::kDriftByChance / std::sqrt(sums.clear),
+                                                 limits::kDriftDeviations * expected.drift_deviation);
+  const double drift =
+      std::abs(sums.drift_rounded) < std::abs(sums.drift) ? sums.drift_rounded : sums.drift;
+  scores.drift = drift / sums.clear / limit;
+  scores.smallest_fault = std::min(scores.smallest_fault, limit * sums.clear / sums.height);
+}
+
+// Any admissible whole number counts as the exact one.
+Values admitted(const Values& got, const Criterion& criterion) {
+  const Expected& expected = *criterion.expected;
+  if (!expected.lowest || criterion.tolerance) return got;
+  return map([](double g, double v, double low, double high) {
+               return g == std::trunc(g) || g < low || g > high ? v + (g - std::clamp(g, low, high)) : g;
+             },
+             got, expected.value, expected.lowest, expected.highest);
 }
 
 // The largest error that an element may have, from its value and its spread.
 struct Allowance {
   explicit Allowance(const Criterion& criterion)
       : tolerance(criterion.tolerance.value_or(Tolerance{})),
-        spreads(criterion.tolerance ? 0 : limits::kLargest) {}
+        spreads(criterion.tolerance ? 0 : limits::kElement) {}
 
   double operator()(double value, double spread) const {
     return tolerance.absolute + (is_finite(value) ? tolerance.relative * std::abs(value) : 0) +
@@ -192,17 +160,18 @@ Values error_ratios(const Values& got, const Criterion& criterion) {
   return map(
       [allowed = Allowance(criterion), format = format_of(expected.dtype)](
           double g, double v, double s) { return special_ratio(g, v, allowed(v, s), format); },
-      got, expected.value, expected.spread);
+      admitted(got, criterion), expected.value, expected.spread);
 }
 
-Scores score(const Values& got, const Criterion& criterion) {
+Scores score(const Values& given, const Criterion& criterion) {
   const Expected& expected = *criterion.expected;
   Scores scores;
-  if (got.size() == 0) return scores;
+  if (given.size() == 0) return scores;
+  const Values got = admitted(given, criterion);
   const Allowance allowed(criterion);
   scores.largest = largest_plain_ratio(got, expected, allowed);
   if (!(scores.largest <= 1)) {
-    const Values ratios = error_ratios(got, criterion);
+    const Values ratios = error_ratios(given, criterion);
     scores.largest = largest_size([](double r) { return r; }, ratios);
     scores.over = count_if([](double r) { return r > 1; }, ratios);
     scores.unbounded = count_if([allowed](double v, double s) { return !is_finite(allowed(v, s)); },
@@ -217,9 +186,18 @@ Scores score(const Values& got, const Criterion& criterion) {
   scores.smallest_lone_fault = typical_share(expected, allowed);
   if (!criterion.tolerance && !criterion.elements_only)
     add_statistics(sums_of(got, expected), expected, scores);
+  const bool is_gross =
+      scores.root_mean_square > limits::kBeyondDoubt && 2 * scores.over > got.size();
+  scores.in_doubt =
+      !criterion.tolerance && !is_gross &&
+      (scores.largest > (got.size() > limits::kFewElements ? 1 : limits::kDoubt) ||
+       std::max(scores.root_mean_square, std::abs(scores.drift)) > limits::kDoubt);
+  const auto excludes_zero = [](double low, double high) { return low > 0 || high < 0; };
+  if (expected.lowest && count_if(excludes_zero, expected.lowest, expected.highest) == 0)
+    scores.smallest_fault = kInfinity;
   if (scores.smallest_fault < 1) return scores;
 
-  const double noise = limits::kLargest * expected.fp64_share;
+  const double noise = limits::kElement * expected.fp64_share;
   const auto is_something = [noise](double v, double s) {
     return is_finite(v) && std::abs(v) > noise * s;
   };

@@ -28,6 +28,8 @@ struct Scores {
   double smallest_lone_fault = kNaN;
   // Whether a tensor of zeros would have passed, though the reference is not zero.
   bool zeros_would_pass = false;
+  // Whether the result is so near a limit that more samples could change the verdict.
+  bool in_doubt = false;
 
   double worst() const { return std::max({largest, root_mean_square, std::abs(drift)}); }
   bool passed() const { return worst() <= 1; }

@@ -1,7 +1,5 @@
 #include "checker/causes/diagnosis.h"
 
-#include "checker/budget/estimate.h"
-#include "checker/budget/limits.h"
 #include "checker/causes/hypothesis.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/quotient.h"
@@ -50,7 +48,7 @@ Fit fit_of(const Symptom& symptom, const Values& predicted, bool is_chaotic) {
         };
         fit.residual += square(p);
         fit.before += square(v);
-        over += square(p) > limits::kLargest * limits::kLargest ? 1 : 0;
+        over += square(p) > limits::kElement * limits::kElement ? 1 : 0;
       },
       symptom.got(), predicted, expected.value, expected.spread);
   fit.holds = is_chaotic ? over <= 0.15 * size : over == 0 && fit.residual <= size + 16;

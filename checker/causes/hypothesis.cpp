@@ -1,6 +1,5 @@
 #include "checker/causes/hypothesis.h"
 
-#include "checker/budget/estimate.h"
 #include "ops/graph/evaluate.h"
 
 namespace opcheck {
@@ -9,7 +8,7 @@ std::vector<size_t> Symptom::input_slots() const {
   std::vector<size_t> slots;
   for (const int id : nodes()) {
     const Node& node = graph()[id];
-    if (node.primitive == Primitive::kInput && !node.discrete)
+    if (node.is("input") && !node.discrete)
       slots.push_back(static_cast<size_t>(node.number));
   }
   return slots;

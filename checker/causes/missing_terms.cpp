@@ -1,7 +1,6 @@
 // Sums that leave terms out.
 #include <bit>
 
-#include "checker/budget/estimate.h"
 #include "checker/causes/hypothesis.h"
 #include "ops/graph/derivative.h"
 #include "ops/graph/evaluate.h"
@@ -10,8 +9,6 @@
 
 namespace opcheck {
 namespace {
-
-using enum Primitive;
 
 // Terms [first, last), every `step`-th.
 struct Gap {
@@ -35,7 +32,7 @@ Values blame(const Symptom& symptom, int id, Axes axes) {
   const Expr terms = sum_node.argument(0);
   Expr weight = pull_back({{{&graph, symptom.slot().node}, error}}, {sum_node})[0];
   const Contraction& how = graph[id].contraction;
-  if (graph[id].primitive == kContract)
+  if (graph[id].is("contract"))
     weight = contract(weight, sum_node.argument(1), {how.result, how.right, how.left});
   return evaluate(graph, std::array{sum(weight * terms, all_axes(terms.shape()) & ~axes).id},
                   inputs)[0]
@@ -108,7 +105,7 @@ void add_gaps(const Symptom& symptom, int id, Axes axes, std::vector<Hypothesis>
 std::string input_behind(const Symptom& symptom, int id) {
   const Graph& graph = symptom.graph();
   id = graph.behind_views(id);
-  if (graph[id].primitive != kInput) return "";
+  if (!graph[id].is("input")) return "";
   return symptom.verification.program()
       .level(symptom.invocation.order)
       .inputs[static_cast<size_t>(graph[id].number)]
@@ -140,14 +137,14 @@ std::vector<Hypothesis> missing_term_hypotheses(const Symptom& symptom) {
   int sums = 0;
   for (const int id : nodes) {
     const Node& node = symptom.graph()[id];
-    if (node.primitive == kAdd) add_dropped_operands(symptom, id, all);
-    if ((node.primitive != kSum && node.primitive != kContract) || node.discrete ||
+    if (node.is_addition()) add_dropped_operands(symptom, id, all);
+    if (!node.is(Family::kSum) || node.discrete ||
         ++sums > kMostSums)
       continue;
     const Shape& shape = symptom.graph()[node.arguments[0]].shape;
     if (element_count(shape) == 0) continue;
     const Axes summed =
-        (node.primitive == kSum ? node.axes : node.contraction.summed()) & long_axes(shape);
+        (node.is("sum") ? node.axes : node.contraction.summed()) & long_axes(shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (has_axis(summed, axis)) add_gaps(symptom, id, axis_bit(axis), all);
     }

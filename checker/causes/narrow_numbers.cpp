@@ -1,7 +1,6 @@
 // Fewer bits than the case allows: in the inputs, in the sums or in the store.
 #include <bit>
 
-#include "checker/budget/estimate.h"
 #include "checker/causes/hypothesis.h"
 #include "checker/checks/quotient.h"
 #include "ops/graph/evaluate.h"
@@ -9,8 +8,6 @@
 
 namespace opcheck {
 namespace {
-
-using enum Primitive;
 
 enum class Cut : uint8_t { kNearestEven, kNearestAway, kTowardZero };
 
@@ -37,9 +34,15 @@ bool passes_with(const Symptom& symptom, const std::function<void(Precision&)>& 
     allow(wider);
     return wider;
   };
-  const Expected expected = reference(symptom.verification.program(), symptom.invocation.order,
-                                      symptom.invocation.inputs, precision)[symptom.output];
-  return score(symptom.got(), {&expected}).passed();
+  const Invocation& invocation = symptom.invocation;
+  Scores scores;
+  for (const int samples : {limits::kSamples, limits::kMoreSamples}) {
+    const Expected expected = reference(symptom.verification.program(), invocation.order,
+                                        invocation.inputs, precision, samples)[symptom.output];
+    scores = score(symptom.got(), {&expected});
+    if (!scores.in_doubt) break;
+  }
+  return scores.passed();
 }
 
 std::string bits_text(int bits, Cut cut) {
@@ -53,7 +56,7 @@ std::string bits_text(int bits, Cut cut) {
 // Adds along the last summed axis in blocks, rounding each block and, if `running`, each total.
 Values narrow_sum(const Node& node, const std::vector<Values>& x, const Format& format,
                   int64_t block, bool running) {
-  const bool is_product = node.primitive == kContract;
+  const bool is_product = node.is("contract");
   const Axes summed =
       (is_product ? node.contraction.summed() : node.axes) & long_axes(x[0].shape());
   if (summed == 0) return {};
@@ -80,8 +83,8 @@ int64_t longest_sum(const Symptom& symptom) {
   int64_t longest = 0;
   for (const int id : symptom.nodes()) {
     const Node& node = symptom.graph()[id];
-    if (node.discrete || (node.primitive != kSum && node.primitive != kContract)) continue;
-    const Axes summed = node.primitive == kSum ? node.axes : node.contraction.summed();
+    if (node.discrete || !node.is(Family::kSum)) continue;
+    const Axes summed = node.is("sum") ? node.axes : node.contraction.summed();
     longest = std::max(longest, extent(symptom.graph()[node.arguments[0]].shape, summed));
   }
   return longest;
@@ -152,7 +155,7 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
   for (size_t i = 0; i < read.size() && read.size() > 1; ++i) groups.push_back({read[i]});
   const auto single = [&symptom](int id, const std::vector<Values>&) {
     const Node& node = symptom.graph()[id];
-    return node.primitive == kConstant ? Values::constant({}, round_to(kF32, node.number))
+    return node.is("constant") ? Values::constant({}, round_to(kF32, node.number))
                                        : Values();
   };
   all.push_back({{"narrow_inputs", "the op's constants and attributes are rounded to f32."},
@@ -168,7 +171,7 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
     for (const Cut cut : {Cut::kNearestEven, Cut::kNearestAway, Cut::kTowardZero}) {
       const auto change = [&symptom, bits, cut](int id, const std::vector<Values>& x) {
         const Node& node = symptom.graph()[id];
-        return node.primitive == kContract ? value_of<double>(node, {shortened(x[0], bits, cut),
+        return node.is("contract") ? value_of(node, {shortened(x[0], bits, cut),
                                                                      shortened(x[1], bits, cut)})
                                            : Values();
       };
@@ -206,7 +209,7 @@ std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom) {
                                                                const std::vector<Values>& x) {
           const Node& node = symptom.graph()[id];
           const bool adds =
-              !node.discrete && (node.primitive == kSum || node.primitive == kContract);
+              !node.discrete && node.is(Family::kSum);
           return adds ? narrow_sum(node, x, format, block, running) : Values();
         };
         if (block == 1 && !running) continue;

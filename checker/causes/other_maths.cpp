@@ -1,5 +1,4 @@
 // The right result of another problem: another attribute, or a tensor turned round.
-#include "checker/budget/estimate.h"
 #include "checker/causes/hypothesis.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"

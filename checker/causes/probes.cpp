@@ -1,4 +1,3 @@
-#include "checker/budget/estimate.h"
 #include "checker/causes/diagnosis.h"
 #include "checker/checks/comparison.h"
 #include "ops/support/text.h"

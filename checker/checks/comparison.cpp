@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "checker/budget/estimate.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -68,8 +67,7 @@ std::string failure_text(const Scores& scores, int64_t size, bool has_tolerance)
 
 }  // namespace
 
-Check compare(const Values& got, const Criterion& criterion) {
-  const Scores scores = score(got, criterion);
+Check compare(const Values& got, const Criterion& criterion, const Scores& scores) {
   Check check{.worst_ratio = scores.worst(),
               .smallest_fault = scores.smallest_fault,
               .smallest_lone_fault = scores.smallest_lone_fault};

@@ -7,7 +7,10 @@
 namespace opcheck {
 
 // Fills in everything but the check's kind, order and tensor.
-Check compare(const Values& got, const Criterion& criterion);
+Check compare(const Values& got, const Criterion& criterion, const Scores& scores);
+inline Check compare(const Values& got, const Criterion& criterion) {
+  return compare(got, criterion, score(got, criterion));
+}
 
 // The same, where no bit may differ.
 Check compare_bits(const Values& got, const Values& before);

@@ -1,7 +1,5 @@
 #include "checker/checks/differences.h"
 
-#include "checker/budget/estimate.h"
-#include "checker/budget/limits.h"
 #include "checker/checks/quotient.h"
 #include "checker/worker/process.h"
 #include "ops/support/text.h"
@@ -10,9 +8,7 @@
 namespace opcheck {
 namespace {
 
-constexpr double kRelativeStep = 0x1p-12;
-constexpr double kShortening = 16;
-constexpr int kShortenings = 5;
+constexpr std::string_view kContradicted = "opcheck's own derivative disagrees with finite differences";
 
 // Small against the input's deviation, and against the scale on which functions bend.
 double chosen_step(const Values& x) {
@@ -22,9 +18,9 @@ double chosen_step(const Values& x) {
   const double deviation = std::sqrt(static_cast<double>(x.size())) *
                            product_norm(map([mean](double v) { return v - mean; }, finite), each);
   const double scale =
-      deviation > 1e-9 * std::abs(mean) ? deviation : (mean != 0 ? std::abs(mean) : 1);
-  return std::ldexp(kRelativeStep,
-                    std::ilogb(std::max(std::min(scale, 1.0), 1e-6 * std::abs(mean))));
+      deviation > limits::kLeastDeviation * std::abs(mean) ? deviation : (mean != 0 ? std::abs(mean) : 1);
+  return std::ldexp(limits::kRelativeStep,
+                    std::ilogb(std::max(std::min(scale, 1.0), limits::kFinestScale * std::abs(mean))));
 }
 
 struct Direction {
@@ -36,10 +32,10 @@ struct Direction {
 class DifferenceCheck {
  public:
   DifferenceCheck(const Case& c, const Program& program, Dataset& dataset, int order, size_t slot,
-                  Values got, OwnResults own)
+                  const Criterion& criterion, Values got, OwnResults own)
       : case_(c),
         input_(program.level(order).inputs[slot]),
-        criterion_(dataset.criterion(order, slot)),
+        criterion_(criterion),
         exact_(criterion_.expected->value),
         allowed_(criterion_.allowed()),
         got_(std::move(got)),
@@ -54,24 +50,27 @@ class DifferenceCheck {
 
   Check run() {
     const bool full = case_.finite_difference.full;
-    for (int64_t i = 0; full && i < got_.size() && check_.status != Status::kFailed; ++i) {
+    for (int64_t i = 0; full && i < got_.size() && check_.status == Status::kPassed; ++i) {
       if (interrupted()) throw Interrupted();
       if (usable_[i] != 0) judge(coordinate(i));
     }
     if (!full) judge_directions();
-    if (check_.status == Status::kFailed) return check_;
-    const double noise = limits::kLargest * criterion_.expected->fp64_share;
+    if (check_.status != Status::kPassed) return check_;
+    const double noise = limits::kElement * criterion_.expected->fp64_share;
     const auto is_something = [noise](double g, double s, double usable) {
       return usable != 0 && std::abs(g) > noise * s;
     };
-    if (unsettled_) {
-      check_.status = Status::kInconclusive;
-      check_.message = cat("no step gave a difference that agrees with the exact derivative along ",
-                           input_.name);
-    } else if (!(check_.smallest_fault < 1) &&
-               count_if(is_something, exact_, criterion_.expected->spread, usable_) > 0) {
+    if (check_.smallest_fault < 1 ||
+        count_if(is_something, exact_, criterion_.expected->spread, usable_) == 0)
+      return check_;
+    // Each element is judged against the exact derivative. Only a spec that asks for differences
+    // needs them to be telling.
+    if (case_.finite_difference.stated) {
       check_.status = Status::kInconclusive;
       check_.message = "a gradient of zeros would pass the finite differences";
+    } else if (!is_confirmed_) {
+      check_.status = Status::kSkipped;
+      check_.message = "no finite difference resolves this gradient";
     }
     return check_;
   }
@@ -84,7 +83,7 @@ class DifferenceCheck {
 
   void judge_directions() {
     // A direction nearly orthogonal to the gradient would show little.
-    const int candidates = got_.size() > 100'000 ? 2 : 8;
+    const int candidates = got_.size() > limits::kLargeGradient ? limits::kFewerDirections : limits::kDirections;
     const Values& near_kink = criterion_.expected->near_kink;
     const Values mask =
         near_kink ? map([](double u, double near) { return near != 0 ? 0 : u; }, usable_, near_kink)
@@ -100,7 +99,7 @@ class DifferenceCheck {
       strongest = std::max(strongest, signal);
     }
     judge(best);
-    if (check_.status != Status::kFailed && !(check_.smallest_fault < 0.25)) {
+    if (check_.status == Status::kPassed && !(check_.smallest_fault < limits::kWeakDirection)) {
       const auto aligned = [](double g, double a, double u) {
         return std::abs(g) > a ? std::copysign(u, g) : 0;
       };
@@ -113,33 +112,55 @@ class DifferenceCheck {
     const Values ratios = map([](double r, double u) { return times(r, u); },
                               error_ratios(got_, criterion_), usable_);
     const double worst = max_over(ratios, all_axes(ratios.shape()))[0];
-    if (check_.status == Status::kFailed || !(worst > 1)) return;
+    if (check_.status != Status::kPassed || !(worst > 1)) return;
     int64_t at = 0;
     while (ratios[at] != worst) ++at;
     judge(coordinate(at));
   }
 
-  // A step is shortened while it leaves the domain, or is too long for the function's bends.
-  std::optional<Quotient> settle(const Values& d, double exact, double budget) const {
+  struct Testimony {
+    std::optional<Quotient> agreeing;
+    std::optional<Quotient> dissenting;
+  };
+
+  // A step is shortened while it leaves the domain, or is too long for the function's bends. A short
+  // step agrees with anything, so it overrules a dissent only if it is precise enough to refute it.
+  Testimony settle(const Values& d, double exact, double budget) const {
     // The step's own product is rounded, even where the result at x is exactly zero.
     const double rounding =
-        limits::kLargest * criterion_.expected->fp64_share *
+        limits::kElement * criterion_.expected->fp64_share *
         dot(map([](double x) { return std::abs(x); }, d), criterion_.expected->spread);
-    std::optional<Quotient> best;
+    const auto quotient_at = [&](double step) {
+      Quotient quotient = differencer_.along(d, step);
+      quotient.error += rounding;
+      return quotient;
+    };
+    const auto gap = [exact](const Quotient& quotient) { return std::abs(quotient.value - exact); };
+    const auto is_far = [&](const Quotient& quotient) {
+      return gap(quotient) > limits::kContradiction * quotient.error;
+    };
+    Testimony found;
+    std::optional<Quotient> last;
     double step = step_;
-    for (int i = 0; i <= kShortenings; ++i, step /= kShortening) {
-      const Quotient quotient = differencer_.along(d, step);
-      if (!(std::abs(quotient.value - exact) <= quotient.error + rounding) ||
-          !is_finite(quotient.error))
-        continue;
-      if (best && best->error <= quotient.error) break;
-      best = quotient;
+    for (int i = 0; i <= limits::kShortenings; ++i, step /= limits::kShortening) {
+      const Quotient quotient = quotient_at(step);
+      if (!is_finite(quotient.value) || !is_finite(quotient.error)) continue;
+      if (found.agreeing && found.agreeing->error <= quotient.error) break;
+      last = quotient;
+      if (is_far(quotient)) {
+        const Quotient second = quotient_at(limits::kSecondStep * step);
+        if (limits::kContradiction * std::abs(second.value - quotient.value) < gap(quotient))
+          found = {.dissenting = quotient};
+      }
+      if (gap(quotient) > quotient.error) continue;
+      if (found.dissenting && 2 * quotient.error >= gap(*found.dissenting)) break;
+      found = {.agreeing = quotient};
       if (case_.finite_difference.step ||
-          quotient.error <= std::max(budget, 1e-5 * std::abs(exact)))
+          quotient.error <= std::max(budget, limits::kFineQuotient * std::abs(exact)))
         break;
     }
-    if (best) best->error += rounding;
-    return best;
+    if (!found.agreeing && !found.dissenting) found.dissenting = last;
+    return found;
   }
 
   void judge(const Direction& direction) {
@@ -148,12 +169,16 @@ class DifferenceCheck {
     double budget = dot(map([](double x) { return std::abs(x); }, d), allowed_);
     if (direction.is_random)
       budget = std::min(budget,
-                        (criterion_.tolerance ? limits::kLargest : 1) * product_norm(d, allowed_));
-    const std::optional<Quotient> quotient = settle(d, exact, budget);
-    if (!quotient) {
-      unsettled_ = true;
-      return;
+                        (criterion_.tolerance ? limits::kElement : 1) * product_norm(d, allowed_));
+    const auto [quotient, dissent] = settle(d, exact, budget);
+    if (dissent) {
+      const auto [ours, theirs] = distinct_figures(exact, dissent->value);
+      check_.status = Status::kInconclusive;
+      check_.message = cat(kContradicted, ": along ", direction.name, " it is ", ours, ", and they give ",
+                           theirs, " ±", figure(dissent->error), ". Please report this");
     }
+    if (!quotient) return;
+    is_confirmed_ = is_confirmed_ || quotient->error < std::abs(quotient->value);
     const double claimed = dot(d, got_);
     const double allowed = budget + quotient->error;
     check_.smallest_fault = std::fmin(check_.smallest_fault, allowed / std::abs(quotient->value));
@@ -202,15 +227,17 @@ class DifferenceCheck {
   Differencer differencer_;
   double step_;
   Check check_;
-  bool unsettled_ = false;
+  bool is_confirmed_ = false;  // some quotient stood out of its own error
 };
 
 }  // namespace
 
 Check check_differences(const Case& c, const Program& program, Dataset& dataset, int order,
-                        size_t slot, const Values& got, const OwnResults& own) {
+                        size_t slot, const Criterion& criterion, const Values& got, const OwnResults& own) {
   return got.size() == 0 ? Check{}
-                         : DifferenceCheck(c, program, dataset, order, slot, got, own).run();
+                         : DifferenceCheck(c, program, dataset, order, slot, criterion, got, own).run();
 }
+
+bool contradicts_our_derivative(const Check& check) { return check.message.starts_with(kContradicted); }
 
 }  // namespace opcheck

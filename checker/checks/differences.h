@@ -1,4 +1,5 @@
-// Holds a kernel's gradients against finite differences of the order below.
+// Holds a kernel's gradients against finite differences of the order below. These use no derivative
+// rule, so they are a witness of opcheck's own derivative too.
 #pragma once
 
 #include "checker/data/dataset.h"
@@ -15,6 +16,9 @@ struct OwnResults {
 
 // Judges output `slot` of `order`. With `own`, the kernel's own order below is differenced too.
 Check check_differences(const Case& c, const Program& program, Dataset& dataset, int order,
-                        size_t slot, const Values& got, const OwnResults& own);
+                        size_t slot, const Criterion& criterion, const Values& got, const OwnResults& own);
+
+// Whether that check found opcheck's own derivative wrong. It is then inconclusive.
+bool contradicts_our_derivative(const Check& check);
 
 }  // namespace opcheck

@@ -1,17 +1,15 @@
 #include "checker/checks/quotient.h"
 
-#include "checker/budget/estimate.h"
-#include "checker/budget/limits.h"
 #include "ops/graph/evaluate.h"
 
 namespace opcheck {
 namespace {
 
-using enum Primitive;
-
 constexpr int kNoPolynomial = 3;
 
-bool is_held(Primitive p) { return is_decision(p) || p == kStopGradient || p == kShift; }
+bool is_held(const Node& node) {
+  return node.primitive->derivative->rule == nullptr && !node.arguments.empty();
+}
 
 int degree_of(const Node& node, const std::vector<int>& degrees) {
   int highest = 0;
@@ -20,10 +18,14 @@ int degree_of(const Node& node, const std::vector<int>& degrees) {
     highest = std::max(highest, degrees[argument]);
     total += degrees[argument];
   }
-  const Primitive p = node.primitive;
-  if (is_held(p) || highest == 0) return 0;
-  if (is_function(p) || (p == kDivide && degrees[node.arguments[1]] > 0)) return kNoPolynomial;
-  return std::min(kNoPolynomial, p == kMultiply || p == kChain || p == kContract ? total : highest);
+  if (is_held(node) || highest == 0) return 0;
+  switch (node.primitive->degree) {
+    case Degree::kLinear: return highest;
+    case Degree::kProduct: return std::min(kNoPolynomial, total);
+    case Degree::kQuotient: return degrees[node.arguments[1]] > 0 ? kNoPolynomial : highest;
+    case Degree::kCurved: break;
+  }
+  return kNoPolynomial;
 }
 
 Values products(const Values& a, const Values& b) {
@@ -61,7 +63,7 @@ Differencer::Differencer(const Program& program, Dataset& dataset, int order, si
     degree_[id] = id == level.inputs[slot].node ? 1 : degree_of(graph[id], degree_);
   for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
     for (const int argument : graph[*id].arguments) {
-      const bool holds = is_held(graph[*id].primitive) && degree_[argument] > 0;
+      const bool holds = is_held(graph[*id]) && degree_[argument] > 0;
       holds_decisions_ = holds_decisions_ || holds;
       if (holds || needs_base_[*id]) needs_base_[argument] = true;
     }
@@ -76,14 +78,14 @@ Differencer::Differencer(const Program& program, Dataset& dataset, int order, si
     is_quadratic_ = is_quadratic_ && degree_[roots_.back()] < kNoPolynomial;
     const double share = kF64.unit() / dataset.precision(level.outputs[i]).intermediate.unit();
     // A narrow intermediate hides what the accumulator adds, which in fp64 is not negligible.
-    noise_ += limits::kLargest * std::min(expected.fp64_share, 64 * share) *
+    noise_ += limits::kElement * std::min(expected.fp64_share, limits::kHiddenAccumulation * share) *
               product_norm(cotangents_.back(), expected.spread);
   }
   // x + h d is rounded too.
   const Values finite = map([](double x) { return is_finite(x) ? x : 0; }, inputs[slot]);
   const Values slopes =
       map([](double g) { return is_finite(g) ? g : 0; }, dataset.expected(order)[slot].value);
-  noise_ += limits::kLargest * kF64.unit() * product_norm(finite, slopes);
+  noise_ += limits::kElement * kF64.unit() * product_norm(finite, slopes);
 }
 
 std::vector<Values> Differencer::moved(const Values& direction, double step) const {
@@ -108,17 +110,17 @@ std::vector<std::vector<Values>> Differencer::results_at(const Values& direction
       std::vector<Values> x;
       x.reserve(arguments.size());
       for (const Variants& argument : arguments) x.push_back(argument[argument.size() > 1 ? i : 0]);
-      if (i > 0 && node.primitive == kInput) {
+      if (i > 0 && node.is("input")) {
         variants[i] = moved(direction, steps[i - 1])[slot_];
-      } else if (i > (variants[0] ? 1 : 2) && node.primitive == kContract && degree_[id] == 1) {
+      } else if (i > (variants[0] ? 1 : 2) && node.is("contract") && degree_[id] == 1) {
         // A product is dear, and this one is a straight line through two points that are known.
         const double other = variants[0] ? 0 : steps[1];
         const double share = (steps[i - 1] - other) / (steps[0] - other);
         variants[i] =
             map([share](double p, double q) { return p == q ? q : q + (share * (p - q)); },
                 variants[1], variants[variants[0] ? 0 : 2]);
-      } else if (i > 0 && node.primitive == kMax) {
-        variants[i] = sum_over(products(x[0], x[1]), node.axes);
+      } else if (i > 0 && node.primitive->as_decided != nullptr) {
+        variants[i] = node.primitive->as_decided(node, x);
       } else {
         variants[i] = value_of(node, x, inputs);
       }
@@ -175,7 +177,7 @@ double Differencer::kernel_noise() const {
   for (size_t i = 0; i < roots_.size(); ++i) {
     if (roots_[i] < 0) continue;
     const Criterion criterion = dataset_.criterion(order_, i);
-    total += (criterion.tolerance ? limits::kLargest : 2) * 2 *
+    total += (criterion.tolerance ? limits::kElement : 2) * 2 *
              product_norm(cotangents_[i], criterion.allowed());
   }
   return total;

@@ -8,10 +8,6 @@
 namespace opcheck {
 namespace {
 
-// The multiplications that the integer run may spend on one order, beyond its first call.
-constexpr double kIntegerWork = 4e9;
-constexpr int64_t kMostPhases = 512;
-
 int orders_of(const Verification& verification) {
   return static_cast<int>(verification.first.size());
 }
@@ -33,7 +29,7 @@ bool run_integers(Verification& verification, int order) {
   if (!data) return false;
   const int64_t period = data->period();
   const int64_t phases = std::min(
-      {period, kMostPhases, 1 + static_cast<int64_t>(kIntegerWork / std::max(data->work(), 1.0))});
+      {period, limits::kMostIntegerCalls, 1 + static_cast<int64_t>(limits::kIntegerWork / std::max(data->work(), 1.0))});
   std::vector<Values> saved;
   int64_t made = 0;
   for (int64_t i = 0; i < phases && !verification.failed(); ++i) {
@@ -64,16 +60,16 @@ bool run_integers(Verification& verification, int order) {
 
 // Such a case gets fewer calls, and no second reference where it can do without.
 bool is_large(const Program& program) {
-  return work_of(program.graph(), program.level(0).roots()) > kIntegerWork / 16;
+  return work_of(program.graph(), program.level(0).roots()) > limits::kLargeCase;
 }
 
 // Random inputs, back to front, are new data. Unless an op looks at positions, its results turn
 // with them.
 bool can_reverse(const Verification& verification) {
-  using enum Primitive;
   const Program& program = verification.program();
   const auto is_positional = [&](int id) {
-    return contains(std::array{kIota, kSlice, kScatter, kConcat}, program.graph()[id].primitive);
+    const Node& node = program.graph()[id];
+ return node.is("iota") || node.is("slice") || node.is(Family::kCopy);
   };
   const auto is_fixed = [](const auto& entry) {
     return entry.second.given ||
@@ -86,15 +82,14 @@ bool can_reverse(const Verification& verification) {
 void reverse(Invocation& invocation) {
   for (Values& x : invocation.inputs) x = x.reversed().dense();
   for (Expected& each : invocation.expected) {
-    each.value = each.value.reversed();
-    each.spread = each.spread.reversed();
+    for (Values* x : {&each.value, &each.spread, &each.lowest, &each.highest}) *x = x->reversed();
   }
 }
 
 // Makes the call for each gradient alone, and unless the case is large, for all but each one. With
 // up to three, that is every subset. False if that leaves a gradient that no call gave.
 bool run_subsets(Verification& verification, const Invocation& whole) {
-  constexpr size_t kMostVaried = 8;
+  constexpr size_t kMostVaried = limits::kMostGradientsAlone;
   std::vector<std::string> names;
   for (const Slot& slot : verification.program().level(whole.order).outputs) {
     if (slot.present()) names.push_back(slot.name);
@@ -221,8 +216,7 @@ void run_layouts(Verification& verification, int order) {
 }
 
 void run_repeats(Verification& verification, int order) {
-  constexpr int kRepeats = 3;
-  for (int i = 0; i < kRepeats && !verification.failed(); ++i) {
+  for (int i = 0; i < limits::kRepeats && !verification.failed(); ++i) {
     Invocation invocation = verification.prepare(verification.dataset(), order, "when repeated");
     call_claimed(verification, invocation);
     require_same_bits(verification, invocation, verification.first[order].seen.outputs);

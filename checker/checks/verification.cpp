@@ -11,6 +11,9 @@ Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
                         .run = std::move(run),
                         .plan = std::move(plan),
                         .expected = dataset.expected(order)};
+  // The first call may have been given more samples.
+  if (&dataset == &this->dataset() && order < std::ssize(first))
+    invocation.expected = first[order].expected;
   invocation.inputs = dataset.inputs(order);
   if (order > 0) invocation.saved = first.at(0).seen.outputs;
   return invocation;
@@ -58,16 +61,38 @@ bool Verification::make(Invocation& invocation) {
     broke = true;
   }
   if (seen.faults.empty()) record("memory", invocation, "", {});
-  const std::vector<Slot>& slots = program().level(invocation.order).outputs;
+  judge(invocation);
+  return true;
+}
+
+std::map<size_t, Scores> Verification::scores_of(const Invocation& invocation) const {
+  std::map<size_t, Scores> scores;
   for (size_t i = 0; i < invocation.expected.size(); ++i) {
-    if (!seen.outputs[i] || repeats_first(invocation, i)) continue;
-    Check check = compare(seen.outputs[i], criterion(invocation, i));
+    if (invocation.seen.outputs[i] && !repeats_first(invocation, i))
+      scores[i] = score(invocation.seen.outputs[i], criterion(invocation, i));
+  }
+  return scores;
+}
+
+void Verification::judge(Invocation& invocation) {
+  std::map<size_t, Scores> scores = scores_of(invocation);
+  const auto needs_samples = [&](const auto& each) {
+    return each.second.in_doubt && invocation.expected[each.first].samples == limits::kSamples;
+  };
+  if (std::ranges::any_of(scores, needs_samples)) {
+    invocation.expected = reference(
+        program(), invocation.order, invocation.inputs,
+        [&](const Slot& slot) { return dataset().precision(slot); }, limits::kMoreSamples);
+    scores = scores_of(invocation);
+  }
+  const std::vector<Slot>& slots = program().level(invocation.order).outputs;
+  for (const auto& [i, each] : scores) {
+    Check check = compare(invocation.seen.outputs[i], criterion(invocation, i), each);
     if (invocation.exact) check.smallest_fault = check.smallest_lone_fault = kNoFigure;
     // Only the case's own data has to be telling.
     if (check.status == Status::kInconclusive && !invocation.run.empty()) continue;
     record("reference", invocation, slots[i].name, std::move(check));
   }
-  return true;
 }
 
 void Verification::record(const std::string& kind, const Invocation& invocation,
@@ -103,13 +128,15 @@ void Verification::doubt(const std::string& reason) {
   if (result.reason.empty()) result.reason = reason;
 }
 
+void Verification::distrust(int order) {
+  is_distrusted = true;
+  if (!failure || failure->order != order || broke) return;
+  failure.reset();
+  std::erase_if(result.checks, [](const Check& check) { return check.status == Status::kFailed; });
+}
+
 bool Verification::is_inconclusive() const {
-  // Every element is judged against the reference, so only a spec that asks for differences needs
-  // them.
-  return has_doubt || std::ranges::any_of(result.checks, [&](const Check& check) {
-           return check.status == Status::kInconclusive &&
-                  (check.kind != "finite_difference" || spec().finite_difference.stated);
-         });
+  return has_doubt || std::ranges::count(result.checks, Status::kInconclusive, &Check::status) > 0;
 }
 
 }  // namespace opcheck

@@ -56,6 +56,9 @@ class Verification {
   // Something that the case asks for could not be verified.
   void doubt(const std::string& reason);
 
+  // Our own derivative of this order is wrong, so it can fail no kernel.
+  void distrust(int order);
+
   // Whether the first call was asked the same and gave the same, which needs no second judging.
   bool repeats_first(const Invocation& invocation, size_t output) const;
   bool failed() const { return failure.has_value(); }
@@ -69,6 +72,12 @@ class Verification {
   std::optional<Invocation> failure;  // the first call that failed
   bool has_doubt = false;
   bool broke = false;  // it did worse than give a wrong value
+  bool is_distrusted = false;
+
+ private:
+  std::map<size_t, Scores> scores_of(const Invocation& invocation) const;
+  // Records the checks against the reference, on more samples if a verdict is in doubt.
+  void judge(Invocation& invocation);
 };
 
 // The calls after the first: new data, integers, fewer gradients, other layouts, equal bits.

@@ -2,12 +2,12 @@
 
 #include <chrono>
 
-#include "checker/budget/estimate.h"
 #include "checker/causes/diagnosis.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
 #include "ops/support/text.h"
 #include "ops/tensor/npy.h"
+#include "reports/wording.h"
 
 namespace opcheck {
 namespace {
@@ -18,6 +18,7 @@ void check_given(Verification& verification, const Invocation& invocation, size_
   const Source& source = verification.spec().expect.at(slot.name);
   Expected given = invocation.expected[output];
   given.value = source.given ? source.given : draw(source.fill.value_or(Fill{}), slot.shape, 0, "");
+  given.lowest = given.highest = {};
   given.spread = map([](double s) { return std::sqrt(2.0) * s; }, given.spread);
   Check check = compare(invocation.seen.outputs[output],
                         {&given, tolerance_of(verification.spec(), slot), true});
@@ -57,14 +58,30 @@ OwnResults own_results(Verification& verification, int order, size_t slot) {
 void check_first_call(Verification& verification, const Invocation& invocation) {
   const Case& c = verification.spec();
   const std::vector<Slot>& slots = verification.program().level(invocation.order).outputs;
+  bool is_contradicted = false;
   for (size_t i = 0; i < slots.size(); ++i) {
     if (!slots[i].present()) continue;
     if (c.expect.contains(slots[i].name)) check_given(verification, invocation, i);
     if (invocation.order == 0 || !is_float(slots[i].dtype)) continue;
-    verification.record("finite_difference", invocation, slots[i].name,
-                        check_differences(c, verification.program(), verification.dataset(),
-                                          invocation.order, i, invocation.seen.outputs[i],
-                                          own_results(verification, invocation.order, i)));
+    Check check = check_differences(c, verification.program(), verification.dataset(),
+                                    invocation.order, i, verification.criterion(invocation, i),
+                                    invocation.seen.outputs[i],
+                                    own_results(verification, invocation.order, i));
+    is_contradicted = is_contradicted || contradicts_our_derivative(check);
+    if (check.status == Status::kSkipped)
+      verification.result.notes.push_back(cat(slots[i].name, ": ", check.message));
+    verification.record("finite_difference", invocation, slots[i].name, std::move(check));
+  }
+  if (is_contradicted) verification.distrust(invocation.order);
+}
+
+void note_zeroed_cotangents(Verification& verification) {
+  const std::map<std::string, double>& zeroed = verification.dataset().zeroed();
+  for (const Slot& slot : verification.program().level(verification.result.order).inputs) {
+    if (!zeroed.contains(slot.name)) continue;
+    verification.result.zeroed_cotangents[slot.name] = zeroed.at(slot.name);
+    verification.result.notes.push_back(cat(figure(100 * zeroed.at(slot.name), 2), "% of ", slot.name,
+                                            " is zeroed, since those results lie next to a kink"));
   }
 }
 
@@ -78,6 +95,7 @@ std::string call_each_order(Verification& verification, const Support& support) 
     verification.first.push_back(invocation);
     verification.result.order = order;
     check_first_call(verification, invocation);
+    if (verification.is_distrusted) break;
   }
   return "";
 }
@@ -158,8 +176,9 @@ CaseResult verify(Problem& problem, const Target& target, Harness& harness,
     result.reason = lack;
     return result;
   }
-  if (!verification.failed()) run_variations(verification);
-  if (!verification.broke && result.order < c.order.value_or(problem.program().highest_order()))
+  if (result.order > 0) note_zeroed_cotangents(verification);
+  if (!verification.failed() && !verification.is_distrusted) run_variations(verification);
+  if (!verification.broke && !verification.is_distrusted && result.order < c.order.value_or(problem.program().highest_order()))
     note_lack(verification, lack);
   result.status = verdict(verification);
   if (verification.failure && !options.dump.empty())

@@ -1,7 +1,5 @@
 #include "checker/data/dataset.h"
 
-#include "checker/budget/estimate.h"
-#include "checker/budget/limits.h"
 #include "checker/worker/arena.h"
 #include "ops/support/text.h"
 
@@ -61,8 +59,9 @@ Values Dataset::cotangent(int order, size_t output, const Slot& slot) {
       !source.given && (!source.fill || source.fill->kind != Fill::Kind::kConstant);
   if (!near_kink || !is_random || !case_.expect.empty() || broadcast_.contains(slot.name))
     return values;
-  const auto silenced = static_cast<double>(count_if([](double x) { return x != 0; }, near_kink));
-  if (silenced > limits::kMostSilenced * static_cast<double>(values.size())) return values;
+  const auto zeroed = static_cast<double>(count_if([](double x) { return x != 0; }, near_kink));
+  if (zeroed > limits::kMostZeroed * static_cast<double>(values.size())) return values;
+  zeroed_[slot.name] = zeroed / static_cast<double>(values.size());
   return map([](double v, double near) { return near != 0 ? 0 : v; }, values, near_kink);
 }
 
@@ -85,7 +84,7 @@ const std::vector<Expected>& Dataset::expected(int order) {
   if (!expected_.contains(order)) {
     auto results = reference(
         program_, order, inputs(order), [&](const Slot& slot) { return precision(slot); },
-        &products_);
+        limits::kSamples, &products_);
     expected_[order] = std::move(results);
   }
   return expected_.at(order);

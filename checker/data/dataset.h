@@ -24,6 +24,8 @@ class Dataset {
   const std::vector<Values>& inputs(int order);
   const std::vector<Expected>& expected(int order);
   Criterion criterion(int order, size_t output);
+  // The share of each cotangent that was zeroed next to kinks, by name, where any was.
+  const std::map<std::string, double>& zeroed() const { return zeroed_; }
   const Products& products() const { return products_; }
 
   // Values for a slot as the kernel would hold them: in its dtype, and fit for its layout.
@@ -42,6 +44,7 @@ class Dataset {
   int draw_;
   std::set<std::string> broadcast_;
   std::vector<Values> inputs_;
+  std::map<std::string, double> zeroed_;
   Products products_;
   std::map<int, std::vector<Expected>> expected_;
 };

@@ -3,17 +3,15 @@
 namespace opcheck {
 namespace {
 
-using enum Primitive;
-
 // The node behind moves, signs and constant factors.
 int source_of(const Graph& graph, int id) {
   while (true) {
     id = graph.behind_views(id);
     const Node& node = graph[id];
-    const bool is_scaled = node.primitive == kMultiply && graph.constant_at(node.arguments[1]);
-    if (node.primitive == kNegate || node.primitive == kCast || is_scaled) {
+    const bool is_scaled = node.is("multiply") && graph.constant_at(node.arguments[1]);
+    if (node.is("negate") || node.is("cast") || is_scaled) {
       id = node.arguments[0];
-    } else if (node.primitive == kMultiply && graph.constant_at(node.arguments[0])) {
+    } else if (node.is("multiply") && graph.constant_at(node.arguments[0])) {
       id = node.arguments[1];
     } else {
       return id;
@@ -26,13 +24,15 @@ bool must_be_positive(const Graph& graph, const std::vector<int>& order, int inp
   std::vector<bool> positive(graph.size());
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     const Node& node = graph[*id];
-    const Primitive p = node.primitive;
-    const bool is_root = p == kPower && (node.number < 0 || node.number != std::trunc(node.number));
-    if (p == kLog || p == kLog1p || is_root) positive[node.arguments[0]] = true;
-    if (p == kDivide) positive[node.arguments[1]] = true;
-    const bool is_product = p == kMultiply && node.arguments[0] != node.arguments[1];
-    const bool keeps_sign = is_move(p) || is_product || p == kAdd || p == kSum || p == kCast ||
-                            p == kDivide || p == kStopGradient;
+    const Domain domain = node.primitive->domain != nullptr ? node.primitive->domain(node) : Domain{};
+    if (domain.positive || domain.pole) positive[node.arguments[domain.argument]] = true;
+    if (node.is("log1p")) positive[node.arguments[0]] = true;
+    // Positive arguments give a positive result. A square needs none.
+    const Degree degree = node.primitive->degree;
+    const bool is_square = degree == Degree::kProduct && node.arguments[0] == node.arguments[1];
+    const bool keeps_sign = degree != Degree::kCurved && !is_square && !node.is("contract") &&
+                            (node.is_move() || node.is(Family::kArithmetic) || node.is(Family::kSum) ||
+                             node.is("cast") || node.is("stop_gradient"));
     if (!positive[*id] || !keeps_sign) continue;
     for (const int argument : node.arguments) positive[argument] = true;
   }
@@ -43,13 +43,13 @@ bool must_be_positive(const Graph& graph, const std::vector<int>& order, int inp
 double product_scale(const Graph& graph, const std::vector<int>& order, int input) {
   for (const int id : order) {
     const Node& node = graph[id];
-    if (node.primitive != kContract) continue;
+    if (!node.is("contract")) continue;
     const int left = source_of(graph, node.arguments[0]);
     const int right = source_of(graph, node.arguments[1]);
     if (left != input && right != input) continue;
     const int64_t terms = extent(graph[node.arguments[0]].shape, node.contraction.summed());
     const double scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(terms, 1)));
-    return graph[left].primitive == kInput && graph[right].primitive == kInput ? std::sqrt(scale)
+    return graph[left].is("input") && graph[right].is("input") ? std::sqrt(scale)
                                                                                : scale;
   }
   return 1;

@@ -6,14 +6,15 @@
 namespace opcheck {
 namespace {
 
-using enum Primitive;
-
 // At a tie a maximum has one value but two gradients, and integers tie often.
 bool keeps_integers(const Node& node, int order) {
-  const Primitive p = node.primitive;
-  if (p == kBelow) return order == 0;
-  return node.discrete || is_move(p) || p == kInput || p == kNegate || p == kAdd ||
-         p == kMultiply || p == kChain || p == kWhere || p == kSum || p == kContract;
+  const Primitive& primitive = *node.primitive;
+  if (node.is(Family::kDecision))
+    return node.dtype == DType::kBool && (order == 0 || !primitive.decision.free_ties);
+  if (node.is(Family::kLeaf)) return node.discrete || node.is("input");
+  if (node.is(Family::kAlias) || node.is(Family::kExtremum)) return false;
+  return primitive.degree == Degree::kLinear || primitive.degree == Degree::kProduct ||
+         node.dtype == DType::kBool;
 }
 
 Values thinned(const Array<float>& x, int64_t period, int64_t phase) {
@@ -31,13 +32,6 @@ Values thinned(const Array<float>& x, int64_t period, int64_t phase) {
   return result;
 }
 
-std::vector<Array<float>> as_floats(const std::vector<Values>& inputs) {
-  std::vector<Array<float>> result;
-  result.reserve(inputs.size());
-  for (const Values& x : inputs) result.push_back(converted<float>(x));
-  return result;
-}
-
 // Every integer up to this is exact, whatever a kernel may round to.
 double exact_limit(const Program& program, int order, const Dataset& dataset) {
   int bits = kF32.fraction_bits;
@@ -46,7 +40,7 @@ double exact_limit(const Program& program, int order, const Dataset& dataset) {
     if (!slot.present()) continue;
     bits = std::min({bits, format_of(slot.dtype).fraction_bits, precision.accumulate.fraction_bits,
                      precision.intermediate.fraction_bits, precision.operand.fraction_bits,
-                     precision.short_sums ? 10 : bits});
+                     precision.short_sums ? limits::kShortSumBits : bits});
   }
   return std::ldexp(1.0, bits + 1);
 }
@@ -59,10 +53,10 @@ double work_of(const Graph& graph, const std::vector<int>& roots) {
   double work = 0;
   for (const int id : graph.needed_by(roots)) {
     const Node& node = graph[id];
-    const int64_t terms = node.primitive == kContract
+    const int64_t terms = node.is("contract")
                               ? extent(graph[node.arguments[0]].shape, node.contraction.summed())
                               : 0;
-    if (!is_move(node.primitive))
+    if (!node.is_move())
       work += static_cast<double>(element_count(node.shape)) *
               (kPerElement + static_cast<double>(terms));
   }
@@ -75,7 +69,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   const Level& level = program.level(order);
   const std::vector<int> nodes = graph.needed_by(level.roots());
   const auto sums = [&](int id) {
-    return graph[id].primitive == kSum || graph[id].primitive == kContract;
+    return graph[id].is(Family::kSum);
   };
   if (!std::ranges::all_of(nodes, [&](int id) { return keeps_integers(graph[id], order); }) ||
       std::ranges::none_of(nodes, sums)) {
@@ -121,43 +115,41 @@ std::vector<Values> IntegerData::inputs(int64_t phase) const {
 
 // The same graph on sizes bounds every partial sum of every step.
 double IntegerData::bound(const std::vector<Values>& inputs) const {
-  using Sizes = Array<float>;
   const Graph& graph = program_->graph();
+  const auto sizes = [](const Values& x) { return map([](double v) { return std::abs(v); }, x); };
   double largest = 0;
-  const auto step = [&](int id, const std::vector<Sizes>& x) {
+  const auto step = [&](int id, const Arrays& x) {
     const Node& node = graph[id];
-    Sizes size;
-    if (node.primitive == kInput) {
-      const Values& given = inputs[static_cast<size_t>(node.number)];
+    Values size;
+    if (node.dtype == DType::kBool) {
+      size = Values::constant(node.shape, 1);
+    } else if (node.is(Family::kLeaf)) {
+      const Values given = value_of(node, x, inputs);
       const bool is_full = count_if([](double v) { return std::abs(v) != 1; }, given) == 0;
-      size = is_full ? Sizes::constant(node.shape, 1)
-                     : map_to<float>([](double v) { return std::abs(v); }, given);
-    } else if (node.primitive == kNegate) {
+      size = is_full ? Values::constant(node.shape, 1) : sizes(given);
+    } else if (node.is(Family::kSelection)) {
       size = x[0];
-    } else if (node.primitive == kWhere) {
-      size = map([](float a, float b) { return std::max(a, b); }, x[1], x[2]);
-    } else if (node.primitive == kConstant || is_decision(node.primitive)) {
-      size = Sizes::constant(
-          node.shape, node.primitive == kConstant ? static_cast<float>(std::abs(node.number)) : 1);
-    } else if (node.primitive == kContract) {
+      for (const Values& each : std::span(x).subspan(1))
+        size = map([](double a, double b) { return std::max(a, b); }, size, each);
+    } else if (node.is("contract")) {
       // Along the axes where an operand is constant, one row of it will do.
       const Contraction& how = node.contraction;
-      const auto thin = [](const Sizes& a, const Contraction& c) {
+      const auto thin = [](const Values& a, const Contraction& c) {
         Axes own = 0;
         for (size_t i = 0; i < c.left.size(); ++i)
           own |= c.opposite(axis_bit(i)) == 0 ? axis_bit(i) : 0;
         return a.front(own & a.repeated_axes());
       };
-      size = contract(thin(x[0], how), thin(x[1], how.swapped()), how).expanded(node.shape);
+      size = single_value_of(node, {thin(x[0], how), thin(x[1], how.swapped())}, {})
+                 .expanded(node.shape);
     } else {
       size = value_of(node, x);
     }
-    const Sizes distinct = size.front(size.repeated_axes());
-    const double top = max_over(distinct, all_axes(distinct.shape()))[0];
+    const double top = largest_size(std::identity(), size.front(size.repeated_axes()));
     largest = std::isnan(top) ? kInfinity : std::max(largest, top);
     return size;
   };
-  traverse<Sizes>(graph, program_->level(order_).roots(), step);
+  traverse<Values>(graph, program_->level(order_).roots(), step);
   return largest;
 }
 
@@ -166,11 +158,12 @@ std::optional<std::vector<Expected>> IntegerData::expected(
   if (!always_exact_ && bound(inputs) > limit_) return std::nullopt;
   const Level& level = program_->level(order_);
   std::vector<Expected> results;
-  for (const Array<float>& value : evaluate(program_->graph(), level.roots(), as_floats(inputs))) {
-    // Far below a lost term, yet above the rounding of a kernel that scales and unscales.
+  const Graph& graph = program_->graph();
+  const auto step = [&](int id, const Arrays& x) { return single_value_of(graph[id], x, inputs); };
+  for (const Values& value : traverse<Values>(graph, level.roots(), step)) {
     const Slot& slot = level.outputs[results.size()];
-    results.push_back({.value = converted<double>(value),
-                       .spread = Values::constant(slot.shape, 1.0 / 64),
+    results.push_back({.value = value,
+                       .spread = Values::constant(slot.shape, limits::kIntegerSpread),
                        .dtype = slot.dtype});
   }
   return results;

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "checker/budget/estimate.h"
+#include "checker/checks/differences.h"
 #include "checker/hunt/explorer.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
@@ -31,6 +31,11 @@ bool is_about_values(const CaseResult& result) {
   return check != nullptr && check->kind != "memory";
 }
 
+// The kernel is wrong, or opcheck is.
+bool is_alarm(const CaseResult& result) {
+  return result.status == Status::kFailed || std::ranges::any_of(result.checks, contradicts_our_derivative);
+}
+
 // No kernel can be blamed where the maths itself gives NaN, or leaves the range of its numbers.
 bool is_ill_posed(Problem& problem, Dataset& dataset, int order) {
   const Program& program = problem.program();
@@ -40,9 +45,9 @@ bool is_ill_posed(Problem& problem, Dataset& dataset, int order) {
     const Precision precision = dataset.precision(level.outputs[0]);
     const auto format_at = [&](int id) {
       // Any kernel may store a matrix product, with or without its bias.
-      const auto is_product = [&](int at) { return graph[at].primitive == Primitive::kContract; };
+      const auto is_product = [&](int at) { return graph[at].is("contract"); };
       const bool is_stored = problem.spec().mode == Mode::kEager || is_product(id) ||
-                             (graph[id].primitive == Primitive::kAdd &&
+                             (graph[id].is_addition() &&
                               std::ranges::any_of(graph[id].arguments, is_product));
       return is_stored ? precision.intermediate : precision.compute;
     };
@@ -71,12 +76,17 @@ class Hunter {
     const std::optional<Trial> trial = space_.build(variant);
     if (!trial) return {.status = Status::kSkipped};
     Problem problem(trial->spec);
-    CaseResult result = verify(problem, target_, harness_, options);
+    CaseResult result;
+    try {
+      result = verify(problem, target_, harness_, options);
+    } catch (const IntegerLimit&) {
+      return {.status = Status::kSkipped};
+    }
     const auto has_no_answer = [&](int draw) {
       return is_ill_posed(problem, problem.dataset(target_.device, draw),
                           failed_check(result)->order);
     };
-    if (result.status == Status::kInconclusive ||
+    if ((result.status == Status::kInconclusive && !is_alarm(result)) ||
         (is_about_values(result) && (has_no_answer(0) || has_no_answer(1))))
       result.status = Status::kSkipped;
     return result;
@@ -178,7 +188,7 @@ class Hunter {
 CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& failure,
                     const Target& target, const HuntOptions& options,
                     const VerifyOptions& verifying) {
-  Variant variant = hunter.shrink(failing, failure);
+  Variant variant = failure.status == Status::kFailed ? hunter.shrink(failing, failure) : failing;
   CaseResult result = hunter.run_trial(variant, verifying);
   // A kernel that fails only now and then has failed all the same.
   if (result.status != Status::kFailed) {
@@ -219,7 +229,7 @@ CaseResult hunt(Problem& problem, const Target& target, Harness& harness,
   std::optional<Variant> variant = hunter.space().as_written();
   CaseResult latest = result.status == Status::kFailed ? hunter.run_trial(*variant) : result;
   const int64_t limit = options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials);
-  while (result.status != Status::kFailed && latest.status != Status::kFailed &&
+  while (!is_alarm(result) && !is_alarm(latest) &&
          summary.trials < limit && seconds_since(start) < options.seconds.value_or(kInfinity)) {
     if (interrupted()) throw Interrupted();
     ++summary.trials;
@@ -232,7 +242,7 @@ CaseResult hunt(Problem& problem, const Target& target, Harness& harness,
       explorer.cover(*variant);
     }
   }
-  if (variant && latest.status == Status::kFailed)
+  if (variant && is_alarm(latest))
     result = conclude(hunter, *variant, latest, target, options, verifying);
   explorer.summarise(summary);
   summary.found = result.hunt.value_or(summary).found;

@@ -8,8 +8,6 @@
 namespace opcheck {
 namespace {
 
-using enum Primitive;
-
 const std::vector<std::pair<std::string, Fill>>& plain_fills() {
   static const std::vector<std::pair<std::string, Fill>> fills{
       {"normal", {}},
@@ -36,11 +34,11 @@ bool may_hold_minus_infinity(const Program& program, int input) {
   std::vector<bool> reached(graph.size());
   reached[input] = true;
   for (const int id : graph.needed_by(program.level(0).roots())) {
-    const Primitive p = graph[id].primitive;
+    const Node& node = graph[id];
     if (std::ranges::none_of(graph[id].arguments, [&](int argument) { return reached[argument]; }))
       continue;
-    if (p == kShift) return true;
-    reached[id] = is_move(p) || p == kAdd || p == kWhere;
+    if (node.is("detached_max")) return true;
+    reached[id] = node.is_move() || node.is_addition() || node.is("where");
   }
   return false;
 }
@@ -48,7 +46,7 @@ bool may_hold_minus_infinity(const Program& program, int input) {
 bool is_elementwise(const Program& program) {
   const Graph& graph = program.graph();
   return std::ranges::none_of(graph.needed_by(program.level(0).roots()), [&](int id) {
-    return graph[id].primitive >= kSum || graph[id].primitive == kShift;
+    return graph[id].is(Family::kSum) || graph[id].is(Family::kExtremum);
   });
 }
 

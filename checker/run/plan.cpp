@@ -146,26 +146,17 @@ void prepare_targets(Plan& plan) {
 }
 
 double memory_needed(const Program& program, int order) {
-  constexpr double kPerLiveElement = 8 * 3.5;  // a value, its spreads and a step's temporaries
-  constexpr double kPerKeptElement = 8 * 3.0;  // two samples, the arena and the kernel's own copy
+  constexpr double kPerKeptElement = 8 * 3.0;  // two datasets, the arena and the kernel's own copy
   const Graph& graph = program.graph();
   const Level& level = program.level(order);
   double kept = 0;
   for (const auto* slots : {&level.inputs, &level.outputs}) {
     for (const Slot& slot : *slots) kept += static_cast<double>(element_count(slot.shape));
   }
-  double live = 0;
-  double peak = 0;
-  using Lease = std::shared_ptr<double>;
-  traverse<Lease>(graph, level.roots(), [&](int id, const std::vector<Lease>& arguments) {
-    const Node& node = graph[id];
-    if (is_view(node.primitive)) return arguments[0];
-    const double size =
-        node.primitive == Primitive::kInput ? 0 : static_cast<double>(element_count(node.shape));
-    peak = std::max(peak, live += size);
-    return Lease(&live, [size](double* total) { *total -= size; });
-  });
-  return (kPerLiveElement * peak) + (kPerKeptElement * kept);
+  const double peak = graph.peak_elements(level.roots());
+  // The exact value, its own error and the runs.
+  const double copies = 2 + std::min(runs_at_once(peak), limits::kSamples + 1);
+  return (sizeof(double) * copies * peak) + (kPerKeptElement * kept);
 }
 
 double memory_available() {

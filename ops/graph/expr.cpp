@@ -5,146 +5,177 @@
 namespace opcheck {
 namespace {
 
-using enum Primitive;
-
-Expr make(Graph& graph, Node node) { return {&graph, graph.add(std::move(node))}; }
-
-// A node over `x` that is as discrete as `x`.
-Node over(Primitive primitive, Expr x, Shape shape) {
-  return {.primitive = primitive,
-          .arguments = {x.id},
-          .shape = std::move(shape),
-          .discrete = x.node().discrete};
+Node over(std::string_view primitive, Expr x, Shape shape = {}) {
+  return {.primitive = &primitive_named(primitive), .arguments = {x.id}, .shape = std::move(shape)};
 }
 
-Expr reduction(Primitive primitive, Expr x, Axes axes) {
-  Node node = over(primitive, x, collapsed(x.shape(), axes));
-  node.axes = axes;
+Expr along(std::string_view primitive, const std::vector<Expr>& arguments, Axes axes) {
+  Node node{.primitive = &primitive_named(primitive), .axes = axes};
+  for (const Expr x : arguments) node.arguments.push_back(x.id);
+  return make(*arguments[0].graph, node);
+}
+
+Expr as_dtype(std::string_view primitive, Expr x, DType dtype) {
+  Node node = over(primitive, x);
+  node.dtype = dtype;
   return make(*x.graph, node);
 }
 
-bool gives_integers(Primitive primitive, const std::vector<Expr>& operands) {
-  if (is_decision(primitive)) return true;
-  if (!contains(std::array{kNegate, kAdd, kMultiply, kWhere, kStopGradient}, primitive)) {
-    return false;
+std::vector<Expr> broadcast(const std::vector<Operand>& operands) {
+  const auto tensor =
+      std::ranges::find_if(operands, [](const Operand& x) { return x.graph() != nullptr; });
+  ensure(tensor != operands.end(), "broadcast: no operand is a tensor");
+  Shape shape;
+  std::vector<Expr> all;
+  for (const Operand& operand : operands) {
+    const Expr x = all.emplace_back(operand.in(*tensor->graph()));
+    const std::optional<Shape> both = broadcast_shapes(shape, x.shape());
+    if (!both) {
+      throw Error(cat("the shapes ", shape_text(shape), " and ", shape_text(x.shape()),
+                      " do not broadcast"));
+    }
+    shape = *both;
   }
-  return std::ranges::all_of(operands, [](Expr x) { return x.node().discrete; });
+  for (Expr& x : all) x = expand(x, shape);
+  return all;
 }
 
-// x + 0 and x * 1 are x: no kernel rounds there.
-std::optional<Expr> without_identity(Primitive primitive, const std::vector<Expr>& operands) {
-  if (primitive != kAdd && primitive != kMultiply && primitive != kChain) return std::nullopt;
-  const double identity = primitive == kAdd ? 0 : 1;
-  if (constant_value(operands[1]) == identity) return operands[0];
-  if (constant_value(operands[0]) == identity) return operands[1];
+// x + 0 and x * 1 are x: no kernel rounds there. For whole numbers they may change the type.
+std::optional<Expr> without_identity(const std::vector<Expr>& x, double identity) {
+  for (const size_t i : {1, 0}) {
+    const Expr other = x[1 - i];
+    if (constant_value(x[i]) == identity &&
+        (is_float(other.node().dtype) ||
+         other.node().dtype == promoted_dtype(*other.graph, std::array{x[0].id, x[1].id})))
+      return other;
+  }
   return std::nullopt;
 }
 
-Expr with_closed_form(Primitive primitive, Expr value, Expr x, Axes axes) {
-  return make(
-      *x.graph,
-      {.primitive = primitive, .arguments = {value.id, x.id}, .shape = x.shape(), .axes = axes});
-}
-
-// A shift that can be subtracted: 0 where the maximum is infinite.
-Expr finite_shift(Expr x, Axes axes) {
-  const Expr largest = shift(x, axes);
-  return where(equal(largest, -kInfinity) + equal(largest, kInfinity), 0.0, largest);
+bool are_integers(const std::vector<Expr>& operands) {
+  return std::ranges::none_of(operands, [](Expr x) { return is_float(x.node().dtype); });
 }
 
 }  // namespace
 
 Expr input(Graph& graph, int slot, const Shape& shape, DType dtype) {
-  return make(graph, {.primitive = kInput,
+  return make(graph, {.primitive = &primitive_named("input"),
                       .shape = shape,
+                      .dtype = dtype,
                       .discrete = !is_float(dtype),
-                      .number = static_cast<double>(slot),
-                      .dtype = dtype});
+                      .number = static_cast<double>(slot)});
 }
 
-Expr constant(Graph& graph, double value) {
-  const bool whole = std::isfinite(value) && value == std::trunc(value);
-  return make(graph, {.primitive = kConstant, .discrete = whole, .number = value});
+Expr constant(Graph& graph, double value, std::optional<DType> dtype) {
+  const bool whole = is_finite(value) && value == std::trunc(value);
+  const bool is_integer = whole && std::abs(value) < 0x1p63;
+  return make(graph, {.primitive = &primitive_named("constant"),
+                      .dtype = is_integer ? dtype.value_or(DType::kI64) : DType::kF64,
+                      .discrete = whole,
+                      .number = value});
 }
 
 Expr iota(Graph& graph, int64_t count) {
-  return make(graph, {.primitive = kIota, .shape = {count}, .discrete = true});
+  return make(graph, {.primitive = &primitive_named("iota"),
+                      .shape = {count},
+                      .dtype = DType::kI64,
+                      .discrete = true});
 }
 
 std::optional<double> constant_value(Expr x) { return x.graph->constant_at(x.id); }
 
-Expr elementwise(Primitive primitive, const std::vector<Operand>& operands) {
-  const auto tensor =
-      std::ranges::find_if(operands, [](const Operand& x) { return x.graph() != nullptr; });
-  ensure(tensor != operands.end(), "elementwise: no operand is a tensor");
-  Graph& graph = *tensor->graph();
-  Node node{.primitive = primitive};
-  std::vector<Expr> expanded;
-  for (const Operand& operand : operands) {
-    const Expr x = expanded.emplace_back(operand.in(graph));
-    const std::optional<Shape> shape = broadcast_shapes(node.shape, x.shape());
-    if (!shape) {
-      throw Error(cat("the shapes ", shape_text(node.shape), " and ", shape_text(x.shape()),
-                      " do not broadcast"));
-    }
-    node.shape = *shape;
+DType promoted_dtype(const Graph& graph, std::span<const int> operands) {
+  const auto kind = [](DType dtype) { return is_float(dtype) ? 2 : (dtype == DType::kBool ? 0 : 1); };
+  const auto wider = [&](DType a, DType b) {
+    if (kind(a) != kind(b)) return kind(a) > kind(b) ? a : b;
+    if (byte_size(a) != byte_size(b)) return byte_size(a) > byte_size(b) ? a : b;
+    return a == b ? a : DType::kF32;
+  };
+  DType tensors = DType::kBool;
+  DType numbers = DType::kBool;
+  bool fits = true;
+  for (const int id : operands) {
+    const std::optional<double> number = graph.constant_at(id);
+    (number ? numbers : tensors) = wider(number ? numbers : tensors, graph[id].dtype);
+    fits = fits && (!number || (*number >= -0x1p31 && *number < 0x1p31));
   }
-  for (Expr& x : expanded) {
-    x = expand(x, node.shape);
-    node.arguments.push_back(x.id);
-  }
-  if (const std::optional<Expr> same = without_identity(primitive, expanded)) return *same;
-  node.discrete = gives_integers(primitive, expanded);
-  return make(graph, node);
+  if (is_float(tensors) || (kind(tensors) >= kind(numbers) && fits)) return tensors;
+  return is_float(numbers) && tensors != DType::kBool ? DType::kF32 : numbers;
+}
+
+Expr elementwise(std::string_view primitive, const std::vector<Operand>& operands, double number) {
+  const std::vector<Expr> all = broadcast(operands);
+  Node node{.primitive = &primitive_named(primitive), .number = number};
+  for (const Expr x : all) node.arguments.push_back(x.id);
+  return make(*all[0].graph, node);
 }
 
 Expr operator-(Expr x) {
   if (const std::optional<double> value = constant_value(x)) {
-    return expand(constant(*x.graph, -*value), x.shape());
+    const DType dtype = is_float(x.node().dtype) ? DType::kF64 : DType::kI64;
+    return expand(constant(*x.graph, -*value, dtype), x.shape());
   }
-  return x.node().primitive == kNegate ? x.argument(0) : elementwise(kNegate, {x});
+  if (are_integers({x})) return x * -1.0;
+  return x.node().is("negate") ? x.argument(0) : elementwise("negate", {x});
 }
 
-Expr operator+(Operand a, Operand b) { return elementwise(kAdd, {a, b}); }
+Expr operator+(Operand a, Operand b) {
+  const std::vector<Expr> x = broadcast({a, b});
+  if (const std::optional<Expr> same = without_identity(x, 0)) return *same;
+  if (are_integers(x)) return elementwise("integer_add", {x[0], x[1]});
+  const bool adds_on = std::ranges::any_of(x, [](Expr each) {
+    return each.node().is_addition();
+  });
+  if (!adds_on && x[0].node().terms + x[1].node().terms == 0) return elementwise("add", {x[0], x[1]});
+  return elementwise("accumulate", {x[0], x[1]}, adds_on ? 1 : 0);
+}
+
 Expr operator-(Operand a, Operand b) {
   return a + -b.in(a.graph() != nullptr ? *a.graph() : *b.graph());
 }
-Expr operator*(Operand a, Operand b) { return elementwise(kMultiply, {a, b}); }
+
+Expr operator*(Operand a, Operand b) {
+  const std::vector<Expr> x = broadcast({a, b});
+  if (const std::optional<Expr> same = without_identity(x, 1)) return *same;
+  return elementwise(are_integers(x) ? "integer_multiply" : "multiply", {x[0], x[1]});
+}
 
 // A kernel may multiply by a constant's rounded reciprocal instead of dividing.
 Expr operator/(Operand a, Operand b) {
   const Expr divisor = b.in(a.graph() != nullptr ? *a.graph() : *b.graph());
   if (const std::optional<double> value = constant_value(divisor)) {
-    return a * expand(constant(*divisor.graph, 1 / *value), divisor.shape());
+    return a * expand(constant(*divisor.graph, 1 / *value, DType::kF64), divisor.shape());
   }
-  return elementwise(kDivide, {a, divisor});
+  return elementwise("divide", {a, divisor});
 }
 
-Expr chain(Expr cotangent, Operand slope) { return elementwise(kChain, {cotangent, slope}); }
+Expr chain(Expr cotangent, Operand slope) {
+  const std::vector<Expr> x = broadcast({cotangent, slope});
+  if (const std::optional<Expr> same = without_identity(x, 1)) return *same;
+  return elementwise("multiply_no_nan", {x[0], x[1]});
+}
 
 Expr power(Expr x, double exponent) {
   if (exponent == 0) return expand(constant(*x.graph, 1), x.shape());
   if (exponent == 1) return x;
-  if (exponent == 2) return square(x);
-  return make(*x.graph,
-              {.primitive = kPower, .arguments = {x.id}, .shape = x.shape(), .number = exponent});
+  return exponent == 2 ? square(x) : elementwise("power", {x}, exponent);
 }
 
 Expr cast(Expr x, DType dtype) {
-  if (dtype == DType::kBool) return 1.0 - equal(x, 0.0);
-  if (is_float(dtype)) {
-    return make(*x.graph,
-                {.primitive = kCast, .arguments = {x.id}, .shape = x.shape(), .dtype = dtype});
-  }
-  if (x.node().discrete) return x;
-  return where(less(x, 0.0), -elementwise(kFloor, {-x}), elementwise(kFloor, {x}));
+  if (dtype == DType::kBool) return x.node().dtype == dtype ? x : equal(equal(x, 0.0), 0.0);
+  if (is_float(dtype)) return as_dtype("cast", x, dtype);
+  if (!x.node().discrete)
+    x = where(less(x, 0.0), -elementwise("floor", {-x}), elementwise("floor", {x}));
+  return as_dtype("to_integer", x, dtype);
 }
 
-Expr maximum(Operand a, Operand b) { return where(elementwise(kBelow, {a, b}), b, a); }
+Expr maximum(Operand a, Operand b) {
+  return elementwise("maximum", {a, b, elementwise("second_is_larger", {a, b})});
+}
 
 Expr minimum(Operand a, Operand b) {
-  Graph& graph = a.graph() != nullptr ? *a.graph() : *b.graph();
-  return -maximum(-a.in(graph), -b.in(graph));
+  const std::vector<Expr> x = broadcast({a, b});
+  return are_integers(x) ? where(less(a, b), a, b) : -maximum(-x[0], -x[1]);
 }
 
 Expr abs(Expr x) { return maximum(x, -x); }
@@ -157,15 +188,15 @@ Expr expand(Expr x, const Shape& shape) {
   Shape padded = x.shape();
   padded.insert(padded.begin(), shape.size() - padded.size(), 1);
   x = reshape(x, padded);
-  return padded == shape ? x : make(*x.graph, over(kExpand, x, shape));
+  return padded == shape ? x : make(*x.graph, over("expand", x, shape));
 }
 
 Expr reshape(Expr x, const Shape& shape) {
   if (element_count(shape) != element_count(x.shape())) {
     throw Error(cat(shape_text(x.shape()), " cannot be reshaped to ", shape_text(shape)));
   }
-  if (x.node().primitive == kReshape) x = x.argument(0);
-  return x.shape() == shape ? x : make(*x.graph, over(kReshape, x, shape));
+  if (x.node().is("reshape")) x = x.argument(0);
+  return x.shape() == shape ? x : make(*x.graph, over("reshape", x, shape));
 }
 
 Expr permute(Expr x, const Shape& order) {
@@ -173,7 +204,7 @@ Expr permute(Expr x, const Shape& order) {
     throw Error(cat(shape_text(order), " is not an order of the axes of ", shape_text(x.shape())));
   }
   if (std::ranges::is_sorted(order)) return x;
-  Node node = over(kPermute, x, {});
+  Node node = over("permute", x);
   node.order = order;
   for (const int64_t axis : order) node.shape.push_back(x.size(axis));
   return make(*x.graph, node);
@@ -183,14 +214,14 @@ Expr transpose(Expr x) { return permute(x, matrix_transposition(x.rank())); }
 
 Expr slice(Expr x, const Slice& part) {
   if (part.step == 1 && part.count == x.size(part.axis)) return x;
-  Node node = over(kSlice, x, x.shape());
+  Node node = over("slice", x, x.shape());
   node.slice = part;
   node.shape[part.axis] = part.count;
   return make(*x.graph, node);
 }
 
-Expr scatter(Expr x, const Slice& part, const Shape& shape) {
-  Node node = over(kScatter, x, shape);
+Expr pad(Expr x, const Slice& part, const Shape& shape) {
+  Node node = over("pad", x, shape);
   node.slice = part;
   return make(*x.graph, node);
 }
@@ -199,7 +230,7 @@ Expr concat(const std::vector<Expr>& parts, int64_t axis) {
   if (parts.empty()) throw Error("there is nothing to join");
   const Expr first = parts.front();
   axis = checked_axis(axis, first.rank());
-  Node node{.primitive = kConcat, .shape = first.shape(), .discrete = true, .slice = {axis}};
+  Node node{.primitive = &primitive_named("concat"), .shape = first.shape(), .slice = {axis}};
   node.shape[axis] = 0;
   for (const Expr part : parts) {
     if (collapsed(part.shape(), axis_bit(axis)) != collapsed(first.shape(), axis_bit(axis))) {
@@ -208,7 +239,6 @@ Expr concat(const std::vector<Expr>& parts, int64_t axis) {
     }
     node.arguments.push_back(part.id);
     node.shape[axis] += part.size(axis);
-    node.discrete = node.discrete && part.node().discrete;
   }
   return make(*first.graph, node);
 }
@@ -220,12 +250,13 @@ int64_t checked_axis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
-Expr sum(Expr x, Axes axes) { return extent(x.shape(), axes) == 1 ? x : reduction(kSum, x, axes); }
+Expr sum(Expr x, Axes axes) {
+  return extent(x.shape(), axes) == 1 ? x : along("sum", {x}, axes);
+}
 
-// The factor goes inside the sum, which admits kernels that scale before it and after it.
 Expr mean(Expr x, Axes axes) {
   const auto count = static_cast<double>(extent(x.shape(), axes));
-  return count == 0 ? sum(x, axes) + kNaN : divided_sum(x, axes, count);
+  return count == 0 ? sum(x, axes) + kNaN : sum(x, axes) / count;
 }
 
 Expr divided_sum(Expr x, Axes axes, Operand count) {
@@ -236,29 +267,33 @@ Expr divided_sum(Expr x, Axes axes, Operand count) {
 
 Expr max(Expr x, Axes axes) {
   if (extent(x.shape(), axes) == 1) return x;
-  const Expr weights = make(
-      *x.graph, {.primitive = kLargest, .arguments = {x.id}, .shape = x.shape(), .axes = axes});
-  Node node = over(kMax, x, collapsed(x.shape(), axes));
-  node.arguments.push_back(weights.id);
-  node.axes = axes;
-  return make(*x.graph, node);
+  return along("max", {x, along("argmax_weights", {x}, axes)}, axes);
 }
 
-Expr shift(Expr x, Axes axes) { return reduction(kShift, x, axes); }
+Expr detached_max(Expr x, Axes axes) { return along("detached_max", {x}, axes); }
+
+Expr finite_max(Expr x, Axes axes) {
+  const Expr largest = detached_max(x, axes);
+  return where(equal(largest, -kInfinity) + equal(largest, kInfinity), 0.0, largest);
+}
 
 Expr logsumexp(Expr x, Axes axes) {
-  const Expr largest = finite_shift(x, axes);
+  const Expr largest = finite_max(x, axes);
   return log(sum(exp(x - largest), axes)) + largest;
 }
 
+Expr softmax(Expr shifted, Expr weights, Expr total, Axes axes) {
+  return along("softmax", {weights / total, shifted}, axes);
+}
+
 Expr softmax(Expr x, Axes axes) {
-  const Expr weights = exp(x - shift(x, axes));
-  return with_closed_form(kSoftmax, weights / sum(weights, axes), x, axes);
+  const Expr shifted = x - detached_max(x, axes);
+  return softmax(shifted, exp(shifted), sum(exp(shifted), axes), axes);
 }
 
 Expr log_softmax(Expr x, Axes axes) {
-  const Expr shifted = x - shift(x, axes);
-  return with_closed_form(kLogSoftmax, shifted - log(sum(exp(shifted), axes)), x, axes);
+  const Expr shifted = x - detached_max(x, axes);
+  return along("log_softmax", {shifted - log(sum(exp(shifted), axes)), shifted}, axes);
 }
 
 Expr squeeze(Expr x, Axes axes) {
@@ -269,11 +304,13 @@ Expr squeeze(Expr x, Axes axes) {
   return reshape(x, shape);
 }
 
-Expr contract(Expr a, Expr b, const Contraction& how) {
-  return make(*a.graph, {.primitive = kContract,
-                         .arguments = {a.id, b.id},
-                         .shape = how.result_shape(a.shape(), b.shape()),
-                         .contraction = how});
+Expr contract(Expr a, Expr b, const Contraction& how, bool stores_terms) {
+  const Expr product = make(*a.graph, {.primitive = &primitive_named("contract"),
+                                       .arguments = {a.id, b.id},
+                                       .number = stores_terms ? 1.0 : 0.0,
+                                       .contraction = how});
+  const bool wraps = promoted_dtype(*a.graph, std::array{a.id, b.id}) == DType::kI32;
+  return wraps ? cast(product, DType::kI32) : product;
 }
 
 Expr matmul(Expr a, Expr b) {

@@ -21,7 +21,9 @@ struct Expr {
 };
 
 Expr input(Graph& graph, int slot, const Shape& shape, DType dtype);
-Expr constant(Graph& graph, double value);
+// An integer if it is whole, and else a float, unless `dtype` says.
+Expr constant(Graph& graph, double value, std::optional<DType> dtype = {});
+inline Expr make(Graph& graph, Node node) { return {&graph, graph.add(std::move(node))}; }
 Expr iota(Graph& graph, int64_t count);
 // The number that fills `x`, if it is a broadcast constant.
 std::optional<double> constant_value(Expr x);
@@ -39,31 +41,36 @@ class Operand {
   double number_ = 0;
 };
 
+// The type of a step on these nodes. As in NumPy, a plain number takes the tensor's type if it can.
+DType promoted_dtype(const Graph& graph, std::span<const int> operands);
+
 // Any primitive that works element by element, on operands broadcast to one shape.
-Expr elementwise(Primitive primitive, const std::vector<Operand>& operands);
+Expr elementwise(std::string_view primitive, const std::vector<Operand>& operands,
+                 double number = 0);
 
 Expr operator-(Expr x);
 Expr operator+(Operand a, Operand b);
 Expr operator-(Operand a, Operand b);
 Expr operator*(Operand a, Operand b);
 Expr operator/(Operand a, Operand b);
+// One link of the chain rule. Where the cotangent is 0, so is the result, whatever the slope.
 Expr chain(Expr cotangent, Operand slope);
 Expr power(Expr x, double exponent);
 Expr cast(Expr x, DType dtype);
 
-inline Expr exp(Expr x) { return elementwise(Primitive::kExp, {x}); }
-inline Expr log(Expr x) { return elementwise(Primitive::kLog, {x}); }
-inline Expr erf(Expr x) { return elementwise(Primitive::kErf, {x}); }
-inline Expr tanh(Expr x) { return elementwise(Primitive::kTanh, {x}); }
-inline Expr sigmoid(Expr x) { return elementwise(Primitive::kSigmoid, {x}); }
+inline Expr exp(Expr x) { return elementwise("exp", {x}); }
+inline Expr log(Expr x) { return elementwise("log", {x}); }
+inline Expr erf(Expr x) { return elementwise("erf", {x}); }
+inline Expr tanh(Expr x) { return elementwise("tanh", {x}); }
+inline Expr sigmoid(Expr x) { return elementwise("sigmoid", {x}); }
 inline Expr square(Expr x) { return x * x; }
 inline Expr rsqrt(Expr x) { return power(x, -0.5); }
 
-inline Expr less(Operand a, Operand b) { return elementwise(Primitive::kLess, {a, b}); }
-inline Expr less_equal(Operand a, Operand b) { return elementwise(Primitive::kLessEqual, {a, b}); }
-inline Expr equal(Operand a, Operand b) { return elementwise(Primitive::kEqual, {a, b}); }
+inline Expr less(Operand a, Operand b) { return elementwise("less", {a, b}); }
+inline Expr less_equal(Operand a, Operand b) { return elementwise("less_equal", {a, b}); }
+inline Expr equal(Operand a, Operand b) { return elementwise("equal", {a, b}); }
 inline Expr where(Expr condition, Operand a, Operand b) {
-  return elementwise(Primitive::kWhere, {condition, a, b});
+  return elementwise("where", {condition, a, b});
 }
 Expr maximum(Operand a, Operand b);
 Expr minimum(Operand a, Operand b);
@@ -75,7 +82,7 @@ Expr permute(Expr x, const Shape& order);
 // Swaps the last two axes, if there are two.
 Expr transpose(Expr x);
 Expr slice(Expr x, const Slice& part);
-Expr scatter(Expr x, const Slice& part, const Shape& shape);
+Expr pad(Expr x, const Slice& part, const Shape& shape);
 Expr concat(const std::vector<Expr>& parts, int64_t axis);
 
 // Counts a negative axis from the end, and throws if there is no such axis.
@@ -88,13 +95,18 @@ Expr mean(Expr x, Axes axes);
 Expr divided_sum(Expr x, Axes axes, Operand count);
 Expr max(Expr x, Axes axes);
 // The maximum, to subtract before `exp`: exact and without a gradient. -inf for an empty row.
-Expr shift(Expr x, Axes axes);
+Expr detached_max(Expr x, Axes axes);
+// The same, but 0 where it is infinite.
+Expr finite_max(Expr x, Axes axes);
 Expr logsumexp(Expr x, Axes axes);
 Expr softmax(Expr x, Axes axes);
+// The softmax of `shifted`, given its exponentials and their sum.
+Expr softmax(Expr shifted, Expr weights, Expr total, Axes axes);
 Expr log_softmax(Expr x, Axes axes);
 Expr squeeze(Expr x, Axes axes);
 
-Expr contract(Expr a, Expr b, const Contraction& how);
+// With `stores_terms`, a kernel may round each product before it adds them.
+Expr contract(Expr a, Expr b, const Contraction& how, bool stores_terms = false);
 // NumPy's matmul: vectors, batches and broadcasting.
 Expr matmul(Expr a, Expr b);
 

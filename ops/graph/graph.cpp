@@ -18,6 +18,7 @@ bool Graph::Before::operator()(const Node& a, const Node& b) const {
 }
 
 int Graph::add(Node node) {
+  node.primitive->type(*this, node);
   element_count(node.shape);
   if (size() >= kMaxNodes) {
     throw Error(cat("the op and its derivatives pass the graph limit of ", kMaxNodes, " steps"));
@@ -28,13 +29,13 @@ int Graph::add(Node node) {
 }
 
 int Graph::behind_views(int id) const {
-  while (is_view(nodes_[id].primitive)) id = nodes_[id].arguments[0];
+  while (nodes_[id].is(Family::kView)) id = nodes_[id].arguments[0];
   return id;
 }
 
 std::optional<double> Graph::constant_at(int id) const {
   const Node& node = nodes_[behind_views(id)];
-  return node.primitive == Primitive::kConstant ? std::optional(node.number) : std::nullopt;
+  return node.is("constant") ? std::optional(node.number) : std::nullopt;
 }
 
 std::vector<int> Graph::needed_by(std::span<const int> roots) const {
@@ -50,6 +51,20 @@ std::vector<int> Graph::needed_by(std::span<const int> roots) const {
   }
   std::ranges::reverse(order);
   return order;
+}
+
+double Graph::peak_elements(std::span<const int> roots) const {
+  double live = 0;
+  double peak = 0;
+  using Lease = std::shared_ptr<double>;
+  traverse<Lease>(*this, roots, [&](int id, const std::vector<Lease>& arguments) {
+    const Node& node = nodes_[id];
+    if (node.is(Family::kView)) return arguments[0];
+    const double size = node.is("input") ? 0 : static_cast<double>(element_count(node.shape));
+    peak = std::max(peak, live += size);
+    return Lease(&live, [size](double* total) { *total -= size; });
+  });
+  return peak;
 }
 
 }  // namespace opcheck

@@ -59,7 +59,7 @@ std::vector<Expr> define(const Arguments& in) {
   const Expr k = for_each_query_head(in["k"], q);
   const Expr scores = masked(in, matmul(in.number("scale") * q, transpose(k)));
   const Axes keys = axis_bit(scores.rank() - 1);
-  const Expr largest = shift(scores, keys);
+  const Expr largest = detached_max(scores, keys);
   const Expr nothing_kept = equal(largest, -kInfinity);
   const Expr weights = exp(scores - where(nothing_kept, 0.0, largest));
   const Expr total = where(nothing_kept, 1.0, sum(weights, keys));

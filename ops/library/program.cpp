@@ -1,6 +1,7 @@
 #include "ops/library/program.h"
 
 #include "ops/graph/derivative.h"
+#include "ops/graph/forms.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -54,7 +55,7 @@ void Program::add_inputs(Level& level) {
 }
 
 void Program::add_outputs(Level& level) {
-  const std::vector<Expr> results = op().define(arguments_);
+  const std::vector<Expr> results = in_standard_form(op().define(arguments_));
   for (size_t i = 0; i < results.size(); ++i) {
     const OutputDeclaration& declared = op().outputs[i];
     DType dtype = signature_.out_dtype.value_or(signature_.dtype);

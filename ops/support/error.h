@@ -23,6 +23,13 @@ class ArgumentError : public Error {
   std::string argument_;
 };
 
+// Tensors are held in fp64, so i64 arithmetic is exact only as far as that is.
+class IntegerLimit : public Error {
+ public:
+  IntegerLimit()
+      : Error("an i64 step passes the integer limit of 2^53. Use i32, which wraps, or mask sooner.") {}
+};
+
 inline void ensure(bool holds, const char* what) {
   if (!holds) throw std::logic_error(what);
 }

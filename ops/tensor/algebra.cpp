@@ -128,7 +128,7 @@ Array<T> sum_to(const Array<T>& x, const Shape& shape) {
 }
 
 template <class T>
-Array<T> scattered(const Array<T>& x, const Slice& slice, const Shape& shape) {
+Array<T> padded(const Array<T>& x, const Slice& slice, const Shape& shape) {
   Array<T> whole = Array<T>::constant(shape, 0).copy();
   paste(x, slice, whole);
   return whole;
@@ -162,11 +162,15 @@ Shape Contraction::result_shape(const Shape& a, const Shape& b) const {
   return shape;
 }
 
-Values Contraction::spread_over(const Values& rows, const Shape& shape) const {
+Shape Contraction::result_order() const {
   std::string order;
   for (const char letter : result) order += has(left, letter) ? std::string(1, letter) : "";
   for (const char letter : left) order += has(result, letter) ? "" : std::string(1, letter);
-  return rows.permuted(positions(order, left))
+  return positions(order, left);
+}
+
+Values Contraction::spread_over(const Values& rows, const Shape& shape) const {
+  return rows.permuted(result_order())
       .reshaped(collapsed(shape, ~kept(~Axes{0})))
       .expanded(shape);
 }
@@ -213,7 +217,7 @@ Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how) 
   template Array<T> sum_over(const Array<T>&, Axes);                        \
   template Array<T> max_over(const Array<T>&, Axes);                        \
   template Array<T> sum_to(const Array<T>&, const Shape&);                  \
-  template Array<T> scattered(const Array<T>&, const Slice&, const Shape&); \
+  template Array<T> padded(const Array<T>&, const Slice&, const Shape&); \
   template Array<T> concatenated(const std::vector<Array<T>>&, int64_t);    \
   template Array<T> contract(const Array<T>&, const Array<T>&, const Contraction&);
 // NOLINTEND(bugprone-macro-parentheses)

@@ -21,7 +21,7 @@ Array<T> sum_to(const Array<T>& x, const Shape& shape);
 
 // Zeros of `shape`, with `x` where `slice` points.
 template <class T>
-Array<T> scattered(const Array<T>& x, const Slice& slice, const Shape& shape);
+Array<T> padded(const Array<T>& x, const Slice& slice, const Shape& shape);
 
 template <class T>
 Array<T> concatenated(const std::vector<Array<T>>& parts, int64_t axis);
@@ -41,6 +41,8 @@ struct Contraction {
   // The right operand's axes that bear the letters of the left operand's `axes`.
   Axes opposite(Axes axes) const;
   Shape result_shape(const Shape& a, const Shape& b) const;
+  // The order that puts the left operand's axes as the result has them, the summed ones last.
+  Shape result_order() const;
   // A left operand whose summed axes have size 1, broadcast to the result's shape.
   Values spread_over(const Values& rows, const Shape& shape) const;
   auto operator<=>(const Contraction&) const = default;

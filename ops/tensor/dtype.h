@@ -61,6 +61,14 @@ inline double round_to(const Format& format, double x) {
   return std::copysign(rounded > format.largest ? beyond : rounded, x);
 }
 
+// Rounds toward zero. The result may be past the format's largest number.
+inline double cut_to(const Format& format, double x) {
+  const auto exponent = std::clamp<int64_t>(std::bit_cast<int64_t>(std::abs(x)) >> 52,
+                                            std::max(format.min_exponent, -900) + 1023, 2046);
+  const auto spacing = std::bit_cast<double>((exponent - format.fraction_bits) << 52);
+  return std::trunc(x / spacing) * spacing;
+}
+
 constexpr bool is_float(DType dtype) { return dtype <= DType::kF8E5M2; }
 constexpr bool is_fp8(DType dtype) { return dtype == DType::kF8E4M3 || dtype == DType::kF8E5M2; }
 

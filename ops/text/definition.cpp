@@ -20,8 +20,8 @@ constexpr int kMaxCallDepth = 50;
 const Scope& constants() {
   static const Scope scope = [] {
     Scope all{{"None", {}},     {"newaxis", {}},      {"...", {"..."}},
-              {"True", {1.0}},  {"true", {1.0}},      {"False", {0.0}},
-              {"false", {0.0}}, {"inf", {kInfinity}}, {"pi", {std::numbers::pi}}};
+              {"True", flag(true)}, {"true", flag(true)}, {"False", flag(false)},
+              {"false", flag(false)}, {"inf", {kInfinity}}, {"pi", {std::numbers::pi}}};
     for (const std::string& name : dtype_names()) all[name] = {name};
     for (const char* name : {"float64", "float32", "float16", "bfloat16"}) all[name] = {name};
     return all;
@@ -32,6 +32,7 @@ const Scope& constants() {
 Value from_attribute(const Attribute& attribute) {
   if (std::holds_alternative<std::monostate>(attribute)) return {};
   if (const auto* word = std::get_if<std::string>(&attribute)) return {*word};
+  if (const bool* holds = std::get_if<bool>(&attribute)) return flag(*holds);
   const auto* numbers = std::get_if<std::vector<double>>(&attribute);
   if (numbers == nullptr) return {attribute_number(attribute)};
   Value::List list;
@@ -154,7 +155,7 @@ class Interpreter {
 
   Value combine(const Syntax& syntax, const std::vector<Value>& children) {
     switch (syntax.kind) {
-      case Kind::kNumber: return {syntax.number};
+      case Kind::kNumber: return {syntax.number, syntax.text.empty() ? DType::kI64 : DType::kF64};
       case Kind::kString: return {syntax.text};
       case Kind::kName: return (*this)[syntax.text];
       case Kind::kOperator: return apply_operator(graph_, syntax.text, children);

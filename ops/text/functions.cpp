@@ -1,13 +1,10 @@
 // The functions that a definition can call, beside ops.
-#include <numbers>
-
 #include "ops/support/text.h"
 #include "ops/text/value.h"
 
 namespace opcheck {
 namespace {
 
-using enum Primitive;
 using Table = std::map<std::string, Function>;
 using Call = const FunctionCall&;
 
@@ -27,24 +24,14 @@ Function pointwise(std::vector<std::string> parameters,
 }
 
 void add_pointwise(Table& table) {
-  const auto unary = [&](const char* name, const std::function<Expr(Expr)>& function) {
-    table[name] = pointwise({"x"}, [function](const auto& x) { return function(x[0]); });
+  const auto unary = [&](std::string_view name, const std::function<Expr(Expr)>& function) {
+    table[std::string(name)] = pointwise({"x"}, [function](const auto& x) { return function(x[0]); });
   };
-  for (const auto& [name, primitive] :
-       std::map<std::string, Primitive>{{"exp", kExp},
-                                        {"expm1", kExpm1},
-                                        {"log", kLog},
-                                        {"log1p", kLog1p},
-                                        {"softplus", kSoftplus},
-                                        {"sin", kSin},
-                                        {"cos", kCos},
-                                        {"erf", kErf},
-                                        {"tanh", kTanh},
-                                        {"sigmoid", kSigmoid},
-                                        {"floor", kFloor},
-                                        {"stop_gradient", kStopGradient}}) {
-    unary(name.c_str(), [p = primitive](Expr x) { return elementwise(p, {x}); });
+  for (const Primitive& primitive : primitives()) {
+    if (primitive.in_language)
+      unary(primitive.name, [&primitive](Expr x) { return elementwise(primitive.name, {x}); });
   }
+  unary("stop_gradient", [](Expr x) { return elementwise("stop_gradient", {x}); });
   unary("abs", [](Expr x) { return abs(x); });
   unary("square", square);
   unary("sqrt", [](Expr x) { return power(x, 0.5); });
@@ -52,15 +39,7 @@ void add_pointwise(Table& table) {
   unary("reciprocal", [](Expr x) { return 1.0 / x; });
   unary("negative", [](Expr x) { return -x; });
   unary("sign", [](Expr x) { return less(0.0, x) - less(x, 0.0); });
-  unary("ceil", [](Expr x) { return -elementwise(kFloor, {-x}); });
-  unary("exp2", [](Expr x) { return exp(std::numbers::ln2 * x); });
-  unary("log2", [](Expr x) { return std::numbers::log2e * log(x); });
-  unary("log10", [](Expr x) { return std::numbers::log10e * log(x); });
-  unary("tan", [](Expr x) { return elementwise(kSin, {x}) / elementwise(kCos, {x}); });
-  unary("sinh",
-        [](Expr x) { return 0.5 * (elementwise(kExpm1, {x}) - elementwise(kExpm1, {-x})); });
-  unary("cosh", [](Expr x) { return 0.5 * (exp(x) + exp(-x)); });
-  unary("erfc", [](Expr x) { return 1.0 - erf(x); });
+  unary("ceil", [](Expr x) { return -elementwise("floor", {-x}); });
 
   table["maximum"] = pointwise({"a", "b"}, [](const auto& x) { return maximum(x[0], x[1]); });
   table["minimum"] = pointwise({"a", "b"}, [](const auto& x) { return minimum(x[0], x[1]); });
@@ -68,9 +47,16 @@ void add_pointwise(Table& table) {
                             [](const auto& x) { return minimum(maximum(x[0], x[1]), x[2]); });
   table["where"] =
       pointwise({"condition", "a", "b"}, [](const auto& x) { return where(x[0], x[1], x[2]); });
-  table["pow"] = table["power"] = {{"x", "exponent"}, [](Call call) {
-                                     return apply_operator(call.graph, "**", call.arguments);
-                                   }};
+  const auto spelled_out = [&](const char* name, const char* symbol,
+                               std::vector<std::string> parameters) {
+    table[name] = {std::move(parameters), [symbol](Call call) {
+                     return apply_operator(call.graph, symbol, call.arguments);
+                   }};
+  };
+  for (const char* name : {"pow", "power"}) spelled_out(name, "**", {"x", "exponent"});
+  for (const auto& [name, symbol] : {std::pair{"bitwise_and", "&"}, {"bitwise_or", "|"}, {"bitwise_xor", "^"}, {"left_shift", "<<"}, {"right_shift", ">>"}})
+    spelled_out(name, symbol, {"a", "b"});
+  spelled_out("invert", "~", {"x"});
   table["cast"] = table["astype"] = {
       {"x", "dtype"}, [](Call call) {
         const std::string& name = call.arguments[1].string();
@@ -117,12 +103,19 @@ Function reduction(const std::function<Expr(Expr, Axes)>& reduce) {
           }};
 }
 
+// Integers are turned by ~, since the least of them has no negative.
+Expr smallest(Expr x, Axes axes) {
+  if (is_float(x.node().dtype)) return -max(-x, axes);
+  const auto turned = [](Expr y) { return elementwise("bitwise_xor", {y, -1.0}); };
+  return turned(max(turned(x), axes));
+}
+
 Expr variance(Expr x, Axes axes) { return mean(square(x - mean(x, axes)), axes); }
 
 void add_reductions(Table& table) {
   table["mean"] = reduction(mean);
   table["max"] = table["amax"] = reduction([](Expr x, Axes axes) { return max(x, axes); });
-  table["min"] = table["amin"] = reduction([](Expr x, Axes axes) { return -max(-x, axes); });
+  table["min"] = table["amin"] = reduction([](Expr x, Axes axes) { return smallest(x, axes); });
   table["logsumexp"] = reduction(logsumexp);
   table["var"] = reduction(variance);
   table["std"] = reduction([](Expr x, Axes axes) { return power(variance(x, axes), 0.5); });

@@ -25,7 +25,9 @@ const std::vector<std::vector<std::string_view>>& operator_levels() {
       {"and"},
       {"==", "!=", "<=", ">=", "<", ">", "is not", "is"},
       {"|"},
+      {"^"},
       {"&"},
+      {"<<", ">>"},
       {"+", "-"},
       {"*", "//", "/", "%", "@"}};
   return levels;
@@ -71,8 +73,7 @@ class Parser {
     if (next() == text_.size()) {
       throw DefinitionError(at_, cat("the statement ends where ", expected, " should follow."));
     }
-    throw DefinitionError(at_, cat("expected ", expected, " here.",
-                                   text_[at_] == '^' ? " A power is written **." : ""));
+    throw DefinitionError(at_, cat("expected ", expected, " here."));
   }
 
   std::string name(const char* expected) {
@@ -127,7 +128,7 @@ class Parser {
   Syntax binary(size_t level) {
     if (level == operator_levels().size()) return unary();
     if (const size_t start = next(); level == kComparisons && accept("not")) {
-      return make(Kind::kOperator, start, "~", of(nested([&] { return binary(level); })));
+      return make(Kind::kOperator, start, "not", of(nested([&] { return binary(level); })));
     }
     Syntax left = binary(level + 1);
     const auto& spellings = operator_levels()[level];
@@ -215,10 +216,15 @@ class Parser {
     const char first = text_[start];
     if (is_digit(first) || (first == '.' && is_digit(text_[start + 1]))) {
       Syntax number{.kind = Kind::kNumber, .offset = start};
-      const auto [end, error] =
-          std::from_chars(&text_[start], text_.data() + text_.size(), number.number);
+      const bool is_hex = lower_case(text_.substr(start, 2)) == "0x";
+      const char* last = text_.data() + text_.size();
+      uint64_t bits = 0;
+      const auto [end, error] = is_hex ? std::from_chars(&text_[start + 2], last, bits, 16)
+                                       : std::from_chars(&text_[start], last, number.number);
+      if (is_hex) number.number = static_cast<double>(bits);
       if (error != std::errc()) throw DefinitionError(start, "this number is out of range.");
       at_ = end - text_.data();
+      if (!is_hex && text_.find_first_of(".eE", start) < at_) number.text = "float";
       return number;
     }
     if (first == '\'' || first == '"') {

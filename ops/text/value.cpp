@@ -1,4 +1,4 @@
-// Values, operators and subscripts.
+// Values and subscripts.
 #include "ops/text/value.h"
 
 #include "ops/graph/evaluate.h"
@@ -11,33 +11,6 @@ namespace {
   constexpr std::array kKinds{"None (an optional input may be absent)", "a number", "a string",
                               "a tensor", "a list"};
   throw Error(cat("expected ", wanted, ", but got ", kKinds.at(value.content.index())));
-}
-
-Expr truth(Expr x) { return cast(x, DType::kBool); }
-
-Expr tensor_operator(const std::string& symbol, Expr a, Expr b) {
-  if (symbol == "+") return a + b;
-  if (symbol == "-") return a - b;
-  if (symbol == "*") return a * b;
-  if (symbol == "/") return a / b;
-  if (symbol == "@") return matmul(a, b);
-  if (symbol == "<") return less(a, b);
-  if (symbol == ">") return less(b, a);
-  if (symbol == "<=") return less_equal(a, b);
-  if (symbol == ">=") return less_equal(b, a);
-  if (symbol == "==") return equal(a, b);
-  if (symbol == "!=") return 1.0 - equal(a, b);
-  if (symbol == "&" || symbol == "and") return truth(a) * truth(b);
-  if (symbol == "|" || symbol == "or") return truth(truth(a) + truth(b));
-  if (symbol == "**") {
-    const std::optional<double> exponent = constant_value(b);
-    return exponent && b.rank() == 0 ? power(a, *exponent) : exp(b * log(a));
-  }
-  // Half a step keeps the quotient of whole numbers clear of floor's jumps.
-  const bool whole = a.node().discrete && b.node().discrete;
-  const Expr quotient =
-      elementwise(Primitive::kFloor, {(whole ? a + where(less(b, 0.0), -0.5, 0.5) : a) / b});
-  return symbol == "//" ? quotient : a - quotient * b;
 }
 
 // Python's rule for start:stop:step on `size` elements.
@@ -117,7 +90,7 @@ const Value::List& Value::list() const {
 }
 
 Expr Value::tensor(Graph& graph) const {
-  if (is_number()) return constant(graph, number());
+  if (is_number()) return constant(graph, number(), number_type);
   if (!is_tensor()) refuse(*this, "a tensor");
   return std::get<Expr>(content);
 }
@@ -131,33 +104,7 @@ Shape Value::integers() const {
 
 Value folded(Expr x) {
   const std::array roots{x.id};
-  return {evaluate<double>(*x.graph, roots, {})[0][0]};
-}
-
-Value apply_operator(Graph& graph, const std::string& symbol, const std::vector<Value>& operands) {
-  const Value& a = operands.front();
-  const Value& b = operands.back();
-  const auto flag = [](bool holds) { return Value{holds ? 1.0 : 0.0}; };
-  if (symbol.starts_with("is")) return flag((a.is_none() && b.is_none()) == (symbol == "is"));
-  if (a.is_string() && (symbol == "==" || symbol == "!=")) {
-    return flag((a.string() == b.string()) == (symbol == "=="));
-  }
-  if (a.is_list() && operands.size() == 2 && symbol == "+") {
-    Value::List both = a.list();
-    both.insert(both.end(), b.list().begin(), b.list().end());
-    if (both.size() > 100'000) throw Error("the list is past the length limit of 100,000");
-    return {both};
-  }
-  const bool numbers = a.is_number() && b.is_number();
-  if (numbers && symbol == "/") return {a.number() / b.number()};
-  Graph scratch;  // Arithmetic on plain numbers leaves nothing in the op's graph.
-  Expr result = a.tensor(numbers ? scratch : graph);
-  if (operands.size() == 2) {
-    result = tensor_operator(symbol, result, b.tensor(*result.graph));
-  } else if (symbol != "+") {
-    result = symbol == "-" ? -result : equal(result, 0.0);
-  }
-  return numbers ? folded(result) : Value{result};
+  return {evaluate(*x.graph, roots, {})[0][0], x.node().dtype};
 }
 
 Value subscripted(const Value& base, const std::vector<Value>& subscripts) {

@@ -13,6 +13,7 @@ namespace opcheck {
 struct Value {
   using List = std::vector<Value>;
   std::variant<std::monostate, double, std::string, Expr, List> content;
+  DType number_type = DType::kI64;  // a number that is not whole is a float, whatever this says
 
   bool is_none() const { return std::holds_alternative<std::monostate>(content); }
   bool is_number() const { return std::holds_alternative<double>(content); }
@@ -29,6 +30,8 @@ struct Value {
   // One whole number, or a list of them.
   Shape integers() const;
 };
+
+inline Value flag(bool holds) { return {holds ? 1.0 : 0.0, DType::kBool}; }
 
 struct FunctionCall {
   Graph& graph;

@@ -25,6 +25,7 @@ constexpr const char* kPrelude = R"(
 #define __global__
 #define ONE(F) inline float F(float x) { return __builtin_##F##f(x); } inline double F(double x) { return __builtin_##F(x); }
 #define TWO(F, Y) inline float F(float x, Y y) { return __builtin_##F##f(x, y); } inline double F(double x, Y y) { return __builtin_##F(x, y); }
+ONE(exp2) ONE(log2) ONE(log10) ONE(tan) ONE(sinh) ONE(cosh)
 ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(sin) ONE(cos) ONE(erf) ONE(erfc) ONE(tanh) ONE(sqrt) ONE(fabs) ONE(floor) ONE(rint)
 TWO(pow, double) TWO(copysign, double) TWO(ldexp, int) TWO(frexp, int*)
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }

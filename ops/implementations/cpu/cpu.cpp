@@ -15,40 +15,47 @@ class Cpu : public Implementation {
   }
 
   Outcome call(const Call& call) override {
+    if (program_->op().matrix_axes.empty()) {
+      run<double>(call, [&](const Arrays& inputs) { return execute_graph(call, inputs); });
+      return {};
+    }
+    const auto multiply = [&](const auto& inputs) {
+      return matrix_kernel(*program_, call, inputs, step_format_);
+    };
     if (call.working_dtype() == DType::kF64) {
-      run<double>(call);
+      run<double>(call, multiply);
     } else {
-      run<float>(call);
+      run<float>(call, multiply);
     }
     return {};
   }
 
  private:
-  template <class T>
-  void run(const Call& call) const {
+  template <class T, class Kernel>
+  void run(const Call& call, const Kernel& kernel) const {
     std::vector<Array<T>> inputs;
     inputs.reserve(call.inputs.size());
     const bool overwrites = program_->level(call.order).has_in_place();
     for (const TensorView& tensor : call.inputs)
       inputs.push_back(overwrites ? load<T>(tensor) : borrow<T>(tensor));
-    const std::vector<Array<T>> results =
-        program_->op().matrix_axes.empty() ? execute_graph(call, inputs)
-                                           : matrix_kernel(*program_, call, inputs, step_format_);
+    const std::vector<Array<T>> results = kernel(inputs);
     for (size_t i = 0; i < results.size(); ++i) {
       if (call.outputs[i].data != nullptr) store(results[i], call.outputs[i]);
     }
   }
 
-  // One kernel for each primitive.
-  template <class T>
-  std::vector<Array<T>> execute_graph(const Call& call, const std::vector<Array<T>>& inputs) const {
-    const std::vector<int> roots = call.roots(*program_);
+  // One kernel for each primitive. Each result is rounded to the working precision.
+  Arrays execute_graph(const Call& call, const Arrays& inputs) const {
     const Graph& graph = program_->graph();
-    return traverse<Array<T>>(graph, roots, [&](int id, const std::vector<Array<T>>& arguments) {
+    const Format& working = format_of(call.working_dtype());
+    const Format& stored = working.holds(step_format_) ? step_format_ : working;
+    return traverse<Values>(graph, call.roots(*program_), [&](int id, const Arrays& x) {
       const Node& node = graph[id];
-      const Array<T> value = value_of(node, arguments, inputs);
-      if (node.primitive == Primitive::kCast) return rounded(value, format_of(node.dtype));
-      return rounds(node) ? rounded(value, step_format_) : value;
+      const Values value =
+          working == kF64 ? value_of(node, x, inputs) : single_value_of(node, x, inputs);
+      if (node.is("cast")) return rounded(value, format_of(node.dtype));
+      if (node.rounds()) return rounded(value, stored);
+      return !node.discrete && (node.fused || node.is("constant")) ? rounded(value, working) : value;
     });
   }
 

@@ -58,6 +58,16 @@ inline void store(const KernelOperand& x, long long at, T value) {
 inline T sigmoid(T x) { return (x < 0 ? exp(x) : 1) / (1 + exp(-fabs(x))); }
 inline T sigmoid_slope(T x) { return sigmoid(x) * sigmoid(-x); }
 
+// Integers come as doubles.
+inline unsigned long long bits(T x) { return static_cast<long long>(x); }
+inline T wrap(unsigned long long x, T width) {
+  return width == 32 ? T(static_cast<int>(x)) : T(static_cast<long long>(x));
+}
+inline T remainder_of(T a, T b) {
+  const long long divisor = static_cast<long long>(b);
+  return T((static_cast<long long>(a) % divisor + divisor) % divisor);
+}
+
 inline T step(T total, T a, T b, T c, T number, long long index) { return OPCHECK_STEP; }
 
 extern "C" __global__ void kernel(const KernelArguments p) {

@@ -1,0 +1,139 @@
+#include "checker/budget/noise.h"
+
+#include <numbers>
+
+namespace opcheck {
+namespace {
+
+// MurmurHash3's finaliser, which vectorises.
+uint32_t hash(uint32_t h) {
+  h = (h ^ (h >> 16)) * 0x85EBCA6B;
+  h = (h ^ (h >> 13)) * 0xC2B2AE35;
+  return h ^ (h >> 16);
+}
+
+uint32_t salt_of(NoiseSource source, int sample) {
+  return hash(hash(hash(source.node + 1) + source.user) + sample);
+}
+
+// Values that are equal in f32, but for their sign, have one key.
+uint32_t key_of(double value) { return static_cast<uint32_t>(std::bit_cast<uint64_t>(value) >> 29); }
+
+// Uniform, with variance 1. A hash holds three such draws.
+double draw_from(uint32_t bits, int which) {
+  constexpr int kBits = 10;
+  constexpr double kHalf = 1 << (kBits - 1);
+  const auto level = static_cast<int32_t>((bits >> (kBits * which)) & ((1 << kBits) - 1));
+  return (level + 0.5 - kHalf) * (std::numbers::sqrt3 / kHalf);
+}
+
+// As `map`, with a hash for each element: of its place in an apart run, else of its key.
+template <class Function, class... Rest>
+Values map_with_hash(const Function& function, Run run, uint32_t salt, const Values& keys,
+                     const Rest&... rest) {
+  const Axes repeated = (keys.repeated_axes() & ... & rest.repeated_axes());
+  Values result(collapsed(keys.shape(), repeated));
+  const auto block = [&](int64_t at, int64_t count, const double* key, const auto*... in) {
+    double* __restrict out = result.data() + at;
+    const Function local = function;  // A copy cannot alias `out`, so the loop vectorises.
+    const auto first = static_cast<uint32_t>(at);
+    const uint32_t by_place = run.is_apart() ? ~0U : 0;
+    for (uint32_t i = 0, salted = salt; i < static_cast<uint32_t>(count); ++i) {
+      const uint32_t name = ((first + i) & by_place) | (key_of(key[i]) & ~by_place);
+      out[i] = local(hash(name ^ salted), key[i], in[i]...);
+    }
+  };
+  const auto fill = [&](const auto&... arrays) {
+    parallel_for(result.size(), detail::kThreadGrain, [&](int64_t begin, int64_t end) {
+      detail::for_blocks(begin, end, block, arrays...);
+    });
+  };
+  if (repeated == 0) {
+    fill(keys, rest...);
+    return result;
+  }
+  fill(keys.front(repeated), rest.front(repeated)...);
+  return result.expanded(keys.shape());
+}
+
+// The sizes of one rounding of v.
+struct RoundingError {
+  RoundingError(const OwnError& error, const Precision& precision)
+      : unit(error.rounding ? error.rounding->unit() : 0),
+        tiny(error.rounding ? precision.smallest(*error.rounding) : 0),
+        cut(precision.rounding == Rounding::kTruncate ? unit : 0) {}
+
+  // No draw of it turns a sign.
+  double random(double v) const {
+    const double size = std::abs(v);
+    return std::copysign(std::min(std::max(unit * size, tiny), size * std::numbers::inv_sqrt3), v);
+  }
+  double systematic(double v) const { return cut * v; }
+
+  double unit;
+  double tiny;
+  double cut;
+};
+
+// A kernel need not overflow where its intermediates could, so only the low end of the range counts.
+Values really_rounded(const Values& value, const Values& exact, Format format,
+                      const Precision& precision) {
+  format.largest = kInfinity;
+  const double least = precision.flush ? format.smallest_normal() : 0;
+  const bool cuts = precision.rounding == Rounding::kTruncate;
+  return map(
+      [=](double v, double e) {
+        const double near = cuts ? cut_to(format, v) : round_to(format, v);
+        return is_finite(e) ? (std::abs(near) < least ? 0 : near) : e;
+      },
+      value, exact);
+}
+
+Values or_zeros(const Values& x, const Shape& shape) { return x ? x : Values::constant(shape, 0); }
+
+}  // namespace
+
+Values with_error(const Values& value, const Values& exact, const OwnError& error,
+                  const Precision& precision, Run run, NoiseSource source) {
+  if (is_none(error)) return value;
+  const Values& start = value ? value : exact;
+  if (run.really_rounds()) {
+    const bool rounds = error.rounding && *error.rounding != kF64;
+    return rounds ? really_rounded(start, exact, *error.rounding, precision) : value;
+  }
+  const uint32_t salt = salt_of(source, run.sample);
+  const double own = run.is_apart() ? 1 : 0;
+  const double shared = run.is_apart() ? 0 : (hash(salt) % 2 == 0 ? 1 : -1);
+  // Infinities and NaNs have no error.
+  const auto drawn = [=, rounding = RoundingError(error, precision)](
+                         uint32_t bits, double e, double v, double random, double systematic) {
+    const double total = (rounding.random(e) * draw_from(bits, 0)) + (random * draw_from(bits, 1)) +
+                         ((systematic + rounding.systematic(e)) * (shared + (own * draw_from(bits, 2))));
+    return is_finite(e) ? v + total : e;
+  };
+  if (!error.random && !error.systematic) {
+    return map_with_hash([=](uint32_t bits, double e, double v) { return drawn(bits, e, v, 0, 0); },
+                         run, salt, exact, start);
+  }
+  return map_with_hash(drawn, run, salt, exact, start, or_zeros(error.random, exact.shape()),
+                       or_zeros(error.systematic, exact.shape()));
+}
+
+Values spread_of(const Values& exact, const OwnError& error, const Precision& precision) {
+  return map(
+      [rounding = RoundingError(error, precision)](double e, double random, double systematic) {
+        const double all = quadrature(quadrature(rounding.random(e), random),
+                                      systematic + rounding.systematic(e));
+        return is_finite(e) ? all : 0;
+      },
+      exact, or_zeros(error.random, exact.shape()), or_zeros(error.systematic, exact.shape()));
+}
+
+Values either(const Values& a, const Values& b, const Values& keys, Run run, NoiseSource source) {
+  const uint32_t side = run.sample & 2;
+  return map_with_hash(
+      [side](uint32_t bits, double, double p, double q) { return (bits & 2) == side ? p : q; }, run,
+      salt_of(source, run.sample & ~2), keys, a, b);
+}
+
+}  // namespace opcheck

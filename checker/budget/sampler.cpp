@@ -1,0 +1,233 @@
+#include "checker/budget/sampler.h"
+
+#include <set>
+
+#include "ops/graph/evaluate.h"
+#include "ops/limits.h"
+
+namespace opcheck {
+namespace {
+
+bool differ(const Values& a, const Values& b) {
+  return count_if([](double p, double q) { return p != q && (p == p || q == q); }, a, b) > 0;
+}
+
+// An error does not carry an argument out of its domain. One that may reach a pole has no bound.
+Values kept_to(const Domain& domain, const Values& value, const Values& exact) {
+  return map(
+      [domain](double v, double e) {
+        const double toward_zero = std::copysign(1.0, e) * (e - v);
+        if (domain.pole && e != 0 && limits::kPoleReach * toward_zero >= std::abs(e)) return kNaN;
+        return domain.positive && e >= 0 && v < 0 ? 0 : v;
+      },
+      value, exact);
+}
+
+}  // namespace
+
+Values Products::value_of(const Graph& graph, int id, const Arrays& arguments,
+                          const Arrays& inputs) {
+  constexpr int64_t kMostElements = int64_t{1} << 23;
+  if (kept_.contains(id)) return kept_.at(id);
+  Values value = opcheck::value_of(graph[id], arguments, inputs);
+  if (!graph[id].is("contract") || elements_ + value.size() > kMostElements) return value;
+  elements_ += value.size();
+  return kept_[id] = value;
+}
+
+std::optional<Format> rounding_to(const Format& format, const Sampled& x) {
+  const auto changes = [format](double v) { return is_finite(v) && round_to(format, v) != v; };
+  const bool fits = x.unit >= format.unit() || (x.given && count_if(changes, x.exact) == 0);
+  return fits ? std::nullopt : std::optional(format);
+}
+
+int runs_at_once(double peak_elements) {
+  constexpr double kRoom = 0x1p27;
+  return static_cast<int>(std::clamp(kRoom / (peak_elements + 1), 3.0, limits::kMoreSamples + 1.0));
+}
+
+int behind_whole_views(const Graph& graph, int id) {
+  while (is_whole_view(graph[id])) id = graph[id].arguments[0];
+  return id;
+}
+
+Sampler::Sampler(const Program& program, int order, std::vector<int> roots, const Arrays& inputs,
+                 const Precision& precision, Products& products)
+    : graph_(program.graph()),
+      roots_(std::move(roots)),
+      inputs_(inputs),
+      precision_(precision),
+      products_(products),
+      uses_(graph_.size()),
+      pinned_(graph_.size()) {
+  for (const int id : graph_.needed_by(roots_)) {
+    const Node& node = graph_[id];
+    if (is_whole_view(node)) continue;
+    for (const int argument : std::set(node.arguments.begin(), node.arguments.end())) {
+      const int source = behind_whole_views(graph_, argument);
+      ++uses_[source];
+      // A kernel that picks among values goes on with those that it compared.
+      if (node.is(Family::kDecision) || node.is(Family::kExtremum) || node.is(Family::kView))
+        pinned_[source] = true;
+    }
+  }
+  for (const Slot& slot : program.level(0).outputs) {
+    if (order > 0 && !is_fp8(slot.dtype))
+      saved_[behind_whole_views(graph_, slot.node)] = format_of(slot.dtype);
+  }
+}
+
+void Sampler::run(int samples, const Observer& observe) {
+  std::vector<Run> all;
+  for (int sample = Run::kRounded; sample < samples; ++sample) all.push_back({sample});
+  const size_t at_once = runs_at_once(graph_.peak_elements(roots_));
+  for (size_t first = 0; first < all.size(); first += at_once) {
+    const auto runs = std::span(all).subspan(first, std::min(at_once, all.size() - first));
+    traverse<Shared>(graph_, roots_, [&](int id, const std::vector<Shared>& arguments) {
+      Arrays x;
+      for (const Shared& argument : arguments) x.push_back(argument->exact);
+      if (is_whole_view(graph_[id])) {
+        return arguments[0]->runs.empty()
+                   ? arguments[0]
+                   : std::make_shared<const Sampled>(
+                         viewed(graph_[id], *arguments[0], value_of(graph_[id], x)));
+      }
+      Sampled y = evaluated(id, arguments, x, runs);
+      add_own_error(id, arguments, x, y);
+      observe(id, x, runs, y);
+      if (uses_[id] == 0) return std::make_shared<const Sampled>(Sampled{y.exact});
+      // An apart sample leaves the error to each of several uses.
+      const bool is_left = uses_[id] > 1 && !pinned_[id];
+      for (size_t r = 0; r < runs.size(); ++r) {
+        if (!is_left || !runs[r].is_apart())
+          y.runs[r] = with_error(y.runs[r], y.exact, y.error, precision_, runs[r], {id});
+      }
+      if (!is_left) y.error = {};
+      return std::make_shared<const Sampled>(std::move(y));
+    });
+  }
+}
+
+Sampled Sampler::viewed(const Node& node, const Sampled& x, Values exact) const {
+  Sampled y = x;
+  y.exact = std::move(exact);
+  const auto view = [&](Values& each) { each = each ? value_of(node, {each}) : each; };
+  std::ranges::for_each(y.runs, view);
+  view(y.error.random);
+  view(y.error.systematic);
+  return y;
+}
+
+Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const Arrays& x,
+                           std::span<const Run> runs) {
+  const Node& node = graph_[id];
+  const Primitive& primitive = *node.primitive;
+  Sampled y{.exact = products_.value_of(graph_, id, x, inputs_), .runs = Arrays(runs.size())};
+  Precision of_operands = precision_;
+  if (precision_.operands_truncated) of_operands.rounding = Rounding::kTruncate;
+  std::vector<OwnError> narrowing(x.size());
+  for (size_t i = 0; i < x.size() && primitive.rounds_operands && !node.discrete; ++i)
+    narrowing[i].rounding = rounding_to(precision_.operand, *arguments[i]);
+  const Values margin = node.is(Family::kDecision) ? primitive.decision.margin(node, x) : Values();
+  const size_t read = node.is(Family::kAlias) ? 1 : x.size();
+
+  for (size_t r = 0; r < runs.size(); ++r) {
+    const Run run = runs[r];
+    Arrays seen = x;
+    bool is_exact = true;
+    for (size_t i = 0; i < read; ++i) {
+      const int source = behind_whole_views(graph_, node.arguments[i]);
+      Values value = arguments[i]->runs[r];
+      if (run.is_apart())
+        value = with_error(value, x[i], arguments[i]->error, precision_, run, {source, id});
+      value = with_error(value, x[i], narrowing[i], of_operands, run,
+                         {~source, run.is_apart() ? id : -1});
+      if (!value) continue;
+      const Domain domain = primitive.domain != nullptr ? primitive.domain(node) : Domain{};
+      const bool is_bounded = domain.argument == i && (domain.pole || domain.positive);
+      seen[i] = is_bounded ? kept_to(domain, value, x[i]) : value;
+      is_exact = false;
+    }
+    if (!is_exact) y.runs[r] = value_of(node, seen);
+    if (margin && !run.really_rounds() && (!is_exact || primitive.decision.free_ties))
+      y.runs[r] = decided(id, seen, margin, y.exact, y.runs[r], run);
+    if ((margin || node.discrete) && y.runs[r] && !differ(y.runs[r], y.exact)) y.runs[r] = {};
+  }
+  return y;
+}
+
+// A kernel's error may be larger than any sample's. So where a few times the sample's error would tip
+// a decision, it goes the other way in every other sample.
+Values Sampler::decided(int id, const Arrays& x, const Values& margin, const Values& answer,
+                        const Values& tipped, Run run) {
+  const Node& node = graph_[id];
+  const Decision& decision = node.primitive->decision;
+  const Values reach =
+      tipped ? map([](double m, double e) { return limits::kDecisionReach * std::abs(m - e); },
+                   decision.margin(node, x), margin)
+             : Values::constant(margin.shape(), 0);
+  const Values other = decision.other(node, margin, reach, answer);
+  if (!differ(other, answer)) return tipped;
+  const auto first_change = [](double a, double b, double exact) { return a != exact ? a : b; };
+  Values& doubt = doubts_[id];
+  doubt = doubt ? map(first_change, doubt, other, answer) : other;
+  const Values chosen = either(other, answer, margin, run, {id});
+  return tipped ? map(first_change, tipped, chosen, answer) : chosen;
+}
+
+void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const Arrays& x,
+                            Sampled& y) const {
+  const Node& node = graph_[id];
+  // Constants, booleans and an argmax's weights are whatever a kernel needs them to be.
+  if (node.is("constant") || node.dtype == DType::kBool || (node.is(Family::kDecision) && !node.discrete)) {
+    y.unit = 1;
+  } else if (node.is("input")) {
+    y.unit = node.discrete ? 0 : format_of(node.dtype).unit();
+  } else if (!node.discrete) {
+    y.unit = 1;
+    for (const Shared& each : std::span(arguments).first(node.is(Family::kAlias) ? 1 : x.size())) {
+      y.unit = std::min(y.unit, each->unit);
+      y.given = y.given && each->given;
+    }
+  }
+  if (node.discrete && !node.is("constant")) return;
+  y.error = node.primitive->error({graph_, node, x, y.exact, precision_});
+  if (node.is(Family::kAlias) && y.error.rounding)
+    y.error.rounding = rounding_to(*y.error.rounding, y);
+  const auto note = [&y] {
+    if (!y.error.rounding) return;
+    y.unit = y.error.rounding->unit();
+    y.given = false;
+  };
+  note();
+  if (!saved_.contains(id)) return;
+  if (const std::optional<Format> narrow = rounding_to(saved_.at(id), y)) y.error.rounding = narrow;
+  note();
+}
+
+Arrays Sampler::across_kinks() const {
+  if (doubts_.empty()) return {};
+  using Pair = std::array<Values, 2>;  // exact, and across the kinks if that differs
+  const auto step = [&](int id, const std::vector<Pair>& arguments) {
+    const Node& node = graph_[id];
+    Arrays x;
+    Arrays seen;
+    for (const auto& [exact, other] : arguments) {
+      x.push_back(exact);
+      seen.push_back(other ? other : exact);
+    }
+    const Values exact = products_.value_of(graph_, id, x, inputs_);
+    if (node.is(Family::kDecision)) return Pair{exact, doubts_.contains(id) ? doubts_.at(id) : Values()};
+    if (std::ranges::none_of(arguments, [](const Pair& each) { return bool(each[1]); }))
+      return Pair{exact};
+    if (node.primitive->as_decided == nullptr) return Pair{exact, value_of(node, seen)};
+    const Values tips = max_over(map(std::not_equal_to(), seen.back(), x.back()), node.axes);
+    return Pair{exact, map([](double v, double tip) { return tip > 0 ? (2 * std::abs(v)) + 1 : v; },
+                           value_of(node, seen), tips)};
+  };
+  Arrays results;
+  for (const Pair& pair : traverse<Pair>(graph_, roots_, step)) results.push_back(pair[1]);
+  return results;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,83 @@
+// Runs a graph several times, each time with other rounding errors.
+//
+// A primitive says only what error it adds itself. No rule passes errors on: each run is a plain
+// evaluation, so it carries every correlation of fan-out, broadcasts and cancellation.
+#pragma once
+
+#include <functional>
+
+#include "checker/budget/noise.h"
+#include "ops/library/program.h"
+
+namespace opcheck {
+
+// The values of matrix products on one set of inputs, by node, kept while they take little memory.
+class Products {
+ public:
+  // As the graph's `value_of`.
+  Values value_of(const Graph& graph, int id, const Arrays& arguments, const Arrays& inputs);
+  Values find(int id) const { return kept_.contains(id) ? kept_.at(id) : Values(); }
+
+ private:
+  std::map<int, Values> kept_;
+  int64_t elements_ = 0;
+};
+
+// One node in some runs.
+struct Sampled {
+  Values exact;
+  Arrays runs;        // no array where it is exact
+  OwnError error;     // not yet in `runs`
+  double unit = 0;    // a kernel's value already fits a format with this unit roundoff
+  bool given = true;  // no step has rounded it
+};
+
+// The rounding that storing `x` in `format` adds, if any.
+std::optional<Format> rounding_to(const Format& format, const Sampled& x);
+
+// How many runs go through a graph together, if one of them holds this many elements at a time.
+int runs_at_once(double peak_elements);
+
+class Sampler {
+ public:
+  // Sees each node that is no view, with its arguments' exact values, before it gets its own error.
+  using Observer = std::function<void(int id, const Arrays& arguments, std::span<const Run>,
+                                      const Sampled&)>;
+
+  Sampler(const Program& program, int order, std::vector<int> roots, const Arrays& inputs,
+          const Precision& precision, Products& products);
+
+  // The run that really rounds, and that many samples. The observer sees some of them at a time.
+  void run(int samples, const Observer& observe);
+
+  // After `run`: the roots' values if each decision that a sample could tip had gone the other way,
+  // with a jump at each such kink. Nothing if there was none.
+  Arrays across_kinks() const;
+
+ private:
+  using Shared = std::shared_ptr<const Sampled>;
+
+  Sampled viewed(const Node& node, const Sampled& x, Values exact) const;
+  Sampled evaluated(int id, const std::vector<Shared>& arguments, const Arrays& x,
+                    std::span<const Run> runs);
+  Values decided(int id, const Arrays& x, const Values& margin, const Values& answer,
+                 const Values& tipped, Run run);
+  void add_own_error(int id, const std::vector<Shared>& arguments, const Arrays& x,
+                     Sampled& y) const;
+
+  const Graph& graph_;
+  std::vector<int> roots_;
+  const Arrays& inputs_;
+  const Precision& precision_;
+  Products& products_;
+  std::vector<int> uses_;         // behind views
+  std::vector<bool> pinned_;      // all its uses see one value
+  std::map<int, Format> saved_;   // what order 0 stored, which derivatives may read
+  std::map<int, Values> doubts_;  // the other answers of decisions
+};
+
+// Whether the node only shows all of its argument's elements in another order, or repeats them.
+inline bool is_whole_view(const Node& node) { return node.is(Family::kView) && !node.is("slice"); }
+int behind_whole_views(const Graph& graph, int id);
+
+}  // namespace opcheck

@@ -1,0 +1,293 @@
+#include "ops/graph/forms.h"
+
+namespace opcheck {
+namespace {
+
+using Form = std::optional<Expr>;
+
+Expr with_argument(Expr x, size_t which, Expr argument) {
+  Node node = x.node();
+  node.arguments[which] = argument.id;
+  return make(*x.graph, node);
+}
+
+Expr unexpanded(Expr x) {
+  while (x.node().is("expand")) x = x.argument(0);
+  return x;
+}
+
+// The reduction that `x` broadcasts back along the axes that it reduced, perhaps with a constant in
+// place of some elements, as for an empty row.
+Form broadcast_reduction(Expr x) {
+  x = unexpanded(x);
+  const Shape& shape = x.shape();
+  while (true) {
+    const Node& node = x.node();
+    if (node.is("where") && constant_value(x.argument(1))) {
+      x = x.argument(2);
+    } else if (node.is("reshape") || node.is("stop_gradient") || node.is("normaliser")) {
+      x = x.argument(0);
+    } else {
+      return (node.is("sum") || node.is(Family::kExtremum)) && x.shape() == shape ? Form(x) : Form();
+    }
+  }
+}
+
+// For x - m, with m a reduction: x and m.
+std::optional<std::pair<Expr, Expr>> as_difference(Expr y) {
+  if (!y.node().is("add") && !y.node().is("accumulate")) return std::nullopt;
+  for (const size_t i : {0, 1}) {
+    const Expr negated = unexpanded(y.argument(1 - i));
+    const Form m = negated.node().is("negate") ? broadcast_reduction(negated.argument(0)) : Form();
+    if (m) return std::pair(y.argument(i), *m);
+  }
+  return std::nullopt;
+}
+
+// The maximum that was subtracted from `shifted` along `axes`.
+Form subtracted_max(Expr shifted, Axes axes) {
+  const auto parts = as_difference(shifted);
+  const bool matches = parts && parts->second.node().is(Family::kExtremum) &&
+                       parts->second.argument(0).id == parts->first.id &&
+                       parts->second.node().axes == axes;
+  return matches ? Form(parts->second) : Form();
+}
+
+Expr fused_product(Expr x, Expr factor) {
+  // The factor meets each distinct element once.
+  Node node = (unexpanded(x) * factor).node();
+  node.fused = true;
+  return expand(make(*x.graph, node), x.shape());
+}
+
+Form centred(Expr y) {
+  if (const auto parts = as_difference(y); parts && parts->second.node().is("sum")) {
+    const auto [x, mean] = *parts;
+    const Expr terms = mean.argument(0);
+    if (!terms.node().fused || terms.argument(0).id != x.id) return std::nullopt;
+    return elementwise("centre", {x, y.argument(y.argument(0).id == x.id ? 1 : 0)},
+                       static_cast<double>(extent(x.shape(), mean.node().axes)));
+  }
+  // A row of one element is its own mean.
+  const bool is_own = y.argument(1).node().is("negate") &&
+                      y.argument(1).argument(0).id == y.argument(0).id;
+  return is_own ? Form(elementwise("centre", {y.argument(0), y.argument(1)}, 1)) : Form();
+}
+
+Form normaliser(Expr total, std::string_view name) {
+  const Expr weights = total.argument(0);
+  const Axes axes = total.node().axes;
+  const Form top = weights.node().is("exp") ? subtracted_max(weights.argument(0), axes) : Form();
+  if (!top) return std::nullopt;
+  const auto count = static_cast<double>(extent(weights.shape(), axes));
+  return elementwise(name, {total, *top}, std::log(std::max(count, 1.0)));
+}
+
+// exp(x - m) and its normaliser, for m the maximum of x.
+struct Exponentials {
+  Exponentials(Expr x, Expr m, Axes axes)
+      : weights(exp(x - m)), total(*normaliser(sum(weights, axes), "normaliser")) {}
+  Expr weights;
+  Expr total;
+};
+
+// The divisor of x / d, x * (1 / d) or x * d ** -1, if x is the argument `which`.
+Form divisor_of(Expr y, size_t which) {
+  if (y.node().is("divide")) return which == 0 ? Form(y.argument(1)) : Form();
+  const Expr factor = unexpanded(y.argument(1 - which));
+  if (factor.node().is("power") && factor.node().number == -1) return factor.argument(0);
+  const bool is_reciprocal = factor.node().is("divide") && constant_value(factor.argument(0)) == 1;
+  return is_reciprocal ? Form(factor.argument(1)) : Form();
+}
+
+// For a softmax in any spelling.
+Form as_softmax(Expr y) {
+  for (const size_t i : {0, 1}) {
+    const Expr weights = y.argument(i);
+    const bool is_exp = weights.node().is("exp") && !weights.argument(0).node().discrete;
+    const Form divisor = is_exp ? divisor_of(y, i) : Form();
+    const Form total = divisor ? broadcast_reduction(*divisor) : Form();
+    if (!total || !total->node().is("sum") || total->argument(0).id != weights.id) continue;
+    const Axes axes = total->node().axes;
+    const Form plain = normaliser(*total, "normaliser");
+    // A guard on the total is part of the function.
+    if (y.graph->behind_views(divisor->id) != plain.value_or(*total).id) continue;
+    if (plain) return softmax(weights.argument(0), weights, *plain, axes);
+    const Expr x = weights.argument(0);
+    const Exponentials stable(x, detached_max(x, axes), axes);
+    return softmax(stable.weights.argument(0), stable.weights, stable.total, axes);
+  }
+  return std::nullopt;
+}
+
+// For the logarithm of `total`.
+Form as_logsumexp(Expr total) {
+  if (total.node().is("reshape")) {
+    const Form inner = as_logsumexp(total.argument(0));
+    return inner ? Form(reshape(*inner, total.shape())) : Form();
+  }
+  if (!total.node().is("sum") || !total.argument(0).node().is("exp")) return std::nullopt;
+  const Expr x = total.argument(0).argument(0);
+  if (x.node().discrete) return std::nullopt;
+  const Expr largest = finite_max(x, total.node().axes);
+  return log(Exponentials(x, largest, total.node().axes).total) + largest;
+}
+
+// The axes of a view that hold any of its argument's `axes`.
+Axes axes_through(Expr view, Axes axes) {
+  const Node& node = view.node();
+  Axes moved = 0;
+  if (node.is("permute")) {
+    for (size_t i = 0; i < node.order.size(); ++i)
+      moved |= has_axis(axes, node.order[i]) ? axis_bit(i) : 0;
+  } else if (node.is("reshape")) {
+    for (const AxisGroup& group : reshape_groups(view.argument(0).shape(), node.shape))
+      moved |= (axes & group.from) != 0 ? group.to : 0;
+  } else {
+    moved = axes;
+  }
+  return moved;
+}
+
+// A softmax behind views and casts, as its exponentials behind the same, and their totals.
+std::optional<std::pair<Expr, Expr>> undivided(Expr x) {
+  const Node& node = x.node();
+  if (node.is("softmax")) {
+    const Expr quotient = x.argument(0);
+    const Expr total = unexpanded(quotient.argument(1));
+    if (!total.node().is("normaliser")) return std::nullopt;
+    return std::pair(quotient.argument(0), *normaliser(total.argument(0), "saved_normaliser"));
+  }
+  const bool passes = (node.is(Family::kView) && !node.is("slice")) || node.is("cast");
+  const auto parts = passes && element_count(x.shape()) > 0 ? undivided(x.argument(0)) : std::nullopt;
+  if (!parts) return std::nullopt;
+  auto [weights, total] = *parts;
+  const Shape shape = collapsed(x.shape(), ~axes_through(x, long_axes(total.shape())));
+  if (element_count(shape) != element_count(total.shape())) return std::nullopt;
+  return std::pair(with_argument(x, 0, weights),
+                   node.is("permute") ? permute(total, node.order) : reshape(total, shape));
+}
+
+Expr dividing_last(Expr product) {
+  for (const size_t i : {0, 1}) {
+    const auto parts = undivided(product.argument(i));
+    const Contraction how = i == 0 ? product.node().contraction : product.node().contraction.swapped();
+    if (!parts || (long_axes(parts->second.shape()) & how.summed()) != 0) continue;
+    const auto [weights, total] = *parts;
+    const Shape shape = collapsed(product.shape(), ~how.kept(long_axes(total.shape())));
+    return with_argument(product, i, weights) / reshape(permute(total, how.result_order()), shape);
+  }
+  return product;
+}
+
+Form as_product(Expr total) {
+  const Expr terms = total.argument(0);
+  const Axes axes = total.node().axes;
+  if (!terms.node().is("multiply") || terms.node().fused || terms.node().discrete ||
+      terms.argument(0).id == terms.argument(1).id)
+    return std::nullopt;
+  const std::array factors{unexpanded(terms.argument(0)), unexpanded(terms.argument(1))};
+  std::array<std::string, 2> letters;
+  std::array<Expr, 2> operands;
+  for (const size_t i : {0, 1}) {
+    const Axes own = long_axes(factors[i].shape());
+    // A factor of the whole sum, or a mask, is no operand of a product.
+    if ((own & axes) == 0 || factors[i].node().dtype == DType::kBool) return std::nullopt;
+    const Axes absent = ~own & ~axes & long_axes(factors[1 - i].shape());
+    operands[i] = squeeze(expand(factors[i], collapsed(terms.shape(), absent)), absent);
+    for (int64_t axis = 0; axis < terms.rank(); ++axis) {
+      if (!has_axis(absent, axis)) letters[i] += static_cast<char>('a' + axis);
+    }
+  }
+  std::string result;
+  for (int64_t axis = 0; axis < terms.rank(); ++axis) {
+    if (!has_axis(axes, axis)) result += static_cast<char>('a' + axis);
+  }
+  const Expr product = contract(operands[0], operands[1], {letters[0], letters[1], result}, true);
+  return reshape(dividing_last(product), total.shape());
+}
+
+Form scaled_inside(Expr x, Expr factor) {
+  const Node& node = x.node();
+  if (node.is("reshape") || node.is("permute")) {
+    const Form inner = scaled_inside(x.argument(0), factor);
+    return inner ? Form(with_argument(x, 0, *inner)) : Form();
+  }
+  if (!node.is(Family::kSum) || node.discrete) return std::nullopt;
+  return with_argument(x, 0, fused_product(x.argument(0), factor));
+}
+
+class Rewriter {
+ public:
+  Rewriter(Graph& graph, const std::vector<int>& roots)
+      : graph_(graph), uses_(graph.size()), under_product_(graph.size()), forms_(graph.size()) {
+    const std::vector<int> order = graph.needed_by(roots);
+    for (const int root : roots) ++uses_[root];
+    for (auto id = order.rbegin(); id != order.rend(); ++id) {
+      const Node& node = graph[*id];
+      const bool passes = (node.is(Family::kView) || node.is("cast")) && under_product_[*id];
+      for (const int argument : node.arguments) {
+        ++uses_[argument];
+        if (passes || node.is("contract")) under_product_[argument] = true;
+      }
+    }
+    for (const int id : order) forms_[id] = rewritten({&graph, id});
+  }
+
+  Expr operator[](Expr x) const { return forms_[x.id]; }
+
+ private:
+  Expr rewritten(Expr old) const {
+    Node node = old.node();
+    for (int& argument : node.arguments) argument = forms_[argument].id;
+    if (node.is("add") || node.is("accumulate")) {
+      const Expr y = Expr{&graph_, node.arguments[0]} + Expr{&graph_, node.arguments[1]};
+      return node.discrete || y.node().arguments.size() < 2 ? y : centred(y).value_or(y);
+    }
+    const Expr y = node.arguments == old.node().arguments ? old : make(graph_, node);
+    if (node.is("softmax") && y.argument(0).node().is("softmax")) return y.argument(0);
+    if (node.is("contract")) return dividing_last(y);
+    if (node.is("log")) return as_logsumexp(y.argument(0)).value_or(y);
+    if (node.is("sum")) {
+      const int terms = old.argument(0).id;
+      const Form form = normaliser(y, under_product_[terms] ? "saved_normaliser" : "normaliser");
+      return form ? *form : (uses_[terms] == 1 ? as_product(y).value_or(y) : y);
+    }
+    if (!node.is("multiply") && !node.is("divide")) return y;
+    const Form form = as_softmax(y);
+    return form ? *form : with_factor_inside(old).value_or(y);
+  }
+
+  // A sum that has another use must be formed unscaled.
+  Form with_factor_inside(Expr old) const {
+    for (const size_t i : {0, 1}) {
+      const std::optional<double> factor = constant_value(old.argument(1 - i));
+      if (!old.node().is("multiply") || !factor || *factor == 0 || !is_finite(*factor)) continue;
+      Expr x = old.argument(i);
+      while (uses_[x.id] == 1 && x.node().is(Family::kView)) x = x.argument(0);
+      const bool is_cheap = x.node().is("sum") && !x.argument(0).node().is("multiply");
+      if (uses_[x.id] == 1 || is_cheap)
+        return scaled_inside((*this)[old.argument(i)], constant(graph_, *factor, DType::kF64));
+    }
+    return std::nullopt;
+  }
+
+  Graph& graph_;
+  std::vector<int> uses_;
+  std::vector<bool> under_product_;
+  std::vector<Expr> forms_;
+};
+
+}  // namespace
+
+std::vector<Expr> in_standard_form(std::vector<Expr> results) {
+  if (results.empty()) return results;
+  std::vector<int> roots;
+  roots.reserve(results.size());
+  for (const Expr x : results) roots.push_back(x.id);
+  const Rewriter forms(*results[0].graph, roots);
+  for (Expr& x : results) x = forms[x];
+  return results;
+}
+
+}  // namespace opcheck

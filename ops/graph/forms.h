@@ -1,0 +1,23 @@
+// Brings the usual spellings of one function to one form.
+//
+// The budget knows only the graph, yet kernels use other algorithms than the formula: Welford's
+// variance, online softmax, flash attention. Each form below carries such a freedom as the own error
+// of a primitive, and still admits a kernel that follows the spelling step by step.
+//
+//   sum(a * b)                a product, which `precision.multiply` reaches
+//   sum(x) * c, (a @ b) * c   the factor goes inside the sum
+//   x - mean(x)               the mean may be rounded anew at each element
+//   sum(exp(x - max(x)))      a normaliser, which `precision.logsumexp` reaches
+//   e / sum(e), e = exp(x)    a softmax
+//   log(sum(exp(x)))          a logsumexp
+//   softmax(s) @ v            the division comes last
+#pragma once
+
+#include "ops/graph/expr.h"
+
+namespace opcheck {
+
+// The same results. Their new nodes join the same graph.
+std::vector<Expr> in_standard_form(std::vector<Expr> results);
+
+}  // namespace opcheck

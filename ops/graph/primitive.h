@@ -1,0 +1,128 @@
+// All that a primitive is stands in one record. The records are in ops/primitives.
+#pragma once
+
+#include <concepts>
+#include <span>
+
+#include "ops/graph/precision.h"
+#include "ops/tensor/algebra.h"
+#include "ops/tensor/scalar.h"
+
+namespace opcheck {
+
+struct Expr;
+class Graph;
+struct Node;
+namespace cuda {
+struct Context;
+class DeviceArray;
+}  // namespace cuda
+
+using Arrays = std::vector<Values>;
+
+enum class Family : uint8_t {
+  kLeaf,        // has no arguments
+  kArithmetic,  // computes each element from the same element of its arguments
+  kSelection,   // the same, but only picks an argument or turns its sign
+  kDecision,    // constant between kinks
+  kAlias,       // has the value of its first argument
+  kView,        // rearranges, without an array of its own
+  kCopy,        // rearranges into a new array
+  kSum,         // adds many terms
+  kExtremum,    // picks one of many
+};
+
+// How a primitive's value hangs on its arguments, between kinks.
+enum class Degree : uint8_t { kLinear, kProduct, kQuotient, kCurved };
+
+// The error that a right kernel adds at one step, beyond what its arguments bring. Sizes are
+// spreads, element by element; no array stands for none.
+struct OwnError {
+  std::optional<Format> rounding;  // what the result is rounded to
+  Values random;                   // may differ between elements
+  Values systematic;               // signed; may lean the same way in all of them
+};
+
+// What a primitive knows when it states its own error. The values are the exact ones.
+struct Step {
+  const Graph& graph;
+  const Node& node;
+  const Arrays& x;
+  const Values& y;
+  const Precision& precision;
+};
+
+struct Derivative {
+  // The gradient of y's argument number `which`, given y's cotangent g. Null if y is held still.
+  Expr (*rule)(Expr y, Expr g, size_t which) = nullptr;
+  std::optional<size_t> only;  // the one argument that gets a gradient
+  std::optional<size_t> but;   // the one that gets none
+
+  bool reaches(size_t which) const {
+    return rule != nullptr && which == only.value_or(which) && which != but;
+  }
+};
+
+// One generated kernel, as C++ in a, b, c and number; or any other work on the device.
+struct CudaStep {
+  std::string_view text;
+  cuda::DeviceArray (*run)(cuda::Context&, const Node&,
+                           const std::vector<cuda::DeviceArray>&) = nullptr;
+};
+
+struct Decision {
+  // The number that it is taken on.
+  Values (*margin)(const Node&, const Arrays& x) = nullptr;
+  // The other answer where the margin could be off by `reach`, and `answer` elsewhere.
+  Values (*other)(const Node&, const Values& margin, const Values& reach,
+                  const Values& answer) = nullptr;
+  bool free_ties = false;  // an exact tie may go either way too
+};
+
+// What one argument must keep to.
+struct Domain {
+  size_t argument = 0;
+  bool positive = false;  // it cannot be negative
+  bool pole = false;      // the value has no bound where it is zero
+};
+
+// A part of a record that does not compile if it is left out.
+template <class T>
+struct Required {
+  Required(T given) : part(given) {}  // NOLINT(google-explicit-constructor)
+  template <std::convertible_to<T> Given>
+  Required(const Given& given) : part(given) {}  // NOLINT(google-explicit-constructor)
+  operator const T&() const { return part; }     // NOLINT(google-explicit-constructor)
+  const T* operator->() const { return &part; }
+  T part;
+};
+
+struct Primitive {
+  std::string_view name;
+  // A formula whose graph or derivatives hold it, for the tests: x and y are floats of the shapes
+  // [3, 4] and [4], and p is an i32 like x.
+  Required<std::string_view> example;
+  Required<Family> family;
+  // Sets the node's shape, dtype and what follows them, from its arguments.
+  Required<void (*)(const Graph&, Node&)> type;
+  // In fp64.
+  Required<Values (*)(const Node&, const Arrays& x)> value;
+  Required<Derivative> derivative;
+  Required<OwnError (*)(const Step&)> error;
+  Required<CudaStep> cuda;
+
+  // The rest is for those that have it.
+  Degree degree = Degree::kCurved;
+  bool in_language = false;      // a definition calls it by its name, on one argument
+  bool rounds_operands = false;  // as `precision.multiply` says
+  Decision decision;
+  // Of a continuous function with a kink, whose last argument is the decision: its value if that
+  // decision is taken as given.
+  Values (*as_decided)(const Node&, const Arrays& x) = nullptr;
+  Domain (*domain)(const Node&) = nullptr;
+};
+
+const std::vector<Primitive>& primitives();
+const Primitive& primitive_named(std::string_view name);
+
+}  // namespace opcheck

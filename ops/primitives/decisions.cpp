@@ -1,0 +1,161 @@
+// Decisions, and the choices that hang on them.
+#include "ops/primitives/parts.h"
+
+namespace opcheck {
+namespace {
+
+Values difference(const Node& /*node*/, const Arrays& x) { return map(std::minus(), x[0], x[1]); }
+
+Values opposite(const Node& node, const Values& margin, const Values& reach, const Values& answer) {
+  return map(
+      [ties = node.primitive->decision.free_ties](double m, double r, double a) {
+        return std::abs(m) < r || (ties && m == 0) ? 1 - a : a;
+      },
+      margin, reach, answer);
+}
+
+template <class Test>
+Primitive comparison(std::string_view name, std::string_view example, std::string_view cuda,
+                     Test /*test*/, bool free_ties = false) {
+  return {.name = name,
+          .example = example,
+          .family = Family::kDecision,
+          .type =
+              [](const Graph& graph, Node& node) {
+                node.shape = graph[node.arguments[0]].shape;
+                node.dtype = DType::kBool;
+                node.discrete = true;
+              },
+          .value = [](const Node&, const Arrays& x) { return map(Test(), x[0], x[1]); },
+          .derivative = Derivative{},
+          .error = no_error,
+          .cuda = CudaStep{cuda},
+          .decision = {difference, opposite, free_ties}};
+}
+
+Values nearer_neighbour(const Node& /*node*/, const Values& x, const Values& reach,
+                        const Values& answer) {
+  return map(
+      [](double a, double r, double below) {
+        if (a - below < 0.5) return a - below < r ? below - 1 : below;
+        return below + 1 - a < r ? below + 1 : below;
+      },
+      x, reach, answer);
+}
+
+Values largest_along(const Values& x, Axes axes) { return max_over(x, axes).expanded(x.shape()); }
+
+Values argmax_weights(const Node& node, const Arrays& x) {
+  const Values ties = map(std::equal_to(), x[0], largest_along(x[0], node.axes));
+  return map(std::divides(), ties, sum_over(ties, node.axes).expanded(node.shape));
+}
+
+// Where several elements could be the largest, each may get all of the weight, or none.
+Values other_weights(const Node& node, const Values& margin, const Values& reach,
+                     const Values& answer) {
+  const Values rivals =
+      map([](double m, double r, double w) { return -m < r || w > 0; }, margin, reach, answer);
+  return map(
+      [](double rival, double count, double w) {
+        return rival != 0 && count > 1 ? (w == 1 ? 0 : 1) : w;
+      },
+      rivals, sum_over(rivals, node.axes).expanded(node.shape), answer);
+}
+
+Values chosen(const Values& condition, const Values& a, const Values& b) {
+  return map([](double c, double p, double q) { return c != 0 ? p : q; }, condition, a, b);
+}
+
+// The type of two arguments from `first` on.
+template <size_t kFirst>
+void like_branches(const Graph& graph, Node& node) {
+  Node branches{.arguments = {node.arguments[kFirst], node.arguments[kFirst + 1]}};
+  promoted(graph, branches);
+  node.shape = branches.shape;
+  node.dtype = branches.dtype;
+  node.discrete = branches.discrete;
+}
+
+Expr branch_gradient(Expr condition, Expr g, bool if_true) {
+  return if_true ? where(condition, g, 0.0) : where(condition, 0.0, g);
+}
+
+}  // namespace
+
+Primitives decision_primitives() {
+  return {
+      comparison("less", "x * (x < y)", "a < b", std::less()),
+      comparison("less_equal", "x * (x <= y)", "a <= b", std::less_equal()),
+      comparison("equal", "x * (p == 1)", "a == b", std::equal_to()),
+      // Whether maximum(a, b) is b. NaN wins.
+      comparison(
+          "second_is_larger", "maximum(x, y)", "a < b || b != b",
+          [](double a, double b) { return a < b || std::isnan(b); }, true),
+      {.name = "floor",
+       .example = "x * floor(3 * y)",
+       .family = Family::kDecision,
+       .type =
+           [](const Graph& graph, Node& node) {
+             like_first(graph, node);
+             node.discrete = true;
+           },
+       .value = [](const Node&,
+                   const Arrays& x) { return map([](double a) { return std::floor(a); }, x[0]); },
+       .derivative = Derivative{},
+       .error = no_error,
+       .cuda = CudaStep{"floor(a)"},
+       .in_language = true,
+       .decision = {first_value, nearer_neighbour}},
+      // 1 / n at the n largest elements along `axes`, and 0 elsewhere.
+      {.name = "argmax_weights",
+       .example = "max(x, -1)",
+       .family = Family::kDecision,
+       .type = promoted_to_float,
+       .value = argmax_weights,
+       .derivative = Derivative{},
+       .error = no_error,
+       .cuda = CudaStep{.run =
+                            [](cuda::Context&, const Node& node, const DeviceArrays& x) {
+                              const cuda::DeviceArray ties = cuda::computed(
+                                  {"a == b"}, {x[0], max_over(x[0], node.axes).expanded(node.shape)});
+                              return cuda::computed(
+                                  {"a / b"}, {ties, sum_over(ties, node.axes).expanded(node.shape)});
+                            }},
+       .decision = {[](const Node& node, const Arrays& x) {
+                      return map(std::minus(), x[0], largest_along(x[0], node.axes));
+                    },
+                    other_weights, true}},
+      {.name = "where",
+       .example = "where(x > y, x * x, sin(y))",
+       .family = Family::kSelection,
+       .type = like_branches<1>,
+       .value = [](const Node&, const Arrays& x) { return chosen(x[0], x[1], x[2]); },
+       .derivative = Derivative{.rule = [](Expr y, Expr g, size_t which) {
+                                  return branch_gradient(y.argument(0), g, which == 1);
+                                },
+                                .but = 0},
+       .error = no_error,
+       .cuda = CudaStep{"a != 0 ? b : c"},
+       .degree = Degree::kLinear},
+      // Of a and b, beside their second_is_larger. It does not jump, but its gradient does.
+      {.name = "maximum",
+       .example = "maximum(x * x, y)",
+       .family = Family::kSelection,
+       .type = like_branches<0>,
+       .value =
+           [](const Node&, const Arrays& x) {
+             return map([](double a, double b) { return a < b || std::isnan(b) ? b : a; }, x[0],
+                        x[1]);
+           },
+       .derivative = Derivative{.rule = [](Expr y, Expr g, size_t which) {
+                                  return branch_gradient(y.argument(2), g, which == 1);
+                                },
+                                .but = 2},
+       .error = no_error,
+       .cuda = CudaStep{"c != 0 ? b : a"},
+       .degree = Degree::kLinear,
+       .as_decided = [](const Node&, const Arrays& x) { return chosen(x[2], x[1], x[0]); }},
+  };
+}
+
+}  // namespace opcheck

@@ -1,0 +1,109 @@
+// Arithmetic on integers, as NumPy does it: exact, and wrapping at the ends of the type.
+#include "ops/primitives/parts.h"
+
+namespace opcheck {
+namespace {
+
+// Tensors are held in fp64, which has every integer up to this.
+constexpr double kLargestExact = 0x1p53;
+
+void require_exact(const Values& x) {
+  if (count_if([](double a) { return is_finite(a) && std::abs(a) >= kLargestExact; }, x) > 0)
+    throw IntegerLimit();
+}
+
+// `function` works on 64 bits without a sign, where overflow is defined.
+template <class Function>
+Values on_integers(const Node& node, const Arrays& x) {
+  for (const Values& each : x) require_exact(each);
+  const auto wrapped = [narrow = node.dtype == DType::kI32](double a, double b) {
+    if (!is_finite(a) || !is_finite(b)) return kNaN;
+    const uint64_t bits = Function()(static_cast<int64_t>(a), static_cast<int64_t>(b));
+    return static_cast<double>(narrow ? static_cast<int32_t>(bits) : static_cast<int64_t>(bits));
+  };
+  Values result = map(wrapped, x[0], x[1]);
+  require_exact(result);
+  return result;
+}
+
+// `number` tells the CUDA step the bits of the type.
+void integer_type(const Graph& graph, Node& node) {
+  promoted(graph, node);
+  if (is_float(node.dtype)) node.dtype = DType::kI64;
+  node.number = node.dtype == DType::kI32 ? 32 : 64;
+}
+
+// The same, but booleans count as numbers.
+void number_type(const Graph& graph, Node& node) {
+  integer_type(graph, node);
+  if (node.dtype == DType::kBool) node.dtype = DType::kI64;
+}
+
+template <class Function>
+Primitive binary(std::string_view name, std::string_view example,
+                 void (*type)(const Graph&, Node&), std::string_view cuda, Function /*function*/,
+                 Degree degree = Degree::kCurved) {
+  return {.name = name,
+          .example = example,
+          .family = Family::kArithmetic,
+          .type = type,
+          .value = on_integers<Function>,
+          .derivative = Derivative{},
+          .error = no_error,
+          .cuda = CudaStep{cuda},
+          .degree = degree};
+}
+
+// With the sign of the divisor. NumPy gives 0 for a divisor of 0.
+int64_t remainder_of(int64_t a, int64_t b) { return b == 0 ? 0 : ((a % b) + b) % b; }
+
+}  // namespace
+
+Primitives integer_primitives() {
+  return {
+      binary("integer_add", "x * (p + 2147483646)", number_type, "wrap(bits(a) + bits(b), number)",
+             [](uint64_t a, uint64_t b) { return a + b; }, Degree::kLinear),
+      binary("integer_multiply", "x * (p * 1103515245)", integer_type,
+             "wrap(bits(a) * bits(b), number)", [](uint64_t a, uint64_t b) { return a * b; },
+             Degree::kProduct),
+      binary("floor_divide", "x * ((p - 5) // 3)", number_type,
+             "b == 0 ? 0 : wrap(bits((a - remainder_of(a, b)) / b), number)",
+             [](int64_t a, int64_t b) { return b == 0 ? 0 : (a - remainder_of(a, b)) / b; }),
+      binary("remainder", "x * ((p - 5) % 3)", number_type, "b == 0 ? 0 : remainder_of(a, b)",
+             [](int64_t a, int64_t b) { return remainder_of(a, b); }),
+      binary("bitwise_and", "x * (p & 2)", integer_type, "wrap(bits(a) & bits(b), number)",
+             std::bit_and()),
+      binary("bitwise_or", "x * (p | 2)", integer_type, "wrap(bits(a) | bits(b), number)",
+             std::bit_or()),
+      binary("bitwise_xor", "x * (~p ^ 5)", integer_type, "wrap(bits(a) ^ bits(b), number)",
+             std::bit_xor()),
+      // Counts outside the type's bits shift everything out.
+      binary("left_shift", "x * (p << 30)", number_type,
+             "bits(b) < 64 ? wrap(bits(a) << bits(b), number) : 0",
+             [](uint64_t a, uint64_t b) { return b < 64 ? a << b : 0; }),
+      binary("right_shift", "x * (-77 >> p)", number_type,
+             "floor(ldexp(a, bits(b) < 63 ? -int(b) : -63))",
+             [](int64_t a, uint64_t b) { return a >> std::min<uint64_t>(b, 63); }),
+      // A whole number, as the integer type `dtype`.
+      {.name = "to_integer",
+       .example = "x * cast(cast(p, i64) * 3000000000, i32)",
+       .family = Family::kArithmetic,
+       .type =
+           [](const Graph& graph, Node& node) {
+             node.shape = graph[node.arguments[0]].shape;
+             node.discrete = true;
+             node.number = 8 * static_cast<double>(byte_size(node.dtype));
+           },
+       .value =
+           [](const Node& node, const Arrays& x) {
+             const double span = std::exp2(node.number);
+             return map([span](double a) { return a - (span * std::floor((a / span) + 0.5)); },
+                        x[0]);
+           },
+       .derivative = Derivative{},
+       .error = no_error,
+       .cuda = CudaStep{"a - exp2(number) * floor(a / exp2(number) + T(0.5))"}},
+  };
+}
+
+}  // namespace opcheck

@@ -1,0 +1,45 @@
+// What the records share. Each file of this folder gives a table of them.
+#pragma once
+
+#include "ops/graph/expr.h"
+#include "ops/implementations/cuda/device_array.h"
+#include "ops/limits.h"
+
+namespace opcheck {
+
+using Primitives = std::vector<Primitive>;
+using DeviceArrays = std::vector<cuda::DeviceArray>;
+
+Primitives leaf_primitives();
+Primitives function_primitives();
+Primitives arithmetic_primitives();
+Primitives integer_primitives();
+Primitives decision_primitives();
+Primitives move_primitives();
+Primitives reduction_primitives();
+
+// Type rules.
+// The builder has said it all.
+inline void as_given(const Graph& /*graph*/, Node& /*node*/) {}
+// The shape and the type of the first argument.
+void like_first(const Graph& graph, Node& node);
+// The shape of the arguments and the type that they promote to: whole numbers if all of them are.
+void promoted(const Graph& graph, Node& node);
+// The same, but a float whatever they are.
+void promoted_to_float(const Graph& graph, Node& node);
+
+inline Values first_value(const Node& /*node*/, const Arrays& x) { return x[0]; }
+inline cuda::DeviceArray first_on_device(cuda::Context& /*context*/, const Node& /*node*/,
+                                         const DeviceArrays& x) {
+  return x[0];
+}
+
+inline Expr same_gradient(Expr /*y*/, Expr g, size_t /*which*/) { return g; }
+
+inline OwnError no_error(const Step& /*step*/) { return {}; }
+// One rounding of the result. A fused step keeps the range of the type that it is computed in.
+OwnError one_rounding(const Step& step);
+// That, and a random error of this size.
+OwnError rounding_and(const Step& step, Values random);
+
+}  // namespace opcheck

@@ -1,0 +1,101 @@
+// Many to one. Reductions keep their axes, at size 1.
+#include "ops/primitives/parts.h"
+#include "ops/primitives/summation.h"
+
+namespace opcheck {
+namespace {
+
+void reduced(const Graph& graph, Node& node) {
+  like_first(graph, node);
+  node.shape = collapsed(node.shape, node.axes);
+}
+
+void summed(const Graph& graph, Node& node) {
+  reduced(graph, node);
+  const Node& x = graph[node.arguments[0]];
+  if (!is_float(node.dtype)) node.dtype = DType::kI64;
+  if (!node.discrete) node.terms = extent(x.shape, node.axes) * std::max<int64_t>(x.terms, 1);
+}
+
+void contracted(const Graph& graph, Node& node) {
+  promoted(graph, node);
+  const Shape& a = graph[node.arguments[0]].shape;
+  node.shape = node.contraction.result_shape(a, graph[node.arguments[1]].shape);
+  node.discrete = !is_float(node.dtype);
+  if (node.discrete) node.dtype = DType::kI64;
+  if (!node.discrete) node.terms = extent(a, node.contraction.summed());
+}
+
+Expr contraction_rule(Expr y, Expr g, size_t which) {
+  const Contraction& how = y.node().contraction;
+  const bool stores_terms = y.node().number != 0;
+  return which == 0 ? contract(g, y.argument(1), {how.result, how.right, how.left}, stores_terms)
+                    : contract(y.argument(0), g, {how.left, how.result, how.right}, stores_terms);
+}
+
+Values largest(const Node& node, const Arrays& x) { return max_over(x[0], node.axes); }
+
+cuda::DeviceArray largest_on_device(cuda::Context& /*context*/, const Node& node,
+                                    const DeviceArrays& x) {
+  return max_over(x[0], node.axes);
+}
+
+}  // namespace
+
+Primitives reduction_primitives() {
+  return {
+      {.name = "sum",
+       .example = "sum(x ** 3, 0)",
+       .family = Family::kSum,
+       .type = summed,
+       .value = [](const Node& node, const Arrays& x) { return sum_over(x[0], node.axes); },
+       .derivative =
+           Derivative{[](Expr y, Expr g, size_t) { return expand(g, y.argument(0).shape()); }},
+       .error = sum_error,
+       .cuda = CudaStep{.run = [](cuda::Context&, const Node& node,
+                                  const DeviceArrays& x) { return sum_over(x[0], node.axes); }},
+       .degree = Degree::kLinear},
+      // A sum of products. `number` is 1 if a kernel may store each product before it adds them.
+      {.name = "contract",
+       .example = "x @ x.T @ x",
+       .family = Family::kSum,
+       .type = contracted,
+       .value = [](const Node& node,
+                   const Arrays& x) { return contract(x[0], x[1], node.contraction); },
+       .derivative = Derivative{contraction_rule},
+       .error = contraction_error,
+       .cuda = CudaStep{.run =
+                            [](cuda::Context&, const Node& node, const DeviceArrays& x) {
+                              return Stacking(node.contraction, x[0].shape(), x[1].shape())
+                                  .apply(x[0], x[1], cuda::plain_product);
+                            }},
+       .degree = Degree::kProduct,
+       .rounds_operands = true},
+      // Of x, beside its argmax_weights.
+      {.name = "max",
+       .example = "max(x ** 3, -1)",
+       .family = Family::kExtremum,
+       .type = reduced,
+       .value = largest,
+       .derivative =
+           Derivative{.rule = [](Expr y, Expr g, size_t) { return g * y.argument(1); }, .only = 0},
+       .error = no_error,
+       .cuda = CudaStep{.run = largest_on_device},
+       .degree = Degree::kLinear,
+       .as_decided = [](const Node& node,
+                        const Arrays& x) { 
+ const auto weighted = [](double a, double w) { return times(a, w); };
+ return sum_over(map(weighted, x[0], x[1]), node.axes); }},
+      // The maximum, for a caller whose result does not depend on it.
+      {.name = "detached_max",
+       .example = "softmax(x)",
+       .family = Family::kExtremum,
+       .type = reduced,
+       .value = largest,
+       .derivative = Derivative{},
+       .error = no_error,
+       .cuda = CudaStep{.run = largest_on_device}},
+  };
+}
+
+}  // namespace opcheck

@@ -1,0 +1,153 @@
+#include "ops/primitives/summation.h"
+
+#include "ops/primitives/parts.h"
+
+namespace opcheck {
+namespace {
+
+// An operand, scaled along the summed axes so that its squares exist.
+struct Scaled {
+  Scaled(const Values& operand, Axes summed) : values(operand) {
+    const Values sizes = map([](double v) { return is_finite(v) ? std::abs(v) : 0; },
+                             operand.front(operand.repeated_axes()));
+    scale = map([](double m) { return m > 0 ? m : 1; }, max_over(sizes, summed))
+                .expanded(collapsed(operand.shape(), summed));
+  }
+
+  // The square of a product of two numbers below this would underflow in f32.
+  static constexpr double kSmallForFloat = 0x1p-31;
+
+  bool fits_float() const {
+    return 0 ==
+           count_if([](double v, double m) { return v != 0 && std::abs(v) < kSmallForFloat * m; },
+                    values, scale.expanded(values.shape()));
+  }
+  template <class T>
+  Array<T> squares() const {
+    return map_to<T>(
+        [](double v, double m) {
+          const bool counts = is_finite(v) && (sizeof(T) == 8 || std::abs(v) >= kSmallForFloat * m);
+          return counts ? v / m * (v / m) : 0;
+        },
+        values, scale.expanded(values.shape()));
+  }
+
+  Values values;
+  Values scale;
+};
+
+// sqrt(Q) of a product, to five digits.
+Values norm_of_terms(const Scaled& a, const Scaled& b, const Contraction& how) {
+  const auto unscaled = [&](const auto& total) {
+    return map_to<double>([](double q, double m, double n) { return std::sqrt(q) * m * n; }, total,
+                          how.spread_over(a.scale, total.shape()),
+                          how.swapped().spread_over(b.scale, total.shape()));
+  };
+  const Array<float> total = contract(a.squares<float>(), b.squares<float>(), how);
+  // What f32 left out matters only to a sum that is itself tiny.
+  const bool has_tiny = count_if([](float q) { return q < Scaled::kSmallForFloat; }, total) > 0;
+  if (!has_tiny || (a.fits_float() && b.fits_float())) return unscaled(total);
+  return unscaled(contract(a.squares<double>(), b.squares<double>(), how));
+}
+
+struct Terms {
+  Values count;  // K
+  Values norm;   // sqrt(Q)
+  Values bias;   // in spreads
+  bool truncated = false;
+  bool rounded = false;  // each is stored before it is added
+};
+
+OwnError error_of_adding(const Step& step, const Terms& terms) {
+  const Precision& precision = step.precision;
+  const double u = precision.accumulate.unit();
+  // Terms that underflow are each off by up to the smallest number.
+  const double tiny = std::max(precision.smallest(precision.accumulate),
+                               terms.rounded ? precision.smallest(precision.intermediate) : 0);
+  const auto adding = [=](double k, double s, double q) {
+    const double partial = quadrature(s / std::sqrt(3.0), q / std::sqrt(2.0));
+    return q == 0 ? 0 : std::sqrt(k) * std::max(u * partial, tiny);
+  };
+  const double stored = terms.rounded ? precision.intermediate.unit() : 0;
+  OwnError error = rounding_and(
+      step, map([=](double k, double s, double q) { return quadrature(adding(k, s, q), stored * q); },
+                terms.count, step.y, terms.norm));
+  if (!terms.truncated && !terms.bias) return error;
+
+  // Tensor cores cut each partial sum toward zero.
+  const double per_term = terms.truncated ? limits::kTruncationPerTerm * u : 0;
+  const double at_once = terms.truncated && precision.short_sums ? limits::kShortSumError : 0;
+  const auto systematic = [=](double k, double s, double q, double bias) {
+    const double cut = (((k + limits::kTruncationExtraTerms) * per_term) + at_once) *
+                       (std::abs(s) + (q / 2));
+    return std::copysign(quadrature(cut, bias * adding(k, s, q)), s);
+  };
+  error.systematic = map(systematic, terms.count, step.y, terms.norm,
+                         terms.bias ? terms.bias : Values::constant(step.y.shape(), 0));
+  return error;
+}
+
+// An element has the bias of its row, or that of its column. No array if none has any.
+Values measured_bias(const Values& a, const Values& b, const Contraction& how,
+                     const Format& format) {
+  if (extent(a.shape(), how.summed()) < limits::kShortestBiasedSum) return {};
+  bool found = false;
+  const auto measure = [&](const Values& left, const Values& right) {
+    const Shape shape{left.shape()[0], left.shape()[1], right.shape()[2]};
+    const Shape turned{0, 2, 1};
+    const Values rows = bias_of_rows(left, right, format);
+    const Values columns =
+        shape[2] == 1 ? rows
+                      : bias_of_rows(right.permuted(turned), left.permuted(turned), format)
+                            .permuted(turned);
+    found = largest_size(std::identity(), rows) + largest_size(std::identity(), columns) > 0;
+    if (!found) return Values::constant(shape, 0);
+    return map([](double r, double c) { return std::max(r, c); }, rows.expanded(shape),
+               columns.expanded(shape));
+  };
+  const Values bias = Stacking(how, a.shape(), b.shape()).apply(a, b, measure);
+  return found ? bias : Values();
+}
+
+}  // namespace
+
+OwnError sum_error(const Step& step) {
+  const Values& x = step.x[0];
+  const Axes axes = step.node.axes;
+  if (x.size() == 0) return {};
+  // Adding zero is exact. To a kernel, the sum of a product is one long sum.
+  const auto inner = static_cast<double>(step.graph[step.node.arguments[0]].terms);
+  const Scaled scaled(x, axes);
+  Terms terms{.count = sum_over(map([=](double v) { return v != 0 ? std::max(inner, 1.0) : 0; }, x),
+                                axes),
+              .norm = map([](double q, double m) { return std::sqrt(q) * m; },
+                          sum_over(scaled.squares<double>(), axes), scaled.scale),
+              .truncated = step.precision.rounding == Rounding::kTruncate ||
+                           (inner > 0 && step.precision.rounding != Rounding::kNearest)};
+  // As a product with ones.
+  Contraction how;
+  Shape ones;
+  for (size_t i = 0; i < x.shape().size(); ++i) {
+    how.left += static_cast<char>('a' + i);
+    (has_axis(axes, i) ? how.right : how.result) += how.left.back();
+    if (has_axis(axes, i)) ones.push_back(x.shape()[i]);
+  }
+  if (const Values bias = measured_bias(x, Values::constant(ones, 1), how, step.precision.accumulate))
+    terms.bias = bias.reshaped(step.y.shape());
+  return error_of_adding(step, terms);
+}
+
+OwnError contraction_error(const Step& step) {
+  const Contraction& how = step.node.contraction;
+  const Values& a = step.x[0];
+  const Values& b = step.x[1];
+  if (a.size() == 0 || b.size() == 0) return {};
+  return error_of_adding(
+      step, {.count = Values::constant(step.y.shape(), static_cast<double>(step.node.terms)),
+             .norm = norm_of_terms({a, how.summed()}, {b, how.swapped().summed()}, how),
+             .bias = measured_bias(a, b, how, step.precision.accumulate),
+             .truncated = step.precision.rounding != Rounding::kNearest,
+             .rounded = step.node.number != 0});
+}
+
+}  // namespace opcheck

@@ -1,0 +1,20 @@
+// The error of adding many terms, in whatever order.
+//
+// A sum of K terms with total S and sum of squares Q rounds each partial sum. Averaged over all
+// orders of adding, that gives a spread of u sqrt(K (S^2 / 3 + Q / 2)), as long as the roundings are
+// independent. They are not where terms repeat, or are so small that the total absorbs them: then
+// they share a bias, and grow as K. That bias is measured, by adding the terms up.
+#pragma once
+
+#include "ops/graph/primitive.h"
+
+namespace opcheck {
+
+OwnError sum_error(const Step& step);
+OwnError contraction_error(const Step& step);
+
+// For a product of [B, M, K] by [B, K, N] whose sums are rounded to `format`: the bias of each
+// row's sums, in spreads of independent roundings. Of the shape [B, M, 1].
+Values bias_of_rows(const Values& a, const Values& b, const Format& format);
+
+}  // namespace opcheck
