@@ -84,7 +84,8 @@ constexpr int64_t kShortestBiasedSum = 16;
 constexpr int kBiasColumns = 8;
 // Independent roundings rarely come to more than this, as a root mean square over the columns.
 constexpr double kUnbiasedError = 0.75;
-// Nor does the square of their mean over the rows come to more than this many times its expectation.
+// Nor does the square of their mean over the rows come to more than this many times its
+// expectation.
 constexpr double kBiasByChance = 4;
 // A kernel's bias is one draw, and may be this many times the typical one.
 constexpr double kBiasMargin = 2;
@@ -101,8 +102,8 @@ constexpr double kFinestScale = 1e-6;
 constexpr double kShortening = 16;
 constexpr int kShortenings = 5;
 constexpr double kFineQuotient = 1e-5;
-// A quotient contradicts the exact derivative if it lies this many of its errors away, and so does a
-// second one at kSecondStep of its step, and the two lie this many times nearer to each other.
+// A quotient contradicts the exact derivative if it lies this many of its errors away, and so does
+// a second one at kSecondStep of its step, and the two lie this many times nearer to each other.
 constexpr double kContradiction = 4;
 constexpr double kSecondStep = 0.375;
 // The best of this many random directions is taken, or of fewer for a large gradient.
@@ -111,12 +112,14 @@ constexpr int kFewerDirections = 2;
 constexpr int64_t kLargeGradient = 100'000;
 // If it would miss a fault of this share, the direction of the gradient's signs is taken too.
 constexpr double kWeakDirection = 0.25;
-// A narrow intermediate hides what the accumulator adds, which in fp64 is up to this many times more.
+// A narrow intermediate hides what the accumulator adds, which in fp64 is up to this many times
+// more.
 constexpr double kHiddenAccumulation = 64;
 
 // The other calls.
 
-// The multiplications that the integer run may spend on one order, and the most calls that it makes.
+// The multiplications that the integer run may spend on one order, and the most calls that it
+// makes.
 constexpr double kIntegerWork = 4e9;
 constexpr int64_t kMostIntegerCalls = 512;
 // A case with more multiplications than this gets fewer calls.

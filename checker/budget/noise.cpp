@@ -17,7 +17,9 @@ uint32_t salt_of(NoiseSource source, int sample) {
 }
 
 // Values that are equal in f32, but for their sign, have one key.
-uint32_t key_of(double value) { return static_cast<uint32_t>(std::bit_cast<uint64_t>(value) >> 29); }
+uint32_t key_of(double value) {
+  return static_cast<uint32_t>(std::bit_cast<uint64_t>(value) >> 29);
+}
 
 // Uniform, with variance 1. A hash holds three such draws.
 double draw_from(uint32_t bits, int which) {
@@ -75,7 +77,8 @@ struct RoundingError {
   double cut;
 };
 
-// A kernel need not overflow where its intermediates could, so only the low end of the range counts.
+// A kernel need not overflow where its intermediates could, so only the low end of the range
+// counts.
 Values really_rounded(const Values& value, const Values& exact, Format format,
                       const Precision& precision) {
   format.largest = kInfinity;
@@ -107,8 +110,9 @@ Values with_error(const Values& value, const Values& exact, const OwnError& erro
   // Infinities and NaNs have no error.
   const auto drawn = [=, rounding = RoundingError(error, precision)](
                          uint32_t bits, double e, double v, double random, double systematic) {
-    const double total = (rounding.random(e) * draw_from(bits, 0)) + (random * draw_from(bits, 1)) +
-                         ((systematic + rounding.systematic(e)) * (shared + (own * draw_from(bits, 2))));
+    const double total =
+        (rounding.random(e) * draw_from(bits, 0)) + (random * draw_from(bits, 1)) +
+        ((systematic + rounding.systematic(e)) * (shared + (own * draw_from(bits, 2))));
     return is_finite(e) ? v + total : e;
   };
   if (!error.random && !error.systematic) {
@@ -122,11 +126,17 @@ Values with_error(const Values& value, const Values& exact, const OwnError& erro
 Values spread_of(const Values& exact, const OwnError& error, const Precision& precision) {
   return map(
       [rounding = RoundingError(error, precision)](double e, double random, double systematic) {
-        const double all = quadrature(quadrature(rounding.random(e), random),
-                                      systematic + rounding.systematic(e));
+        const double all =
+            quadrature(quadrature(rounding.random(e), random), systematic + rounding.systematic(e));
         return is_finite(e) ? all : 0;
       },
       exact, or_zeros(error.random, exact.shape()), or_zeros(error.systematic, exact.shape()));
+}
+
+Values plain_noise(const Shape& shape, Run run, NoiseSource source) {
+  return generate(shape, [salt = salt_of(source, run.sample)](int64_t i) {
+    return draw_from(hash(static_cast<uint32_t>(i) ^ salt), 0);
+  });
 }
 
 Values either(const Values& a, const Values& b, const Values& keys, Run run, NoiseSource source) {

@@ -37,6 +37,9 @@ Values with_error(const Values& value, const Values& exact, const OwnError& erro
 // The spread of those draws.
 Values spread_of(const Values& exact, const OwnError& error, const Precision& precision);
 
+// A draw of variance 1 for each element.
+Values plain_noise(const Shape& shape, Run run, NoiseSource source);
+
 // For each element `a` or `b`. Of two samples of one kind in a row, one takes each. In alike ones,
 // elements with equal `keys` choose alike.
 Values either(const Values& a, const Values& b, const Values& keys, Run run, NoiseSource source);

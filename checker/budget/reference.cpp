@@ -9,7 +9,8 @@ namespace {
 Values probes_of(const Values& x) {
   if (!x || x.size() <= limits::kProbes) return x ? x.reshaped({x.size()}) : x;
   return generate({limits::kProbes}, [&x](int64_t i) {
-    return x[(i * x.size() / limits::kProbes) + (i * i * 7919 % 65521 % (x.size() / limits::kProbes))];
+    return x[(i * x.size() / limits::kProbes) +
+             (i * i * 7919 % 65521 % (x.size() / limits::kProbes))];
   });
 }
 
@@ -26,9 +27,10 @@ class Tally {
     if (!expected_.value) start(y);
     for (size_t r = 0; r < runs.size(); ++r) {
       const Values& value = y.runs[r];
-      const Values probed = with_error(is_whole_ ? Values() : probes_of(value), probes_, probe_error_,
-                                       precision_, runs[r], {-1, -1});
-      errors_.push_back(probed ? map(std::minus(), probed, probes_) : Values::constant(probes_.shape(), 0));
+      const Values probed = with_error(is_whole_ ? Values() : probes_of(value), probes_,
+                                       probe_error_, precision_, runs[r], {-1, -1});
+      errors_.push_back(probed ? map(std::minus(), probed, probes_)
+                               : Values::constant(probes_.shape(), 0));
       if (!value) continue;
       if (is_whole_) {
         widen_range(value);
@@ -36,15 +38,16 @@ class Tally {
       }
       // The errors of the run that really rounds join every sample.
       const double weight = runs[r].really_rounds() ? 1 : 1 / std::sqrt(samples_);
-      expected_.spread = map(
-          [weight](double s, double v, double e) { return is_finite(e) ? quadrature(s, weight * (v - e)) : 0; },
-          expected_.spread, value, y.exact);
+      expected_.spread =
+          map([weight](double s, double v,
+                       double e) { return is_finite(e) ? quadrature(s, weight * (v - e)) : 0; },
+              expected_.spread, value, y.exact);
     }
   }
 
   Expected finish() {
     const double tiny = precision_.smallest(format_of(expected_.dtype));
-    const double floor = is_float(expected_.dtype) && !is_fp8(expected_.dtype) ? format_of(expected_.dtype).unit() : 0;
+    const double floor = least_share_;
     expected_.spread = map(
         [=](double s, double e) {
           const double least = std::max(is_finite(e) ? floor * std::abs(e) : 0, tiny);
@@ -63,15 +66,20 @@ class Tally {
     OwnError error = y.error;
     double more = 0;
     if (is_fp8(dtype)) {
-      more = precision_.rounding == Rounding::kTruncate ? limits::kFp8TruncatingStore : limits::kFp8Store;
+      more = precision_.rounding == Rounding::kTruncate ? limits::kFp8TruncatingStore
+                                                        : limits::kFp8Store;
     } else if (is_float(dtype) && y.unit < format.unit()) {
       error.rounding = format;
     } else if (is_float(dtype) && byte_size(dtype) > 2) {
       more = 1;  // At full precision, a kernel that rounds once more is no less right.
     }
+    if (is_float(dtype) && !is_fp8(dtype) && !y.given) least_share_ = format.unit();
     if (more > 0) {
-      const auto add = [u = more * format.unit()](double v, double s) { return quadrature(u * v, s); };
-      error.random = map(add, y.exact, error.random ? error.random : Values::constant(y.exact.shape(), 0));
+      const auto add = [u = more * format.unit()](double v, double s) {
+        return quadrature(u * v, s);
+      };
+      error.random =
+          map(add, y.exact, error.random ? error.random : Values::constant(y.exact.shape(), 0));
     }
     expected_.value = y.exact;
     expected_.spread = spread_of(y.exact, error, precision_);
@@ -81,10 +89,13 @@ class Tally {
 
   void widen_range(const Values& value) {
     if (!expected_.lowest) expected_.lowest = expected_.highest = expected_.value;
-    expected_.lowest = map([](double a, double b) { return b < a ? b : a; }, expected_.lowest, value);
-    expected_.highest = map([](double a, double b) { return b > a ? b : a; }, expected_.highest, value);
-    expected_.spread = map([](double s, double v, double e) { return is_finite(e) && !is_finite(v) ? kInfinity : s; },
-                           expected_.spread, value, expected_.value);
+    expected_.lowest =
+        map([](double a, double b) { return b < a ? b : a; }, expected_.lowest, value);
+    expected_.highest =
+        map([](double a, double b) { return b > a ? b : a; }, expected_.highest, value);
+    expected_.spread = map(
+        [](double s, double v, double e) { return is_finite(e) && !is_finite(v) ? kInfinity : s; },
+        expected_.spread, value, expected_.value);
   }
 
   void measure_averages() {
@@ -122,6 +133,7 @@ class Tally {
   Precision precision_;
   int samples_;
   Expected expected_;
+  double least_share_ = 0;  // a result that was computed has at least one rounding
   Values probes_;
   OwnError probe_error_;
   Arrays errors_;  // at the probes, by run
@@ -137,7 +149,8 @@ void move_to(const Graph& graph, int root, Expected& expected) {
 }
 
 Values changed(const Values& other, const Expected& expected) {
-  const auto moves = [noise = limits::kElement * expected.fp64_share](double o, double v, double s) {
+  const auto moves = [noise = limits::kElement * expected.fp64_share](double o, double v,
+                                                                      double s) {
     return is_finite(v) && !(std::abs(o - v) <= noise * s);
   };
   const Values marks = other ? map(moves, other, expected.value, expected.spread) : Values();
@@ -164,9 +177,11 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
       tallies.emplace(behind_whole_views(graph, roots[i]),
                       std::pair(i, Tally(graph[roots[i]], slots[i].dtype, precision, samples)));
     }
-    Sampler sampler(program, order, roots, inputs, precision, products != nullptr ? *products : own);
+    Sampler sampler(program, order, roots, inputs, precision,
+                    products != nullptr ? *products : own);
     sampler.run(samples, [&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
-      for (auto [at, end] = tallies.equal_range(id); at != end; ++at) at->second.second.add(runs, y);
+      for (auto [at, end] = tallies.equal_range(id); at != end; ++at)
+        at->second.second.add(runs, y);
     });
     const Arrays across = sampler.across_kinks();
     for (auto& [id, entry] : tallies) {

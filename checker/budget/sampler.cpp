@@ -156,8 +156,8 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
   return y;
 }
 
-// A kernel's error may be larger than any sample's. So where a few times the sample's error would tip
-// a decision, it goes the other way in every other sample.
+// A kernel's error may be larger than any sample's. So where a few times the sample's error would
+// tip a decision, it goes the other way in every other sample.
 Values Sampler::decided(int id, const Arrays& x, const Values& margin, const Values& answer,
                         const Values& tipped, Run run) {
   const Node& node = graph_[id];
@@ -171,6 +171,12 @@ Values Sampler::decided(int id, const Arrays& x, const Values& margin, const Val
   const auto first_change = [](double a, double b, double exact) { return a != exact ? a : b; };
   Values& doubt = doubts_[id];
   doubt = doubt ? map(first_change, doubt, other, answer) : other;
+  if (decision.mixed != nullptr) {
+    const Values mixed = decision.mixed(node, answer, other, plain_noise(node.shape, run, {id}));
+    return tipped ? map([](double m, double t, double exact) { return m + (t - exact); }, mixed,
+                        tipped, answer)
+                  : mixed;
+  }
   const Values chosen = either(other, answer, margin, run, {id});
   return tipped ? map(first_change, tipped, chosen, answer) : chosen;
 }
@@ -179,7 +185,8 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
                             Sampled& y) const {
   const Node& node = graph_[id];
   // Constants, booleans and an argmax's weights are whatever a kernel needs them to be.
-  if (node.is("constant") || node.dtype == DType::kBool || (node.is(Family::kDecision) && !node.discrete)) {
+  if (node.is("constant") || node.dtype == DType::kBool ||
+      (node.is(Family::kDecision) && !node.discrete)) {
     y.unit = 1;
   } else if (node.is("input")) {
     y.unit = node.discrete ? 0 : format_of(node.dtype).unit();
@@ -217,7 +224,8 @@ Arrays Sampler::across_kinks() const {
       seen.push_back(other ? other : exact);
     }
     const Values exact = products_.value_of(graph_, id, x, inputs_);
-    if (node.is(Family::kDecision)) return Pair{exact, doubts_.contains(id) ? doubts_.at(id) : Values()};
+    if (node.is(Family::kDecision))
+      return Pair{exact, doubts_.contains(id) ? doubts_.at(id) : Values()};
     if (std::ranges::none_of(arguments, [](const Pair& each) { return bool(each[1]); }))
       return Pair{exact};
     if (node.primitive->as_decided == nullptr) return Pair{exact, value_of(node, seen)};

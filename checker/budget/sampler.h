@@ -41,8 +41,8 @@ int runs_at_once(double peak_elements);
 class Sampler {
  public:
   // Sees each node that is no view, with its arguments' exact values, before it gets its own error.
-  using Observer = std::function<void(int id, const Arrays& arguments, std::span<const Run>,
-                                      const Sampled&)>;
+  using Observer =
+      std::function<void(int id, const Arrays& arguments, std::span<const Run>, const Sampled&)>;
 
   Sampler(const Program& program, int order, std::vector<int> roots, const Arrays& inputs,
           const Precision& precision, Products& products);

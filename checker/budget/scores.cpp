@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-
 namespace opcheck {
 namespace {
 
@@ -30,12 +29,12 @@ bool is_ordinary(double got, double value, double allowed, double largest) {
 
 struct Sums {
   double count = 0;
-  double squares = 0;       // of z
-  double signal = 0;        // squares of value / spread
-  double clear = 0;         // elements whose value stands out of its budget
+  double squares = 0;        // of z
+  double signal = 0;         // squares of value / spread
+  double clear = 0;          // elements whose value stands out of its budget
   double drift = 0;          // z sign(value), over those
   double drift_rounded = 0;  // the same, from the correctly rounded value
-  double height = 0;        // |value| / spread, over those
+  double height = 0;         // |value| / spread, over those
 };
 
 // Sums of kLanes interleaved elements, which vectorise without reordering.
@@ -93,8 +92,9 @@ void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) 
         std::min(scores.smallest_fault, std::sqrt(limit * sums.count / sums.signal));
   }
   if (sums.clear == 0) return;
-  const double limit = limits::kDrift + std::max(limits::kDriftByChance / std::sqrt(sums.clear),
-                                                 limits::kDriftDeviations * expected.drift_deviation);
+  const double limit =
+      limits::kDrift + std::max(limits::kDriftByChance / std::sqrt(sums.clear),
+                                limits::kDriftDeviations * expected.drift_deviation);
   const double drift =
       std::abs(sums.drift_rounded) < std::abs(sums.drift) ? sums.drift_rounded : sums.drift;
   scores.drift = drift / sums.clear / limit;
@@ -105,10 +105,11 @@ void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) 
 Values admitted(const Values& got, const Criterion& criterion) {
   const Expected& expected = *criterion.expected;
   if (!expected.lowest || criterion.tolerance) return got;
-  return map([](double g, double v, double low, double high) {
-               return g == std::trunc(g) || g < low || g > high ? v + (g - std::clamp(g, low, high)) : g;
-             },
-             got, expected.value, expected.lowest, expected.highest);
+  return map(
+      [](double g, double v, double low, double high) {
+        return g == std::trunc(g) || g < low || g > high ? v + (g - std::clamp(g, low, high)) : g;
+      },
+      got, expected.value, expected.lowest, expected.highest);
 }
 
 // The largest error that an element may have, from its value and its spread.
@@ -188,10 +189,10 @@ Scores score(const Values& given, const Criterion& criterion) {
     add_statistics(sums_of(got, expected), expected, scores);
   const bool is_gross =
       scores.root_mean_square > limits::kBeyondDoubt && 2 * scores.over > got.size();
-  scores.in_doubt =
-      !criterion.tolerance && !is_gross &&
-      (scores.largest > (got.size() > limits::kFewElements ? 1 : limits::kDoubt) ||
-       std::max(scores.root_mean_square, std::abs(scores.drift)) > limits::kDoubt);
+  scores.in_doubt = !criterion.tolerance && !is_gross &&
+                    (scores.largest > (got.size() > limits::kFewElements ? 1 : limits::kDoubt) ||
+                     std::max(scores.root_mean_square, std::abs(scores.drift)) > limits::kDoubt ||
+                     std::min(scores.smallest_fault, 1 / scores.smallest_fault) > limits::kDoubt);
   const auto excludes_zero = [](double low, double high) { return low > 0 || high < 0; };
   if (expected.lowest && count_if(excludes_zero, expected.lowest, expected.highest) == 0)
     scores.smallest_fault = kInfinity;

@@ -8,8 +8,7 @@ std::vector<size_t> Symptom::input_slots() const {
   std::vector<size_t> slots;
   for (const int id : nodes()) {
     const Node& node = graph()[id];
-    if (node.is("input") && !node.discrete)
-      slots.push_back(static_cast<size_t>(node.number));
+    if (node.is("input") && !node.discrete) slots.push_back(static_cast<size_t>(node.number));
   }
   return slots;
 }

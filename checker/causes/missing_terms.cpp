@@ -138,13 +138,10 @@ std::vector<Hypothesis> missing_term_hypotheses(const Symptom& symptom) {
   for (const int id : nodes) {
     const Node& node = symptom.graph()[id];
     if (node.is_addition()) add_dropped_operands(symptom, id, all);
-    if (!node.is(Family::kSum) || node.discrete ||
-        ++sums > kMostSums)
-      continue;
+    if (!node.is(Family::kSum) || node.discrete || ++sums > kMostSums) continue;
     const Shape& shape = symptom.graph()[node.arguments[0]].shape;
     if (element_count(shape) == 0) continue;
-    const Axes summed =
-        (node.is("sum") ? node.axes : node.contraction.summed()) & long_axes(shape);
+    const Axes summed = (node.is("sum") ? node.axes : node.contraction.summed()) & long_axes(shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (has_axis(summed, axis)) add_gaps(symptom, id, axis_bit(axis), all);
     }

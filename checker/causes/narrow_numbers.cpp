@@ -155,8 +155,7 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
   for (size_t i = 0; i < read.size() && read.size() > 1; ++i) groups.push_back({read[i]});
   const auto single = [&symptom](int id, const std::vector<Values>&) {
     const Node& node = symptom.graph()[id];
-    return node.is("constant") ? Values::constant({}, round_to(kF32, node.number))
-                                       : Values();
+    return node.is("constant") ? Values::constant({}, round_to(kF32, node.number)) : Values();
   };
   all.push_back({{"narrow_inputs", "the op's constants and attributes are rounded to f32."},
                  [&symptom, single](const Inputs& inputs) {
@@ -171,9 +170,9 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
     for (const Cut cut : {Cut::kNearestEven, Cut::kNearestAway, Cut::kTowardZero}) {
       const auto change = [&symptom, bits, cut](int id, const std::vector<Values>& x) {
         const Node& node = symptom.graph()[id];
-        return node.is("contract") ? value_of(node, {shortened(x[0], bits, cut),
-                                                                     shortened(x[1], bits, cut)})
-                                           : Values();
+        return node.is("contract")
+                   ? value_of(node, {shortened(x[0], bits, cut), shortened(x[1], bits, cut)})
+                   : Values();
       };
       all.push_back(
           {{"narrow_inputs", cat("the operands of the products are ", bits_text(bits, cut), "."),
@@ -208,8 +207,7 @@ std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom) {
         const auto change = [&symptom, format, block, running](int id,
                                                                const std::vector<Values>& x) {
           const Node& node = symptom.graph()[id];
-          const bool adds =
-              !node.discrete && node.is(Family::kSum);
+          const bool adds = !node.discrete && node.is(Family::kSum);
           return adds ? narrow_sum(node, x, format, block, running) : Values();
         };
         if (block == 1 && !running) continue;

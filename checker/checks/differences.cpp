@@ -8,7 +8,8 @@
 namespace opcheck {
 namespace {
 
-constexpr std::string_view kContradicted = "opcheck's own derivative disagrees with finite differences";
+constexpr std::string_view kContradicted =
+    "opcheck's own derivative disagrees with finite differences";
 
 // Small against the input's deviation, and against the scale on which functions bend.
 double chosen_step(const Values& x) {
@@ -17,10 +18,12 @@ double chosen_step(const Values& x) {
   const double mean = dot(finite, each);
   const double deviation = std::sqrt(static_cast<double>(x.size())) *
                            product_norm(map([mean](double v) { return v - mean; }, finite), each);
-  const double scale =
-      deviation > limits::kLeastDeviation * std::abs(mean) ? deviation : (mean != 0 ? std::abs(mean) : 1);
-  return std::ldexp(limits::kRelativeStep,
-                    std::ilogb(std::max(std::min(scale, 1.0), limits::kFinestScale * std::abs(mean))));
+  const double scale = deviation > limits::kLeastDeviation * std::abs(mean)
+                           ? deviation
+                           : (mean != 0 ? std::abs(mean) : 1);
+  return std::ldexp(
+      limits::kRelativeStep,
+      std::ilogb(std::max(std::min(scale, 1.0), limits::kFinestScale * std::abs(mean))));
 }
 
 struct Direction {
@@ -83,7 +86,8 @@ class DifferenceCheck {
 
   void judge_directions() {
     // A direction nearly orthogonal to the gradient would show little.
-    const int candidates = got_.size() > limits::kLargeGradient ? limits::kFewerDirections : limits::kDirections;
+    const int candidates =
+        got_.size() > limits::kLargeGradient ? limits::kFewerDirections : limits::kDirections;
     const Values& near_kink = criterion_.expected->near_kink;
     const Values mask =
         near_kink ? map([](double u, double near) { return near != 0 ? 0 : u; }, usable_, near_kink)
@@ -123,8 +127,9 @@ class DifferenceCheck {
     std::optional<Quotient> dissenting;
   };
 
-  // A step is shortened while it leaves the domain, or is too long for the function's bends. A short
-  // step agrees with anything, so it overrules a dissent only if it is precise enough to refute it.
+  // A step is shortened while it leaves the domain, or is too long for the function's bends. A
+  // short step agrees with anything, so it overrules a dissent only if it is precise enough to
+  // refute it.
   Testimony settle(const Values& d, double exact, double budget) const {
     // The step's own product is rounded, even where the result at x is exactly zero.
     const double rounding =
@@ -174,8 +179,9 @@ class DifferenceCheck {
     if (dissent) {
       const auto [ours, theirs] = distinct_figures(exact, dissent->value);
       check_.status = Status::kInconclusive;
-      check_.message = cat(kContradicted, ": along ", direction.name, " it is ", ours, ", and they give ",
-                           theirs, " ±", figure(dissent->error), ". Please report this");
+      check_.message =
+          cat(kContradicted, ": along ", direction.name, " it is ", ours, ", and they give ",
+              theirs, " ±", figure(dissent->error), ". Please report this");
     }
     if (!quotient) return;
     is_confirmed_ = is_confirmed_ || quotient->error < std::abs(quotient->value);
@@ -233,11 +239,15 @@ class DifferenceCheck {
 }  // namespace
 
 Check check_differences(const Case& c, const Program& program, Dataset& dataset, int order,
-                        size_t slot, const Criterion& criterion, const Values& got, const OwnResults& own) {
-  return got.size() == 0 ? Check{}
-                         : DifferenceCheck(c, program, dataset, order, slot, criterion, got, own).run();
+                        size_t slot, const Criterion& criterion, const Values& got,
+                        const OwnResults& own) {
+  return got.size() == 0
+             ? Check{}
+             : DifferenceCheck(c, program, dataset, order, slot, criterion, got, own).run();
 }
 
-bool contradicts_our_derivative(const Check& check) { return check.message.starts_with(kContradicted); }
+bool contradicts_our_derivative(const Check& check) {
+  return check.message.starts_with(kContradicted);
+}
 
 }  // namespace opcheck

@@ -16,7 +16,8 @@ struct OwnResults {
 
 // Judges output `slot` of `order`. With `own`, the kernel's own order below is differenced too.
 Check check_differences(const Case& c, const Program& program, Dataset& dataset, int order,
-                        size_t slot, const Criterion& criterion, const Values& got, const OwnResults& own);
+                        size_t slot, const Criterion& criterion, const Values& got,
+                        const OwnResults& own);
 
 // Whether that check found opcheck's own derivative wrong. It is then inconclusive.
 bool contradicts_our_derivative(const Check& check);

@@ -78,7 +78,8 @@ Differencer::Differencer(const Program& program, Dataset& dataset, int order, si
     is_quadratic_ = is_quadratic_ && degree_[roots_.back()] < kNoPolynomial;
     const double share = kF64.unit() / dataset.precision(level.outputs[i]).intermediate.unit();
     // A narrow intermediate hides what the accumulator adds, which in fp64 is not negligible.
-    noise_ += limits::kElement * std::min(expected.fp64_share, limits::kHiddenAccumulation * share) *
+    noise_ += limits::kElement *
+              std::min(expected.fp64_share, limits::kHiddenAccumulation * share) *
               product_norm(cotangents_.back(), expected.spread);
   }
   // x + h d is rounded too.

@@ -28,8 +28,9 @@ bool run_integers(Verification& verification, int order) {
           : std::nullopt;
   if (!data) return false;
   const int64_t period = data->period();
-  const int64_t phases = std::min(
-      {period, limits::kMostIntegerCalls, 1 + static_cast<int64_t>(limits::kIntegerWork / std::max(data->work(), 1.0))});
+  const int64_t phases =
+      std::min({period, limits::kMostIntegerCalls,
+                1 + static_cast<int64_t>(limits::kIntegerWork / std::max(data->work(), 1.0))});
   std::vector<Values> saved;
   int64_t made = 0;
   for (int64_t i = 0; i < phases && !verification.failed(); ++i) {
@@ -69,7 +70,7 @@ bool can_reverse(const Verification& verification) {
   const Program& program = verification.program();
   const auto is_positional = [&](int id) {
     const Node& node = program.graph()[id];
- return node.is("iota") || node.is("slice") || node.is(Family::kCopy);
+    return node.is("iota") || node.is("slice") || node.is(Family::kCopy);
   };
   const auto is_fixed = [](const auto& entry) {
     return entry.second.given ||

@@ -63,10 +63,10 @@ void check_first_call(Verification& verification, const Invocation& invocation) 
     if (!slots[i].present()) continue;
     if (c.expect.contains(slots[i].name)) check_given(verification, invocation, i);
     if (invocation.order == 0 || !is_float(slots[i].dtype)) continue;
-    Check check = check_differences(c, verification.program(), verification.dataset(),
-                                    invocation.order, i, verification.criterion(invocation, i),
-                                    invocation.seen.outputs[i],
-                                    own_results(verification, invocation.order, i));
+    Check check =
+        check_differences(c, verification.program(), verification.dataset(), invocation.order, i,
+                          verification.criterion(invocation, i), invocation.seen.outputs[i],
+                          own_results(verification, invocation.order, i));
     is_contradicted = is_contradicted || contradicts_our_derivative(check);
     if (check.status == Status::kSkipped)
       verification.result.notes.push_back(cat(slots[i].name, ": ", check.message));
@@ -80,7 +80,8 @@ void note_zeroed_cotangents(Verification& verification) {
   for (const Slot& slot : verification.program().level(verification.result.order).inputs) {
     if (!zeroed.contains(slot.name)) continue;
     verification.result.zeroed_cotangents[slot.name] = zeroed.at(slot.name);
-    verification.result.notes.push_back(cat(figure(100 * zeroed.at(slot.name), 2), "% of ", slot.name,
+    verification.result.notes.push_back(cat(figure(100 * zeroed.at(slot.name), 2), "% of ",
+                                            slot.name,
                                             " is zeroed, since those results lie next to a kink"));
   }
 }
@@ -178,7 +179,8 @@ CaseResult verify(Problem& problem, const Target& target, Harness& harness,
   }
   if (result.order > 0) note_zeroed_cotangents(verification);
   if (!verification.failed() && !verification.is_distrusted) run_variations(verification);
-  if (!verification.broke && !verification.is_distrusted && result.order < c.order.value_or(problem.program().highest_order()))
+  if (!verification.broke && !verification.is_distrusted &&
+      result.order < c.order.value_or(problem.program().highest_order()))
     note_lack(verification, lack);
   result.status = verdict(verification);
   if (verification.failure && !options.dump.empty())

@@ -24,15 +24,16 @@ bool must_be_positive(const Graph& graph, const std::vector<int>& order, int inp
   std::vector<bool> positive(graph.size());
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     const Node& node = graph[*id];
-    const Domain domain = node.primitive->domain != nullptr ? node.primitive->domain(node) : Domain{};
+    const Domain domain =
+        node.primitive->domain != nullptr ? node.primitive->domain(node) : Domain{};
     if (domain.positive || domain.pole) positive[node.arguments[domain.argument]] = true;
     if (node.is("log1p")) positive[node.arguments[0]] = true;
     // Positive arguments give a positive result. A square needs none.
     const Degree degree = node.primitive->degree;
     const bool is_square = degree == Degree::kProduct && node.arguments[0] == node.arguments[1];
     const bool keeps_sign = degree != Degree::kCurved && !is_square && !node.is("contract") &&
-                            (node.is_move() || node.is(Family::kArithmetic) || node.is(Family::kSum) ||
-                             node.is("cast") || node.is("stop_gradient"));
+                            (node.is_move() || node.is(Family::kArithmetic) ||
+                             node.is(Family::kSum) || node.is("cast") || node.is("stop_gradient"));
     if (!positive[*id] || !keeps_sign) continue;
     for (const int argument : node.arguments) positive[argument] = true;
   }
@@ -49,8 +50,7 @@ double product_scale(const Graph& graph, const std::vector<int>& order, int inpu
     if (left != input && right != input) continue;
     const int64_t terms = extent(graph[node.arguments[0]].shape, node.contraction.summed());
     const double scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(terms, 1)));
-    return graph[left].is("input") && graph[right].is("input") ? std::sqrt(scale)
-                                                                               : scale;
+    return graph[left].is("input") && graph[right].is("input") ? std::sqrt(scale) : scale;
   }
   return 1;
 }

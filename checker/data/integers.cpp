@@ -53,9 +53,8 @@ double work_of(const Graph& graph, const std::vector<int>& roots) {
   double work = 0;
   for (const int id : graph.needed_by(roots)) {
     const Node& node = graph[id];
-    const int64_t terms = node.is("contract")
-                              ? extent(graph[node.arguments[0]].shape, node.contraction.summed())
-                              : 0;
+    const int64_t terms =
+        node.is("contract") ? extent(graph[node.arguments[0]].shape, node.contraction.summed()) : 0;
     if (!node.is_move())
       work += static_cast<double>(element_count(node.shape)) *
               (kPerElement + static_cast<double>(terms));
@@ -68,9 +67,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   const Graph& graph = program.graph();
   const Level& level = program.level(order);
   const std::vector<int> nodes = graph.needed_by(level.roots());
-  const auto sums = [&](int id) {
-    return graph[id].is(Family::kSum);
-  };
+  const auto sums = [&](int id) { return graph[id].is(Family::kSum); };
   if (!std::ranges::all_of(nodes, [&](int id) { return keeps_integers(graph[id], order); }) ||
       std::ranges::none_of(nodes, sums)) {
     return std::nullopt;

@@ -33,7 +33,8 @@ bool is_about_values(const CaseResult& result) {
 
 // The kernel is wrong, or opcheck is.
 bool is_alarm(const CaseResult& result) {
-  return result.status == Status::kFailed || std::ranges::any_of(result.checks, contradicts_our_derivative);
+  return result.status == Status::kFailed ||
+         std::ranges::any_of(result.checks, contradicts_our_derivative);
 }
 
 // No kernel can be blamed where the maths itself gives NaN, or leaves the range of its numbers.
@@ -46,9 +47,9 @@ bool is_ill_posed(Problem& problem, Dataset& dataset, int order) {
     const auto format_at = [&](int id) {
       // Any kernel may store a matrix product, with or without its bias.
       const auto is_product = [&](int at) { return graph[at].is("contract"); };
-      const bool is_stored = problem.spec().mode == Mode::kEager || is_product(id) ||
-                             (graph[id].is_addition() &&
-                              std::ranges::any_of(graph[id].arguments, is_product));
+      const bool is_stored =
+          problem.spec().mode == Mode::kEager || is_product(id) ||
+          (graph[id].is_addition() && std::ranges::any_of(graph[id].arguments, is_product));
       return is_stored ? precision.intermediate : precision.compute;
     };
     if (may_overflow(program, n, dataset.inputs(n), precision, format_at)) return true;
@@ -229,8 +230,8 @@ CaseResult hunt(Problem& problem, const Target& target, Harness& harness,
   std::optional<Variant> variant = hunter.space().as_written();
   CaseResult latest = result.status == Status::kFailed ? hunter.run_trial(*variant) : result;
   const int64_t limit = options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials);
-  while (!is_alarm(result) && !is_alarm(latest) &&
-         summary.trials < limit && seconds_since(start) < options.seconds.value_or(kInfinity)) {
+  while (!is_alarm(result) && !is_alarm(latest) && summary.trials < limit &&
+         seconds_since(start) < options.seconds.value_or(kInfinity)) {
     if (interrupted()) throw Interrupted();
     ++summary.trials;
     variant = explorer.next();

@@ -11,7 +11,8 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
   for (const Expr x : inputs) reaches_input[x.id] = true;
   const auto flows = [&](int id, size_t which) {
     const Node& node = graph[id];
-    return !node.discrete && node.primitive->derivative->reaches(which) && reaches_input[node.arguments[which]];
+    return !node.discrete && node.primitive->derivative->reaches(which) &&
+           reaches_input[node.arguments[which]];
   };
   for (int id = 0; id < count; ++id) {
     for (size_t i = 0; i < graph[id].arguments.size(); ++i) {
@@ -25,7 +26,8 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
   for (int id = count; id-- > 0;) {
     const std::optional<Expr> g = gradients[id];
     for (size_t i = 0; g && i < graph[id].arguments.size(); ++i) {
-      if (flows(id, i)) add(graph[id].arguments[i], graph[id].primitive->derivative->rule({&graph, id}, *g, i));
+      if (flows(id, i))
+        add(graph[id].arguments[i], graph[id].primitive->derivative->rule({&graph, id}, *g, i));
     }
   }
   std::vector<Expr> result;

@@ -85,7 +85,9 @@ Expr iota(Graph& graph, int64_t count) {
 std::optional<double> constant_value(Expr x) { return x.graph->constant_at(x.id); }
 
 DType promoted_dtype(const Graph& graph, std::span<const int> operands) {
-  const auto kind = [](DType dtype) { return is_float(dtype) ? 2 : (dtype == DType::kBool ? 0 : 1); };
+  const auto kind = [](DType dtype) {
+    return is_float(dtype) ? 2 : (dtype == DType::kBool ? 0 : 1);
+  };
   const auto wider = [&](DType a, DType b) {
     if (kind(a) != kind(b)) return kind(a) > kind(b) ? a : b;
     if (byte_size(a) != byte_size(b)) return byte_size(a) > byte_size(b) ? a : b;
@@ -123,10 +125,9 @@ Expr operator+(Operand a, Operand b) {
   const std::vector<Expr> x = broadcast({a, b});
   if (const std::optional<Expr> same = without_identity(x, 0)) return *same;
   if (are_integers(x)) return elementwise("integer_add", {x[0], x[1]});
-  const bool adds_on = std::ranges::any_of(x, [](Expr each) {
-    return each.node().is_addition();
-  });
-  if (!adds_on && x[0].node().terms + x[1].node().terms == 0) return elementwise("add", {x[0], x[1]});
+  const bool adds_on = std::ranges::any_of(x, [](Expr each) { return each.node().is_addition(); });
+  if (!adds_on && x[0].node().terms + x[1].node().terms == 0)
+    return elementwise("add", {x[0], x[1]});
   return elementwise("accumulate", {x[0], x[1]}, adds_on ? 1 : 0);
 }
 
@@ -250,9 +251,7 @@ int64_t checked_axis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + rank : axis;
 }
 
-Expr sum(Expr x, Axes axes) {
-  return extent(x.shape(), axes) == 1 ? x : along("sum", {x}, axes);
-}
+Expr sum(Expr x, Axes axes) { return extent(x.shape(), axes) == 1 ? x : along("sum", {x}, axes); }
 
 Expr mean(Expr x, Axes axes) {
   const auto count = static_cast<double>(extent(x.shape(), axes));

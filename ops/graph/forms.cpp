@@ -28,7 +28,8 @@ Form broadcast_reduction(Expr x) {
     } else if (node.is("reshape") || node.is("stop_gradient") || node.is("normaliser")) {
       x = x.argument(0);
     } else {
-      return (node.is("sum") || node.is(Family::kExtremum)) && x.shape() == shape ? Form(x) : Form();
+      return (node.is("sum") || node.is(Family::kExtremum)) && x.shape() == shape ? Form(x)
+                                                                                  : Form();
     }
   }
 }
@@ -69,8 +70,8 @@ Form centred(Expr y) {
                        static_cast<double>(extent(x.shape(), mean.node().axes)));
   }
   // A row of one element is its own mean.
-  const bool is_own = y.argument(1).node().is("negate") &&
-                      y.argument(1).argument(0).id == y.argument(0).id;
+  const bool is_own =
+      y.argument(1).node().is("negate") && y.argument(1).argument(0).id == y.argument(0).id;
   return is_own ? Form(elementwise("centre", {y.argument(0), y.argument(1)}, 1)) : Form();
 }
 
@@ -159,7 +160,8 @@ std::optional<std::pair<Expr, Expr>> undivided(Expr x) {
     return std::pair(quotient.argument(0), *normaliser(total.argument(0), "saved_normaliser"));
   }
   const bool passes = (node.is(Family::kView) && !node.is("slice")) || node.is("cast");
-  const auto parts = passes && element_count(x.shape()) > 0 ? undivided(x.argument(0)) : std::nullopt;
+  const auto parts =
+      passes && element_count(x.shape()) > 0 ? undivided(x.argument(0)) : std::nullopt;
   if (!parts) return std::nullopt;
   auto [weights, total] = *parts;
   const Shape shape = collapsed(x.shape(), ~axes_through(x, long_axes(total.shape())));
@@ -171,7 +173,8 @@ std::optional<std::pair<Expr, Expr>> undivided(Expr x) {
 Expr dividing_last(Expr product) {
   for (const size_t i : {0, 1}) {
     const auto parts = undivided(product.argument(i));
-    const Contraction how = i == 0 ? product.node().contraction : product.node().contraction.swapped();
+    const Contraction how =
+        i == 0 ? product.node().contraction : product.node().contraction.swapped();
     if (!parts || (long_axes(parts->second.shape()) & how.summed()) != 0) continue;
     const auto [weights, total] = *parts;
     const Shape shape = collapsed(product.shape(), ~how.kept(long_axes(total.shape())));

@@ -1,8 +1,8 @@
 // Brings the usual spellings of one function to one form.
 //
 // The budget knows only the graph, yet kernels use other algorithms than the formula: Welford's
-// variance, online softmax, flash attention. Each form below carries such a freedom as the own error
-// of a primitive, and still admits a kernel that follows the spelling step by step.
+// variance, online softmax, flash attention. Each form below carries such a freedom as the own
+// error of a primitive, and still admits a kernel that follows the spelling step by step.
 //
 //   sum(a * b)                a product, which `precision.multiply` reaches
 //   sum(x) * c, (a @ b) * c   the factor goes inside the sum

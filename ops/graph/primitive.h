@@ -77,6 +77,9 @@ struct Decision {
   Values (*other)(const Node&, const Values& margin, const Values& reach,
                   const Values& answer) = nullptr;
   bool free_ties = false;  // an exact tie may go either way too
+  // If the answers of a row hang together: some that it may give, from noise of variance 1.
+  Values (*mixed)(const Node&, const Values& answer, const Values& other,
+                  const Values& noise) = nullptr;
 };
 
 // What one argument must keep to.

@@ -170,9 +170,10 @@ Primitives arithmetic_primitives() {
        .value = first_value,
        .derivative = Derivative{[](Expr y, Expr g, size_t) { return cast(g, y.node().dtype); }},
        .error = [](const Step& step) { return OwnError{format_of(step.node.dtype)}; },
-       .cuda = CudaStep{.run = [](cuda::Context&, const Node& node, const DeviceArrays& x) {
-         return cuda::computed({"a"}, x, node.dtype);
-       }},
+       .cuda = CudaStep{.run =
+                            [](cuda::Context&, const Node& node, const DeviceArrays& x) {
+                              return cuda::computed({"a"}, x, node.dtype);
+                            }},
        .degree = Degree::kLinear},
       alias("stop_gradient", "x * stop_gradient(y)", {}),
       // These two are differentiated in closed form, with respect to their second argument.

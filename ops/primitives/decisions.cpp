@@ -55,11 +55,20 @@ Values other_weights(const Node& node, const Values& margin, const Values& reach
                      const Values& answer) {
   const Values rivals =
       map([](double m, double r, double w) { return -m < r || w > 0; }, margin, reach, answer);
-  return map(
-      [](double rival, double count, double w) {
-        return rival != 0 && count > 1 ? (w == 1 ? 0 : 1) : w;
-      },
-      rivals, sum_over(rivals, node.axes).expanded(node.shape), answer);
+  return map([](double rival, double count,
+                double w) { return rival != 0 && count > 1 ? (w == 1 ? 0 : 1) : w; },
+             rivals, sum_over(rivals, node.axes).expanded(node.shape), answer);
+}
+
+// However rivals share the weight, it adds up to one.
+Values mixed_weights(const Node& node, const Values& answer, const Values& other,
+                     const Values& noise) {
+  const Values rivals = map(std::not_equal_to(), answer, other);
+  const Values mean =
+      map([](double total, double count) { return total / std::max(count, 1.0); },
+          sum_over(map(std::multiplies(), rivals, noise), node.axes), sum_over(rivals, node.axes));
+  return map([](double w, double rival, double n, double m) { return w + (rival * (n - m) / 2); },
+             answer, rivals, noise, mean.expanded(node.shape));
 }
 
 Values chosen(const Values& condition, const Values& a, const Values& b) {
@@ -114,25 +123,27 @@ Primitives decision_primitives() {
        .value = argmax_weights,
        .derivative = Derivative{},
        .error = no_error,
-       .cuda = CudaStep{.run =
-                            [](cuda::Context&, const Node& node, const DeviceArrays& x) {
-                              const cuda::DeviceArray ties = cuda::computed(
-                                  {"a == b"}, {x[0], max_over(x[0], node.axes).expanded(node.shape)});
-                              return cuda::computed(
-                                  {"a / b"}, {ties, sum_over(ties, node.axes).expanded(node.shape)});
-                            }},
+       .cuda =
+           CudaStep{.run =
+                        [](cuda::Context&, const Node& node, const DeviceArrays& x) {
+                          const cuda::DeviceArray ties = cuda::computed(
+                              {"a == b"}, {x[0], max_over(x[0], node.axes).expanded(node.shape)});
+                          return cuda::computed(
+                              {"a / b"}, {ties, sum_over(ties, node.axes).expanded(node.shape)});
+                        }},
        .decision = {[](const Node& node, const Arrays& x) {
                       return map(std::minus(), x[0], largest_along(x[0], node.axes));
                     },
-                    other_weights, true}},
+                    other_weights, true, mixed_weights}},
       {.name = "where",
        .example = "where(x > y, x * x, sin(y))",
        .family = Family::kSelection,
        .type = like_branches<1>,
        .value = [](const Node&, const Arrays& x) { return chosen(x[0], x[1], x[2]); },
-       .derivative = Derivative{.rule = [](Expr y, Expr g, size_t which) {
-                                  return branch_gradient(y.argument(0), g, which == 1);
-                                },
+       .derivative = Derivative{.rule =
+                                    [](Expr y, Expr g, size_t which) {
+                                      return branch_gradient(y.argument(0), g, which == 1);
+                                    },
                                 .but = 0},
        .error = no_error,
        .cuda = CudaStep{"a != 0 ? b : c"},
@@ -147,9 +158,10 @@ Primitives decision_primitives() {
              return map([](double a, double b) { return a < b || std::isnan(b) ? b : a; }, x[0],
                         x[1]);
            },
-       .derivative = Derivative{.rule = [](Expr y, Expr g, size_t which) {
-                                  return branch_gradient(y.argument(2), g, which == 1);
-                                },
+       .derivative = Derivative{.rule =
+                                    [](Expr y, Expr g, size_t which) {
+                                      return branch_gradient(y.argument(2), g, which == 1);
+                                    },
                                 .but = 2},
        .error = no_error,
        .cuda = CudaStep{"c != 0 ? b : a"},

@@ -60,9 +60,8 @@ OwnError erfc_error(const Step& step) {
 OwnError tensor_power_error(const Step& step) {
   const double u = (2 * step.precision.compute.unit()) +
                    (step.node.number != 0 ? step.precision.intermediate.unit() : 0);
-  return function_error(step, limits::kFastPower, [u](double, double y) {
-    return times(y, u * std::log(std::abs(y)));
-  });
+  return function_error(step, limits::kFastPower,
+                        [u](double, double y) { return times(y, u * std::log(std::abs(y))); });
 }
 
 // The unit of a factor that is both computed and stored.
@@ -73,10 +72,9 @@ double stored_unit(const Precision& precision) {
 
 // 1 - tanh^2 loses digits until tanh saturates.
 OwnError tanh_slope_error(const Step& step) {
-  return function_error(step, limits::kFastTanhSlope,
-                        [u = stored_unit(step.precision)](double, double y) {
-                          return std::min(2 * u, y);
-                        });
+  return function_error(
+      step, limits::kFastTanhSlope,
+      [u = stored_unit(step.precision)](double, double y) { return std::min(2 * u, y); });
 }
 
 // y (1 - y) does so where y is near 1.
@@ -147,8 +145,9 @@ Primitive function(const Elementary& f, Slope /*slope*/) {
           .family = Family::kArithmetic,
           .type = promoted_to_float,
           .value = [](const Node&, const Arrays& x) { return kValue(x[0]); },
-          .derivative =
-              Derivative{[](Expr y, Expr g, size_t) { return chain(g, Slope()(y.argument(0), y)); }},
+          .derivative = Derivative{[](Expr y, Expr g, size_t) {
+            return chain(g, Slope()(y.argument(0), y));
+          }},
           .error = f.error,
           .cuda = CudaStep{f.cuda},
           .in_language = f.in_language,

@@ -40,9 +40,8 @@ void number_type(const Graph& graph, Node& node) {
 }
 
 template <class Function>
-Primitive binary(std::string_view name, std::string_view example,
-                 void (*type)(const Graph&, Node&), std::string_view cuda, Function /*function*/,
-                 Degree degree = Degree::kCurved) {
+Primitive binary(std::string_view name, std::string_view example, void (*type)(const Graph&, Node&),
+                 std::string_view cuda, Function /*function*/, Degree degree = Degree::kCurved) {
   return {.name = name,
           .example = example,
           .family = Family::kArithmetic,
@@ -61,11 +60,13 @@ int64_t remainder_of(int64_t a, int64_t b) { return b == 0 ? 0 : ((a % b) + b) %
 
 Primitives integer_primitives() {
   return {
-      binary("integer_add", "x * (p + 2147483646)", number_type, "wrap(bits(a) + bits(b), number)",
-             [](uint64_t a, uint64_t b) { return a + b; }, Degree::kLinear),
-      binary("integer_multiply", "x * (p * 1103515245)", integer_type,
-             "wrap(bits(a) * bits(b), number)", [](uint64_t a, uint64_t b) { return a * b; },
-             Degree::kProduct),
+      binary(
+          "integer_add", "x * (p + 2147483646)", number_type, "wrap(bits(a) + bits(b), number)",
+          [](uint64_t a, uint64_t b) { return a + b; }, Degree::kLinear),
+      binary(
+          "integer_multiply", "x * (p * 1103515245)", integer_type,
+          "wrap(bits(a) * bits(b), number)", [](uint64_t a, uint64_t b) { return a * b; },
+          Degree::kProduct),
       binary("floor_divide", "x * ((p - 5) // 3)", number_type,
              "b == 0 ? 0 : wrap(bits((a - remainder_of(a, b)) / b), number)",
              [](int64_t a, int64_t b) { return b == 0 ? 0 : (a - remainder_of(a, b)) / b; }),

@@ -42,9 +42,10 @@ Primitives leaf_primitives() {
        .value = [](const Node& node, const Arrays&) { return Values::constant({}, node.number); },
        .derivative = Derivative{},
        .error = held_constant,
-       .cuda = CudaStep{.run = [](cuda::Context& context, const Node& node, const DeviceArrays&) {
-         return cuda::constant(context, {}, node.number);
-       }}},
+       .cuda = CudaStep{.run =
+                            [](cuda::Context& context, const Node& node, const DeviceArrays&) {
+                              return cuda::constant(context, {}, node.number);
+                            }}},
       // 0, 1, 2, ...
       {.name = "iota",
        .example = "x * arange(4)",
@@ -54,9 +55,11 @@ Primitives leaf_primitives() {
                    const Arrays&) { return generate(node.shape, [](int64_t i) { return i; }); },
        .derivative = Derivative{},
        .error = no_error,
-       .cuda = CudaStep{.run = [](cuda::Context& context, const Node& node, const DeviceArrays&) {
-         return cuda::computed({"T(index)"}, {cuda::constant(context, node.shape, 0)});
-       }}},
+       .cuda = CudaStep{.run =
+                            [](cuda::Context& context, const Node& node, const DeviceArrays&) {
+                              return cuda::computed({"T(index)"},
+                                                    {cuda::constant(context, node.shape, 0)});
+                            }}},
   };
 }
 

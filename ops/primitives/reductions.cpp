@@ -82,10 +82,11 @@ Primitives reduction_primitives() {
        .error = no_error,
        .cuda = CudaStep{.run = largest_on_device},
        .degree = Degree::kLinear,
-       .as_decided = [](const Node& node,
-                        const Arrays& x) { 
- const auto weighted = [](double a, double w) { return times(a, w); };
- return sum_over(map(weighted, x[0], x[1]), node.axes); }},
+       .as_decided =
+           [](const Node& node, const Arrays& x) {
+             const auto weighted = [](double a, double w) { return times(a, w); };
+             return sum_over(map(weighted, x[0], x[1]), node.axes);
+           }},
       // The maximum, for a caller whose result does not depend on it.
       {.name = "detached_max",
        .example = "softmax(x)",

@@ -70,16 +70,17 @@ OwnError error_of_adding(const Step& step, const Terms& terms) {
   };
   const double stored = terms.rounded ? precision.intermediate.unit() : 0;
   OwnError error = rounding_and(
-      step, map([=](double k, double s, double q) { return quadrature(adding(k, s, q), stored * q); },
-                terms.count, step.y, terms.norm));
+      step,
+      map([=](double k, double s, double q) { return quadrature(adding(k, s, q), stored * q); },
+          terms.count, step.y, terms.norm));
   if (!terms.truncated && !terms.bias) return error;
 
   // Tensor cores cut each partial sum toward zero.
   const double per_term = terms.truncated ? limits::kTruncationPerTerm * u : 0;
   const double at_once = terms.truncated && precision.short_sums ? limits::kShortSumError : 0;
   const auto systematic = [=](double k, double s, double q, double bias) {
-    const double cut = (((k + limits::kTruncationExtraTerms) * per_term) + at_once) *
-                       (std::abs(s) + (q / 2));
+    const double cut =
+        (((k + limits::kTruncationExtraTerms) * per_term) + at_once) * (std::abs(s) + (q / 2));
     return std::copysign(quadrature(cut, bias * adding(k, s, q)), s);
   };
   error.systematic = map(systematic, terms.count, step.y, terms.norm,
@@ -97,9 +98,9 @@ Values measured_bias(const Values& a, const Values& b, const Contraction& how,
     const Shape turned{0, 2, 1};
     const Values rows = bias_of_rows(left, right, format);
     const Values columns =
-        shape[2] == 1 ? rows
-                      : bias_of_rows(right.permuted(turned), left.permuted(turned), format)
-                            .permuted(turned);
+        shape[2] == 1
+            ? rows
+            : bias_of_rows(right.permuted(turned), left.permuted(turned), format).permuted(turned);
     found = largest_size(std::identity(), rows) + largest_size(std::identity(), columns) > 0;
     if (!found) return Values::constant(shape, 0);
     return map([](double r, double c) { return std::max(r, c); }, rows.expanded(shape),
@@ -118,12 +119,12 @@ OwnError sum_error(const Step& step) {
   // Adding zero is exact. To a kernel, the sum of a product is one long sum.
   const auto inner = static_cast<double>(step.graph[step.node.arguments[0]].terms);
   const Scaled scaled(x, axes);
-  Terms terms{.count = sum_over(map([=](double v) { return v != 0 ? std::max(inner, 1.0) : 0; }, x),
-                                axes),
-              .norm = map([](double q, double m) { return std::sqrt(q) * m; },
-                          sum_over(scaled.squares<double>(), axes), scaled.scale),
-              .truncated = step.precision.rounding == Rounding::kTruncate ||
-                           (inner > 0 && step.precision.rounding != Rounding::kNearest)};
+  Terms terms{
+      .count = sum_over(map([=](double v) { return v != 0 ? std::max(inner, 1.0) : 0; }, x), axes),
+      .norm = map([](double q, double m) { return std::sqrt(q) * m; },
+                  sum_over(scaled.squares<double>(), axes), scaled.scale),
+      .truncated = step.precision.rounding == Rounding::kTruncate ||
+                   (inner > 0 && step.precision.rounding != Rounding::kNearest)};
   // As a product with ones.
   Contraction how;
   Shape ones;
@@ -132,7 +133,8 @@ OwnError sum_error(const Step& step) {
     (has_axis(axes, i) ? how.right : how.result) += how.left.back();
     if (has_axis(axes, i)) ones.push_back(x.shape()[i]);
   }
-  if (const Values bias = measured_bias(x, Values::constant(ones, 1), how, step.precision.accumulate))
+  if (const Values bias =
+          measured_bias(x, Values::constant(ones, 1), how, step.precision.accumulate))
     terms.bias = bias.reshaped(step.y.shape());
   return error_of_adding(step, terms);
 }

@@ -1,9 +1,9 @@
 // The error of adding many terms, in whatever order.
 //
 // A sum of K terms with total S and sum of squares Q rounds each partial sum. Averaged over all
-// orders of adding, that gives a spread of u sqrt(K (S^2 / 3 + Q / 2)), as long as the roundings are
-// independent. They are not where terms repeat, or are so small that the total absorbs them: then
-// they share a bias, and grow as K. That bias is measured, by adding the terms up.
+// orders of adding, that gives a spread of u sqrt(K (S^2 / 3 + Q / 2)), as long as the roundings
+// are independent. They are not where terms repeat, or are so small that the total absorbs them:
+// then they share a bias, and grow as K. That bias is measured, by adding the terms up.
 #pragma once
 
 #include "ops/graph/primitive.h"

@@ -100,7 +100,8 @@ double common_bias(const std::vector<Errors>& rows) {
   for (const Errors& row : rows) {
     typical += mean_square(row) / count;
     for (int order = 0; order < kOrders; ++order) {
-      for (int i = 0; i < kColumns; ++i) mean[order][i] += static_cast<float>(row[order][i] / count);
+      for (int i = 0; i < kColumns; ++i)
+        mean[order][i] += static_cast<float>(row[order][i] / count);
     }
   }
   return std::sqrt(std::max(0.0, mean_square(mean) - (limits::kBiasByChance * typical / count)));

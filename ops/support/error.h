@@ -27,7 +27,9 @@ class ArgumentError : public Error {
 class IntegerLimit : public Error {
  public:
   IntegerLimit()
-      : Error("an i64 step passes the integer limit of 2^53. Use i32, which wraps, or mask sooner.") {}
+      : Error(
+            "an i64 step passes the integer limit of 2^53. Use i32, which wraps, or mask sooner.") {
+  }
 };
 
 inline void ensure(bool holds, const char* what) {

@@ -170,9 +170,7 @@ Shape Contraction::result_order() const {
 }
 
 Values Contraction::spread_over(const Values& rows, const Shape& shape) const {
-  return rows.permuted(result_order())
-      .reshaped(collapsed(shape, ~kept(~Axes{0})))
-      .expanded(shape);
+  return rows.permuted(result_order()).reshaped(collapsed(shape, ~kept(~Axes{0}))).expanded(shape);
 }
 
 Contraction matrix_contraction(size_t rank) {
@@ -213,12 +211,12 @@ Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how) 
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
-#define OPCHECK_INSTANTIATE(T)                                              \
-  template Array<T> sum_over(const Array<T>&, Axes);                        \
-  template Array<T> max_over(const Array<T>&, Axes);                        \
-  template Array<T> sum_to(const Array<T>&, const Shape&);                  \
+#define OPCHECK_INSTANTIATE(T)                                           \
+  template Array<T> sum_over(const Array<T>&, Axes);                     \
+  template Array<T> max_over(const Array<T>&, Axes);                     \
+  template Array<T> sum_to(const Array<T>&, const Shape&);               \
   template Array<T> padded(const Array<T>&, const Slice&, const Shape&); \
-  template Array<T> concatenated(const std::vector<Array<T>>&, int64_t);    \
+  template Array<T> concatenated(const std::vector<Array<T>>&, int64_t); \
   template Array<T> contract(const Array<T>&, const Array<T>&, const Contraction&);
 // NOLINTEND(bugprone-macro-parentheses)
 OPCHECK_INSTANTIATE(float)

@@ -19,8 +19,8 @@ constexpr int kMaxCallDepth = 50;
 
 const Scope& constants() {
   static const Scope scope = [] {
-    Scope all{{"None", {}},     {"newaxis", {}},      {"...", {"..."}},
-              {"True", flag(true)}, {"true", flag(true)}, {"False", flag(false)},
+    Scope all{{"None", {}},           {"newaxis", {}},      {"...", {"..."}},
+              {"True", flag(true)},   {"true", flag(true)}, {"False", flag(false)},
               {"false", flag(false)}, {"inf", {kInfinity}}, {"pi", {std::numbers::pi}}};
     for (const std::string& name : dtype_names()) all[name] = {name};
     for (const char* name : {"float64", "float32", "float16", "bfloat16"}) all[name] = {name};

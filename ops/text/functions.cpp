@@ -25,7 +25,8 @@ Function pointwise(std::vector<std::string> parameters,
 
 void add_pointwise(Table& table) {
   const auto unary = [&](std::string_view name, const std::function<Expr(Expr)>& function) {
-    table[std::string(name)] = pointwise({"x"}, [function](const auto& x) { return function(x[0]); });
+    table[std::string(name)] =
+        pointwise({"x"}, [function](const auto& x) { return function(x[0]); });
   };
   for (const Primitive& primitive : primitives()) {
     if (primitive.in_language)
@@ -54,7 +55,11 @@ void add_pointwise(Table& table) {
                    }};
   };
   for (const char* name : {"pow", "power"}) spelled_out(name, "**", {"x", "exponent"});
-  for (const auto& [name, symbol] : {std::pair{"bitwise_and", "&"}, {"bitwise_or", "|"}, {"bitwise_xor", "^"}, {"left_shift", "<<"}, {"right_shift", ">>"}})
+  for (const auto& [name, symbol] : {std::pair{"bitwise_and", "&"},
+                                     {"bitwise_or", "|"},
+                                     {"bitwise_xor", "^"},
+                                     {"left_shift", "<<"},
+                                     {"right_shift", ">>"}})
     spelled_out(name, symbol, {"a", "b"});
   spelled_out("invert", "~", {"x"});
   table["cast"] = table["astype"] = {

@@ -101,7 +101,8 @@ Value apply_operator(Graph& graph, const std::string& symbol, const std::vector<
   }
   Graph scratch;  // Arithmetic on plain numbers leaves nothing in the op's graph.
   const Expr x = a.tensor(numbers ? scratch : graph);
-  const Expr result = operands.size() == 2 ? binary(symbol, x, b.tensor(*x.graph)) : unary(symbol, x);
+  const Expr result =
+      operands.size() == 2 ? binary(symbol, x, b.tensor(*x.graph)) : unary(symbol, x);
   return numbers ? folded(result) : Value{result};
 }
 

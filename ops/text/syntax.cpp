@@ -21,15 +21,9 @@ bool continues_name(char c) { return starts_name(c) || is_digit(c); }
 // Binary operators, loosest first; longer spellings come before their prefixes.
 const std::vector<std::vector<std::string_view>>& operator_levels() {
   static const std::vector<std::vector<std::string_view>> levels{
-      {"or"},
-      {"and"},
-      {"==", "!=", "<=", ">=", "<", ">", "is not", "is"},
-      {"|"},
-      {"^"},
-      {"&"},
-      {"<<", ">>"},
-      {"+", "-"},
-      {"*", "//", "/", "%", "@"}};
+      {"or"},       {"and"},    {"==", "!=", "<=", ">=", "<", ">", "is not", "is"},
+      {"|"},        {"^"},      {"&"},
+      {"<<", ">>"}, {"+", "-"}, {"*", "//", "/", "%", "@"}};
   return levels;
 }
 constexpr size_t kComparisons = 2;

@@ -108,7 +108,9 @@ TEST(FiniteDifferences, AloneTellRightFromWrongAtEachOrderAndDtype) {
           const Values got =
               stored_as(map([=](double x) { return factor * x; }, dataset.expected(order)[0].value),
                         c.signature.dtype);
-          EXPECT_EQ(check_differences(c, problem.program(), dataset, order, 0, dataset.criterion(order, 0), got, {}).status,
+          EXPECT_EQ(check_differences(c, problem.program(), dataset, order, 0,
+                                      dataset.criterion(order, 0), got, {})
+                        .status,
                     factor == 1 ? Status::kPassed : Status::kFailed)
               << op << " " << rest << " order " << order;
         }

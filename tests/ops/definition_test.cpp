@@ -40,7 +40,7 @@ TEST(Definitions, MeanWhatTheyMeanInNumPy) {
 
 TEST(Definitions, PointAtTheCharacterThatIsWrong) {
   EXPECT_THAT(error_of([] { program_of("x ^ 2"); }),
-              testing::EndsWith("A power is written **.\nout = x ^ 2\n        ^"));
+              testing::EndsWith("A power is written **. (for cases[0])\nout = x ^ 2\n        ^"));
   EXPECT_THAT(error_of([] { program_of("tahn(x)"); }), HasSubstr("Did you mean \"tan"));
   EXPECT_THAT(error_of([] { program_of("y + x @ x"); }),
               testing::EndsWith("out = y + x @ x\n            ^"));

@@ -55,7 +55,8 @@ class Cpu : public Implementation {
           working == kF64 ? value_of(node, x, inputs) : single_value_of(node, x, inputs);
       if (node.is("cast")) return rounded(value, format_of(node.dtype));
       if (node.rounds()) return rounded(value, stored);
-      return !node.discrete && (node.fused || node.is("constant")) ? rounded(value, working) : value;
+      return !node.discrete && (node.fused || node.is("constant")) ? rounded(value, working)
+                                                                   : value;
     });
   }
 

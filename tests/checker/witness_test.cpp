@@ -1,0 +1,48 @@
+// Finite differences hold opcheck's own derivatives to account.
+#include "checker/checks/differences.h"
+#include "checker/checks/verification.h"
+#include "ops/graph/expr.h"
+#include "tests/support.h"
+
+namespace opcheck {
+namespace {
+
+// The check of dx for sin(x), as a primitive with this derivative, on a kernel that gives `slope`.
+Check differences_of_sine(const std::string& dtype, Derivative derivative,
+                          double (*slope)(double)) {
+  Primitive sine = primitive_named("sin");
+  sine.derivative = derivative;
+  Case c = case_of(cat(R"("op": "relu", "inputs": {"x": [9, 33]}, "dtype": ")", dtype, '"'));
+  Op op = *c.signature.op;
+  op.define = [&sine](const Arguments& in) {
+    return std::vector{make(*in.graph, {.primitive = &sine, .arguments = {in["x"].id}})};
+  };
+  c.signature.op = std::make_shared<const Op>(op);
+  Problem problem(c);
+  Dataset& dataset = problem.dataset(Device::kCpu);
+  const Arrays& inputs = dataset.inputs(1);
+  const Values got =
+      stored_as(map([slope](double x, double v) { return v * slope(x); }, inputs[0], inputs[1]),
+                c.signature.dtype);
+  return check_differences(c, problem.program(), dataset, 1, 0, dataset.criterion(1, 0), got, {});
+}
+
+TEST(Witness, ContradictsADerivativeRuleThatIsBrokenOnPurpose) {
+  const Derivative right = primitive_named("sin").derivative;
+  const Derivative broken{[](Expr y, Expr g, size_t) {
+    return chain(g, 1.00001 * elementwise("cos", {y.argument(0)}));
+  }};
+  const auto cosine = [](double x) { return std::cos(x); };
+  const auto same_mistake = [](double x) { return 1.00001 * std::cos(x); };
+  for (const char* dtype : {"f64", "f32", "bf16"}) {
+    EXPECT_EQ(differences_of_sine(dtype, right, cosine).status, Status::kPassed) << dtype;
+    for (const auto slope : {+cosine, +same_mistake}) {
+      const Check check = differences_of_sine(dtype, broken, slope);
+      EXPECT_EQ(check.status, Status::kInconclusive) << dtype;
+      EXPECT_TRUE(contradicts_our_derivative(check)) << check.message;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace opcheck

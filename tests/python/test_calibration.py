@@ -1,0 +1,26 @@
+"""The budget from both sides, on random graphs. OPCHECK_GRAPHS says how many, or which: 100:200."""
+
+import os
+
+import pytest
+from random_graphs import Graph
+
+import opcheck
+
+GRAPHS = range(*map(int, os.environ.get("OPCHECK_GRAPHS", "48").split(":")))
+
+
+@pytest.mark.parametrize("seed", GRAPHS)
+def test_a_right_implementation_passes_and_uses_its_budget(seed):
+    graph = Graph(seed)
+    checks = opcheck.check(graph.kernel(), **graph.keys())["cases"][0]["checks"]
+    used = {c["tensor"]: c["worst_ratio"] for c in checks if c["kind"] == "reference"}
+    assert used["out"] > 0
+    assert {name: share for name, share in used.items() if 0 < share < 0.02} == {}, graph.statements
+
+
+@pytest.mark.parametrize("seed", GRAPHS)
+def test_a_planted_fault_fails(seed):
+    graph = Graph(seed)
+    with pytest.raises(AssertionError, match="FAIL"):
+        opcheck.check(graph.kernel(graph.fault(times=20)), **graph.keys())
