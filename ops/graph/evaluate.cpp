@@ -1,7 +1,5 @@
 #include "ops/graph/evaluate.h"
 
-#include "ops/tensor/functions.h"
-
 #include <cmath>
 
 namespace opcheck {
@@ -12,7 +10,7 @@ using enum Primitive;
 // y (1 - y) for y = sigmoid(x), without cancellation or overflow.
 template <class T>
 [[gnu::always_inline]] inline T sigmoid_slope(T x) {
-  const T small = vectorised::exp(-std::abs(x));
+  const T small = std::exp(-std::abs(x));
   return small / ((1 + small) * (1 + small));
 }
 
@@ -27,7 +25,7 @@ Array<T> apply_power(const Array<T>& a, T p) {
 template <class T>
 Array<T> apply_function(const Node& node, const Array<T>& a) {
   switch (node.primitive) {
-    case kExp: return map([](T x) { return vectorised::exp(x); }, a);
+    case kExp: return map([](T x) { return std::exp(x); }, a);
     case kExpm1: return map([](T x) { return std::expm1(x); }, a);
     case kLog: return map([](T x) { return std::log(x); }, a);
     case kLog1p: return map([](T x) { return std::log1p(x); }, a);
@@ -35,7 +33,7 @@ Array<T> apply_function(const Node& node, const Array<T>& a) {
     case kCos: return map([](T x) { return std::cos(x); }, a);
     case kErf: return map([](T x) { return std::erf(x); }, a);
     case kTanh:
-    case kTanhFactor: return map([](T x) { return vectorised::tanh(x); }, a);
+    case kTanhFactor: return map([](T x) { return std::tanh(x); }, a);
     case kTanhSlope: return map([](T x) { return 4 * sigmoid_slope(2 * x); }, a);
     case kSigmoidSlope: return map([](T x) { return sigmoid_slope(x); }, a);
     case kSoftplus:
@@ -43,7 +41,7 @@ Array<T> apply_function(const Node& node, const Array<T>& a) {
     case kSigmoid:
       return map(
           [](T x) {
-            const T small = vectorised::exp(-std::abs(x));
+            const T small = std::exp(-std::abs(x));
             return (x < 0 ? small : 1) / (1 + small);
           },
           a);
