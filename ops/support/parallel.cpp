@@ -1,36 +1,25 @@
+// The threads are Eigen's. oneTBB and OpenMP are no faster, and a plug-in that uses either would
+// be bound to the version that this program had loaded.
 #include "ops/support/parallel.h"
 
 #include <sched.h>
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <deque>
+#include <exception>
+#include <latch>
 #include <memory>
-#include <mutex>
-#include <thread>
+#include <unsupported/Eigen/CXX11/ThreadPool>
 #include <vector>
 
 namespace opcheck {
 namespace {
 
-// Waking a thread takes longer than the gap between two steps of a graph, so one that waits looks
-// again for a moment before it sleeps.
-template <class Condition>
-void spin_until(const Condition& condition) {
-  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
-  while (!condition() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
-}
-
-// Ranges go to whoever asks, the caller included, so a busy pool only makes it serial.
+// Ranges go to whoever asks, the caller included, so a busy pool only makes a loop serial, and
+// nested loops cannot wait for each other.
 struct Loop {
-  const std::function<void(int64_t, int64_t)>& work;
-  int64_t count;
-  int64_t ranges;
-  std::vector<std::exception_ptr> errors;
-  std::atomic<int64_t> next = 0;
-  std::atomic<int64_t> done = 0;
+  Loop(const std::function<void(int64_t, int64_t)>& work, int64_t count, int64_t ranges)
+      : work(work), count(count), ranges(ranges), errors(ranges), unfinished(ranges) {}
 
   void help() {
     for (int64_t i = next++; i < ranges; i = next++) {
@@ -39,46 +28,16 @@ struct Loop {
       } catch (...) {
         errors[i] = std::current_exception();
       }
-      if (++done == ranges) done.notify_one();
-    }
-  }
-};
-
-class Pool {
- public:
-  Pool() {
-    for (int i = 1; i < processor_count(); ++i)
-      threads_.emplace_back([this](const std::stop_token& stop) { serve(stop); });
-  }
-
-  void invite(const std::shared_ptr<Loop>& loop, int64_t helpers) {
-    const std::scoped_lock lock(mutex_);
-    for (int64_t i = 0; i < helpers; ++i) {
-      invitations_.push_back(loop);
-      ++waiting_;
-      ready_.notify_one();
+      unfinished.count_down();
     }
   }
 
- private:
-  void serve(const std::stop_token& stop) {
-    while (true) {
-      spin_until([&] { return waiting_ > 0; });
-      std::unique_lock lock(mutex_);
-      if (!ready_.wait(lock, stop, [&] { return waiting_ > 0; })) return;
-      const std::shared_ptr<Loop> loop = std::move(invitations_.front());
-      invitations_.pop_front();
-      --waiting_;
-      lock.unlock();
-      loop->help();
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable_any ready_;
-  std::deque<std::shared_ptr<Loop>> invitations_;
-  std::atomic<int64_t> waiting_ = 0;
-  std::vector<std::jthread> threads_;
+  const std::function<void(int64_t, int64_t)>& work;
+  int64_t count;
+  int64_t ranges;
+  std::vector<std::exception_ptr> errors;
+  std::latch unfinished;
+  std::atomic<int64_t> next = 0;
 };
 
 }  // namespace
@@ -96,13 +55,12 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
   const int64_t ranges =
       std::min<int64_t>(count / std::max<int64_t>(grain, 1), 4 * processor_count());
   if (ranges < 2 || processor_count() == 1) return work(0, count);
-  static Pool pool;
-  const std::shared_ptr<Loop> loop(
-      new Loop{work, count, ranges, std::vector<std::exception_ptr>(ranges)});
-  pool.invite(loop, std::min<int64_t>(ranges, processor_count()) - 1);
+  static Eigen::ThreadPool pool(processor_count() - 1);
+  const auto loop = std::make_shared<Loop>(work, count, ranges);
+  for (int64_t i = 1; i < std::min<int64_t>(ranges, processor_count()); ++i)
+    pool.Schedule([loop] { loop->help(); });
   loop->help();
-  spin_until([&] { return loop->done == ranges; });
-  for (int64_t done = loop->done; done < ranges; done = loop->done) loop->done.wait(done);
+  loop->unfinished.wait();
   for (const std::exception_ptr& error : loop->errors) {
     if (error) std::rethrow_exception(error);
   }
