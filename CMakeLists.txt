@@ -18,11 +18,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-find_package(nlohmann_json 3.11 REQUIRED)
-set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
-find_package(Threads REQUIRED)
+include(cmake/libraries.cmake)
 
 # Without contraction, fills and roundings give the same bits everywhere. The other two flags change
 # no value; they let loops with square roots and selections vectorise.
@@ -63,23 +59,28 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/bin>)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/lib/opcheck>)
 include(cmake/parts.cmake)
 
-opcheck_folder_library(ops PUBLIC Threads::Threads PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})
+opcheck_folder_library(ops PUBLIC Threads::Threads
+                       PRIVATE Eigen3::Eigen opcheck::blis opcheck::sleef ${CMAKE_DL_LIBS})
+# The macros of blis.h must reach no other file.
+set_source_files_properties(ops/tensor/gemm.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(opcheck_ops PUBLIC ops/include)
 # The tests link it into a module.
 set_target_properties(opcheck_ops PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 opcheck_embed(opcheck_ops ops/implementations/cuda/text/*)
 opcheck_embed(opcheck_ops ops/implementations/matrix/gelu.h)
-opcheck_folder_library(specs PUBLIC opcheck_ops PRIVATE nlohmann_json::nlohmann_json)
+opcheck_folder_library(specs PUBLIC opcheck_ops PRIVATE nlohmann_json::nlohmann_json Iconv::Iconv)
 opcheck_folder_library(reports PRIVATE nlohmann_json::nlohmann_json)
 opcheck_embed(opcheck_reports reports/page/*)
 opcheck_folder_library(checker PUBLIC opcheck_specs opcheck_reports nlohmann_json::nlohmann_json
-                       PRIVATE Boost::program_options)
+                       PRIVATE Boost::program_options opcheck::md)
 opcheck_embed(opcheck_checker checker/cli/starters/*)
 target_compile_definitions(opcheck_checker PRIVATE OPCHECK_VERSION="${PROJECT_VERSION}")
 
 add_executable(opcheck checker/cli/main.cpp)
 add_executable(opcheck::opcheck ALIAS opcheck)
 target_link_libraries(opcheck PRIVATE opcheck_checker)
+# A path that is to be rewritten on installing is padded with empty entries, which mean the current folder.
+set_target_properties(opcheck PROPERTIES INSTALL_RPATH ${OPCHECK_RPATH} BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS opcheck EXPORT opcheck DESTINATION bin)
 opcheck_ship(ops/include/opcheck include/opcheck *.h)
 opcheck_ship(python/opcheck lib/opcheck/python/opcheck *.py)

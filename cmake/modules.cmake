@@ -9,15 +9,6 @@ function(opcheck_module name)
   install(TARGETS opcheck_${name} DESTINATION lib/opcheck)
 endfunction()
 
-if(OPCHECK_HAS_AVX2 AND NOT (OPCHECK_PORTABLE OR OPCHECK_SANITIZE OR OPCHECK_FUZZ))
-  opcheck_module(wide_tiles ops/tensor/tile.cpp)
-  # GCC's own AVX-512 headers raise the warnings.
-  target_compile_options(opcheck_wide_tiles PRIVATE -march=x86-64-v4
-                         "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
-  target_link_libraries(opcheck_wide_tiles PRIVATE Eigen3::Eigen)
-  target_compile_definitions(opcheck_ops PRIVATE OPCHECK_WIDE_TILES)
-endif()
-
 find_path(OPCHECK_ONEDNN_HEADERS oneapi/dnnl/dnnl.hpp)
 find_library(OPCHECK_ONEDNN_LIBRARY dnnl)
 if(OPCHECK_ONEDNN AND OPCHECK_ONEDNN_HEADERS AND OPCHECK_ONEDNN_LIBRARY)

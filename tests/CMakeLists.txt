@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
+find_path(OPCHECK_DLPACK_HEADERS dlpack/dlpack.h REQUIRED)
 
 # Puts a folder's specs in the build tree, with a link to all.so for each variant that they name.
 function(opcheck_link_variants folder)
@@ -34,7 +35,8 @@ set_target_properties(opcheck_interpreter PROPERTIES POSITION_INDEPENDENT_CODE O
 opcheck_test_module(opcheck_simulation gpu simulation gpu/simulation.cpp)
 target_link_libraries(opcheck_simulation PRIVATE opcheck_interpreter)
 add_executable(opcheck_probes gpu/probes.cpp)
-set_target_properties(opcheck_probes PROPERTIES OUTPUT_NAME probes RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}/gpu>)
+set_target_properties(opcheck_probes PROPERTIES OUTPUT_NAME probes BUILD_RPATH ${OPCHECK_RPATH}
+                      RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}/gpu>)
 target_link_libraries(opcheck_probes PRIVATE opcheck_interpreter)
 opcheck_link_variants(gpu)
 if(TARGET opcheck_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
@@ -51,8 +53,8 @@ endif()
 file(GLOB unit_tests CONFIGURE_DEPENDS ops/*.cpp specs/*.cpp reports/*.cpp checker/*.cpp)
 add_executable(opcheck_tests ${unit_tests})
 target_link_libraries(opcheck_tests PRIVATE opcheck_checker opcheck_interpreter GTest::gmock_main)
-target_compile_definitions(opcheck_tests PRIVATE OPCHECK_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}"
-                           OPCHECK_MODULES_FOLDER="${PROJECT_BINARY_DIR}/lib/opcheck")
+target_compile_definitions(opcheck_tests PRIVATE OPCHECK_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+target_include_directories(opcheck_tests SYSTEM PRIVATE ${OPCHECK_DLPACK_HEADERS})
 # The tests' own code takes no time worth optimising.
 target_compile_options(opcheck_tests PRIVATE -O0)
 set_target_properties(opcheck_tests PROPERTIES UNITY_BUILD ${OPCHECK_UNITY})

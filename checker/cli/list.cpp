@@ -33,7 +33,7 @@ void list_library() {
   };
   std::cout
       << "\nImplementations:\n"
-      << "  cpu                            the project's own, on Eigen\n"
+      << "  cpu                            the project's own, on BLIS\n"
       << "  cuda                           the project's own, on cuBLASLt and NVRTC"
       << built("cuda.so") << "\n"
       << "  onednn                         oneDNN's matrix products" << built("onednn.so") << "\n"

@@ -4,10 +4,8 @@
 #include <iostream>
 
 #include "checker/cli/commands.h"
-#include "checker/worker/process.h"
 #include "checker/worker/worker.h"
 #include "ops/support/text.h"
-#include "ops/tensor/gemm.h"
 #include "reports/gate.h"
 #include "reports/wording.h"
 
@@ -23,7 +21,6 @@ void keep_freed_memory() {
 
 int dispatch(const std::vector<std::string>& words) {
   keep_freed_memory();
-  use_wide_tiles(installed("lib/opcheck/wide_tiles.so"));
   if (words.size() == 2 && words[1] == "worker") return serve();
   // A closed pipe or a file size limit must not cost the reports.
   for (const int number : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(number, SIG_IGN));

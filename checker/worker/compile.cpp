@@ -1,5 +1,6 @@
 #include "checker/worker/compile.h"
 
+#include <sha2.h>
 #include <unistd.h>
 
 #include "checker/worker/process.h"
@@ -152,6 +153,11 @@ Target prepare(const ImplementationName& name, const Words& flags, const fs::pat
     target.missing = cat("no CUDA toolkit: ", error.what());
   }
   return target;
+}
+
+std::string sha256(std::string_view bytes) {
+  std::array<char, SHA256_DIGEST_STRING_LENGTH> digits{};
+  return SHA256Data(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), digits.data());
 }
 
 }  // namespace opcheck

@@ -1,44 +1,59 @@
+// Products are cut into tiles, and each tile goes to BLIS on one thread. OpenBLAS is no faster, and
+// is unfit here: its serial build gives wrong products when two threads call it, and its threaded
+// build starts threads on loading and maps 128 MiB for each.
 #include "ops/tensor/gemm.h"
 
-#include <dlfcn.h>
+#include <Eigen/Core>
+#include <cstdlib>
+#include <string>
 
-#include "ops/tensor/tile.h"
+// Last, since its macros have common names.
+#include <blis.h>
 
 namespace opcheck {
 namespace {
 
-// Work is cut into tiles of a fixed size, since Eigen's order of adding follows the sizes it sees.
+// Tiles have a fixed size, since a library's order of adding follows the sizes it sees.
 constexpr int64_t kTile = 512;
 constexpr int64_t kProductsPerThread = int64_t{1} << 22;
-// Smaller products would not repay the loading of a module.
-constexpr int64_t kProductsForWideTiles = int64_t{1} << 24;
+// Below this, a call to BLIS costs more than it saves: it takes 25 times as long as Eigen on
+// 2 x 2 x 2, 5 times on 8 x 8 x 8, and as long on 32 x 32 x 32.
+constexpr int64_t kProductsForBlis = int64_t{32} * 32 * 32;
 
-std::string& wide_module() {
-  static std::string file;
-  return file;
+#if defined(BLIS_CONFIG_SKX) && defined(BLIS_CONFIG_HASWELL)
+// BLIS chooses kernels by the processor's model, and takes slower ones for a model that is newer
+// than itself. This chooses by instruction set, unless the user has chosen. It runs before there
+// are threads, and leaves the environment as it was for plug-ins.
+[[gnu::constructor]] void choose_blis_kernels() {
+  constexpr const char* kVariable = "BLIS_ARCH_TYPE";
+  __builtin_cpu_init();
+  if (std::getenv(kVariable) != nullptr) return;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
+  const bool wide = __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+                    __builtin_cpu_supports("avx512vl");
+  setenv(kVariable, std::to_string(wide ? BLIS_ARCH_SKX : BLIS_ARCH_HASWELL).c_str(), 1);
+  bli_init();
+  bli_arch_query_id();
+  unsetenv(kVariable);
 }
-
-void* find_wide([[maybe_unused]] const char* symbol) {
-#ifdef OPCHECK_WIDE_TILES
-  if (wide_module().empty() || !__builtin_cpu_supports("x86-64-v4")) return nullptr;
-  if (void* module = dlopen(wide_module().c_str(), RTLD_NOW | RTLD_LOCAL))
-    return dlsym(module, symbol);
 #endif
-  return nullptr;
-}
 
+// A matrix in memory. One of its strides is 1.
 template <class T>
-auto tile_function(int64_t products) {
-  using Function = void (*)(const Tile<T>&);
-  constexpr bool kSingle = std::is_same_v<T, float>;
-  if (products >= kProductsForWideTiles)
-    if (void* wide = find_wide(kSingle ? "opcheck_tile_f32" : "opcheck_tile_f64"))
-      return reinterpret_cast<Function>(wide);
-  if constexpr (kSingle)
-    return Function{opcheck_tile_f32};
-  else
-    return Function{opcheck_tile_f64};
-}
+struct MatrixView {
+  T* first;
+  int64_t rows, columns;
+  int64_t row_stride, column_stride;
+
+  MatrixView tile_rows(int64_t from) const {
+    return {first + (from * row_stride), std::min(kTile, rows - from), columns, row_stride,
+            column_stride};
+  }
+  MatrixView tile_columns(int64_t from) const {
+    return {first + (from * column_stride), rows, std::min(kTile, columns - from), row_stride,
+            column_stride};
+  }
+};
 
 template <class T>
 bool has_dense_rows(const Array<T>& x) {
@@ -51,17 +66,52 @@ Array<T> readable(const Array<T>& x) {
   return has_dense_rows(x) || dense_columns ? x : x.dense();
 }
 
-// One matrix of the batch.
+// One matrix of the batch. BLIS takes no pointers to const, even for what it only reads.
 template <class T>
-typename Tile<T>::Factor factor_of(const Array<T>& x, int64_t batch) {
-  const T* first = x.data() + (batch * x.strides()[0]);
-  if (!has_dense_rows(x)) return {first, x.strides()[2], false};
-  return {first, x.is_dense() ? x.shape()[2] : x.strides()[1], true};
+MatrixView<T> matrix_of(const Array<T>& x, int64_t batch) {
+  T* first = const_cast<T*>(x.data()) + (batch * x.strides()[0]);
+  const int64_t rows = x.shape()[1];
+  const int64_t columns = x.shape()[2];
+  if (!has_dense_rows(x)) return {first, rows, columns, 1, x.strides()[2]};
+  return {first, rows, columns, x.is_dense() ? columns : x.strides()[1], 1};
+}
+
+template <int kOrder, class T>
+auto eigen_map(const MatrixView<T>& x) {
+  using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, kOrder>;
+  const Eigen::OuterStride<> stride(kOrder == Eigen::RowMajor ? x.row_stride : x.column_stride);
+  return Eigen::Map<Matrix, 0, Eigen::OuterStride<>>(x.first, x.rows, x.columns, stride);
+}
+
+// Calls `use` with the matrix, mapped in the order in which it is stored.
+template <class T, class Use>
+void with_eigen_map(const MatrixView<T>& x, const Use& use) {
+  if (x.column_stride == 1)
+    use(eigen_map<Eigen::RowMajor>(x));
+  else
+    use(eigen_map<Eigen::ColMajor>(x));
+}
+
+template <class T>
+void multiply_tile(const MatrixView<T>& a, const MatrixView<T>& b, const MatrixView<T>& out) {
+  // Eigen is also up to 1.6 times as fast where a factor is a vector.
+  if (std::min({a.rows, a.columns, b.columns}) == 1 ||
+      a.rows * a.columns * b.columns < kProductsForBlis) {
+    with_eigen_map(a, [&](const auto& x) {
+      with_eigen_map(b, [&](const auto& y) { eigen_map<Eigen::RowMajor>(out).noalias() = x * y; });
+    });
+    return;
+  }
+  const auto blis_gemm =
+      std::get<std::is_same_v<T, float> ? 0 : 1>(std::pair{&bli_sgemm, &bli_dgemm});
+  T alpha = 1;
+  T beta = 0;
+  blis_gemm(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, a.rows, b.columns, a.columns, &alpha, a.first,
+            a.row_stride, a.column_stride, b.first, b.row_stride, b.column_stride, &beta, out.first,
+            out.row_stride, out.column_stride);
 }
 
 }  // namespace
-
-void use_wide_tiles(std::string module) { wide_module() = std::move(module); }
 
 template <class T>
 Array<T> gemm(const Array<T>& a, const Array<T>& b) {
@@ -75,23 +125,16 @@ Array<T> gemm(const Array<T>& a, const Array<T>& b) {
   Array<T> result(shape);
   const int64_t down = (m + kTile - 1) / kTile;
   const int64_t across = (n + kTile - 1) / kTile;
-  const int64_t products = std::min(m, kTile) * std::min(n, kTile) * k;
-  const auto compute = tile_function<T>(products);
-  const int64_t grain = kProductsPerThread / products;
+  const int64_t grain = kProductsPerThread / (std::min(m, kTile) * std::min(n, kTile) * k);
   parallel_for(shape[0] * down * across, grain, [&](int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t batch = tile / (down * across);
       const int64_t row = tile / across % down * kTile;
       const int64_t column = tile % across * kTile;
-      const Slice rows{1, row, 1, std::min(kTile, m - row)};
-      const Slice columns{2, column, 1, std::min(kTile, n - column)};
-      compute({.m = rows.count,
-               .k = k,
-               .n = columns.count,
-               .left = factor_of(left.sliced(rows), batch),
-               .right = factor_of(right.sliced(columns), batch),
-               .out = result.data() + (((batch * m) + row) * n) + column,
-               .out_stride = n});
+      const MatrixView<T> out{result.data() + (batch * m * n), m, n, n, 1};
+      multiply_tile(matrix_of(left, batch).tile_rows(row),
+                    matrix_of(right, batch).tile_columns(column),
+                    out.tile_rows(row).tile_columns(column));
     }
   });
   return result;

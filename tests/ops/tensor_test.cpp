@@ -1,9 +1,10 @@
 #include <random>
+#include <thread>
 
 #include "checker/worker/compile.h"
 #include "opcheck/view.h"
 #include "ops/tensor/algebra.h"
-#include "ops/tensor/functions.h"
+#include "ops/tensor/elementary.h"
 #include "ops/tensor/gemm.h"
 #include "ops/tensor/npy.h"
 #include "ops/tensor/storage.h"
@@ -66,23 +67,116 @@ TEST(Rounding, AgreesWithTheProcessorAndWithThePlugInHeader) {
   }
 }
 
-TEST(Functions, AreRightToTheLastPlacesEverywhere) {
-  const auto places = [](double got, long double exact) {
-    const double size = std::abs(static_cast<double>(exact));
-    return got == static_cast<double>(exact)
-               ? 0
-               : std::abs(got - exact) / (std::nextafter(size, kInfinity) - size);
-  };
+struct ElementaryFunction {
+  const char* name;
+  Values (*ours)(const Values&);
+  long double (*exact)(long double);
+  double places = 1;
+};
+
+constexpr std::array<ElementaryFunction, 15> kElementaryFunctions{{
+    {"exp", elementary::exp, expl},
+    {"exp2", elementary::exp2, exp2l},
+    {"expm1", elementary::expm1, expm1l},
+    {"log", elementary::log, logl},
+    {"log2", elementary::log2, log2l},
+    {"log10", elementary::log10, log10l},
+    {"log1p", elementary::log1p, log1pl},
+    {"sin", elementary::sin, sinl},
+    {"cos", elementary::cos, cosl},
+    {"tan", elementary::tan, tanl},
+    {"sinh", elementary::sinh, sinhl},
+    {"cosh", elementary::cosh, coshl},
+    {"tanh", elementary::tanh, tanhl},
+    {"erf", elementary::erf, erfl},
+    {"erfc", elementary::erfc, erfcl, 1.5},
+}};
+
+// The error in units of the last place. NaN, which no bound admits, if only one of them is finite.
+long double places_between(double got, long double exact) {
+  const auto rounded = static_cast<double>(exact);
+  if (got == rounded || (std::isnan(got) && std::isnan(rounded))) return 0;
+  const double size = std::abs(rounded);
+  return std::abs(got - exact) / (std::nextafter(size, kInfinity) - size);
+}
+
+std::vector<double> edge_arguments() {
+  using Limits = std::numeric_limits<double>;
+  std::vector<double> edges{kNaN};
+  for (const double x : {0.0, Limits::denorm_min(), Limits::min(), 0.5, 1.0, 2.0, 3.0, 27.2, 709.5,
+                         709.782712, 710.4, 745.0, 1023.9, 1074.0, 2e307, Limits::max(), kInfinity})
+    edges.insert(edges.end(), {x, -x});
+  return edges;
+}
+
+// The edges, `count` numbers from each of several ranges, and as many of any size; shuffled.
+Values arguments_everywhere(int64_t count, uint64_t seed = 0) {
+  std::vector<double> all = edge_arguments();
   for (const double reach : {1e-300, 1e-3, 1.0, 30.0, 800.0}) {
-    for (const double x : elements(draw({Fill::Kind::kUniform, -reach, reach}, {40'000}, 0, "x"))) {
-      ASSERT_LE(places(vectorised::exp(x), std::exp(static_cast<long double>(x))), 1) << x;
-      ASSERT_LE(places(vectorised::tanh(x), std::tanh(static_cast<long double>(x))), 3) << x;
+    for (const double x : elements(draw({Fill::Kind::kUniform, -reach, reach}, {count}, seed, "x")))
+      all.push_back(x);
+  }
+  std::mt19937_64 random(seed);
+  for (int64_t i = 0; i < count; ++i) all.push_back(std::bit_cast<double>(random()));
+  std::ranges::shuffle(all, random);
+  return {{std::ssize(all)}, all};
+}
+
+TEST(Functions, AreRightToTheLastPlaceEverywhere) {
+  const Values x = arguments_everywhere(40'000);
+  for (const auto& [name, ours, exact, places] : kElementaryFunctions) {
+    const Values y = ours(x);
+    for (int64_t i = 0; i < x.size(); ++i)
+      ASSERT_LE(places_between(y.data()[i], exact(x.data()[i])), places) << name << " " << x[i];
+  }
+}
+
+TEST(Functions, HaveTheirLimitsAtInfinityAndTheirSignsAtZero) {
+  for (const ElementaryFunction& function : kElementaryFunctions) {
+    for (const double x : {0.0, -0.0, kInfinity, -kInfinity}) {
+      const double got = function.ours(Values::constant({}, x))[0];
+      const auto exact = static_cast<double>(function.exact(x));
+      EXPECT_TRUE(std::isnan(exact) ? std::isnan(got)
+                                    : got == exact && std::signbit(got) == std::signbit(exact))
+          << function.name << " " << x;
     }
   }
-  EXPECT_EQ(vectorised::exp(-kInfinity), 0);
-  EXPECT_EQ(vectorised::exp(kInfinity), kInfinity);
-  EXPECT_EQ(vectorised::tanh(-kInfinity), -1);
-  EXPECT_TRUE(std::isnan(vectorised::exp(kNaN)) && std::isnan(vectorised::tanh(kNaN)));
+}
+
+TEST(Functions, PowerIsRightToTheLastPlaceEverywhere) {
+  const auto check = [](const Values& x, const Values& p) {
+    const Values y = elementary::pow(x, p);
+    for (int64_t i = 0; i < x.size(); ++i)
+      ASSERT_LE(places_between(y[i], powl(x[i], p[i])), 1) << x[i] << " ^ " << p[i];
+  };
+  const Values x = arguments_everywhere(4000);
+  check(x, arguments_everywhere(4000, 1));
+  const Values few = arguments_everywhere(300);
+  for (const double p : edge_arguments()) check(few, Values::constant(few.shape(), p));
+}
+
+TEST(Functions, GiveTheSameBitsWhereverAnElementStands) {
+  const Values x = arguments_everywhere(4000);
+  const Values odd = x.sliced({0, 1, 2, x.size() / 2});
+  for (const ElementaryFunction& function : kElementaryFunctions) {
+    const Values all = function.ours(x);
+    const Values some = function.ours(odd);
+    for (int64_t i = 0; i < some.size(); ++i) {
+      const double y = all[(2 * i) + 1];
+      ASSERT_TRUE(some[i] == y || (std::isnan(some[i]) && std::isnan(y)))
+          << function.name << " " << odd[i];
+    }
+  }
+}
+
+TEST(Functions, KeepABroadcast) {
+  const Values x = Values({3, 1}, {0, 1, 2}).expanded({3, 2});
+  const Values y = elementary::exp2(x);
+  EXPECT_EQ(y.repeated_axes(), x.repeated_axes());
+  EXPECT_THAT(elements(y), ElementsAre(1, 1, 2, 2, 4, 4));
+  EXPECT_THAT(elements(elementary::pow(x, Values({2}, {1, 2}).expanded({3, 2}))),
+              ElementsAre(0, 0, 1, 1, 2, 4));
+  EXPECT_EQ(elementary::exp(Values(Shape{0, 3})).shape(), (Shape{0, 3}));
 }
 
 TEST(Fills, HaveTheSameBitsOnEveryMachine) {
@@ -149,26 +243,65 @@ TEST(Algebra, MultipliesAcrossTilesAndLayouts) {
   }
 }
 
-TEST(Algebra, WideTilesGiveTheSameProducts) {
-  const auto module = std::filesystem::path(OPCHECK_MODULES_FOLDER) / "wide_tiles.so";
-  if (!std::filesystem::exists(module) ||
-      read_file("/proc/cpuinfo").find("avx512vl") == std::string::npos)
-    GTEST_SKIP() << "no AVX-512 in this build or on this machine";
+// M, K and N of tiny products, of those with a vector, and of tiles with thin remainders.
+constexpr std::array<std::array<int64_t, 3>, 8> kProductSizes{{{1, 64, 1},
+                                                               {2, 3, 2},
+                                                               {1, 70, 600},
+                                                               {600, 70, 1},
+                                                               {200, 1, 200},
+                                                               {40, 41, 42},
+                                                               {514, 35, 513},
+                                                               {531, 203, 517}}};
+
+template <class T>
+void expect_exact_products() {
   const auto matrix = [](int64_t rows, int64_t columns, bool by_rows) {
     const Fill integers{Fill::Kind::kIntegers, -9, 9};
-    return by_rows ? draw(integers, {1, rows, columns}, 0, "a")
-                   : draw(integers, {1, columns, rows}, 0, "b").permuted({0, 2, 1});
+    return by_rows ? converted<T>(draw(integers, {2, rows, columns}, 0, "a"))
+                   : converted<T>(draw(integers, {2, columns, rows}, 0, "b")).permuted({0, 2, 1});
   };
-  for (const int order : {0, 1, 2, 3}) {
-    const Values a = matrix(531, 203, order % 2 == 0);
-    const Values b = matrix(203, 517, order < 2);
-    const Values plain = gemm(a, b);
-    use_wide_tiles(module);
-    const Values wide = gemm(a, b);
-    use_wide_tiles("");
-    EXPECT_TRUE(elements(wide) == elements(plain)) << order;
+  for (const auto& [m, k, n] : kProductSizes) {
+    for (const int order : {0, 1, 2, 3}) {
+      const Array<T> a = matrix(m, k, order % 2 == 0);
+      const Array<T> b = matrix(k, n, order < 2);
+      const Array<T> c = gemm(a, b);
+      for (int64_t i = c.size() - 1; i >= 0; i -= 1 + (c.size() / 499)) {
+        T sum = 0;
+        for (int64_t j = 0; j < k; ++j)
+          sum += a[(i / n * k) + j] * b[(((i / (m * n) * k) + j) * n) + (i % n)];
+        ASSERT_EQ(c[i], sum) << m << " x " << k << " x " << n << ", order " << order;
+      }
+    }
   }
-  EXPECT_THAT(read_file("/proc/self/maps"), HasSubstr("wide_tiles.so"));
+}
+
+TEST(Algebra, ProductsOfIntegersAreExactInEveryLayout) {
+  expect_exact_products<float>();
+  expect_exact_products<double>();
+}
+
+TEST(Algebra, ZeroTimesNaNOrInfinityIsNaNInAProduct) {
+  const auto all_nan = [](const Values& x) {
+    return count_if([](double v) { return std::isnan(v); }, x) == x.size();
+  };
+  for (const auto& [m, k, n] : kProductSizes) {
+    for (const double odd : {kNaN, kInfinity}) {
+      EXPECT_TRUE(all_nan(gemm(Values::constant({1, m, k}, 0), Values::constant({1, k, n}, odd))));
+      EXPECT_TRUE(all_nan(gemm(Values::constant({1, m, k}, odd), Values::constant({1, k, n}, 0))));
+    }
+  }
+}
+
+TEST(Algebra, ProductsHaveTheSameBitsOnSeveralThreadsAtOnce) {
+  const auto repeat = [](int64_t size, uint64_t seed) {
+    const Values a = draw({}, {1, size, size}, seed, "a");
+    const std::vector<double> first = elements(gemm(a, a));
+    for (int64_t i = 0; i < 6000 / size; ++i) ASSERT_TRUE(elements(gemm(a, a)) == first);
+  };
+  for (const int64_t size : {40, 600}) {
+    const std::jthread other(repeat, size, 1);
+    repeat(size, 2);
+  }
 }
 
 TEST(Algebra, MaximumKeepsNaN) {

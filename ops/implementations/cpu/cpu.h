@@ -4,7 +4,7 @@
 
 namespace opcheck {
 
-// The project's own kernels, on Eigen.
+// The project's own kernels.
 std::unique_ptr<Implementation> make_cpu();
 
 }  // namespace opcheck

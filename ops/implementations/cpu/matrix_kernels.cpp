@@ -3,6 +3,7 @@
 #include "ops/implementations/matrix/derivatives.h"
 #include "ops/implementations/matrix/gelu.h"
 #include "ops/tensor/algebra.h"
+#include "ops/tensor/elementary.h"
 #include "ops/tensor/storage.h"
 
 namespace opcheck {
@@ -35,14 +36,23 @@ static Array<T> product(const Array<T>& x, const Array<T>& y, double alpha) {
   return alpha == 1 ? plain : multiply(plain, constant_beside(x, plain.shape(), alpha));
 }
 
+// As matrix::gelu_tanh, with exp and tanh taken of whole arrays.
+template <class T>
+static Array<T> gelu_of_array(const Array<T>& z, int n) {
+  using matrix::gelu_tanh_argument, matrix::gelu_tanh_from;
+  const Values small =
+      elementary::exp(map_to<double>([](T x) { return -2 * std::abs(gelu_tanh_argument(x)); }, z));
+  // With the order fixed, the loop vectorises.
+  if (n == 0) return map([](T x, T s) { return gelu_tanh_from<T>(x, 0, s, 0); }, z, small);
+  if (n == 1) return map([](T x, T s) { return gelu_tanh_from<T>(x, 1, s, 0); }, z, small);
+  const Values tanh_u =
+      elementary::tanh(map_to<double>([](T x) { return gelu_tanh_argument(x); }, z));
+  return map([n](T x, T s, T t) { return gelu_tanh_from(x, n, s, t); }, z, small, tanh_u);
+}
+
 template <class T>
 static Array<T> activated(const Array<T>& z, const std::string& name, int n) {
-  // With the order fixed, the loop vectorises.
-  if (name == "gelu" && n == 0)
-    return map([](T x) __attribute__((flatten)) { return matrix::gelu_tanh(x, 0); }, z);
-  if (name == "gelu" && n == 1)
-    return map([](T x) __attribute__((flatten)) { return matrix::gelu_tanh(x, 1); }, z);
-  if (name == "gelu") return map([n](T x) { return matrix::gelu_tanh(x, n); }, z);
+  if (name == "gelu") return gelu_of_array(z, n);
   if (name == "gelu_erf") return map([n](T x) { return matrix::gelu_erf(x, n); }, z);
   return n == 0 ? map([](T x) { return x < 0 ? 0 : x; }, z) : map([](T x) { return x > 0; }, z);
 }

@@ -1,4 +1,4 @@
-// The five matrix ops and their hand-written derivatives, on Eigen.
+// The five matrix ops and their hand-written derivatives.
 #pragma once
 
 #include "ops/implementations/implementation.h"
