@@ -1,6 +1,9 @@
 #include "specs/document.h"
 
+#include <iconv.h>
+
 #include <cmath>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
@@ -17,36 +20,34 @@ size_t character_count(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-void append_utf8(std::string& text, uint32_t code) {
-  const int more = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  text += static_cast<char>(more == 0 ? code : (0xFF80U >> more) | (code >> (6 * more)));
-  for (int i = more; i-- > 0;) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
+// JSON starts with an ASCII character, so UTF-16 shows in its first two bytes. Null for UTF-8.
+const char* wide_encoding(std::string_view bytes) {
+  if (bytes.size() < 2) return nullptr;
+  if (bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0)) return "UTF-16LE";
+  if (bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0)) return "UTF-16BE";
+  return nullptr;
 }
 
-// JSON starts with an ASCII character, so UTF-16 shows in its first two bytes.
-std::string as_utf8(std::string bytes) {
-  if (bytes.size() >= 2) {
-    const bool little = bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0);
-    if (little || bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0)) {
-      const auto unit = [&](size_t at) -> uint32_t {
-        return static_cast<uint8_t>(bytes[at + (little ? 0 : 1)]) |
-               (static_cast<uint8_t>(bytes[at + (little ? 1 : 0)]) << 8);
-      };
-      std::string text;
-      for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-        uint32_t code = unit(at);
-        if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-          code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at += 2) & 0x3FF);
-        }
-        append_utf8(text, code);
-      }
-      bytes = text;
-    }
-  }
-  return bytes.starts_with("\xEF\xBB\xBF") ? bytes.substr(3) : bytes;
+// Turns UTF-16 into UTF-8. If that fails, `text` is left with what came before the fault.
+bool convert_to_utf8(std::string& text, const char* encoding) {
+  iconv_t opened = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(opened) == -1)
+    throw Error(cat("this system cannot read ", encoding, ". Save the spec as UTF-8."));
+  const std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter(opened,
+                                                                                    iconv_close);
+  std::string converted(text.size() / 2 * 3, '\0');
+  char* from = text.data();
+  char* to = converted.data();
+  size_t unread = text.size() / 2 * 2;  // A shell may have appended a one-byte newline.
+  size_t room = converted.size();
+  iconv(converter.get(), &from, &unread, &to, &room);
+  text.assign(converted.data(), to);
+  return unread == 0;
 }
 
 // Blanks out comments and trailing commas, and returns where each key and value starts.
+// nlohmann/json 3.11 refuses trailing commas and gives a position only with an error, so this finds
+// the tokens' edges; what they mean, and whether they are valid, is left to it.
 std::vector<size_t> scan(std::string& text, const Document& document) {
   std::vector<size_t> starts;
   size_t comma = std::string::npos;
@@ -175,7 +176,11 @@ std::string place(const Item& item) {
 }  // namespace
 
 Document::Document(std::string bytes, std::string name)
-    : name_(std::move(name)), text_(as_utf8(std::move(bytes))) {
+    : name_(std::move(name)), text_(std::move(bytes)) {
+  const char* encoding = wide_encoding(text_);
+  const bool decoded = encoding == nullptr || convert_to_utf8(text_, encoding);
+  if (text_.starts_with("\xEF\xBB\xBF")) text_.erase(0, 3);
+  if (!decoded) fail(text_.size(), "this is not JSON: it holds half of a UTF-16 surrogate pair.");
   std::string plain = text_;
   Builder builder(*this, items_, scan(plain, *this));
   nlohmann::json::sax_parse(plain, &builder);

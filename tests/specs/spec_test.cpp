@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "specs/document.h"
 #include "tests/support.h"
 
 namespace opcheck {
@@ -79,6 +80,18 @@ TEST(Specs, ReadTheSameHoweverTheyWereSaved) {
   for (const std::string& text : {"\xEF\xBB\xBF" + plain, little, big, loose}) {
     EXPECT_EQ(parse_spec(text, "test.json").at(0).json, parse_spec(plain, "test.json").at(0).json);
   }
+}
+
+TEST(Specs, InUtf16KeepSurrogatePairsAndPlaceABrokenOne) {
+  const auto saved = [](const std::u16string& text) {
+    std::string bytes = "\xFE\xFF";
+    for (const char16_t unit : text)
+      bytes += {static_cast<char>(unit >> 8), static_cast<char>(unit)};
+    return bytes;
+  };
+  EXPECT_EQ(Document(saved(u"\"€𝛼\"") + "\n", "test.json").root().text, "€𝛼");
+  EXPECT_THAT(error_of([&] { parse_spec(saved({u'"', u'a', 0xD835, u'"'}), "test.json"); }),
+              testing::AllOf(testing::StartsWith("test.json:1:3:"), HasSubstr("surrogate")));
 }
 
 TEST(Specs, HoldEachCaseAloneAsASpec) {
