@@ -2,12 +2,14 @@
 #include <dlpack/dlpack.h>
 
 #include <cstddef>
+#include <utility>
 
 #include "opcheck/plugin.h"
 
 #define SAME_FIELD(ours, theirs)                                               \
   static_assert(offsetof(opcheck_tensor, ours) == offsetof(DLTensor, theirs)); \
-  static_assert(sizeof(opcheck_tensor{}.ours) == sizeof(DLTensor{}.theirs))
+  static_assert(sizeof(std::declval<opcheck_tensor>().ours) ==                 \
+                sizeof(std::declval<DLTensor>().theirs))
 
 static_assert(sizeof(opcheck_tensor) == sizeof(DLTensor));
 static_assert(alignof(opcheck_tensor) == alignof(DLTensor));

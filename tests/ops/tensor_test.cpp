@@ -88,7 +88,7 @@ constexpr std::array<ElementaryFunction, 15> kElementaryFunctions{{
     {"sinh", elementary::sinh, sinhl},
     {"cosh", elementary::cosh, coshl},
     {"tanh", elementary::tanh, tanhl},
-    {"erf", elementary::erf, erfl},
+    {"erf", elementary::erf, erfl, 1.5},  // Without FMA, it passes 1 near the subnormals.
     {"erfc", elementary::erfc, erfcl, 1.5},
 }};
 
