@@ -47,13 +47,14 @@ class Tally {
 
   Expected finish() {
     const double tiny = precision_.smallest(format_of(expected_.dtype));
-    const double floor = least_share_;
-    expected_.spread = map(
-        [=](double s, double e) {
-          const double least = std::max(is_finite(e) ? floor * std::abs(e) : 0, tiny);
-          return s < least ? least : s;
-        },
-        expected_.spread, expected_.value);
+    const auto least = [tiny, share = least_share_](double e) {
+      return std::max(is_finite(e) ? share * std::abs(e) : 0, tiny);
+    };
+    const auto is_short = [least](double s, double e) { return s < least(e); };
+    if (count_if(is_short, expected_.spread, expected_.value) > 0) {
+      expected_.spread = map([least](double s, double e) { return s < least(e) ? least(e) : s; },
+                             expected_.spread, expected_.value);
+    }
     expected_.samples = samples_;
     measure_averages();
     return expected_;

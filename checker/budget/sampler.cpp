@@ -23,6 +23,13 @@ Values kept_to(const Domain& domain, const Values& value, const Values& exact) {
       value, exact);
 }
 
+Sampled viewed(const Node& node, Sampled x) {
+  const auto view = [&](Values& each) { each = each ? value_of(node, {each}) : each; };
+  std::ranges::for_each(x.runs, view);
+  for (Values* each : {&x.exact, &x.error.random, &x.error.systematic}) view(*each);
+  return x;
+}
+
 }  // namespace
 
 Values Products::value_of(const Graph& graph, int id, const Arrays& arguments,
@@ -80,41 +87,41 @@ Sampler::Sampler(const Program& program, int order, std::vector<int> roots, cons
 void Sampler::run(int samples, const Observer& observe) {
   std::vector<Run> all;
   for (int sample = Run::kRounded; sample < samples; ++sample) all.push_back({sample});
-  const size_t at_once = runs_at_once(graph_.peak_elements(roots_));
+  const size_t at_once = holds_no_runs() ? all.size() : runs_at_once(graph_.peak_elements(roots_));
   for (size_t first = 0; first < all.size(); first += at_once) {
     const auto runs = std::span(all).subspan(first, std::min(at_once, all.size() - first));
     traverse<Shared>(graph_, roots_, [&](int id, const std::vector<Shared>& arguments) {
-      Arrays x;
-      for (const Shared& argument : arguments) x.push_back(argument->exact);
-      if (is_whole_view(graph_[id])) {
-        return arguments[0]->runs.empty()
-                   ? arguments[0]
-                   : std::make_shared<const Sampled>(
-                         viewed(graph_[id], *arguments[0], value_of(graph_[id], x)));
-      }
-      Sampled y = evaluated(id, arguments, x, runs);
-      add_own_error(id, arguments, x, y);
-      observe(id, x, runs, y);
-      if (uses_[id] == 0) return std::make_shared<const Sampled>(Sampled{y.exact});
-      // An apart sample leaves the error to each of several uses.
-      const bool is_left = uses_[id] > 1 && !pinned_[id];
-      for (size_t r = 0; r < runs.size(); ++r) {
-        if (!is_left || !runs[r].is_apart())
-          y.runs[r] = with_error(y.runs[r], y.exact, y.error, precision_, runs[r], {id});
-      }
-      if (!is_left) y.error = {};
-      return std::make_shared<const Sampled>(std::move(y));
+      return std::make_shared<const Sampled>(step(id, arguments, runs, observe));
     });
   }
 }
 
-Sampled Sampler::viewed(const Node& node, const Sampled& x, Values exact) const {
-  Sampled y = x;
-  y.exact = std::move(exact);
-  const auto view = [&](Values& each) { each = each ? value_of(node, {each}) : each; };
-  std::ranges::for_each(y.runs, view);
-  view(y.error.random);
-  view(y.error.systematic);
+// So it is where each result is one step on exact inputs, as for a plain matrix product.
+bool Sampler::holds_no_runs() const {
+  return !precision_.flush && std::ranges::all_of(graph_.needed_by(roots_), [&](int id) {
+    const Node& node = graph_[id];
+    if (node.is("input")) return precision_.operand.holds(format_of(node.dtype));
+    return node.is(Family::kView) || (uses_[id] == 0 && !node.is(Family::kDecision));
+  });
+}
+
+Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,
+                      const Observer& observe) {
+  const Node& node = graph_[id];
+  if (is_whole_view(node)) return viewed(node, *arguments[0]);
+  Arrays x;
+  for (const Shared& argument : arguments) x.push_back(argument->exact);
+  Sampled y = evaluated(id, arguments, x, runs);
+  add_own_error(id, arguments, x, y);
+  observe(id, x, runs, y);
+  if (uses_[id] == 0) return {};
+  // An apart sample leaves the error to each of several uses.
+  const bool is_left = uses_[id] > 1 && !pinned_[id];
+  for (size_t r = 0; r < runs.size(); ++r) {
+    if (!is_left || !runs[r].is_apart())
+      y.runs[r] = with_error(y.runs[r], y.exact, y.error, precision_, runs[r], {id});
+  }
+  if (!is_left) y.error = {};
   return y;
 }
 

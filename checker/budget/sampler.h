@@ -57,7 +57,9 @@ class Sampler {
  private:
   using Shared = std::shared_ptr<const Sampled>;
 
-  Sampled viewed(const Node& node, const Sampled& x, Values exact) const;
+  bool holds_no_runs() const;
+  Sampled step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,
+               const Observer& observe);
   Sampled evaluated(int id, const std::vector<Shared>& arguments, const Arrays& x,
                     std::span<const Run> runs);
   Values decided(int id, const Arrays& x, const Values& margin, const Values& answer,

@@ -50,10 +50,16 @@ Values norm_of_terms(const Scaled& a, const Scaled& b, const Contraction& how) {
   return unscaled(contract(a.squares<double>(), b.squares<double>(), how));
 }
 
+// In spreads, for each result. It has that of its row, or that of its column.
+struct Bias {
+  Values of_row;
+  Values of_column;
+};
+
 struct Terms {
   Values count;  // K
   Values norm;   // sqrt(Q)
-  Values bias;   // in spreads
+  Bias bias;
   bool truncated = false;
   bool rounded = false;  // each is stored before it is added
 };
@@ -73,41 +79,29 @@ OwnError error_of_adding(const Step& step, const Terms& terms) {
       step,
       map([=](double k, double s, double q) { return quadrature(adding(k, s, q), stored * q); },
           terms.count, step.y, terms.norm));
-  if (!terms.truncated && !terms.bias) return error;
+  const auto is_biased = [](const Values& x) { return largest_size(std::identity(), x.front(x.repeated_axes())) > 0; };
+  if (!terms.truncated && !is_biased(terms.bias.of_row) && !is_biased(terms.bias.of_column)) return error;
 
   // Tensor cores cut each partial sum toward zero.
   const double per_term = terms.truncated ? limits::kTruncationPerTerm * u : 0;
   const double at_once = terms.truncated && precision.short_sums ? limits::kShortSumError : 0;
-  const auto systematic = [=](double k, double s, double q, double bias) {
+  const auto systematic = [=](double k, double s, double q, double row, double column) {
     const double cut =
         (((k + limits::kTruncationExtraTerms) * per_term) + at_once) * (std::abs(s) + (q / 2));
-    return std::copysign(quadrature(cut, bias * adding(k, s, q)), s);
+    return std::copysign(quadrature(cut, std::max(row, column) * adding(k, s, q)), s);
   };
   error.systematic = map(systematic, terms.count, step.y, terms.norm,
-                         terms.bias ? terms.bias : Values::constant(step.y.shape(), 0));
+                         terms.bias.of_row, terms.bias.of_column);
   return error;
 }
 
-// An element has the bias of its row, or that of its column. No array if none has any.
-Values measured_bias(const Values& a, const Values& b, const Contraction& how,
-                     const Format& format) {
-  if (extent(a.shape(), how.summed()) < limits::kShortestBiasedSum) return {};
-  bool found = false;
-  const auto measure = [&](const Values& left, const Values& right) {
-    const Shape shape{left.shape()[0], left.shape()[1], right.shape()[2]};
-    const Shape turned{0, 2, 1};
-    const Values rows = bias_of_rows(left, right, format);
-    const Values columns =
-        shape[2] == 1
-            ? rows
-            : bias_of_rows(right.permuted(turned), left.permuted(turned), format).permuted(turned);
-    found = largest_size(std::identity(), rows) + largest_size(std::identity(), columns) > 0;
-    if (!found) return Values::constant(shape, 0);
-    return map([](double r, double c) { return std::max(r, c); }, rows.expanded(shape),
-               columns.expanded(shape));
-  };
-  const Values bias = Stacking(how, a.shape(), b.shape()).apply(a, b, measure);
-  return found ? bias : Values();
+// The bias that each result has from its row of `a`.
+Values bias_from(const Values& a, const Values& b, const Contraction& how, const Format& format) {
+  if (extent(a.shape(), how.summed()) < limits::kShortestBiasedSum)
+    return Values::constant(how.result_shape(a.shape(), b.shape()), 0);
+  return Stacking(how, a.shape(), b.shape()).apply(a, b, [&](const Values& x, const Values& y) {
+    return bias_of_rows(x, y, format).expanded({x.shape()[0], x.shape()[1], y.shape()[2]});
+  });
 }
 
 }  // namespace
@@ -133,9 +127,8 @@ OwnError sum_error(const Step& step) {
     (has_axis(axes, i) ? how.right : how.result) += how.left.back();
     if (has_axis(axes, i)) ones.push_back(x.shape()[i]);
   }
-  if (const Values bias =
-          measured_bias(x, Values::constant(ones, 1), how, step.precision.accumulate))
-    terms.bias = bias.reshaped(step.y.shape());
+  const Values bias = bias_from(x, Values::constant(ones, 1), how, step.precision.accumulate);
+  terms.bias.of_row = terms.bias.of_column = bias.reshaped(step.y.shape());
   return error_of_adding(step, terms);
 }
 
@@ -143,11 +136,12 @@ OwnError contraction_error(const Step& step) {
   const Contraction& how = step.node.contraction;
   const Values& a = step.x[0];
   const Values& b = step.x[1];
+  const Format& format = step.precision.accumulate;
   if (a.size() == 0 || b.size() == 0) return {};
   return error_of_adding(
       step, {.count = Values::constant(step.y.shape(), static_cast<double>(step.node.terms)),
              .norm = norm_of_terms({a, how.summed()}, {b, how.swapped().summed()}, how),
-             .bias = measured_bias(a, b, how, step.precision.accumulate),
+             .bias = {bias_from(a, b, how, format), bias_from(b, a, how.swapped(), format)},
              .truncated = step.precision.rounding != Rounding::kNearest,
              .rounded = step.node.number != 0});
 }

@@ -1,6 +1,7 @@
 // Finite differences hold opcheck's own derivatives to account.
 #include "checker/checks/differences.h"
-#include "checker/checks/verification.h"
+#include "checker/checks/verify.h"
+#include "checker/worker/compile.h"
 #include "ops/graph/expr.h"
 #include "tests/support.h"
 
@@ -41,6 +42,26 @@ TEST(Witness, ContradictsADerivativeRuleThatIsBrokenOnPurpose) {
       EXPECT_EQ(check.status, Status::kInconclusive) << dtype;
       EXPECT_TRUE(contradicts_our_derivative(check)) << check.message;
     }
+  }
+}
+
+// The worker knows only the library's silu, so there `cpu` is a right kernel.
+TEST(Witness, KeepsABrokenRuleFromPassingOrFailingAKernel) {
+  Primitive broken = primitive_named("sigmoid");
+  broken.derivative = Derivative{[](Expr y, Expr g, size_t) { return chain(g, y * (1.001 - y)); }};
+  for (const char* dtype : {"f32", "bf16"}) {
+    Case c = case_of(cat(R"("op": "silu", "inputs": {"x": [9, 33]}, "dtype": ")", dtype, '"'));
+    Op op = *c.signature.op;
+    op.define = [&broken](const Arguments& in) {
+      return std::vector{in["x"] * make(*in.graph, {.primitive = &broken, .arguments = {in["x"].id}})};
+    };
+    c.signature.op = std::make_shared<const Op>(op);
+    Problem problem(c);
+    Harness harness(60);
+    const CaseResult result = verify(problem, prepare(parse_implementation("cpu", ""), {}, ""), harness);
+    EXPECT_EQ(result.status, Status::kInconclusive) << dtype;
+    EXPECT_EQ(result.order, 1);
+    EXPECT_EQ(std::ranges::count_if(result.checks, contradicts_our_derivative), 1);
   }
 }
 
