@@ -33,5 +33,11 @@ opcheck_find_library(blis blis.h blis-serial blis)
 opcheck_find_library(sleef sleef.h)
 opcheck_find_library(md sha2.h)
 
+# Their licences ask that a notice travels with a copy. Debian's packages have them here.
+foreach(package libblis-serial-dev libsleef-dev libmd-dev libeigen3-dev nlohmann-json3-dev)
+  file(REAL_PATH /usr/share/doc/${package}/copyright notice)
+  install(FILES ${notice} DESTINATION share/opcheck/licences RENAME ${package} OPTIONAL)
+endforeach()
+
 # Where a program in bin/, or in the GPU bundle's tests/, finds the libraries that travel with it.
 set(OPCHECK_RPATH $ORIGIN/../lib/opcheck)

@@ -1,6 +1,6 @@
-// The numbers that decide a verdict, beside the formulas of the primitives' own errors.
-// docs/budget.md says how they work together. When a right kernel fails, find the rounding that the
-// graph lacks: this is not the place to make room.
+// Every chosen number that decides a verdict. The primitives' own errors hold only what follows
+// from their formulas, such as the 1 / 3 of a sum. docs/budget.md says how they work together. When
+// a right kernel fails, find the rounding that the graph lacks: this is not the place to make room.
 #pragma once
 
 #include <cstdint>
@@ -82,6 +82,7 @@ constexpr double kShortSumError = 0x1p-11;
 // The bias of a sum is measured from this many terms on; a shorter one's fits its spread.
 constexpr int64_t kShortestBiasedSum = 16;
 constexpr int kBiasColumns = 8;
+constexpr int64_t kVectorLanes = 8;  // of one of the orders of adding that are tried
 // Independent roundings rarely come to more than this, as a root mean square over the columns.
 constexpr double kUnbiasedError = 0.75;
 // Nor does the square of their mean over the rows come to more than this many times its
@@ -112,12 +113,18 @@ constexpr int kFewerDirections = 2;
 constexpr int64_t kLargeGradient = 100'000;
 // If it would miss a fault of this share, the direction of the gradient's signs is taken too.
 constexpr double kWeakDirection = 0.25;
+// A kernel's own results may share errors, so a sum over them gets this many times the budget of
+// independent ones.
+constexpr double kOwnResults = 2;
 // A narrow intermediate hides what the accumulator adds, which in fp64 is up to this many times
 // more.
 constexpr double kHiddenAccumulation = 64;
 
 // The other calls.
 
+// Where a case's work is counted in multiplications, a step that streams through memory costs this
+// many for each element.
+constexpr double kWorkPerElement = 64;
 // The multiplications that the integer run may spend on one order, and the most calls that it
 // makes.
 constexpr double kIntegerWork = 4e9;

@@ -50,6 +50,11 @@ if(TARGET opcheck_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
   add_custom_target(opcheck_gpu_kernels ALL DEPENDS gpu/all.so)
 endif()
 
+add_executable(opcheck_examples examples.cpp)
+set_target_properties(opcheck_examples PROPERTIES OUTPUT_NAME examples
+                      RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}>)
+target_link_libraries(opcheck_examples PRIVATE opcheck_ops)
+
 file(GLOB unit_tests CONFIGURE_DEPENDS ops/*.cpp specs/*.cpp reports/*.cpp checker/*.cpp)
 add_executable(opcheck_tests ${unit_tests})
 target_link_libraries(opcheck_tests PRIVATE opcheck_checker opcheck_interpreter GTest::gmock_main)

@@ -57,7 +57,7 @@ std::string failure_text(const Scores& scores, int64_t size, bool has_tolerance)
                has_tolerance ? "the tolerance" : "budget");
   }
   if (std::abs(scores.drift) > 1) {
-    return cat("each element is within budget, but together they lean ",
+    return cat("each element is within budget, but together they drift ",
                scores.drift > 0 ? "away from" : "toward", " zero, by ",
                figure(std::abs(scores.drift)), " times what rounding explains");
   }

@@ -82,6 +82,19 @@ Differencer::Differencer(const Program& program, Dataset& dataset, int order, si
               std::min(expected.fp64_share, limits::kHiddenAccumulation * share) *
               product_norm(cotangents_.back(), expected.spread);
   }
+  // An infinity has no differences, yet its cotangent may reach finite elements, as in a
+  // log_softmax. That part of the gradient has no witness, and is taken from the derivative.
+  Arrays masked = inputs;
+  bool is_masked = false;
+  for (size_t i = 0; i < cotangents_.size(); ++i) {
+    Values& v = masked[level.inputs.size() + i];
+    is_masked = is_masked || (v && count_if(std::not_equal_to(), v, cotangents_[i]) > 0);
+    v = cotangents_[i];
+  }
+  if (is_masked) {
+    const std::array root{program.level(order).outputs[slot].node};
+    unseen_ = difference(dataset.expected(order)[slot].value, evaluate(graph, root, masked)[0]);
+  }
   // x + h d is rounded too.
   const Values finite = map([](double x) { return is_finite(x) ? x : 0; }, inputs[slot]);
   const Values slopes =
@@ -134,7 +147,9 @@ Quotient Differencer::along(const Values& direction, double step) const {
   std::vector<double> steps{step, -step};
   if (!is_quadratic_) steps.insert(steps.end(), {step / 2, -step / 2});
   const std::vector<std::vector<Values>> results = results_at(direction, steps);
+  // Extrapolation weighs the roundings of its two quotients by 1 / 3 and 8 / 3.
   Quotient quotient{.step = step, .error = (is_quadratic_ ? 2 : 3) * noise_ / step};
+  if (unseen_) quotient.central = quotient.value = dot(direction, unseen_);
   for (size_t i = 0; i < results.size(); ++i) {
     if (roots_[i] < 0) continue;
     const std::vector<Values>& f = results[i];
@@ -178,7 +193,7 @@ double Differencer::kernel_noise() const {
   for (size_t i = 0; i < roots_.size(); ++i) {
     if (roots_[i] < 0) continue;
     const Criterion criterion = dataset_.criterion(order_, i);
-    total += (criterion.tolerance ? limits::kElement : 2) * 2 *
+    total += (criterion.tolerance ? limits::kElement : limits::kOwnResults) * 2 *
              product_norm(cotangents_[i], criterion.allowed());
   }
   return total;

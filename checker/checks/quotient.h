@@ -44,6 +44,7 @@ class Differencer {
   int order_;
   size_t slot_;
   std::vector<Values> cotangents_;  // zero where the result is not finite
+  Values unseen_;                   // what the cotangents there add to the gradient
   std::vector<int> roots_;          // the results that depend on the slot
   std::vector<int> degree_;         // of each node as a polynomial in the slot; 3 stands for more
   std::vector<bool> needs_base_;    // a decision reads the node

@@ -52,8 +52,8 @@ Values Dataset::cotangent(int order, size_t output, const Slot& slot) {
                   stored_as(expected(order - 1)[copied - results.begin()].value, copied->dtype));
   }
   Values values = drawn(slot, {});
-  // Next to a kink either side is right. Allowing both would blunt every gradient, so those
-  // outputs get no cotangent, unless the spec has its own in mind.
+  // Next to a kink either side is right. Allowing both would widen the budget of every gradient, so
+  // those outputs get no cotangent, unless the spec has its own in mind.
   const Values& near_kink = expected(order - 1)[output].near_kink;
   const bool is_random =
       !source.given && (!source.fill || source.fill->kind != Fill::Kind::kConstant);

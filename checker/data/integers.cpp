@@ -48,8 +48,6 @@ double exact_limit(const Program& program, int order, const Dataset& dataset) {
 }  // namespace
 
 double work_of(const Graph& graph, const std::vector<int>& roots) {
-  // A step that streams through memory costs about this many multiplications in a matrix product.
-  constexpr double kPerElement = 64;
   double work = 0;
   for (const int id : graph.needed_by(roots)) {
     const Node& node = graph[id];
@@ -57,7 +55,7 @@ double work_of(const Graph& graph, const std::vector<int>& roots) {
         node.is("contract") ? extent(graph[node.arguments[0]].shape, node.contraction.summed()) : 0;
     if (!node.is_move())
       work += static_cast<double>(element_count(node.shape)) *
-              (kPerElement + static_cast<double>(terms));
+              (limits::kWorkPerElement + static_cast<double>(terms));
   }
   return work;
 }

@@ -40,7 +40,7 @@ enum class Degree : uint8_t { kLinear, kProduct, kQuotient, kCurved };
 struct OwnError {
   std::optional<Format> rounding;  // what the result is rounded to
   Values random;                   // may differ between elements
-  Values systematic;               // signed; may lean the same way in all of them
+  Values systematic;               // signed; may have one direction in all of them
 };
 
 // What a primitive knows when it states its own error. The values are the exact ones.

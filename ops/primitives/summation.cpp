@@ -79,8 +79,11 @@ OwnError error_of_adding(const Step& step, const Terms& terms) {
       step,
       map([=](double k, double s, double q) { return quadrature(adding(k, s, q), stored * q); },
           terms.count, step.y, terms.norm));
-  const auto is_biased = [](const Values& x) { return largest_size(std::identity(), x.front(x.repeated_axes())) > 0; };
-  if (!terms.truncated && !is_biased(terms.bias.of_row) && !is_biased(terms.bias.of_column)) return error;
+  const auto is_biased = [](const Values& x) {
+    return largest_size(std::identity(), x.front(x.repeated_axes())) > 0;
+  };
+  if (!terms.truncated && !is_biased(terms.bias.of_row) && !is_biased(terms.bias.of_column))
+    return error;
 
   // Tensor cores cut each partial sum toward zero.
   const double per_term = terms.truncated ? limits::kTruncationPerTerm * u : 0;
@@ -90,8 +93,8 @@ OwnError error_of_adding(const Step& step, const Terms& terms) {
         (((k + limits::kTruncationExtraTerms) * per_term) + at_once) * (std::abs(s) + (q / 2));
     return std::copysign(quadrature(cut, std::max(row, column) * adding(k, s, q)), s);
   };
-  error.systematic = map(systematic, terms.count, step.y, terms.norm,
-                         terms.bias.of_row, terms.bias.of_column);
+  error.systematic =
+      map(systematic, terms.count, step.y, terms.norm, terms.bias.of_row, terms.bias.of_column);
   return error;
 }
 

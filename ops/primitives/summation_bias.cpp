@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kColumns = limits::kBiasColumns;
 constexpr int kOrders = 3;  // forward, backward, and as vector lanes take them
-constexpr int64_t kVectorLanes = 8;
+using limits::kVectorLanes;
 
 using Columns = std::array<double, kColumns>;
 

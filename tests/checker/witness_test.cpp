@@ -53,12 +53,14 @@ TEST(Witness, KeepsABrokenRuleFromPassingOrFailingAKernel) {
     Case c = case_of(cat(R"("op": "silu", "inputs": {"x": [9, 33]}, "dtype": ")", dtype, '"'));
     Op op = *c.signature.op;
     op.define = [&broken](const Arguments& in) {
-      return std::vector{in["x"] * make(*in.graph, {.primitive = &broken, .arguments = {in["x"].id}})};
+      return std::vector{in["x"] *
+                         make(*in.graph, {.primitive = &broken, .arguments = {in["x"].id}})};
     };
     c.signature.op = std::make_shared<const Op>(op);
     Problem problem(c);
     Harness harness(60);
-    const CaseResult result = verify(problem, prepare(parse_implementation("cpu", ""), {}, ""), harness);
+    const CaseResult result =
+        verify(problem, prepare(parse_implementation("cpu", ""), {}, ""), harness);
     EXPECT_EQ(result.status, Status::kInconclusive) << dtype;
     EXPECT_EQ(result.order, 1);
     EXPECT_EQ(std::ranges::count_if(result.checks, contradicts_our_derivative), 1);

@@ -36,7 +36,7 @@ def test_a_value_that_fills_a_quarter_of_a_long_sum_rounds_alike(opcheck):
     opcheck("run", opcheck.spec({**case, "impl": str(opcheck.kernels / "forward.so")}))
 
 
-def test_small_losses_that_lean_all_results_one_way_are_admitted(opcheck):
+def test_small_losses_that_bias_all_results_are_admitted(opcheck):
     # Each sum loses 0.2 to a grid of 0.5, whatever its sign.
     draw = random.Random(1)
     x = [[(-1) ** i * draw.randint(200, 250) / 2 for _ in range(200)] for i in range(7)]

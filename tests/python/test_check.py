@@ -153,7 +153,7 @@ def test_one_of_two_centred_factors_need_not_be_centred():
     assert order_of(report) == 3
 
 
-def test_steps_that_crowd_onto_a_few_numbers_may_lean():
+def test_steps_that_crowd_onto_a_few_numbers_may_drift():
     x = {"shape": [60, 248], "fill": {"normal": [0, 0.001]}}
     opcheck.check(torch.nn.functional.silu, op="silu", inputs={"x": x}, dtype="f16")
 
