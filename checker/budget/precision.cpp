@@ -18,7 +18,7 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
     if (c.precision.contains(key)) allowed = c.precision.at(key);
   }
   const Level& forward = program.level(0);
-  Format stored = narrowed(kF64, result.dtype);
+  Format stored = narrowed(kF64, is_float(result.dtype) ? result.dtype : dtype);
   for (size_t i = 0; i < forward.outputs.size(); ++i) {
     if (!program.op().outputs[i].aux) stored = narrowed(stored, forward.outputs[i].dtype);
   }

@@ -137,6 +137,8 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
     narrowing[i].rounding = rounding_to(precision_.operand, *arguments[i]);
   const Values margin = node.is(Family::kDecision) ? primitive.decision.margin(node, x) : Values();
   const size_t read = node.is(Family::kAlias) ? 1 : x.size();
+  const bool on_integers =
+      std::ranges::none_of(node.arguments, [&](int each) { return is_float(graph_[each].dtype); });
 
   for (size_t r = 0; r < runs.size(); ++r) {
     const Run run = runs[r];
@@ -144,6 +146,8 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
     bool is_exact = true;
     for (size_t i = 0; i < read; ++i) {
       const int source = behind_whole_views(graph_, node.arguments[i]);
+      // A constant is rounded only where it meets a float.
+      if (on_integers && node.discrete && graph_[source].is("constant")) continue;
       Values value = arguments[i]->runs[r];
       if (run.is_apart())
         value = with_error(value, x[i], arguments[i]->error, precision_, run, {source, id});

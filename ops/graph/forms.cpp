@@ -61,18 +61,37 @@ Expr fused_product(Expr x, Expr factor) {
   return expand(make(*x.graph, node), x.shape());
 }
 
+Expr centre(Expr x, Expr minus_mean, Axes axes) {
+  return make(*x.graph, {.primitive = &primitive_named("centre"),
+                         .arguments = {x.id, minus_mean.id},
+                         .axes = axes});
+}
+
 Form centred(Expr y) {
   if (const auto parts = as_difference(y); parts && parts->second.node().is("sum")) {
     const auto [x, mean] = *parts;
     const Expr terms = mean.argument(0);
     if (!terms.node().fused || terms.argument(0).id != x.id) return std::nullopt;
-    return elementwise("centre", {x, y.argument(y.argument(0).id == x.id ? 1 : 0)},
-                       static_cast<double>(extent(x.shape(), mean.node().axes)));
+    return centre(x, y.argument(y.argument(0).id == x.id ? 1 : 0), mean.node().axes);
   }
   // A row of one element is its own mean.
   const bool is_own =
       y.argument(1).node().is("negate") && y.argument(1).argument(0).id == y.argument(0).id;
-  return is_own ? Form(elementwise("centre", {y.argument(0), y.argument(1)}, 1)) : Form();
+  return is_own ? Form(centre(y.argument(0), y.argument(1), 0)) : Form();
+}
+
+// For the terms of a sum over `axes`, if they are those of a variance.
+Form squared_deviations(Expr terms, Axes axes) {
+  if (!terms.node().is("multiply")) return std::nullopt;
+  for (const size_t i : {0, 1}) {
+    if (!constant_value(terms.argument(1 - i))) continue;
+    const Form inner = squared_deviations(terms.argument(i), axes);
+    return inner ? Form(with_argument(terms, i, *inner)) : Form();
+  }
+  const Expr c = terms.argument(0);
+  if (c.id != terms.argument(1).id || !c.node().is("centre") || (c.node().axes & ~axes) != 0)
+    return std::nullopt;
+  return elementwise("squared_deviation", {terms, c.argument(0), c});
 }
 
 Form normaliser(Expr total, std::string_view name) {
@@ -252,6 +271,8 @@ class Rewriter {
     if (node.is("contract")) return dividing_last(y);
     if (node.is("log")) return as_logsumexp(y.argument(0)).value_or(y);
     if (node.is("sum")) {
+      if (const Form squares = squared_deviations(y.argument(0), node.axes))
+        return with_argument(y, 0, *squares);
       const int terms = old.argument(0).id;
       const Form form = normaliser(y, under_product_[terms] ? "saved_normaliser" : "normaliser");
       return form ? *form : (uses_[terms] == 1 ? as_product(y).value_or(y) : y);

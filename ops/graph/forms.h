@@ -7,6 +7,7 @@
 //   sum(a * b)                a product, which `precision.multiply` reaches
 //   sum(x) * c, (a @ b) * c   the factor goes inside the sum
 //   x - mean(x)               the mean may be rounded anew at each element
+//   sum((x - mean(x)) ** 2)   a variance, whose gradient need not be centred again
 //   sum(exp(x - max(x)))      a normaliser, which `precision.logsumexp` reaches
 //   e / sum(e), e = exp(x)    a softmax
 //   log(sum(exp(x)))          a logsumexp

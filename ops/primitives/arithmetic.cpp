@@ -37,7 +37,8 @@ OwnError accumulation_error(const Step& step) {
 // Welford's method subtracts a mean that is rounded anew at each element, and some kernels scale x
 // and its mean apart. After k elements a running mean holds k / 3 squared roundings.
 OwnError centring_error(const Step& step) {
-  const double u = step.precision.accumulate.unit() * std::sqrt(1 + ((step.node.number - 1) / 6));
+  const auto count = static_cast<double>(extent(step.node.shape, step.node.axes));
+  const double u = step.precision.accumulate.unit() * std::sqrt(1 + ((count - 1) / 6));
   return rounding_and(step, map([u](double mean) { return u * std::abs(mean); }, step.x[1]));
 }
 
@@ -105,7 +106,7 @@ Primitives arithmetic_primitives() {
       addition("add", "x + y", one_rounding),
       // An addition within a longer sum. `number` is 1 if an operand is an addition too.
       addition("accumulate", "x @ y + x[:, 0] + 1", accumulation_error),
-      // x plus minus its mean, over `number` elements.
+      // x plus minus its mean, along `axes`.
       addition("centre", "x - mean(x, -1, True)", centring_error),
       {.name = "negate",
        .example = "-x",
@@ -182,6 +183,11 @@ Primitives arithmetic_primitives() {
              .only = 1}),
       alias("log_softmax", "log_softmax(x, 0)",
             {.rule = [](Expr y, Expr g, size_t) { return g - exp(y) * sum(g, y.node().axes); },
+             .only = 1}),
+      // A term c c of a variance, beside x and c = x - mean(x). The mean gets no gradient, since the
+      // terms' add up to zero.
+      alias("squared_deviation", "var(x, -1) ** 2",
+            {.rule = [](Expr y, Expr g, size_t) { return chain(2.0 * g, y.argument(2)); },
              .only = 1}),
       // sum(exp(x - m)), beside m. `number` is the logarithm of the number of terms.
       alias("normaliser", "logsumexp(x)", {.rule = same_gradient, .only = 0},

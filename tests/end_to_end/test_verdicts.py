@@ -100,7 +100,8 @@ def test_addends_that_are_absorbed_add_up_in_a_later_sum(opcheck, out, columns):
     inputs = {"x": [2, 16384], "y": {"shape": [2, columns], "fill": {"uniform": [0.001, 0.002]}}}
     case = {"op": "f", "inputs": inputs, "dtype": "bf16", "mode": "eager", "order": 0}
     opcheck("run", opcheck.spec(case, ops=ops))
-    opcheck("run", opcheck.spec(case | {"precision": {"intermediate": "f32"}}, ops=ops), code=1)
+    wide = {"precision": {"intermediate": "f32", "multiply": "f32"}}
+    opcheck("run", opcheck.spec(case | wide, ops=ops), code=1)
 
 
 def test_shared_errors_from_several_sources_do_not_cancel_by_chance(opcheck):
