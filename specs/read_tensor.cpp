@@ -147,8 +147,8 @@ void check_range(const Item& item, const Source& source, DType dtype) {
     bool fits = !std::isfinite(x) || std::isfinite(round_to(format_of(dtype), x));
     if (std::isinf(x) && !format_of(dtype).has_infinity) fits = false;
     if (!is_float(dtype)) {
-      const double limit = dtype == DType::kI32 ? 0x1p31 : 0x1p53;
-      fits = x >= -limit && x < limit && (!must_be_whole || x == std::trunc(x));
+      const auto [least, most] = range_of(dtype == DType::kBool ? DType::kI64 : dtype);
+      fits = x >= least && x <= most && (!must_be_whole || x == std::trunc(x));
     }
     if (!fits) item.fail(cat(dtype_name(dtype), " cannot hold the value ", number_text(x), "."));
   };

@@ -36,6 +36,12 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
   precision.rounding =
       allowed.rounding.value_or(tensor_cores ? Rounding::kTruncateSums : Rounding::kNearest);
   precision.short_sums = is_fp8(dtype) && precision.rounding != Rounding::kNearest;
+  if (program.graph().typed) {
+    precision.compute = dtype == DType::kF64 ? kF64 : kF32;
+    precision.typed_accumulate = !allowed.accumulate;
+    precision.typed_intermediate = !allowed.intermediate;
+    precision.typed_operand = !allowed.multiply;
+  }
   precision.flush = allowed.flush.value_or(false);
   precision.fast_functions = allowed.fast_functions.value_or(false);
   precision.logsumexp = allowed.logsumexp.value_or(false);

@@ -18,7 +18,8 @@ Values kept_to(const Domain& domain, const Values& value, const Values& exact) {
       [domain](double v, double e) {
         const double toward_zero = std::copysign(1.0, e) * (e - v);
         if (domain.pole && e != 0 && limits::kPoleReach * toward_zero >= std::abs(e)) return kNaN;
-        return domain.positive && e >= 0 && v < 0 ? 0 : v;
+        const double lowest = domain.positive ? 0 : domain.lowest;
+        return e >= lowest && e <= domain.highest ? std::clamp(v, lowest, domain.highest) : v;
       },
       value, exact);
 }
@@ -37,7 +38,8 @@ Values Products::value_of(const Graph& graph, int id, const Arrays& arguments,
   constexpr int64_t kMostElements = int64_t{1} << 23;
   if (kept_.contains(id)) return kept_.at(id);
   Values value = opcheck::value_of(graph[id], arguments, inputs);
-  if (!graph[id].is("contract") || elements_ + value.size() > kMostElements) return value;
+  if (!graph[id].primitive->rounds_operands || elements_ + value.size() > kMostElements)
+    return value;
   elements_ += value.size();
   return kept_[id] = value;
 }
@@ -129,12 +131,13 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
                            std::span<const Run> runs) {
   const Node& node = graph_[id];
   const Primitive& primitive = *node.primitive;
+  if (primitive.validate != nullptr) primitive.validate(node, x);
   Sampled y{.exact = products_.value_of(graph_, id, x, inputs_), .runs = Arrays(runs.size())};
   Precision of_operands = precision_;
   if (precision_.operands_truncated) of_operands.rounding = Rounding::kTruncate;
   std::vector<OwnError> narrowing(x.size());
   for (size_t i = 0; i < x.size() && primitive.rounds_operands && !node.discrete; ++i)
-    narrowing[i].rounding = rounding_to(precision_.operand, *arguments[i]);
+    narrowing[i].rounding = rounding_to(precision_at(node).operand, *arguments[i]);
   const Values margin = node.is(Family::kDecision) ? primitive.decision.margin(node, x) : Values();
   const size_t read = node.is(Family::kAlias) ? 1 : x.size();
   const bool on_integers =
@@ -155,7 +158,8 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
                          {~source, run.is_apart() ? id : -1});
       if (!value) continue;
       const Domain domain = primitive.domain != nullptr ? primitive.domain(node) : Domain{};
-      const bool is_bounded = domain.argument == i && (domain.pole || domain.positive);
+      const bool is_bounded =
+          domain.argument == i && (domain.pole || domain.positive || domain.lowest > -kInfinity);
       seen[i] = is_bounded ? kept_to(domain, value, x[i]) : value;
       is_exact = false;
     }
@@ -182,12 +186,9 @@ Values Sampler::decided(int id, const Arrays& x, const Values& margin, const Val
   const auto first_change = [](double a, double b, double exact) { return a != exact ? a : b; };
   Values& doubt = doubts_[id];
   doubt = doubt ? map(first_change, doubt, other, answer) : other;
-  if (decision.mixed != nullptr) {
-    const Values mixed = decision.mixed(node, answer, other, plain_noise(node.shape, run, {id}));
-    return tipped ? map([](double m, double t, double exact) { return m + (t - exact); }, mixed,
-                        tipped, answer)
-                  : mixed;
-  }
+  if (decision.mixed != nullptr)
+    return decision.mixed(
+        node, {margin, reach, answer, other, tipped, plain_noise(node.shape, run, {id})});
   const Values chosen = either(other, answer, margin, run, {id});
   return tipped ? map(first_change, tipped, chosen, answer) : chosen;
 }
@@ -199,17 +200,21 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
   if (node.is("constant") || node.dtype == DType::kBool ||
       (node.is(Family::kDecision) && !node.discrete)) {
     y.unit = 1;
-  } else if (node.is("input")) {
+  } else if (node.is("input") || node.is("table")) {
     y.unit = node.discrete ? 0 : format_of(node.dtype).unit();
   } else if (!node.discrete) {
     y.unit = 1;
-    for (const Shared& each : std::span(arguments).first(node.is(Family::kAlias) ? 1 : x.size())) {
-      y.unit = std::min(y.unit, each->unit);
-      y.given = y.given && each->given;
+    const Derivative& derivative = node.primitive->derivative;
+    for (size_t i = 0; i < (node.is(Family::kAlias) ? 1 : x.size()); ++i) {
+      // An index or a condition is no part of the value.
+      if (!node.is(Family::kAlias) && derivative.rule != nullptr && !derivative.reaches(i))
+        continue;
+      y.unit = std::min(y.unit, arguments[i]->unit);
+      y.given = y.given && arguments[i]->given;
     }
   }
   if (node.discrete && !node.is("constant")) return;
-  y.error = node.primitive->error({graph_, node, x, y.exact, precision_});
+  y.error = node.primitive->error({graph_, node, x, y.exact, precision_at(node)});
   if (node.is(Family::kAlias) && y.error.rounding)
     y.error.rounding = rounding_to(*y.error.rounding, y);
   const auto note = [&y] {

@@ -57,6 +57,9 @@ class Sampler {
  private:
   using Shared = std::shared_ptr<const Sampled>;
 
+  Precision precision_at(const Node& node) const {
+    return graph_.typed ? precision_.of_step(node.dtype) : precision_;
+  }
   bool holds_no_runs() const;
   Sampled step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,
                const Observer& observe);

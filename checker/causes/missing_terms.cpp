@@ -138,7 +138,7 @@ std::vector<Hypothesis> missing_term_hypotheses(const Symptom& symptom) {
   for (const int id : nodes) {
     const Node& node = symptom.graph()[id];
     if (node.is_addition()) add_dropped_operands(symptom, id, all);
-    if (!node.is(Family::kSum) || node.discrete || ++sums > kMostSums) continue;
+    if (!node.adds_along_axes() || node.discrete || ++sums > kMostSums) continue;
     const Shape& shape = symptom.graph()[node.arguments[0]].shape;
     if (element_count(shape) == 0) continue;
     const Axes summed = (node.is("sum") ? node.axes : node.contraction.summed()) & long_axes(shape);

@@ -31,7 +31,10 @@ std::string allowance(const std::string& key, std::string_view value) {
 bool passes_with(const Symptom& symptom, const std::function<void(Precision&)>& allow) {
   const auto precision = [&](const Slot& slot) {
     Precision wider = symptom.verification.dataset().precision(slot);
+    const Precision before = wider;
     allow(wider);
+    wider.typed_accumulate &= wider.accumulate == before.accumulate;
+    wider.typed_intermediate &= wider.intermediate == before.intermediate;
     return wider;
   };
   const Invocation& invocation = symptom.invocation;
@@ -84,6 +87,13 @@ int64_t longest_sum(const Symptom& symptom) {
   for (const int id : symptom.nodes()) {
     const Node& node = symptom.graph()[id];
     if (node.discrete || !node.is(Family::kSum)) continue;
+    if (!node.adds_along_axes()) {
+      longest =
+          std::max(longest, node.is("convolve")
+                                ? node.terms
+                                : symptom.graph()[node.arguments.back()].shape[node.slice.axis]);
+      continue;
+    }
     const Axes summed = node.is("sum") ? node.axes : node.contraction.summed();
     longest = std::max(longest, extent(symptom.graph()[node.arguments[0]].shape, summed));
   }
@@ -170,7 +180,7 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
     for (const Cut cut : {Cut::kNearestEven, Cut::kNearestAway, Cut::kTowardZero}) {
       const auto change = [&symptom, bits, cut](int id, const std::vector<Values>& x) {
         const Node& node = symptom.graph()[id];
-        return node.is("contract")
+        return node.primitive->rounds_operands
                    ? value_of(node, {shortened(x[0], bits, cut), shortened(x[1], bits, cut)})
                    : Values();
       };
@@ -207,7 +217,7 @@ std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom) {
         const auto change = [&symptom, format, block, running](int id,
                                                                const std::vector<Values>& x) {
           const Node& node = symptom.graph()[id];
-          const bool adds = !node.discrete && node.is(Family::kSum);
+          const bool adds = !node.discrete && node.adds_along_axes();
           return adds ? narrow_sum(node, x, format, block, running) : Values();
         };
         if (block == 1 && !running) continue;

@@ -76,7 +76,9 @@ Differencer::Differencer(const Program& program, Dataset& dataset, int order, si
     roots_.push_back(v && degree_[level.outputs[i].node] > 0 ? level.outputs[i].node : -1);
     if (roots_.back() < 0) continue;
     is_quadratic_ = is_quadratic_ && degree_[roots_.back()] < kNoPolynomial;
-    const double share = kF64.unit() / dataset.precision(level.outputs[i]).intermediate.unit();
+    const Precision precision = dataset.precision(level.outputs[i]);
+    const double share =
+        kF64.unit() / (graph.typed ? precision.compute : precision.intermediate).unit();
     // A narrow intermediate hides what the accumulator adds, which in fp64 is not negligible.
     noise_ += limits::kElement *
               std::min(expected.fp64_share, limits::kHiddenAccumulation * share) *
@@ -126,7 +128,7 @@ std::vector<std::vector<Values>> Differencer::results_at(const Values& direction
       for (const Variants& argument : arguments) x.push_back(argument[argument.size() > 1 ? i : 0]);
       if (i > 0 && node.is("input")) {
         variants[i] = moved(direction, steps[i - 1])[slot_];
-      } else if (i > (variants[0] ? 1 : 2) && node.is("contract") && degree_[id] == 1) {
+      } else if (i > (variants[0] ? 1 : 2) && node.primitive->rounds_operands && degree_[id] == 1) {
         // A product is dear, and this one is a straight line through two points that are known.
         const double other = variants[0] ? 0 : steps[1];
         const double share = (steps[i - 1] - other) / (steps[0] - other);

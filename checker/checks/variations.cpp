@@ -70,7 +70,8 @@ bool can_reverse(const Verification& verification) {
   const Program& program = verification.program();
   const auto is_positional = [&](int id) {
     const Node& node = program.graph()[id];
-    return node.is("iota") || node.is("slice") || node.is(Family::kCopy);
+    return node.is("iota") || node.is("table") || node.is("slice") || node.is(Family::kCopy) ||
+           (node.is(Family::kSum) && !node.adds_along_axes()) || is_ordering(node);
   };
   const auto is_fixed = [](const auto& entry) {
     return entry.second.given ||

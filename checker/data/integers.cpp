@@ -12,7 +12,10 @@ bool keeps_integers(const Node& node, int order) {
   if (node.is(Family::kDecision))
     return node.dtype == DType::kBool && (order == 0 || !primitive.decision.free_ties);
   if (node.is(Family::kLeaf)) return node.discrete || node.is("input");
-  if (node.is(Family::kAlias) || node.is(Family::kExtremum)) return false;
+  // The sizes of indices bound nothing.
+  if (node.is(Family::kAlias) || node.is(Family::kExtremum) || node.is("gather") ||
+      node.is("scatter_add"))
+    return false;
   return primitive.degree == Degree::kLinear || primitive.degree == Degree::kProduct ||
          node.dtype == DType::kBool;
 }
@@ -51,8 +54,9 @@ double work_of(const Graph& graph, const std::vector<int>& roots) {
   double work = 0;
   for (const int id : graph.needed_by(roots)) {
     const Node& node = graph[id];
-    const int64_t terms =
-        node.is("contract") ? extent(graph[node.arguments[0]].shape, node.contraction.summed()) : 0;
+    int64_t terms = node.is("convolve") ? node.terms : 0;
+    if (node.is("contract"))
+      terms = extent(graph[node.arguments[0]].shape, node.contraction.summed());
     if (!node.is_move())
       work += static_cast<double>(element_count(node.shape)) *
               (limits::kWorkPerElement + static_cast<double>(terms));

@@ -80,7 +80,7 @@ class Hunter {
     CaseResult result;
     try {
       result = verify(problem, target_, harness_, options);
-    } catch (const IntegerLimit&) {
+    } catch (const UnfitData&) {
       return {.status = Status::kSkipped};
     }
     const auto has_no_answer = [&](int draw) {

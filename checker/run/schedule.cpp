@@ -63,7 +63,7 @@ class Scheduler {
       Problem problem(job.spec);
       for (const Target& target : job.targets)
         results_[index].push_back(work_(problem, target, harness));
-    } catch (const IntegerLimit& error) {
+    } catch (const UnfitData& error) {
       throw Error(cat(job.spec.id, ": ", error.what()));
     } catch (const std::bad_alloc&) {
       throw Error(

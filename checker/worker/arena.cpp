@@ -39,7 +39,8 @@ std::array<std::byte, 8> pattern_of(double poison, DType dtype) {
   pattern.fill(std::byte{0xFF});
   if (std::isnan(poison)) return pattern;
   const Shape shape{8 / byte_size(dtype)};
-  store(Values::constant(shape, dtype == DType::kBool ? std::abs(poison) : poison),
+  const bool is_unsigned = dtype == DType::kBool || dtype == DType::kU8;
+  store(Values::constant(shape, is_unsigned ? std::abs(poison) : poison),
         {pattern.data(), dtype, shape, {1}});
   return pattern;
 }

@@ -1,6 +1,45 @@
 #include "ops/graph/derivative.h"
 
 namespace opcheck {
+namespace {
+
+// Gradients of slices that lie side by side are joined, which is exact and takes one pass.
+std::optional<Expr> side_by_side(std::vector<Expr> pads) {
+  const auto slice_of = [](Expr pad) { return pad.node().slice; };
+  std::ranges::sort(pads, {}, slice_of);
+  const int64_t axis = slice_of(pads[0]).axis;
+  std::vector<Expr> parts;
+  int64_t end = 0;
+  const auto fill_to = [&](int64_t start) {
+    Shape shape = pads[0].shape();
+    shape[axis] = start - end;
+    if (start > end) parts.push_back(expand(constant(*pads[0].graph, 0), shape));
+  };
+  for (const Expr pad : pads) {
+    const Slice part = slice_of(pad);
+    if (part.axis != axis || part.step != 1 || part.start < end) return std::nullopt;
+    fill_to(part.start);
+    parts.push_back(pad.argument(0));
+    end = part.start + part.count;
+  }
+  fill_to(pads[0].size(axis));
+  return concat(parts, axis);
+}
+
+std::optional<Expr> total_of(std::vector<Expr> terms) {
+  const auto is_pad = [](Expr x) { return x.node().is("pad"); };
+  std::vector<Expr> pads;
+  std::ranges::copy_if(terms, std::back_inserter(pads), is_pad);
+  if (const std::optional<Expr> whole = pads.size() > 1 ? side_by_side(pads) : std::nullopt) {
+    std::erase_if(terms, is_pad);
+    terms.push_back(*whole);
+  }
+  std::optional<Expr> total;
+  for (const Expr term : terms) total = total ? *total + term : term;
+  return total;
+}
+
+}  // namespace
 
 std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
                             const std::vector<Expr>& inputs) {
@@ -21,10 +60,14 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
   }
 
   std::vector<std::optional<Expr>> gradients(count);
-  const auto add = [&](int id, Expr g) { gradients[id] = gradients[id] ? *gradients[id] + g : g; };
+  std::vector<std::vector<Expr>> terms(count);
+  const auto add = [&](int id, Expr g) {
+    const DType dtype = graph[id].dtype;
+    terms[id].push_back(graph.typed && is_float(dtype) && !is_fp8(dtype) ? cast(g, dtype) : g);
+  };
   for (const auto& [output, cotangent] : seeds) add(output.id, cotangent);
   for (int id = count; id-- > 0;) {
-    const std::optional<Expr> g = gradients[id];
+    const std::optional<Expr> g = gradients[id] = total_of(std::move(terms[id]));
     for (size_t i = 0; g && i < graph[id].arguments.size(); ++i) {
       if (flows(id, i))
         add(graph[id].arguments[i], graph[id].primitive->derivative->rule({&graph, id}, *g, i));

@@ -14,7 +14,7 @@ inline Values value_of(const Node& node, const Arrays& arguments, const Arrays& 
 
 // The same, but sums and products of floats are formed in f32.
 inline Values single_value_of(const Node& node, const Arrays& x, const Arrays& inputs) {
-  if (!node.is(Family::kSum) || node.discrete) return value_of(node, x, inputs);
+  if (!node.adds_along_axes() || node.discrete) return value_of(node, x, inputs);
   const Array<float> total =
       node.is("sum") ? sum_over(converted<float>(x[0]), node.axes)
                      : contract(converted<float>(x[0]), converted<float>(x[1]), node.contraction);

@@ -36,7 +36,16 @@ std::vector<Expr> broadcast(const std::vector<Operand>& operands) {
     }
     shape = *both;
   }
-  for (Expr& x : all) x = expand(x, shape);
+  std::vector<int> ids;
+  for (const Expr x : all) ids.push_back(x.id);
+  Graph& graph = *tensor->graph();
+  const DType dtype = graph.typed ? promoted_dtype(graph, ids) : DType::kF64;
+  for (Expr& x : all) {
+    // A kernel may hold a constant in the type of the step that uses it.
+    const std::optional<double> value =
+        is_float(dtype) && dtype != DType::kF64 ? constant_value(x) : std::nullopt;
+    x = expand(value && !x.node().discrete ? constant(graph, *value, dtype) : x, shape);
+  }
   return all;
 }
 
@@ -68,9 +77,10 @@ Expr input(Graph& graph, int slot, const Shape& shape, DType dtype) {
 
 Expr constant(Graph& graph, double value, std::optional<DType> dtype) {
   const bool whole = is_finite(value) && value == std::trunc(value);
-  const bool is_integer = whole && std::abs(value) < 0x1p63;
+  const DType wanted = dtype.value_or(DType::kI64);
+  const bool fits = is_float(wanted) || (whole && std::abs(value) < 0x1p63);
   return make(graph, {.primitive = &primitive_named("constant"),
-                      .dtype = is_integer ? dtype.value_or(DType::kI64) : DType::kF64,
+                      .dtype = fits ? wanted : DType::kF64,
                       .discrete = whole,
                       .number = value});
 }
@@ -91,16 +101,21 @@ DType promoted_dtype(const Graph& graph, std::span<const int> operands) {
   const auto wider = [&](DType a, DType b) {
     if (kind(a) != kind(b)) return kind(a) > kind(b) ? a : b;
     if (byte_size(a) != byte_size(b)) return byte_size(a) > byte_size(b) ? a : b;
-    return a == b ? a : DType::kF32;
+    if (a == b) return a;
+    return is_float(a) ? DType::kF32 : DType::kI16;
   };
   DType tensors = DType::kBool;
   DType numbers = DType::kBool;
-  bool fits = true;
+  double size = 0;
   for (const int id : operands) {
     const std::optional<double> number = graph.constant_at(id);
     (number ? numbers : tensors) = wider(number ? numbers : tensors, graph[id].dtype);
-    fits = fits && (!number || (*number >= -0x1p31 && *number < 0x1p31));
+    if (number) size = std::max(size, *number < 0 ? -*number - 1 : *number);
   }
+  // A negative number wraps a type without a sign, since that is how it is subtracted.
+  const bool fits =
+      size <
+      (is_integer(tensors) && byte_size(tensors) < 4 ? range_of(tensors).second + 1 : 0x1p31);
   if (is_float(tensors) || (kind(tensors) >= kind(numbers) && fits)) return tensors;
   return is_float(numbers) && tensors != DType::kBool ? DType::kF32 : numbers;
 }
@@ -164,11 +179,23 @@ Expr power(Expr x, double exponent) {
 
 Expr cast(Expr x, DType dtype) {
   if (dtype == DType::kBool) return x.node().dtype == dtype ? x : equal(equal(x, 0.0), 0.0);
-  if (is_float(dtype)) return as_dtype("cast", x, dtype);
-  if (!x.node().discrete)
-    x = where(less(x, 0.0), -elementwise("floor", {-x}), elementwise("floor", {x}));
-  return as_dtype("to_integer", x, dtype);
+  if (x.graph->typed && x.node().dtype == dtype && !constant_value(x)) return x;
+  return is_float(dtype) ? as_dtype("cast", x, dtype) : as_dtype("to_integer", trunc(x), dtype);
 }
+
+Expr round_to(Expr x, DType dtype) {
+  if (!is_float(dtype))
+    throw Error("round_to takes a float type; for integers, use round and cast");
+  const Expr nearest = as_dtype("round_to", x, dtype);
+  return elementwise("straight_through", {x, elementwise("stop_gradient", {x}), nearest});
+}
+
+Expr trunc(Expr x) {
+  if (x.node().discrete) return x;
+  return where(less(x, 0.0), -elementwise("floor", {-x}), elementwise("floor", {x}));
+}
+
+Expr with_roundings_of(Expr x, Expr size) { return elementwise("rounded_on_the_way", {x, size}); }
 
 Expr maximum(Operand a, Operand b) {
   return elementwise("maximum", {a, b, elementwise("second_is_larger", {a, b})});
@@ -308,8 +335,8 @@ Expr contract(Expr a, Expr b, const Contraction& how, bool stores_terms) {
                                        .arguments = {a.id, b.id},
                                        .number = stores_terms ? 1.0 : 0.0,
                                        .contraction = how});
-  const bool wraps = promoted_dtype(*a.graph, std::array{a.id, b.id}) == DType::kI32;
-  return wraps ? cast(product, DType::kI32) : product;
+  const DType dtype = promoted_dtype(*a.graph, std::array{a.id, b.id});
+  return is_integer(dtype) && dtype != DType::kI64 ? cast(product, dtype) : product;
 }
 
 Expr matmul(Expr a, Expr b) {

@@ -56,7 +56,13 @@ Expr operator/(Operand a, Operand b);
 // One link of the chain rule. Where the cotangent is 0, so is the result, whatever the slope.
 Expr chain(Expr cotangent, Operand slope);
 Expr power(Expr x, double exponent);
+// Admits the rounding to a float type, and performs the conversion to any other.
 Expr cast(Expr x, DType dtype);
+// Performs the rounding to a float type. The gradient passes as it is.
+Expr round_to(Expr x, DType dtype);
+Expr trunc(Expr x);
+// `x`, from a kernel that has rounded numbers of this size on the way to it.
+Expr with_roundings_of(Expr x, Expr size);
 
 inline Expr exp(Expr x) { return elementwise("exp", {x}); }
 inline Expr log(Expr x) { return elementwise("log", {x}); }
@@ -78,6 +84,7 @@ Expr abs(Expr x);
 
 Expr expand(Expr x, const Shape& shape);
 Expr reshape(Expr x, const Shape& shape);
+inline Expr flattened(Expr x) { return reshape(x, {element_count(x.shape())}); }
 Expr permute(Expr x, const Shape& order);
 // Swaps the last two axes, if there are two.
 Expr transpose(Expr x);

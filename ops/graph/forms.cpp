@@ -28,8 +28,9 @@ Form broadcast_reduction(Expr x) {
     } else if (node.is("reshape") || node.is("stop_gradient") || node.is("normaliser")) {
       x = x.argument(0);
     } else {
-      return (node.is("sum") || node.is(Family::kExtremum)) && x.shape() == shape ? Form(x)
-                                                                                  : Form();
+      return (node.is("sum") || node.is("max") || node.is("detached_max")) && x.shape() == shape
+                 ? Form(x)
+                 : Form();
     }
   }
 }
@@ -62,9 +63,9 @@ Expr fused_product(Expr x, Expr factor) {
 }
 
 Expr centre(Expr x, Expr minus_mean, Axes axes) {
-  return make(*x.graph, {.primitive = &primitive_named("centre"),
-                         .arguments = {x.id, minus_mean.id},
-                         .axes = axes});
+  return make(
+      *x.graph,
+      {.primitive = &primitive_named("centre"), .arguments = {x.id, minus_mean.id}, .axes = axes});
 }
 
 Form centred(Expr y) {
@@ -235,7 +236,7 @@ Form scaled_inside(Expr x, Expr factor) {
     const Form inner = scaled_inside(x.argument(0), factor);
     return inner ? Form(with_argument(x, 0, *inner)) : Form();
   }
-  if (!node.is(Family::kSum) || node.discrete) return std::nullopt;
+  if (!node.is(Family::kSum) || node.discrete || node.is("scatter_add")) return std::nullopt;
   return with_argument(x, 0, fused_product(x.argument(0), factor));
 }
 

@@ -12,7 +12,7 @@ constexpr int kMaxNodes = 1'000'000;
 bool Graph::Before::operator()(const Node& a, const Node& b) const {
   const auto key = [](const Node& n, const uint64_t& bits) {
     return std::tie(n.arguments, n.primitive, bits, n.shape, n.discrete, n.fused, n.dtype, n.axes,
-                    n.order, n.slice, n.contraction);
+                    n.order, n.slice, n.contraction, n.convolution, n.table);
   };
   return key(a, std::bit_cast<uint64_t>(a.number)) < key(b, std::bit_cast<uint64_t>(b.number));
 }

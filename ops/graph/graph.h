@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "ops/graph/primitive.h"
+#include "ops/tensor/convolution.h"
 
 namespace opcheck {
 
@@ -31,11 +32,15 @@ struct Node {
   Shape order;
   Slice slice;
   Contraction contraction;
+  Convolution convolution;
+  std::shared_ptr<const Values> table;
   bool fused = false;  // part of the step that uses it, so that no kernel has to store it
 
   bool is(std::string_view name) const { return primitive == &primitive_named(name); }
   bool is(Family family) const { return primitive->family == family; }
   bool is_move() const { return is(Family::kView) || is(Family::kCopy); }
+  // Whether it adds along whole axes of its first argument.
+  bool adds_along_axes() const { return is("sum") || is("contract"); }
   bool is_addition() const {
     return is(Family::kArithmetic) && primitive->degree == Degree::kLinear && !discrete;
   }
@@ -44,6 +49,10 @@ struct Node {
     return !discrete && !fused && (is(Family::kArithmetic) || is(Family::kSum));
   }
 };
+
+inline bool is_ordering(const Node& node) {
+  return node.is("argsort") || node.is("stable_argsort");
+}
 
 class Graph {
  public:
@@ -61,6 +70,12 @@ class Graph {
   std::vector<int> needed_by(std::span<const int> roots) const;
   // The most elements that `traverse` holds at one time, inputs aside.
   double peak_elements(std::span<const int> roots) const;
+
+  // Whether each step may be rounded to its own dtype, and no further. Gradients then take the
+  // dtypes of their values, as they do in the frameworks.
+  bool typed = false;
+  // The graph was written for data on which these are all true, and holds for no other.
+  std::vector<int> assumptions;
 
  private:
   struct Before {

@@ -20,6 +20,21 @@ struct Precision {
   bool fast_functions = false;
   bool logsumexp = false;
 
+  // In a typed graph, these follow each step's dtype, unless the case states them.
+  bool typed_accumulate = false;
+  bool typed_intermediate = false;
+  bool typed_operand = false;
+
+  // For a step of a typed graph. f64 asks for no more than the case computes in.
+  Precision of_step(DType dtype) const {
+    const Format& own = is_fp8(dtype) ? kF32 : format_of(dtype);
+    Precision step = *this;
+    if (own != kF64) step.compute = kF32;
+    if (typed_accumulate) step.accumulate = step.compute;
+    if (typed_intermediate) step.intermediate = own == kF64 ? compute : own;
+    if (typed_operand) step.operand = own == kF64 ? compute : own;
+    return step;
+  }
   // The smallest number that survives in a format.
   double smallest(const Format& format) const {
     return flush ? format.smallest_normal() : format.smallest();

@@ -70,6 +70,16 @@ struct CudaStep {
                            const std::vector<cuda::DeviceArray>&) = nullptr;
 };
 
+// What one sample knows of a decision.
+struct Doubt {
+  const Values& margin;  // exact
+  const Values& reach;
+  const Values& answer;  // exact
+  const Values& other;
+  const Values& tipped;  // on the sample's own arguments; no array if they are exact
+  const Values& noise;   // of variance 1
+};
+
 struct Decision {
   // The number that it is taken on.
   Values (*margin)(const Node&, const Arrays& x) = nullptr;
@@ -77,9 +87,8 @@ struct Decision {
   Values (*other)(const Node&, const Values& margin, const Values& reach,
                   const Values& answer) = nullptr;
   bool free_ties = false;  // an exact tie may go either way too
-  // If the answers of a row hang together: some that it may give, from noise of variance 1.
-  Values (*mixed)(const Node&, const Values& answer, const Values& other,
-                  const Values& noise) = nullptr;
+  // If the answers of a row hang together: some that it may give.
+  Values (*mixed)(const Node&, const Doubt&) = nullptr;
 };
 
 // What one argument must keep to.
@@ -87,6 +96,8 @@ struct Domain {
   size_t argument = 0;
   bool positive = false;  // it cannot be negative
   bool pole = false;      // the value has no bound where it is zero
+  double lowest = -kInfinity;
+  double highest = kInfinity;
 };
 
 // A part of a record that does not compile if it is left out.
@@ -123,6 +134,8 @@ struct Primitive {
   // decision is taken as given.
   Values (*as_decided)(const Node&, const Arrays& x) = nullptr;
   Domain (*domain)(const Node&) = nullptr;
+  // Throws UnfitData if it has no value on these exact arguments.
+  void (*validate)(const Node&, const Arrays& x) = nullptr;
 };
 
 const std::vector<Primitive>& primitives();

@@ -7,8 +7,9 @@ namespace opcheck {
 const std::vector<OpPointer>& library() {
   static const std::vector<OpPointer> ops = [] {
     std::vector<OpPointer> all;
-    for (const std::vector<Op>& part : {matrix_ops(), activation_ops(), normalisation_ops(),
-                                        std::vector{cross_entropy_op(), attention_op()}}) {
+    for (const std::vector<Op>& part :
+         {matrix_ops(), activation_ops(), normalisation_ops(), convolution_ops(), sequence_ops(),
+          std::vector{cross_entropy_op(), attention_op()}}) {
       for (const Op& op : part) all.push_back(std::make_shared<const Op>(op));
     }
     return all;

@@ -15,6 +15,8 @@ std::vector<std::string> op_names(const std::vector<OpPointer>& defined = {});
 std::vector<Op> matrix_ops();
 std::vector<Op> activation_ops();
 std::vector<Op> normalisation_ops();
+std::vector<Op> convolution_ops();
+std::vector<Op> sequence_ops();
 Op cross_entropy_op();
 Op attention_op();
 

@@ -177,6 +177,11 @@ Primitives arithmetic_primitives() {
                             }},
        .degree = Degree::kLinear},
       alias("stop_gradient", "x * stop_gradient(y)", {}),
+      alias("rounded_on_the_way", "logcumsumexp(x, 1)", {.rule = same_gradient, .only = 0},
+            [](const Step& step) {
+              const double u = step.precision.compute.unit();
+              return OwnError{.systematic = map([u](double size) { return u * size; }, step.x[1])};
+            }),
       // These two are differentiated in closed form, with respect to their second argument.
       alias("softmax", "softmax(x)",
             {.rule = [](Expr y, Expr g, size_t) { return y * (g - sum(g * y, y.node().axes)); },
@@ -184,8 +189,8 @@ Primitives arithmetic_primitives() {
       alias("log_softmax", "log_softmax(x, 0)",
             {.rule = [](Expr y, Expr g, size_t) { return g - exp(y) * sum(g, y.node().axes); },
              .only = 1}),
-      // A term c c of a variance, beside x and c = x - mean(x). The mean gets no gradient, since the
-      // terms' add up to zero.
+      // A term c c of a variance, beside x and c = x - mean(x). The mean gets no gradient, since
+      // the terms' add up to zero.
       alias("squared_deviation", "var(x, -1) ** 2",
             {.rule = [](Expr y, Expr g, size_t) { return chain(2.0 * g, y.argument(2)); },
              .only = 1}),

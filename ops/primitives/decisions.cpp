@@ -43,6 +43,15 @@ Values nearer_neighbour(const Node& /*node*/, const Values& x, const Values& rea
       x, reach, answer);
 }
 
+// For a rounding: what the nearer end of the reach is rounded to, if that is another number.
+Values other_rounding(const Node& node, const Values& x, const Values& reach,
+                      const Values& answer) {
+  const auto moved = [](double a, double r, double nearest) {
+    return a + std::copysign(r, a - nearest);
+  };
+  return node.primitive->value.part(node, {map(moved, x, reach, answer)});
+}
+
 Values largest_along(const Values& x, Axes axes) { return max_over(x, axes).expanded(x.shape()); }
 
 Values argmax_weights(const Node& node, const Arrays& x) {
@@ -61,14 +70,19 @@ Values other_weights(const Node& node, const Values& margin, const Values& reach
 }
 
 // However rivals share the weight, it adds up to one.
-Values mixed_weights(const Node& node, const Values& answer, const Values& other,
-                     const Values& noise) {
-  const Values rivals = map(std::not_equal_to(), answer, other);
+Values mixed_weights(const Node& node, const Doubt& doubt) {
+  const Values& noise = doubt.noise;
+  const Values rivals = map(std::not_equal_to(), doubt.answer, doubt.other);
   const Values mean =
       map([](double total, double count) { return total / std::max(count, 1.0); },
           sum_over(map(std::multiplies(), rivals, noise), node.axes), sum_over(rivals, node.axes));
   return map([](double w, double rival, double n, double m) { return w + (rival * (n - m) / 2); },
-             answer, rivals, noise, mean.expanded(node.shape));
+             doubt.tipped ? doubt.tipped : doubt.answer, rivals, noise, mean.expanded(node.shape));
+}
+
+void whole_like_first(const Graph& graph, Node& node) {
+  like_first(graph, node);
+  node.discrete = true;
 }
 
 Values chosen(const Values& condition, const Values& a, const Values& b) {
@@ -103,11 +117,7 @@ Primitives decision_primitives() {
       {.name = "floor",
        .example = "x * floor(3 * y)",
        .family = Family::kDecision,
-       .type =
-           [](const Graph& graph, Node& node) {
-             like_first(graph, node);
-             node.discrete = true;
-           },
+       .type = whole_like_first,
        .value = [](const Node&,
                    const Arrays& x) { return map([](double a) { return std::floor(a); }, x[0]); },
        .derivative = Derivative{},
@@ -115,6 +125,46 @@ Primitives decision_primitives() {
        .cuda = CudaStep{"floor(a)"},
        .in_language = true,
        .decision = {first_value, nearer_neighbour}},
+      // Ties go to the even neighbour.
+      {.name = "round",
+       .example = "x * round(3 * y)",
+       .family = Family::kDecision,
+       .type = whole_like_first,
+       .value = [](const Node&,
+                   const Arrays& x) { return map([](double a) { return std::rint(a); }, x[0]); },
+       .derivative = Derivative{},
+       .error = no_error,
+       .cuda = CudaStep{"rint(a)"},
+       .in_language = true,
+       .decision = {first_value, other_rounding}},
+      // The same, to the numbers of `dtype`.
+      {.name = "round_to",
+       .example = "x * stop_gradient(round_to(y, f8e4m3fn))",
+       .family = Family::kDecision,
+       .type = [](const Graph& graph, Node& node) { node.shape = graph[node.arguments[0]].shape; },
+       .value = [](const Node& node,
+                   const Arrays& x) { return rounded(x[0], format_of(node.dtype)); },
+       .derivative = Derivative{},
+       .error = no_error,
+       .cuda = CudaStep{.run =
+                            [](cuda::Context&, const Node& node, const DeviceArrays& x) {
+                              return cuda::computed({"a"}, x, node.dtype);
+                            }},
+       .decision = {first_value, other_rounding}},
+      // Of x, x without its gradient, and a rounding of x: that rounding, with the gradient of x.
+      {.name = "straight_through",
+       .example = "x * round_to(y, bf16)",
+       .family = Family::kSelection,
+       .type = like_first,
+       .value = [](const Node&, const Arrays& x) { return x[2]; },
+       .derivative = Derivative{.rule = same_gradient, .only = 0},
+       .error = no_error,
+       .cuda = CudaStep{"c"},
+       .degree = Degree::kLinear,
+       .as_decided =
+           [](const Node&, const Arrays& x) {
+             return map([](double a, double b, double c) { return c + (a - b); }, x[0], x[1], x[2]);
+           }},
       // 1 / n at the n largest elements along `axes`, and 0 elsewhere.
       {.name = "argmax_weights",
        .example = "max(x, -1)",

@@ -128,6 +128,8 @@ Expr tensor_power_rule(Expr y, Expr g, size_t which) {
 
 Domain logarithm_domain(const Node& /*node*/) { return {.positive = true, .pole = true}; }
 
+Domain unit_domain(const Node& /*node*/) { return {.lowest = -1, .highest = 1}; }
+
 // A function of one element, by its value and its slope in x and y = f(x).
 struct Elementary {
   std::string_view name;
@@ -190,6 +192,24 @@ Primitives function_primitives() {
                         [](Expr x, Expr) { return of("sinh", x); }),
       function<e::tanh>({"tanh", "tanh(x)", library_error<kFastTanh>, "tanh(a)"},
                         [](Expr x, Expr) { return of("tanh_slope", x); }),
+      function<e::asin>(
+          {"arcsin", "arcsin(x / 5)", library_error<kFastOther>, "asin(a)", unit_domain},
+          [](Expr x, Expr) { return rsqrt(1.0 - square(x)); }),
+      function<e::acos>(
+          {"arccos", "arccos(x / 5)", library_error<kFastOther>, "acos(a)", unit_domain},
+          [](Expr x, Expr) { return -rsqrt(1.0 - square(x)); }),
+      function<e::atan>({"arctan", "arctan(x)", library_error<kFastOther>, "atan(a)"},
+                        [](Expr x, Expr) { return 1.0 / (1.0 + square(x)); }),
+      function<e::asinh>({"arcsinh", "arcsinh(x)", library_error<kFastOther>, "asinh(a)"},
+                         [](Expr x, Expr) { return rsqrt(square(x) + 1.0); }),
+      function<e::acosh>({"arccosh", "arccosh(1.5 + x * x)", library_error<kFastOther>, "acosh(a)",
+                          [](const Node&) { return Domain{.lowest = 1}; }},
+                         [](Expr x, Expr) { return rsqrt(square(x) - 1.0); }),
+      function<e::atanh>(
+          {"arctanh", "arctanh(x / 5)", library_error<kFastOther>, "atanh(a)", unit_domain},
+          [](Expr x, Expr) { return 1.0 / (1.0 - square(x)); }),
+      function<e::cbrt>({"cbrt", "cbrt(x)", library_error<kFastPower>, "cbrt(a)"},
+                        [](Expr, Expr y) { return (1.0 / 3) / square(y); }),
       function<e::erf>({"erf", "erf(x)", library_error<kFastOther>, "erf(a)"},
                        [](Expr x, Expr) { return 2 * inv_sqrtpi * exp(-square(x)); }),
       function<e::erfc>({"erfc", "erfc(x)", erfc_error, "erfc(a)"},
@@ -211,6 +231,18 @@ Primitives function_primitives() {
       function<e::tanh>({"tanh_factor", "tanh(x)", tanh_factor_error, "tanh(a)", nullptr, false},
                         [](Expr x, Expr) { return of("tanh_slope", x); }),
 
+      {.name = "arctan2",
+       .example = "arctan2(x, y)",
+       .family = Family::kArithmetic,
+       .type = promoted_to_float,
+       .value = [](const Node&, const Arrays& x) { return e::atan2(x[0], x[1]); },
+       .derivative = Derivative{[](Expr y, Expr g, size_t which) {
+         const Expr a = y.argument(0);
+         const Expr b = y.argument(1);
+         return chain(g, (which == 0 ? b : -a) / (square(a) + square(b)));
+       }},
+       .error = library_error<kFastOther>,
+       .cuda = CudaStep{"atan2(a, b)"}},
       // To the constant `number`.
       {.name = "power",
        .example = "x ** -1.3",

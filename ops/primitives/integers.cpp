@@ -9,28 +9,36 @@ constexpr double kLargestExact = 0x1p53;
 
 void require_exact(const Values& x) {
   if (count_if([](double a) { return is_finite(a) && std::abs(a) >= kLargestExact; }, x) > 0)
-    throw IntegerLimit();
+    throw UnfitData(
+        "an i64 step passes the integer limit of 2^53. Use i32, which wraps, or mask sooner.");
 }
 
 // `function` works on 64 bits without a sign, where overflow is defined.
 template <class Function>
 Values on_integers(const Node& node, const Arrays& x) {
   for (const Values& each : x) require_exact(each);
-  const auto wrapped = [narrow = node.dtype == DType::kI32](double a, double b) {
+  const auto wrapped = [unused = 64 - static_cast<int>(std::abs(node.number)),
+                        is_signed = node.number > 0](double a, double b) {
     if (!is_finite(a) || !is_finite(b)) return kNaN;
     const uint64_t bits = Function()(static_cast<int64_t>(a), static_cast<int64_t>(b));
-    return static_cast<double>(narrow ? static_cast<int32_t>(bits) : static_cast<int64_t>(bits));
+    return is_signed ? static_cast<double>(static_cast<int64_t>(bits << unused) >> unused)
+                     : static_cast<double>(bits << unused >> unused);
   };
   Values result = map(wrapped, x[0], x[1]);
   require_exact(result);
   return result;
 }
 
-// `number` tells the CUDA step the bits of the type.
+// A node's `number`: the bits of its type, negative if that has no sign.
+double width_of(DType dtype) {
+  if (dtype == DType::kBool) return 64;
+  return static_cast<double>(byte_size(dtype)) * (dtype == DType::kU8 ? -8 : 8);
+}
+
 void integer_type(const Graph& graph, Node& node) {
   promoted(graph, node);
   if (is_float(node.dtype)) node.dtype = DType::kI64;
-  node.number = node.dtype == DType::kI32 ? 32 : 64;
+  node.number = width_of(node.dtype);
 }
 
 // The same, but booleans count as numbers.
@@ -93,17 +101,17 @@ Primitives integer_primitives() {
            [](const Graph& graph, Node& node) {
              node.shape = graph[node.arguments[0]].shape;
              node.discrete = true;
-             node.number = 8 * static_cast<double>(byte_size(node.dtype));
+             node.number = width_of(node.dtype);
            },
        .value =
            [](const Node& node, const Arrays& x) {
-             const double span = std::exp2(node.number);
-             return map([span](double a) { return a - (span * std::floor((a / span) + 0.5)); },
-                        x[0]);
+             const double span = std::exp2(std::abs(node.number));
+             const double half = node.number > 0 ? 0.5 : 0;
+             return map([=](double a) { return a - (span * std::floor((a / span) + half)); }, x[0]);
            },
        .derivative = Derivative{},
        .error = no_error,
-       .cuda = CudaStep{"a - exp2(number) * floor(a / exp2(number) + T(0.5))"}},
+       .cuda = CudaStep{"wrap(bits(a), number)"}},
   };
 }
 

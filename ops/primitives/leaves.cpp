@@ -22,6 +22,12 @@ OwnError held_constant(const Step& step) {
   return {.systematic = Values::constant({}, size)};
 }
 
+OwnError held_table(const Step& step) {
+  const Format& format = step.precision.intermediate;
+  const auto changes = [format](double v) { return is_finite(v) && round_to(format, v) != v; };
+  return count_if(changes, step.y) > 0 ? one_rounding(step) : OwnError{};
+}
+
 }  // namespace
 
 Primitives leaf_primitives() {
@@ -45,6 +51,17 @@ Primitives leaf_primitives() {
        .cuda = CudaStep{.run =
                             [](cuda::Context& context, const Node& node, const DeviceArrays&) {
                               return cuda::constant(context, {}, node.number);
+                            }}},
+      {.name = "table",
+       .example = "x * array([0.5, -1, 2, 0.3])",
+       .family = Family::kLeaf,
+       .type = as_given,
+       .value = [](const Node& node, const Arrays&) { return *node.table; },
+       .derivative = Derivative{},
+       .error = held_table,
+       .cuda = CudaStep{.run =
+                            [](cuda::Context& context, const Node& node, const DeviceArrays&) {
+                              return cuda::uploaded(context, *node.table);
                             }}},
       // 0, 1, 2, ...
       {.name = "iota",

@@ -9,7 +9,8 @@ const std::vector<Primitive>& primitives() {
     Primitives joined;
     for (const auto table :
          {leaf_primitives, function_primitives, arithmetic_primitives, integer_primitives,
-          decision_primitives, move_primitives, reduction_primitives})
+          decision_primitives, move_primitives, reduction_primitives, indexing_primitives,
+          sorting_primitives, convolution_primitives})
       std::ranges::copy(table(), std::back_inserter(joined));
     return joined;
   }();

@@ -17,6 +17,9 @@ Primitives integer_primitives();
 Primitives decision_primitives();
 Primitives move_primitives();
 Primitives reduction_primitives();
+Primitives indexing_primitives();
+Primitives sorting_primitives();
+Primitives convolution_primitives();
 
 // Type rules.
 // The builder has said it all.
@@ -35,6 +38,11 @@ inline cuda::DeviceArray first_on_device(cuda::Context& /*context*/, const Node&
 }
 
 inline Expr same_gradient(Expr /*y*/, Expr g, size_t /*which*/) { return g; }
+
+// Of the first argument at the second, along `slice.axis`.
+Values gather_value(const Node& node, const Arrays& x);
+Expr gather_rule(Expr y, Expr g, size_t which);
+cuda::DeviceArray gather_on_device(cuda::Context& context, const Node& node, const DeviceArrays& x);
 
 inline OwnError no_error(const Step& /*step*/) { return {}; }
 // One rounding of the result. A fused step keeps the range of the type that it is computed in.

@@ -1,6 +1,8 @@
 // Many to one. Reductions keep their axes, at size 1.
+#include "ops/graph/indexing.h"
 #include "ops/primitives/parts.h"
 #include "ops/primitives/summation.h"
+#include "ops/tensor/indexing.h"
 
 namespace opcheck {
 namespace {
@@ -33,6 +35,21 @@ Expr contraction_rule(Expr y, Expr g, size_t which) {
                     : contract(y.argument(0), g, {how.left, how.result, how.right}, stores_terms);
 }
 
+// What each addition loses is carried along, so that a long line is as good as a short one.
+Values running_total(const Values& x, int64_t axis) {
+  return along_lines({x}, axis, [](Lines lines, std::span<double> totals) {
+    double total = 0;
+    double lost = 0;
+    for (size_t i = 0; i < totals.size(); ++i) {
+      const double term = lines[0][i];
+      const double next = total + term;
+      if (is_finite(next)) lost += (total - (next - (next - total))) + (term - (next - total));
+      total = next;
+      totals[i] = total + lost;
+    }
+  });
+}
+
 Values largest(const Node& node, const Arrays& x) { return max_over(x[0], node.axes); }
 
 cuda::DeviceArray largest_on_device(cuda::Context& /*context*/, const Node& node,
@@ -54,6 +71,30 @@ Primitives reduction_primitives() {
        .error = sum_error,
        .cuda = CudaStep{.run = [](cuda::Context&, const Node& node,
                                   const DeviceArrays& x) { return sum_over(x[0], node.axes); }},
+       .degree = Degree::kLinear},
+      // The running total along `slice.axis`.
+      {.name = "cumsum",
+       .example = "cumsum(x ** 3, 1)",
+       .family = Family::kSum,
+       .type =
+           [](const Graph& graph, Node& node) {
+             like_first(graph, node);
+             if (!is_float(node.dtype)) node.dtype = DType::kI64;
+           },
+       .value = [](const Node& node,
+                   const Arrays& x) { return running_total(x[0], node.slice.axis); },
+       .derivative = Derivative{[](Expr y, Expr g, size_t) {
+         const int64_t axis = y.node().slice.axis;
+         return flip(cumsum(flip(g, axis), axis), axis);
+       }},
+       .error = running_sum_error,
+       .cuda = CudaStep{.run =
+                            [](cuda::Context& context, const Node& node, const DeviceArrays& x) {
+                              cuda::DeviceArray totals(context, node.shape, context.working);
+                              cuda::walk_lines(totals, node.slice.axis,
+                                               {"put(T(k), (k > 0 ? get(T(k - 1)) : 0) + a)"}, x);
+                              return totals;
+                            }},
        .degree = Degree::kLinear},
       // A sum of products. `number` is 1 if a kernel may store each product before it adds them.
       {.name = "contract",

@@ -1,6 +1,7 @@
 #include "ops/primitives/summation.h"
 
 #include "ops/primitives/parts.h"
+#include "ops/tensor/indexing.h"
 
 namespace opcheck {
 namespace {
@@ -147,6 +148,93 @@ OwnError contraction_error(const Step& step) {
              .bias = {bias_from(a, b, how, format), bias_from(b, a, how.swapped(), format)},
              .truncated = step.precision.rounding != Rounding::kNearest,
              .rounded = step.node.number != 0});
+}
+
+OwnError convolution_error(const Step& step) {
+  const Node& node = step.node;
+  if (step.x[0].size() == 0 || step.x[1].size() == 0 || step.y.size() == 0) return {};
+  const Scaled a(step.x[0], all_axes(step.x[0].shape()));
+  const Scaled b(step.x[1], all_axes(step.x[1].shape()));
+  // Stretches of the operands stand in for the terms of a sum: they repeat as often.
+  const auto stretches = [length = node.terms](const Values& x, int64_t count) {
+    const Values dense = x.dense();
+    return generate({1, count, length}, [&](int64_t i) {
+      return dense.data()[((i / length * x.size() / count) + (i % length)) % x.size()];
+    });
+  };
+  double bias = 0;
+  if (node.terms >= limits::kShortestBiasedSum) {
+    const Values columns = stretches(step.x[1], limits::kBiasColumns).permuted({0, 2, 1});
+    bias = largest_size(std::identity(), bias_of_rows(stretches(step.x[0], limits::kBiasColumns),
+                                                      columns, step.precision.accumulate));
+  }
+  const Values everywhere = Values::constant(node.shape, bias);
+  return error_of_adding(
+      step, {.count = Values::constant(node.shape, static_cast<double>(node.terms)),
+             .norm = map(
+                 [scale = a.scale[0] * b.scale[0]](double q) { return std::sqrt(q) * scale; },
+                 convolved(a.squares<double>(), b.squares<double>(), node.shape, node.convolution)),
+             .bias = {everywhere, everywhere},
+             .truncated = step.precision.rounding != Rounding::kNearest});
+}
+
+OwnError scatter_error(const Step& step) {
+  const auto onto = [&](const auto& of, double (*combine)(double, double)) {
+    return scattered(map(of, step.x[0]), step.x[1], map(of, step.x[2]), step.node.slice.axis,
+                     combine);
+  };
+  const auto add = [](double a, double b) { return a + b; };
+  const Values none = Values::constant(step.y.shape(), 0);
+  const Values count = onto([](double v) { return v != 0; }, add);
+  OwnError error =
+      error_of_adding(step, {.count = map([](double k) { return std::max(k - 1, 0.0); }, count),
+                             .norm = onto(std::identity(), quadrature),
+                             .bias = {none, none},
+                             .truncated = step.precision.rounding == Rounding::kTruncate});
+  // Terms that repeat round alike, and f32 shows how far. Other formats are scaled from it.
+  const Values single =
+      onto(std::identity(), [](double a, double b) { return round_to(kF32, a + b); });
+  const double scale = limits::kBiasMargin * step.precision.accumulate.unit() / kF32.unit();
+  const auto bias = [scale](double k, double rounded, double y, double more) {
+    const bool counts = k >= limits::kShortestBiasedSum && is_finite(rounded - y);
+    return std::copysign(quadrature(counts ? scale * (rounded - y) : 0, more), y);
+  };
+  error.systematic = map(bias, count, single, step.y, error.systematic ? error.systematic : none);
+  return error;
+}
+
+// A total passes its error on to all that follow, so that error counts as systematic.
+OwnError running_sum_error(const Step& step) {
+  const Format format = step.precision.accumulate;
+  const double u = format.unit();
+  const double cut = step.precision.rounding == Rounding::kTruncate ? u : 0;
+  const auto measure = [=](Lines lines, std::span<double> sizes) {
+    double count = 0;
+    double norm = 0;     // of the terms
+    double partial = 0;  // of the totals
+    double sum_of_totals = 0;
+    double rounded = 0;
+    double bias = 0;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      const double term = lines[0][i];
+      const double total = lines[1][i];
+      if (term != 0) {
+        count += norm > 0 ? 1 : 0;
+        partial = norm > 0 ? quadrature(partial, total) : 0;
+        norm = quadrature(norm, term);
+        sum_of_totals += std::abs(total);
+      }
+      rounded = round_to(format, rounded + term);
+      if (count >= limits::kShortestBiasedSum && is_finite(rounded))
+        bias = std::max(bias, limits::kBiasMargin * std::abs(rounded - total));
+      const double any_order =
+          std::sqrt(count) * quadrature(total / std::sqrt(3.0), norm / std::sqrt(2.0));
+      sizes[i] =
+          std::copysign(std::max({u * any_order, u * partial, bias, cut * sum_of_totals}), total);
+    }
+  };
+  return {.rounding = one_rounding(step).rounding,
+          .systematic = along_lines({step.x[0], step.y}, step.node.slice.axis, measure)};
 }
 
 }  // namespace opcheck

@@ -12,6 +12,9 @@ namespace opcheck {
 
 OwnError sum_error(const Step& step);
 OwnError contraction_error(const Step& step);
+OwnError convolution_error(const Step& step);
+OwnError scatter_error(const Step& step);
+OwnError running_sum_error(const Step& step);
 
 // For a product of [B, M, K] by [B, K, N] whose sums are rounded to `format`: the bias of each
 // row's sums, in spreads of independent roundings. Of the shape [B, M, 1].

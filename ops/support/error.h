@@ -23,13 +23,10 @@ class ArgumentError : public Error {
   std::string argument_;
 };
 
-// Tensors are held in fp64, so i64 arithmetic is exact only as far as that is.
-class IntegerLimit : public Error {
+// The op has no value on this data, though its shapes are right.
+class UnfitData : public Error {
  public:
-  IntegerLimit()
-      : Error(
-            "an i64 step passes the integer limit of 2^53. Use i32, which wraps, or mask sooner.") {
-  }
+  using Error::Error;
 };
 
 inline void ensure(bool holds, const char* what) {

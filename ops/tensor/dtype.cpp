@@ -10,11 +10,11 @@ namespace {
 struct Entry {
   const Format* format;
   int64_t bytes;
-  std::array<std::string_view, 5> spellings;  // ours first
+  std::array<std::string_view, 5> spellings;  // ours first, then NumPy's
 };
 
 // In the order of DType.
-constexpr std::array<Entry, 9> kEntries{{
+constexpr std::array<Entry, 12> kEntries{{
     {&kF64, 8, {"f64", "float64", "double", "fp64"}},
     {&kF32, 4, {"f32", "float32", "float", "fp32", "single"}},
     {&kF16, 2, {"f16", "float16", "half", "fp16"}},
@@ -23,7 +23,10 @@ constexpr std::array<Entry, 9> kEntries{{
     {&kF8E5M2, 1, {"f8e5m2", "float8_e5m2", "e5m2"}},
     {&kF64, 4, {"i32", "int32", "int"}},
     {&kF64, 8, {"i64", "int64", "long"}},
-    {&kF64, 1, {"bool", "bool_"}},
+    {&kF64, 1, {"bool", "bool", "bool_"}},
+    {&kF64, 1, {"i8", "int8"}},
+    {&kF64, 1, {"u8", "uint8"}},
+    {&kF64, 2, {"i16", "int16"}},
 }};
 
 const Entry& entry(DType dtype) { return kEntries.at(static_cast<size_t>(dtype)); }
@@ -33,6 +36,15 @@ const Entry& entry(DType dtype) { return kEntries.at(static_cast<size_t>(dtype))
 const Format& format_of(DType dtype) { return *entry(dtype).format; }
 int64_t byte_size(DType dtype) { return entry(dtype).bytes; }
 std::string dtype_name(DType dtype) { return std::string(entry(dtype).spellings[0]); }
+
+std::string long_dtype_name(DType dtype) { return std::string(entry(dtype).spellings[1]); }
+
+std::pair<double, double> range_of(DType dtype) {
+  if (dtype == DType::kBool) return {0, 1};
+  if (dtype == DType::kU8) return {0, 255};
+  const double half = std::min(std::ldexp(0.5, 8 * static_cast<int>(byte_size(dtype))), 0x1p53);
+  return {-half, half - 1};
+}
 
 std::vector<std::string> dtype_names() {
   std::vector<std::string> names;

@@ -12,6 +12,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace opcheck {
@@ -19,7 +20,20 @@ namespace opcheck {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
-enum class DType : uint8_t { kF64, kF32, kF16, kBF16, kF8E4M3, kF8E5M2, kI32, kI64, kBool };
+enum class DType : uint8_t {
+  kF64,
+  kF32,
+  kF16,
+  kBF16,
+  kF8E4M3,
+  kF8E5M2,
+  kI32,
+  kI64,
+  kBool,
+  kI8,
+  kU8,
+  kI16
+};
 
 struct Format {
   std::string_view name;
@@ -72,10 +86,16 @@ inline double cut_to(const Format& format, double x) {
 constexpr bool is_float(DType dtype) { return dtype <= DType::kF8E5M2; }
 constexpr bool is_fp8(DType dtype) { return dtype == DType::kF8E4M3 || dtype == DType::kF8E5M2; }
 
+constexpr bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::kBool; }
+
+// The least and the largest of a dtype that is no float, as far as fp64 holds them all.
+std::pair<double, double> range_of(DType dtype);
 // Integers and booleans are held exactly, as in f64.
 const Format& format_of(DType dtype);
 int64_t byte_size(DType dtype);
 std::string dtype_name(DType dtype);
+// As NumPy and PyTorch have it.
+std::string long_dtype_name(DType dtype);
 std::vector<std::string> dtype_names();
 
 // Both also take NumPy's and PyTorch's spellings, in any letter case.

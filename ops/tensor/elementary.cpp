@@ -85,6 +85,16 @@ Values tan(const Values& x) { return map_lanes(OPCHECK_SLEEF(tan, u10), tanl, x)
 Values sinh(const Values& x) { return map_lanes(OPCHECK_SLEEF(sinh, u10), sinhl, x); }
 Values cosh(const Values& x) { return map_lanes(OPCHECK_SLEEF(cosh, u10), coshl, x); }
 Values tanh(const Values& x) { return map_lanes(OPCHECK_SLEEF(tanh, u10), tanhl, x); }
+Values asin(const Values& x) { return map_lanes(OPCHECK_SLEEF(asin, u10), asinl, x); }
+Values acos(const Values& x) { return map_lanes(OPCHECK_SLEEF(acos, u10), acosl, x); }
+Values atan(const Values& x) { return map_lanes(OPCHECK_SLEEF(atan, u10), atanl, x); }
+Values asinh(const Values& x) { return map_lanes(OPCHECK_SLEEF(asinh, u10), asinhl, x); }
+Values acosh(const Values& x) { return map_lanes(OPCHECK_SLEEF(acosh, u10), acoshl, x); }
+Values atanh(const Values& x) { return map_lanes(OPCHECK_SLEEF(atanh, u10), atanhl, x); }
+Values cbrt(const Values& x) { return map_lanes(OPCHECK_SLEEF(cbrt, u10), cbrtl, x); }
+Values atan2(const Values& y, const Values& x) {
+  return map_lanes(OPCHECK_SLEEF(atan2, u10), atan2l, y, x);
+}
 Values erf(const Values& x) { return map_lanes(OPCHECK_SLEEF(erf, u10), erfl, x); }
 Values erfc(const Values& x) { return map_lanes(OPCHECK_SLEEF(erfc, u15), erfcl, x); }
 Values pow(const Values& x, const Values& exponent) {

@@ -14,8 +14,9 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 
 const std::map<std::string, DType, std::less<>>& type_codes() {
   static const std::map<std::string, DType, std::less<>> codes{
-      {"f8", DType::kF64}, {"f4", DType::kF32},  {"f2", DType::kF16}, {"i4", DType::kI32},
-      {"i8", DType::kI64}, {"b1", DType::kBool}, {"V2", DType::kBF16}};
+      {"f8", DType::kF64}, {"f4", DType::kF32},  {"f2", DType::kF16},  {"i4", DType::kI32},
+      {"i8", DType::kI64}, {"b1", DType::kBool}, {"V2", DType::kBF16}, {"i1", DType::kI8},
+      {"u1", DType::kU8},  {"i2", DType::kI16}};
   return codes;
 }
 
@@ -56,13 +57,14 @@ Values decode_integers(std::string_view data, const Shape& shape, size_t width, 
 }
 
 std::optional<DType> element_type(std::string_view code, DType raw) {
+  // These are read as numbers, in whatever dtype the tensor has.
+  if (contains(std::array{"i1", "i2", "u1", "u2", "u4", "u8"}, code)) return std::nullopt;
   if (const auto known = type_codes().find(code); known != type_codes().end()) return known->second;
   if (code == "V1" || code == "f1") {
     if (is_fp8(raw)) return raw;
     throw Error(R"(it holds raw bytes: say which fp8 type they are, as in "dtype": "f8e4m3fn")");
   }
   if (code.starts_with('O')) throw Error("it holds pickled Python objects, which are never loaded");
-  if (contains(std::array{"i1", "i2", "u1", "u2", "u4", "u8"}, code)) return std::nullopt;
   throw Error(cat("its element type '", code, "' is not a real number, an integer or a boolean"));
 }
 

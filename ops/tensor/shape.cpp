@@ -85,6 +85,12 @@ Shape rotated_order(size_t rank) {
   return order;
 }
 
+Shape order_with_last(size_t rank, int64_t axis) {
+  Shape order = identity_order(rank);
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  return order;
+}
+
 Shape matrix_transposition(size_t rank) {
   Shape order = identity_order(rank);
   if (rank >= 2) std::swap(order[rank - 1], order[rank - 2]);

@@ -43,6 +43,8 @@ Shape identity_order(size_t rank);
 Shape reversed_order(size_t rank);
 // The order of axes that moves the first to the end.
 Shape rotated_order(size_t rank);
+// The order of axes that moves one to the end.
+Shape order_with_last(size_t rank, int64_t axis);
 // The order of axes that swaps the last two.
 Shape matrix_transposition(size_t rank);
 

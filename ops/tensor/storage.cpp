@@ -65,6 +65,9 @@ void with_codec(DType dtype, const Use& use) {
     case DType::kF8E5M2: return use(NarrowCodec<uint8_t, kF8E5M2>{});
     case DType::kI32: return use(NativeCodec<int32_t>{});
     case DType::kI64: return use(NativeCodec<int64_t>{});
+    case DType::kI16: return use(NativeCodec<int16_t>{});
+    case DType::kI8: return use(NativeCodec<int8_t>{});
+    case DType::kU8:
     case DType::kBool: return use(NativeCodec<uint8_t>{});
   }
 }
@@ -125,7 +128,8 @@ void store(const Array<T>& values, const TensorView& tensor) {
 Values stored_as(const Values& values, DType dtype) {
   if (is_float(dtype)) return rounded(values, format_of(dtype));
   if (dtype == DType::kBool) return map([](double x) { return x != 0; }, values);
-  return map([](double x) { return std::floor(x); }, values);
+  const auto [least, most] = range_of(dtype);
+  return map([=](double x) { return std::clamp(std::floor(x), least, most); }, values);
 }
 
 template Array<float> load(const TensorView&);

@@ -5,7 +5,7 @@
 
 #include "ops/library/library.h"
 #include "ops/support/text.h"
-#include "ops/text/value.h"
+#include "ops/text/functions.h"
 
 namespace opcheck {
 namespace {
@@ -16,12 +16,15 @@ using Scope = std::map<std::string, Value>;
 
 constexpr int kMaxSteps = 2'000'000;
 constexpr int kMaxCallDepth = 50;
+constexpr size_t kMaxIndent = 100;
 
 const Scope& constants() {
   static const Scope scope = [] {
-    Scope all{{"None", {}},           {"newaxis", {}},      {"...", {"..."}},
-              {"True", flag(true)},   {"true", flag(true)}, {"False", flag(false)},
-              {"false", flag(false)}, {"inf", {kInfinity}}, {"pi", {std::numbers::pi}}};
+    Scope all{{"None", {}},           {"newaxis", {}},
+              {"...", {"..."}},       {"True", flag(true)},
+              {"true", flag(true)},   {"False", flag(false)},
+              {"false", flag(false)}, {"inf", {kInfinity}},
+              {"nan", {kNaN}},        {"pi", {std::numbers::pi}}};
     for (const std::string& name : dtype_names()) all[name] = {name};
     for (const char* name : {"float64", "float32", "float16", "bfloat16"}) all[name] = {name};
     return all;
@@ -96,18 +99,23 @@ struct Definition {
   std::vector<Statement> statements;
   std::map<std::string, Function> callees;
 
-  // Runs `work` on each statement, and says where a DefinitionError arose.
+  // Runs `work` for one statement, and says where a DefinitionError arose.
   template <class Work>
-  void for_each_statement(size_t count, const Work& work) const {
-    for (size_t i = 0; i < count; ++i) {
-      try {
-        work(i);
-      } catch (DefinitionError& error) {
-        error.op = name;
-        error.statement = i;
-        throw;
-      }
+  auto at_statement(size_t i, const Work& work) const {
+    try {
+      return work();
+    } catch (DefinitionError& error) {
+      error.op = name;
+      error.statement = i;
+      throw;
     }
+  }
+
+  // The statement after the body of the loop `i`.
+  size_t end_of_loop(size_t i) const {
+    size_t end = i + 1;
+    while (end < statements.size() && statements[end].indent > statements[i].indent) ++end;
+    return end;
   }
 };
 
@@ -116,8 +124,53 @@ class Interpreter {
   Interpreter(const Definition& definition, Graph& graph, Scope scope)
       : definition_(definition), graph_(graph), scope_(std::move(scope)) {}
 
-  void run(const Statement& statement) {
-    const Value value = value_of(statement.value);
+  void run(size_t first, size_t end) {
+    for (size_t i = first; i < end;) {
+      const Statement& statement = definition_.statements[i];
+      const Value value = definition_.at_statement(i, [&] { return right_side(statement); });
+      if (!statement.is_loop) {
+        definition_.at_statement(i++, [&] { assign(statement, value); });
+        continue;
+      }
+      const size_t after = definition_.end_of_loop(i);
+      for (const Value& item : value.list()) {
+        definition_.at_statement(i, [&] { assign(statement, item); });
+        run(i + 1, after);
+      }
+      i = after;
+    }
+  }
+
+  const Value& operator[](const std::string& name) const {
+    if (scope_.contains(name)) return scope_.at(name);
+    if (constants().contains(name)) return constants().at(name);
+    throw Error(cat("\"", name, "\" is assigned only in a loop that did not run"));
+  }
+
+ private:
+  // What a statement assigns, or loops over.
+  Value right_side(const Statement& statement) {
+    Value value = value_of(statement.value);
+    return reporting(statement.value, [&] {
+      if (statement.is_loop) value.list();
+      if (!statement.adds) return value;
+      // A list grows in its place.
+      const std::string& name = statement.targets[0];
+      if (!(*this)[name].is_list()) return apply_operator(graph_, "+", {(*this)[name], value});
+      auto& items = std::get<Value::List>(scope_.at(name).content);
+      if (std::ranges::any_of(value.list(), &Value::is_list))
+        throw Error("+= adds no list to a list");
+      items.insert(items.end(), value.list().begin(), value.list().end());
+      if (std::ssize(items) > kMaxListed) checked_list(items);
+      return Value{};
+    });
+  }
+
+  void assign(const Statement& statement, const Value& value) {
+    if (++steps_ > kMaxSteps)
+      throw DefinitionError(0,
+                            cat("the loops pass the definition limit of ", kMaxSteps, " steps."));
+    if (statement.adds && value.is_none()) return;
     const size_t count = statement.targets.size();
     if (count > 1 && (!value.is_list() || value.list().size() != count)) {
       throw DefinitionError(statement.value.offset, cat("this does not give ", count, " values."));
@@ -127,11 +180,19 @@ class Interpreter {
     }
   }
 
-  const Value& operator[](const std::string& name) const {
-    return (scope_.contains(name) ? scope_ : constants()).at(name);
+  // Gives an Error the place of `syntax`.
+  template <class Work>
+  static Value reporting(const Syntax& syntax, const Work& work) {
+    try {
+      return work();
+    } catch (const Error& error) {
+      const std::string what = error.what();
+      const bool ends = what.ends_with('.') || what.ends_with('?');
+      throw DefinitionError(syntax.offset, cat(syntax.kind == Kind::kCall ? syntax.text + ": " : "",
+                                               what, ends ? "" : "."));
+    }
   }
 
- private:
   Value value_of(const Syntax& syntax) {
     if (syntax.kind == Kind::kConditional) {
       const Value condition = value_of(syntax.children[1]);
@@ -143,14 +204,7 @@ class Interpreter {
     std::vector<Value> children;
     children.reserve(syntax.children.size());
     for (const Syntax& child : syntax.children) children.push_back(value_of(child));
-    try {
-      return combine(syntax, children);
-    } catch (const Error& error) {
-      const std::string what = error.what();
-      const bool ends = what.ends_with('.') || what.ends_with('?');
-      throw DefinitionError(syntax.offset, cat(syntax.kind == Kind::kCall ? syntax.text + ": " : "",
-                                               what, ends ? "" : "."));
-    }
+    return reporting(syntax, [&] { return combine(syntax, children); });
   }
 
   Value combine(const Syntax& syntax, const std::vector<Value>& children) {
@@ -162,11 +216,19 @@ class Interpreter {
       case Kind::kCall: return call(syntax, children);
       case Kind::kKeyword: return children[0];
       case Kind::kMember: return member(children[0].tensor(graph_), syntax.text);
-      case Kind::kIndex: return subscripted(children[0], {children.begin() + 1, children.end()});
-      default:
-        if (std::ranges::any_of(children, &Value::is_list)) throw Error("lists cannot be nested");
-        return {children};
+      case Kind::kIndex: return indexed(syntax, children);
+      default: return checked_list(children);
     }
+  }
+
+  // Only a range stays a list. Any other holds indices.
+  Value indexed(const Syntax& syntax, const std::vector<Value>& children) {
+    std::vector<Value> subscripts(children.begin() + 1, children.end());
+    for (size_t i = 0; i < subscripts.size() && children[0].is_tensor(); ++i) {
+      if (subscripts[i].is_list() && syntax.children[i + 1].kind != Kind::kRange)
+        subscripts[i] = {array_of(graph_, subscripts[i])};
+    }
+    return subscripted(children[0], subscripts);
   }
 
   static Value member(Expr x, const std::string& name) {
@@ -224,6 +286,7 @@ class Interpreter {
   const Definition& definition_;
   Graph& graph_;
   Scope scope_;
+  int steps_ = 0;
 };
 
 // Checks that every name in `syntax` is known, and looks up what it calls.
@@ -236,6 +299,7 @@ class Resolver {
   }
 
   void resolve(const Statement& statement) {
+    if (statement.adds) resolve({.offset = statement.indent, .text = statement.targets[0]});
     resolve(statement.value);
     known_.insert(statement.targets.begin(), statement.targets.end());
   }
@@ -304,11 +368,20 @@ OpPointer define_op(Op op, const std::vector<std::string>& statements,
   const auto definition = std::make_shared<Definition>(Definition{.name = op.name});
   Resolver resolver(*definition, op, earlier);
   std::set<std::string> assigned;
-  definition->for_each_statement(statements.size(), [&](size_t i) {
-    const Statement& parsed = definition->statements.emplace_back(parse_statement(statements[i]));
-    resolver.resolve(parsed);
-    assigned.insert(parsed.targets.begin(), parsed.targets.end());
-  });
+  for (size_t i = 0; i < statements.size(); ++i) {
+    definition->at_statement(i, [&] {
+      const Statement& parsed = definition->statements.emplace_back(parse_statement(statements[i]));
+      resolver.resolve(parsed);
+      assigned.insert(parsed.targets.begin(), parsed.targets.end());
+      const size_t next =
+          i + 1 < statements.size() ? statements[i + 1].find_first_not_of(" \t") : 0;
+      if (parsed.is_loop && next <= parsed.indent)
+        throw DefinitionError(parsed.indent, "the statements of a loop must follow it, indented.");
+      if (parsed.is_loop && parsed.indent > kMaxIndent)
+        throw DefinitionError(parsed.indent,
+                              cat("a loop is past the indentation limit of ", kMaxIndent, "."));
+    });
+  }
   for (const OutputDeclaration& output : op.outputs) {
     if (assigned.contains(output.name)) continue;
     throw ArgumentError(output.name, cat("no statement assigns the output \"", output.name, "\"."));
@@ -316,8 +389,7 @@ OpPointer define_op(Op op, const std::vector<std::string>& statements,
   op.statements = statements;
   op.define = [definition, signature = op](const Arguments& in) {
     Interpreter interpreter(*definition, *in.graph, scope_of(signature, in));
-    definition->for_each_statement(definition->statements.size(),
-                                   [&](size_t i) { interpreter.run(definition->statements[i]); });
+    interpreter.run(0, definition->statements.size());
     std::vector<Expr> results;
     for (const OutputDeclaration& output : signature.outputs) {
       const Value& value = interpreter[output.name];

@@ -1,12 +1,11 @@
 // The functions that a definition can call, beside ops.
+#include "ops/text/functions.h"
+
+#include "ops/graph/indexing.h"
 #include "ops/support/text.h"
-#include "ops/text/value.h"
 
 namespace opcheck {
 namespace {
-
-using Table = std::map<std::string, Function>;
-using Call = const FunctionCall&;
 
 // A function of tensors that gives a number when all its arguments are numbers.
 Function pointwise(std::vector<std::string> parameters,
@@ -42,6 +41,18 @@ void add_pointwise(Table& table) {
   unary("sign", [](Expr x) { return less(0.0, x) - less(x, 0.0); });
   unary("ceil", [](Expr x) { return -elementwise("floor", {-x}); });
 
+  unary("trunc", [](Expr x) { return trunc(x); });
+  unary("isnan", [](Expr x) { return equal(equal(x, x), 0.0); });
+  unary("isinf", [](Expr x) { return equal(abs(x), kInfinity); });
+  unary("isfinite", [](Expr x) { return less(abs(x), kInfinity); });
+
+  table["arctan2"] =
+      pointwise({"y", "x"}, [](const auto& x) { return elementwise("arctan2", {x[0], x[1]}); });
+  table["hypot"] =
+      pointwise({"a", "b"}, [](const auto& x) { return power(square(x[0]) + square(x[1]), 0.5); });
+  table["logaddexp"] = pointwise({"a", "b"}, [](const auto& x) { return logaddexp(x[0], x[1]); });
+  table["fmod"] =
+      pointwise({"a", "b"}, [](const auto& x) { return x[0] - trunc(x[0] / x[1]) * x[1]; });
   table["maximum"] = pointwise({"a", "b"}, [](const auto& x) { return maximum(x[0], x[1]); });
   table["minimum"] = pointwise({"a", "b"}, [](const auto& x) { return minimum(x[0], x[1]); });
   table["clip"] = pointwise({"x", "min", "max"},
@@ -63,13 +74,15 @@ void add_pointwise(Table& table) {
     spelled_out(name, symbol, {"a", "b"});
   spelled_out("invert", "~", {"x"});
   table["cast"] = table["astype"] = {
-      {"x", "dtype"}, [](Call call) {
-        const std::string& name = call.arguments[1].string();
-        const std::optional<DType> dtype = parse_dtype(name);
-        if (!dtype)
-          throw Error(cat("unknown dtype \"", name, "\". ", suggestion(name, dtype_names())));
-        return Value{cast(call.tensor(0), *dtype)};
-      }};
+      {"x", "dtype"},
+      [](Call call) { return Value{cast(call.tensor(0), dtype_named(call.arguments[1]))}; }};
+  table["round_to"] = {{"x", "dtype"}, [](Call call) {
+                         return Value{round_to(call.tensor(0), dtype_named(call.arguments[1]))};
+                       }};
+  for (const char* name : {"sin", "cos", "tan", "sinh", "cosh", "tanh"})
+    table[cat("a", name)] = table[cat("arc", name)];
+  table["atan2"] = table["arctan2"];
+  table["rint"] = table["round"];
 }
 
 Expr stacked(Graph& graph, const Value& list, int64_t axis) {
@@ -81,31 +94,6 @@ Expr stacked(Graph& graph, const Value& list, int64_t axis) {
     parts.push_back(reshape(x, shape));
   }
   return concat(parts, axis);
-}
-
-Axes axes_of(const Value& axis, Expr x) {
-  if (axis.is_none()) return all_axes(x.shape());
-  Axes axes = 0;
-  for (const int64_t each : axis.integers()) axes |= axis_bit(checked_axis(each, x.rank()));
-  return axes;
-}
-
-Function reduction(const std::function<Expr(Expr, Axes)>& reduce) {
-  return {{"x", "axis?", "keepdims?"}, [reduce](Call call) {
-            const std::vector<Value>& given = call.arguments;
-            if (given[1].is_tensor()) {
-              throw Error(
-                  "the second argument is an axis; to compare two tensors, use maximum or "
-                  "minimum");
-            }
-            // A list is reduced across its elements, as by Python's sum.
-            const bool is_list = given[0].is_list();
-            const Expr x = is_list ? stacked(call.graph, given[0], 0) : call.tensor(0);
-            const Axes axes = is_list && given[1].is_none() ? 1 : axes_of(given[1], x);
-            const Expr result = reduce(x, axes);
-            return Value{!given[2].is_none() && given[2].number() != 0 ? result
-                                                                       : squeeze(result, axes)};
-          }};
 }
 
 // Integers are turned by ~, since the least of them has no negative.
@@ -121,6 +109,9 @@ void add_reductions(Table& table) {
   table["mean"] = reduction(mean);
   table["max"] = table["amax"] = reduction([](Expr x, Axes axes) { return max(x, axes); });
   table["min"] = table["amin"] = reduction([](Expr x, Axes axes) { return smallest(x, axes); });
+  table["any"] =
+      reduction([](Expr x, Axes axes) { return less(0.0, sum(cast(x, DType::kBool), axes)); });
+  table["all"] = reduction([](Expr x, Axes axes) { return equal(sum(equal(x, 0.0), axes), 0.0); });
   table["logsumexp"] = reduction(logsumexp);
   table["var"] = reduction(variance);
   table["std"] = reduction([](Expr x, Axes axes) { return power(variance(x, axes), 0.5); });
@@ -178,6 +169,18 @@ Value arange_function(Call call) {
   return {iota(call.graph, static_cast<int64_t>(std::max(count, 0.0))) * step + start};
 }
 
+Value range_function(Call call) {
+  const bool has_start = !call.arguments[1].is_none();
+  const int64_t stop = call.arguments[has_start ? 1 : 0].integer();
+  const int64_t step = call.integer_or(2, 1);
+  if (step == 0) throw Error("the step cannot be 0");
+  Value::List all;
+  for (int64_t i = has_start ? call.arguments[0].integer() : 0;
+       (step > 0 ? i < stop : i > stop) && std::ssize(all) <= kMaxListed; i += step)
+    all.push_back({static_cast<double>(i)});
+  return checked_list(std::move(all));
+}
+
 void add_shaping(Table& table) {
   const auto axis = [](Call call) {
     return call.arguments[1].is_none() ? 0 : call.arguments[1].integer();
@@ -225,6 +228,7 @@ void add_shaping(Table& table) {
           return Value{expand(constant(call.graph, value), call.tensor(0).shape())};
         }};
   }
+  table["range"] = {{"start", "stop?", "step?"}, range_function};
   table["len"] = {{"x"}, [](Call call) {
                     const Value& x = call.arguments[0];
                     if (x.is_list()) return Value{static_cast<double>(x.list().size())};
@@ -235,12 +239,48 @@ void add_shaping(Table& table) {
 
 }  // namespace
 
+Axes axes_of(const Value& axis, Expr x) {
+  if (axis.is_none()) return all_axes(x.shape());
+  Axes axes = 0;
+  for (const int64_t each : axis.integers()) axes |= axis_bit(checked_axis(each, x.rank()));
+  return axes;
+}
+
+Function reduction(const std::function<Expr(Expr, Axes)>& reduce) {
+  return {{"x", "axis?", "keepdims?"}, [reduce](Call call) {
+            const std::vector<Value>& given = call.arguments;
+            if (given[1].is_tensor()) {
+              throw Error(
+                  "the second argument is an axis; to compare two tensors, use maximum or "
+                  "minimum");
+            }
+            // A list is reduced across its elements, as by Python's sum.
+            const bool is_list = given[0].is_list();
+            const Expr x = is_list ? stacked(call.graph, given[0], 0) : call.tensor(0);
+            const Axes axes = is_list && given[1].is_none() ? 1 : axes_of(given[1], x);
+            const Expr result = reduce(x, axes);
+            return Value{!given[2].is_none() && given[2].number() != 0 ? result
+                                                                       : squeeze(result, axes)};
+          }};
+}
+
+DType dtype_named(const Value& name) {
+  const std::optional<DType> dtype = parse_dtype(name.string());
+  if (dtype) return *dtype;
+  throw Error(
+      cat("unknown dtype \"", name.string(), "\". ", suggestion(name.string(), dtype_names())));
+}
+
 const std::map<std::string, Function>& functions() {
   static const Table table = [] {
     Table all;
     add_pointwise(all);
     add_reductions(all);
     add_shaping(all);
+    add_arrays(all);
+    add_indexing(all);
+    add_ordering(all);
+    add_windows(all);
     return all;
   }();
   return table;

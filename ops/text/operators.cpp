@@ -6,7 +6,7 @@ namespace opcheck {
 namespace {
 
 Expr truth(Expr x) { return cast(x, DType::kBool); }
-bool is_integer(Expr x) { return !is_float(x.node().dtype); }
+bool is_whole_type(Expr x) { return !is_float(x.node().dtype); }
 
 Expr integer_power(Expr x, int64_t exponent) {
   if (exponent <= 1) return power(x, static_cast<double>(exponent));
@@ -17,8 +17,8 @@ Expr integer_power(Expr x, int64_t exponent) {
 Expr raised(Expr a, Expr b) {
   const std::optional<double> exponent = constant_value(b);
   if (!exponent || b.rank() > 0) return elementwise("tensor_power", {a, b});
-  if (!is_integer(a)) return power(a, *exponent);
-  if (is_integer(b) && *exponent >= 0) return integer_power(a, static_cast<int64_t>(*exponent));
+  if (!is_whole_type(a)) return power(a, *exponent);
+  if (is_whole_type(b) && *exponent >= 0) return integer_power(a, static_cast<int64_t>(*exponent));
   return power(a * constant(*a.graph, 1, DType::kF64), *exponent);
 }
 
@@ -35,7 +35,7 @@ Expr bit_operator(const std::string& symbol, Expr a, Expr b) {
 }
 
 Expr floored(const std::string& symbol, Expr a, Expr b) {
-  if (is_integer(a) && is_integer(b))
+  if (is_whole_type(a) && is_whole_type(b))
     return elementwise(symbol == "//" ? "floor_divide" : "remainder", {a, b});
   // Half a step keeps the quotient of whole numbers clear of floor's jumps.
   const bool whole = a.node().discrete && b.node().discrete;
@@ -65,7 +65,7 @@ Expr binary(const std::string& symbol, Expr a, Expr b) {
 Expr unary(const std::string& symbol, Expr x) {
   if (symbol == "+") return x;
   if (symbol == "-") return -x;
-  const bool inverts = symbol == "~" && is_integer(x) && x.node().dtype != DType::kBool;
+  const bool inverts = symbol == "~" && is_whole_type(x) && x.node().dtype != DType::kBool;
   return inverts ? elementwise("bitwise_xor", {x, -1.0}) : equal(x, 0.0);
 }
 
@@ -92,13 +92,14 @@ Value apply_operator(Graph& graph, const std::string& symbol, const std::vector<
   if (a.is_list() && operands.size() == 2 && symbol == "+") {
     Value::List both = a.list();
     both.insert(both.end(), b.list().begin(), b.list().end());
-    if (both.size() > 100'000) throw Error("the list is past the length limit of 100,000");
-    return {both};
+    return checked_list(std::move(both));
   }
   const bool numbers = a.is_number() && b.is_number();
   if (numbers && operands.size() == 2) {
     if (const std::optional<Value> result = plain_arithmetic(symbol, a, b)) return *result;
   }
+  if (numbers && symbol == "-" && a.number_type != DType::kBool)
+    return {-a.number(), a.number_type};
   Graph scratch;  // Arithmetic on plain numbers leaves nothing in the op's graph.
   const Expr x = a.tensor(numbers ? scratch : graph);
   const Expr result =

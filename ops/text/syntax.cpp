@@ -33,14 +33,20 @@ class Parser {
   explicit Parser(const std::string& text) : text_(text) {}
 
   Statement statement() {
-    Statement result;
+    Statement result{.indent = next()};
+    // "for" may also be a name that is assigned to.
+    result.is_loop = accept("for") && starts_name(text_[next()]);
+    if (!result.is_loop) at_ = 0;
     do {
       result.targets.push_back(name("the name to assign to, as in \"c = a + b\""));
     } while (accept(","));
-    if (peek("==") || !accept("=")) fail("\"=\"");
+    result.adds = !result.is_loop && result.targets.size() == 1 && accept("+=");
+    if (result.is_loop) expect("in");
+    if (!result.is_loop && !result.adds && (peek("==") || !accept("="))) fail("\"=\"");
     const size_t start = next();
     result.value = expression();
     if (peek(",")) result.value = make(Kind::kList, start, "", rest_of_list(result.value, ""));
+    if (result.is_loop) expect(":");
     if (next() < text_.size() && text_[at_] != '#') fail("an operator or the end of the statement");
     return result;
   }

@@ -42,6 +42,9 @@ struct Syntax {
 struct Statement {
   std::vector<std::string> targets;
   Syntax value;
+  bool is_loop = false;  // for target in value: over the statements after it that are indented more
+  bool adds = false;     // target += value
+  size_t indent = 0;
 };
 
 // `x.f(a)` is read as `f(x, a)`, and `np.f(a)` as `f(a)`. Throws DefinitionError.

@@ -2,6 +2,7 @@
 #include "ops/text/value.h"
 
 #include "ops/graph/evaluate.h"
+#include "ops/graph/indexing.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -46,10 +47,18 @@ Expr subscripted_tensor(Expr x, const std::vector<Value>& subscripts) {
   if (named > x.rank() || std::ranges::count_if(subscripts, &Value::is_string) > 1) {
     throw Error(cat("there are too many indices for ", shape_text(x.shape())));
   }
+  // Beside a tensor, a whole number is an index like it.
+  const bool has_tensor = std::ranges::any_of(subscripts, &Value::is_tensor);
+  std::vector<std::optional<Expr>> indices;
   Shape shape;
   int64_t axis = 0;
   for (const Value& subscript : subscripts) {
-    if (subscript.is_none()) {
+    if (subscript.is_tensor() || (has_tensor && subscript.is_number())) {
+      if (subscript.is_number()) resolve_subscript(subscript, x.size(axis));
+      indices.resize(shape.size());
+      indices.emplace_back(subscript.tensor(*x.graph));
+      shape.push_back(x.size(axis++));
+    } else if (subscript.is_none()) {
       shape.push_back(1);
     } else if (subscript.is_string()) {
       for (int64_t i = named; i < x.rank(); ++i) shape.push_back(x.size(axis++));
@@ -61,10 +70,23 @@ Expr subscripted_tensor(Expr x, const std::vector<Value>& subscripts) {
     }
   }
   while (axis < x.rank()) shape.push_back(x.size(axis++));
-  return reshape(x, shape);
+  return indexed(reshape(x, shape), indices);
+}
+
+int64_t count_items(const Value::List& items, int depth) {
+  if (depth > kMaxRank) throw Error(cat("lists are nested past the limit of ", kMaxRank));
+  int64_t count = std::ssize(items);
+  for (const Value& item : items) count += item.is_list() ? count_items(item.list(), depth + 1) : 0;
+  return count;
 }
 
 }  // namespace
+
+Value checked_list(Value::List items) {
+  if (count_items(items, 1) > kMaxListed)
+    throw Error(cat("the list is past the length limit of ", kMaxListed));
+  return {std::move(items)};
+}
 
 double Value::number() const {
   if (!is_number()) refuse(*this, "a number");
@@ -104,7 +126,8 @@ Shape Value::integers() const {
 
 Value folded(Expr x) {
   const std::array roots{x.id};
-  return {evaluate(*x.graph, roots, {})[0][0], x.node().dtype};
+  return {evaluate(*x.graph, roots, {})[0][0],
+          is_float(x.node().dtype) ? DType::kF64 : x.node().dtype};
 }
 
 Value subscripted(const Value& base, const std::vector<Value>& subscripts) {

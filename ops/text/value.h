@@ -9,6 +9,9 @@
 
 namespace opcheck {
 
+// The most items of a list, with those of the lists in it.
+constexpr int64_t kMaxListed = 1'000'000;
+
 // None, a number (flags are 0 and 1), a string, a tensor or a list. The accessors throw Error.
 struct Value {
   using List = std::vector<Value>;
@@ -38,6 +41,19 @@ struct FunctionCall {
   std::vector<Value> arguments;  // one for each parameter; None where left out
 
   Expr tensor(size_t i) const { return arguments[i].tensor(graph); }
+  bool flag(size_t i) const { return !arguments[i].is_none() && arguments[i].number() != 0; }
+  int64_t integer_or(size_t i, int64_t otherwise) const {
+    return arguments[i].is_none() ? otherwise : arguments[i].integer();
+  }
+  std::string word_or(size_t i, const char* otherwise) const {
+    return arguments[i].is_none() ? otherwise : arguments[i].string();
+  }
+  // The first argument, and its axis that argument `i` names. If none is named that is the last
+  // one, or with `flattens` the one of the flattened tensor.
+  std::pair<Expr, int64_t> along(size_t i, bool flattens = false) const {
+    const Expr x = flattens && arguments[i].is_none() ? flattened(tensor(0)) : tensor(0);
+    return {x, checked_axis(integer_or(i, -1), x.rank())};
+  }
 };
 
 struct Function {
@@ -48,13 +64,17 @@ struct Function {
 
 const std::map<std::string, Function>& functions();
 
+// Throws past kMaxListed, or kMaxRank levels.
+Value checked_list(Value::List items);
+
 // `symbol` is as the parser spells it, such as "+" or "is not".
 Value apply_operator(Graph& graph, const std::string& symbol, const std::vector<Value>& operands);
 
 // NumPy's einsum, with "..." and an optional "->".
 Expr einsum(const std::string& equation, std::vector<Expr> operands);
 
-// One subscript of x[...]: a whole number, None, the string "...", or [start, stop, step].
+// One subscript of x[...]: a whole number, None, the string "...", [start, stop, step], or a tensor
+// of indices.
 Value subscripted(const Value& base, const std::vector<Value>& subscripts);
 
 // A number, if the tensor is a scalar made of constants alone.

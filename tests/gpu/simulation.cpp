@@ -27,6 +27,7 @@ constexpr const char* kPrelude = R"(
 #define TWO(F, Y) inline float F(float x, Y y) { return __builtin_##F##f(x, y); } inline double F(double x, Y y) { return __builtin_##F(x, y); }
 ONE(exp2) ONE(log2) ONE(log10) ONE(tan) ONE(sinh) ONE(cosh)
 ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(sin) ONE(cos) ONE(erf) ONE(erfc) ONE(tanh) ONE(sqrt) ONE(fabs) ONE(floor) ONE(rint)
+ONE(asin) ONE(acos) ONE(atan) ONE(asinh) ONE(acosh) ONE(atanh) ONE(cbrt) TWO(atan2, double)
 TWO(pow, double) TWO(copysign, double) TWO(ldexp, int) TWO(frexp, int*)
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 static struct { unsigned x; } gridDim{3}, blockDim{5}, blockIdx, threadIdx;
@@ -107,8 +108,8 @@ class SimulatedGpu : public Gpu {
   void launch(const std::string& text, const KernelArguments& arguments) override {
     for (const KernelOperand& x : arguments.operands) {
       if (x.data == nullptr || (arguments.length == 0 && &x != arguments.operands)) continue;
-      int64_t first = std::min(0LL, x.step * (arguments.length - 1));
-      int64_t last = std::max(0LL, x.step * (arguments.length - 1));
+      int64_t first = std::min(0LL, x.step * (x.terms - 1));
+      int64_t last = std::max(0LL, x.step * (x.terms - 1));
       for (int axis = 0; axis < arguments.rank; ++axis)
         (x.strides[axis] < 0 ? first : last) += x.strides[axis] * (arguments.shape[axis] - 1);
       require_allocated(static_cast<std::byte*>(x.data) + (first * x.bytes),

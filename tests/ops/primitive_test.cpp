@@ -91,8 +91,11 @@ TEST_P(EachPrimitive, HasDerivativesThatAgreeWithCentralDifferences) {
         moved[slot] =
             map([step](double x, double d) { return x + (step * d); }, moved[slot], direction);
         const auto value = [&](int id, const Arrays& x) {
-          return graph[id].is("stop_gradient") ? evaluate(graph, std::array{id}, inputs_)[0]
-                                               : value_of(graph[id], x, moved);
+          const Node& node = graph[id];
+          if (node.is("stop_gradient") || node.is("round_to"))
+            return evaluate(graph, std::array{id}, inputs_)[0];
+          return node.is("straight_through") ? node.primitive->as_decided(node, x)
+                                             : value_of(node, x, moved);
         };
         size_t cotangent = below.inputs.size();
         for (const Values& result : traverse<Values>(graph, below.roots(), value))
@@ -144,7 +147,7 @@ TEST(Integers, MeanWhatTheyMeanInNumPy) {
 TEST(Integers, AreNeverRoundedInSilence) {
   EXPECT_THAT(on_integers("p * p % 1000", {94906265, 0, 0, 0}, "i64"),
               testing::ElementsAre(225, 0, 0, 0));
-  EXPECT_THROW(on_integers("p * p % 1000", {94906267, 0, 0, 0}, "i64"), IntegerLimit);
+  EXPECT_THROW(on_integers("p * p % 1000", {94906267, 0, 0, 0}, "i64"), UnfitData);
 }
 
 TEST(Functions, KeepTheirTailsAndNegativeBases) {

@@ -114,7 +114,9 @@ class Graph:
         self.dtype = list(DTYPES)[seed % 4]
         is_wide = self.dtype in ("f64", "f32")
         depth = draw.choice([2, 4, 8, 24] if is_wide else [2, 4, 8])
-        self.order = draw.choice([1, 2, 3] if is_wide and depth <= 8 else [1, 1, 2][: 1 + depth % 8])
+        self.order = draw.choice(
+            [1, 2, 3] if is_wide and depth <= 8 else [1, 1, 2][: 1 + depth % 8]
+        )
         names, self.statements = ["y", "x"], []
         for i in range(depth):
             form = draw.choice(KINKED if draw.random() < 0.15 else SMOOTH)
@@ -127,7 +129,9 @@ class Graph:
         self.inputs = [name for name in SHAPES if name in words]
 
     def kernel(self, change=lambda name, value: value):
-        return lambda *given: run(self.statements, dict(zip(self.inputs, given, strict=True)), change)
+        return lambda *given: run(
+            self.statements, dict(zip(self.inputs, given, strict=True)), change
+        )
 
     def keys(self):
         inputs = {
@@ -144,7 +148,9 @@ class Graph:
         dtype = DTYPES[self.dtype]
 
         def drawn(name):
-            return (torch.randn(SHAPES[name], generator=generator) * DEVIATIONS.get(name, 1)).to(dtype)
+            return (torch.randn(SHAPES[name], generator=generator) * DEVIATIONS.get(name, 1)).to(
+                dtype
+            )
 
         inputs, cotangent = [drawn(name) for name in self.inputs], drawn("y")
 

@@ -9,7 +9,9 @@ import opcheck
 
 def verdict(kernel, define, inputs, **keys):
     try:
-        opcheck.check(kernel, define=define, inputs=inputs, framework="torch", **{"order": 0} | keys)
+        opcheck.check(
+            kernel, define=define, inputs=inputs, framework="torch", **{"order": 0} | keys
+        )
     except AssertionError as error:
         return "failed" if "FAIL" in str(error) else "inconclusive"
     return "passed"

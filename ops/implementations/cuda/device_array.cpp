@@ -18,7 +18,7 @@ std::string kernel_text(const std::string& step, DType working) {
 
 // An operand with one axis more than the result is folded along that last axis.
 void launch(const DeviceArray& result, const Step& step, std::vector<DeviceArray> operands,
-            int64_t length) {
+            int64_t length, const DeviceArray& lines = {}) {
   if (result.size() == 0) return;
   const size_t rank = result.shape().size();
   KernelArguments arguments{.count = result.size(),
@@ -28,33 +28,35 @@ void launch(const DeviceArray& result, const Step& step, std::vector<DeviceArray
                             .number = step.number};
   std::ranges::copy(result.shape(), arguments.shape);
   operands.insert(operands.begin(), result);
+  operands.resize(kOperands - 1);
+  operands.push_back(lines);
   for (size_t i = 0; i < operands.size(); ++i) {
     const DeviceArray& x = operands[i];
+    if (!x) continue;
     const Format& format = format_of(x.dtype());
     KernelOperand& operand = arguments.operands[i];
     operand = {x.data(),
                {},
                x.shape().size() > rank ? x.strides().back() : 0,
+               x.shape().size() > rank ? x.shape().back() : 1,
                static_cast<int>(byte_size(x.dtype())),
                is_float(x.dtype()) ? format.fraction_bits : 0,
                format.min_exponent,
-               format.has_infinity};
+               format.has_infinity,
+               is_integer(x.dtype()) && x.dtype() != DType::kU8};
     std::copy_n(x.strides().begin(), rank, operand.strides);
   }
-  result.context().gpu.launch(kernel_text(step.text, result.context().working), arguments);
+  // f32 has too few digits for the places in a line.
+  const DType working = lines ? DType::kF64 : result.context().working;
+  result.context().gpu.launch(kernel_text(step.text, working), arguments);
 }
 
 // One axis at a time.
 DeviceArray fold(DeviceArray x, Axes axes, const Step& step) {
   for (size_t axis = x.shape().size(); axis-- > 0;) {
     if (!has_axis(axes, axis) || x.shape()[axis] == 1) continue;
-    Shape order = identity_order(x.shape().size());
-    std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
-    const DeviceArray lines = x.permuted(order);
-    const DeviceArray totals(x.context(), Shape(lines.shape().begin(), lines.shape().end() - 1),
-                             x.context().working);
-    launch(totals, step, {lines}, x.shape()[axis]);
-    x = totals.reshaped(collapsed(x.shape(), axis_bit(axis)));
+    x = folded(step, {x.permuted(order_with_last(x.shape().size(), static_cast<int64_t>(axis)))})
+            .reshaped(collapsed(x.shape(), axis_bit(axis)));
   }
   return x;
 }
@@ -119,6 +121,38 @@ DeviceArray constant(Context& context, const Shape& shape, double value) {
   const DeviceArray scalar(context, Shape{}, context.working);
   compute_into(scalar, {"number", value}, {});
   return scalar.expanded(shape);
+}
+
+DeviceArray uploaded(Context& context, const Values& values) {
+  DeviceArray result(context, values.shape(), DType::kF64);
+  context.gpu.copy(result.data(), values.data(), values.size() * sizeof(double));
+  return result;
+}
+
+DeviceArray folded(const Step& step, const std::vector<DeviceArray>& operands) {
+  const Shape& shape = operands[0].shape();
+  Context& context = operands[0].context();
+  DeviceArray totals(context, Shape(shape.begin(), shape.end() - 1), context.working);
+  launch(totals, step, operands, shape.back());
+  return totals;
+}
+
+void walk_lines(const DeviceArray& target, int64_t axis, const Step& step,
+                std::vector<DeviceArray> operands) {
+  const Shape order = order_with_last(target.shape().size(), axis);
+  for (DeviceArray& x : operands) x = x.permuted(order);
+  const Shape& shape = operands[0].shape();
+  const DeviceArray totals(target.context(), Shape(shape.begin(), shape.end() - 1), DType::kF64);
+  launch(totals, step, operands, shape.back(), target.permuted(order));
+}
+
+DeviceArray gathered(const DeviceArray& x, const DeviceArray& places, int64_t axis) {
+  DeviceArray result(x.context(), places.shape(), x.context().working);
+  Shape strides = joined(x.strides(), {x.strides()[axis]});
+  strides[axis] = 0;
+  launch(result, {"get(a)"}, {places}, 1,
+         {x.context(), {x.data(), x.dtype(), joined(places.shape(), {x.shape()[axis]}), strides}});
+  return result;
 }
 
 DeviceArray sum_over(const DeviceArray& x, Axes axes) { return fold(x, axes, {"total + a"}); }

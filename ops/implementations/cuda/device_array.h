@@ -52,7 +52,7 @@ class DeviceArray {
 
 // A kernel, by what it does to each element.
 struct Step {
-  std::string text;  // C++, in a, b, c, number, index and, for a fold, total
+  std::string text;  // C++, in a, b, c, number, index and, for a fold, total and k
   double number = 0;
   double start = 0;  // of a fold's total
 };
@@ -64,6 +64,17 @@ void compute_into(const DeviceArray& result, const Step& step,
 DeviceArray computed(const Step& step, const std::vector<DeviceArray>& operands,
                      DType dtype = DType::kF64);
 DeviceArray constant(Context& context, const Shape& shape, double value);
+
+// `values` must outlive the call.
+DeviceArray uploaded(Context& context, const Values& values);
+
+// Runs the step along the last axis of the operands, and gives each final total.
+DeviceArray folded(const Step& step, const std::vector<DeviceArray>& operands);
+// Runs it along `axis`, where it may get(i) and put(i, value) the elements of that line of
+// `target`.
+void walk_lines(const DeviceArray& target, int64_t axis, const Step& step,
+                std::vector<DeviceArray> operands);
+DeviceArray gathered(const DeviceArray& x, const DeviceArray& places, int64_t axis);
 
 // Reductions keep their axes, at size 1.
 DeviceArray sum_over(const DeviceArray& x, Axes axes);

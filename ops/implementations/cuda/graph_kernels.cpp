@@ -9,9 +9,7 @@ std::vector<DeviceArray> execute_graph(Context& context, const Program& program,
   context.paths.insert("generated kernels");
   const Graph& graph = program.graph();
   const DType working = context.working;
-  const auto is_integer = [&](int id) {
-    return id >= 0 && (graph[id].dtype == DType::kI32 || graph[id].dtype == DType::kI64);
-  };
+  const auto is_integer = [&](int id) { return id >= 0 && opcheck::is_integer(graph[id].dtype); };
   std::vector<DeviceArray> results =
       traverse<DeviceArray>(graph, roots, [&](int id, const std::vector<DeviceArray>& x) {
         const Node& node = graph[id];

@@ -21,14 +21,12 @@ class Aot : public Implementation {
 
   // The parameters are the inputs that are present, then the outputs.
   Outcome call(const Call& call) override {
-    // In the order of DType.
-    constexpr std::array kNames{"float64",     "float32", "float16", "bfloat16", "float8_e4m3fn",
-                                "float8_e5m2", "int32",   "int64",   "bool"};
     std::vector<TensorView> tensors = call.inputs;
     tensors.insert(tensors.end(), call.outputs.begin(), call.outputs.end());
     std::vector<void*> data;
     std::vector<int> ranks;
     std::vector<int64_t*> shapes;
+    std::deque<std::string> names;
     std::vector<const char*> dtypes;
     for (TensorView& tensor : tensors) {
       if (tensor.data == nullptr) continue;
@@ -38,7 +36,7 @@ class Aot : public Implementation {
       data.push_back(tensor.data);
       ranks.push_back(static_cast<int>(tensor.shape.size()));
       shapes.push_back(tensor.shape.data());
-      dtypes.push_back(kNames.at(static_cast<size_t>(tensor.dtype)));
+      dtypes.push_back(names.emplace_back(long_dtype_name(tensor.dtype)).c_str());
     }
     const int code =
         kernel_(static_cast<int>(data.size()), data.data(), ranks.data(), shapes.data(),

@@ -15,9 +15,10 @@ using Kernel = int (*)(const opcheck_call*);
 
 std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views, const cuda::Gpu* gpu) {
   // In the order of DType.
-  constexpr std::array<uint8_t, 9> kCodes{
-      OPCHECK_FLOAT,       OPCHECK_FLOAT, OPCHECK_FLOAT, OPCHECK_BFLOAT, OPCHECK_FLOAT8_E4M3FN,
-      OPCHECK_FLOAT8_E5M2, OPCHECK_INT,   OPCHECK_INT,   OPCHECK_BOOL};
+  constexpr std::array<uint8_t, 12> kCodes{
+      OPCHECK_FLOAT,         OPCHECK_FLOAT,       OPCHECK_FLOAT, OPCHECK_BFLOAT,
+      OPCHECK_FLOAT8_E4M3FN, OPCHECK_FLOAT8_E5M2, OPCHECK_INT,   OPCHECK_INT,
+      OPCHECK_BOOL,          OPCHECK_INT,         OPCHECK_UINT,  OPCHECK_INT};
   std::vector<opcheck_tensor> tensors;
   tensors.reserve(views.size());
   for (const TensorView& view : views) {

@@ -75,6 +75,7 @@ using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
 template <class T>
 bool holds(const opcheck_tensor& tensor) {
   int code = std::is_integral_v<T> ? OPCHECK_INT : OPCHECK_FLOAT;
+  if (std::is_same_v<T, uint8_t>) code = OPCHECK_UINT;
   if (std::is_same_v<T, bool>) code = OPCHECK_BOOL;
   if (std::is_same_v<T, BFloat16>) code = OPCHECK_BFLOAT;
   return tensor.dtype.code == code && tensor.dtype.bits == 8 * sizeof(T);

@@ -6,16 +6,18 @@
 namespace opcheck::cuda {
 
 constexpr int kMostAxes = 24;
-constexpr int kOperands = 4;
+constexpr int kOperands = 5;
 
 struct KernelOperand {
   void* data;  // null if it is not used
   long long strides[kMostAxes];
   long long step;  // between the terms of a fold
+  long long terms;
   int bytes;
   int fraction_bits;  // 0 for integers
   int min_exponent;
   bool has_infinity;
+  bool is_signed;  // of an integer
 };
 
 // For each element of `shape`: total = start, then `length` times total = step(total, a, b, c).
@@ -26,7 +28,7 @@ struct KernelArguments {
   int rank;
   double start;
   double number;
-  KernelOperand operands[kOperands];  // the result, a, b and c
+  KernelOperand operands[kOperands];  // the result, a, b, c, and a line to get from and put to
 };
 
 }  // namespace opcheck::cuda

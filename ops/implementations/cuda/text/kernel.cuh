@@ -42,7 +42,8 @@ inline T load(const KernelOperand& x, long long at) {
   if (x.bytes == 8) return is_float ? T(element<double>(x, at)) : T(element<long long>(x, at));
   if (x.bytes == 4) return is_float ? T(element<float>(x, at)) : T(element<int>(x, at));
   const int bits = x.bytes == 2 ? element<unsigned short>(x, at) : element<unsigned char>(x, at);
-  return is_float ? T(decode(bits, x)) : T(bits);
+  const int sign = x.is_signed ? 1 << (8 * x.bytes - 1) : 0;
+  return is_float ? T(decode(bits, x)) : T((bits ^ sign) - sign);
 }
 
 inline void store(const KernelOperand& x, long long at, T value) {
@@ -51,7 +52,7 @@ inline void store(const KernelOperand& x, long long at, T value) {
   if (x.bytes == 8 && !is_float) element<long long>(x, at) = static_cast<long long>(value);
   if (x.bytes == 4 && is_float) element<float>(x, at) = float(value);
   if (x.bytes == 4 && !is_float) element<int>(x, at) = int(value);
-  if (x.bytes == 2) element<unsigned short>(x, at) = encode(value, x);
+  if (x.bytes == 2) element<unsigned short>(x, at) = is_float ? encode(value, x) : int(value);
   if (x.bytes == 1) element<unsigned char>(x, at) = is_float ? encode(value, x) : int(value);
 }
 
@@ -61,14 +62,27 @@ inline T sigmoid_slope(T x) { return sigmoid(x) * sigmoid(-x); }
 // Integers come as doubles.
 inline unsigned long long bits(T x) { return static_cast<long long>(x); }
 inline T wrap(unsigned long long x, T width) {
-  return width == 32 ? T(static_cast<int>(x)) : T(static_cast<long long>(x));
+  const int unused = 64 - int(fabs(width));
+  return width < 0 ? T(x << unused >> unused) : T(static_cast<long long>(x << unused) >> unused);
 }
 inline T remainder_of(T a, T b) {
   const long long divisor = static_cast<long long>(b);
   return T((static_cast<long long>(a) % divisor + divisor) % divisor);
 }
 
-inline T step(T total, T a, T b, T c, T number, long long index) { return OPCHECK_STEP; }
+struct Line {
+  T get(T i) const { return load(x, first + static_cast<long long>(i) * x.step); }
+  T put(T i, T value) const {
+    store(x, first + static_cast<long long>(i) * x.step, value);
+    return value;
+  }
+  T step(T total, T a, T b, T c, T number, long long index, long long k) const {
+    return OPCHECK_STEP;
+  }
+
+  const KernelOperand& x;
+  long long first;
+};
 
 extern "C" __global__ void kernel(const KernelArguments p) {
   const long long threads = static_cast<long long>(gridDim.x) * blockDim.x;
@@ -80,10 +94,11 @@ extern "C" __global__ void kernel(const KernelArguments p) {
       for (int i = 0; i < kOperands; ++i)
         at[i] += rest % p.shape[axis] * p.operands[i].strides[axis];
     }
+    const Line line{p.operands[4], at[4]};
     T total = T(p.start);
     for (long long k = 0; k < p.length; ++k) {
       const auto term = [&](int i) { return load(p.operands[i], at[i] + k * p.operands[i].step); };
-      total = step(total, term(1), term(2), term(3), T(p.number), index);
+      total = line.step(total, term(1), term(2), term(3), T(p.number), index, k);
     }
     store(p.operands[0], at[0], total);
   }
