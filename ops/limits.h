@@ -122,6 +122,13 @@ constexpr double kHiddenAccumulation = 64;
 
 // The other calls.
 
+// New values in the likeness of an example follow this many of its quantiles. For an example of
+// zeros they have this deviation.
+constexpr int kQuantiles = 4096;
+constexpr double kBlankDeviation = 0.25;
+// The draws that are tried for new data on which a reference is defined, and not all zero.
+constexpr int kMostDraws = 4;
+
 // Where a case's work is counted in multiplications, a step that streams through memory costs this
 // many for each element.
 constexpr double kWorkPerElement = 64;

@@ -75,6 +75,29 @@ void add_checks(std::vector<std::string>& lines, const CaseResult& result) {
   if (shown > kMostShown) lines.push_back("and " + counted(shown - kMostShown, "more check"));
 }
 
+// Among the many results of a module, the pattern of wrong and right ones shows where the fault is.
+void add_roll_call(std::vector<std::string>& lines, const CaseResult& result) {
+  constexpr int64_t kMany = 5;
+  constexpr size_t kMostNamed = 40;
+  const auto is_gradient = [](const Check& check) {
+    return check.kind == "reference" && check.order == 1;
+  };
+  if (result.status != Status::kFailed || std::ranges::count_if(result.checks, is_gradient) < kMany)
+    return;
+  for (const Status status : {Status::kFailed, Status::kPassed}) {
+    std::string names;
+    size_t count = 0;
+    for (const Check& check : result.checks) {
+      if (check.kind == "reference" && check.status == status && count++ < kMostNamed)
+        names += (names.empty() ? "" : ", ") + check.tensor;
+    }
+    if (count > kMostNamed)
+      names += " and " + grouped(static_cast<int64_t>(count - kMostNamed)) + " more";
+    if (count == 0) return;
+    lines.push_back((status == Status::kFailed ? "wrong: " : "right: ") + names);
+  }
+}
+
 }  // namespace
 
 std::string grouped(int64_t count) {
@@ -136,6 +159,7 @@ std::vector<std::string> explanation(const CaseResult& result) {
     lines.push_back("found at: " + result.hunt->found);
   add_lines(lines, result.reason, "", "  ");
   add_checks(lines, result);
+  add_roll_call(lines, result);
   bool is_first = true;
   for (const Cause& cause : result.causes) {
     // These repeat a line above.

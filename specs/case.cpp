@@ -1,7 +1,5 @@
 #include "specs/case.h"
 
-#include <nlohmann/json.hpp>
-
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -85,15 +83,6 @@ Settings settings_of(const Case& c) {
   const Allowances allowed = c.precision.contains("") ? c.precision.at("") : Allowances{};
   return {c.mode, allowed.multiply == kTF32, allowed.fast_functions.value_or(false),
           contains(c.same_bits, SameBits::kTranspose) || contains(c.same_bits, SameBits::kLayout)};
-}
-
-std::string standalone_spec(const Case& c, const ImplementationName& implementation) {
-  auto spec = nlohmann::ordered_json::parse(c.json);
-  auto& only = spec["cases"][0];
-  if (implementation.name != "caller") only["impl"] = implementation.absolute_text();
-  only["seed"] = c.seed;
-  if (c.device) only["device"] = device_names().at(static_cast<size_t>(*c.device));
-  return spec.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
 }
 
 }  // namespace opcheck

@@ -21,6 +21,9 @@ struct Source {
   Values given;      // from `values` or `file`
   std::string from;  // a cotangent copied from this tensor
   Layout layout = Layout::kDense;
+  // Of a reference's example, after which later calls get values of their own.
+  bool is_kept = false;    // they get the same ones
+  bool is_signed = false;  // one gets both signs
 };
 
 struct Tolerance {
@@ -61,6 +64,8 @@ struct ImplementationName {
 ImplementationName parse_implementation(const std::string& text,
                                         const std::filesystem::path& folder);
 
+class References;
+
 struct Case {
   std::string name;
   std::string label;  // the name and the swept values; unique within the file
@@ -85,13 +90,17 @@ struct Case {
   std::optional<Device> device;
   std::vector<std::string> flags;
 
-  std::string json;  // a whole spec that holds this case alone
+  std::string json;                        // a whole spec that holds this case alone
+  std::shared_ptr<References> references;  // to read that again
 };
 
 Settings settings_of(const Case& c);
 
 // A case's own spec, with this implementation and this seed written in.
 std::string standalone_spec(const Case& c, const ImplementationName& implementation);
+
+// The same for any number of them, and with a reference as `define` text.
+std::string traced_spec(const Case& c, const std::vector<ImplementationName>& implementations);
 
 // A spec with the case's op, mode and precision at this signature, and none of its values.
 std::string signature_spec(const Case& c, const Signature& signature);

@@ -2,6 +2,7 @@
 #include "ops/support/text.h"
 #include "ops/text/syntax.h"
 #include "specs/reading.h"
+#include "specs/references.h"
 #include "specs/spec.h"
 
 namespace opcheck {
@@ -12,7 +13,11 @@ using InputKind = InputDeclaration::Kind;
 class CaseReader {
  public:
   CaseReader(const Draft& draft, const OpDefinitions& definitions)
-      : draft_(draft), definitions_(definitions), op_(*draft.op), tensors_(draft) {}
+      : draft_(draft),
+        definitions_(definitions),
+        op_(*draft.op),
+        reference_(reference_of(op_)),
+        tensors_(draft) {}
 
   Case read() {
     case_.file = draft_.file;
@@ -22,13 +27,19 @@ class CaseReader {
     try {
       read_signature();
       program_.emplace(case_.signature);
+      case_.signature.op = program_->signature().op;
       validate_inputs();
       read_options(draft_, [&] { return result_names(); }, case_);
       read_results();
     } catch (const SpecError&) {
       throw;
     } catch (const DefinitionError& error) {
-      const Item& statements = definitions_.item->at(error.op).at("define");
+      if (reference_ != nullptr) {
+        draft_.item->fail(
+            cat("the reference was imported wrongly; please report this: ", error.what()));
+      }
+      const Item& statements =
+          definitions_.item->at(error.op == op_.name ? draft_["op"]->text : error.op).at("define");
       statements.one_or_many()[error.statement]->fail_inside(
           error.offset,
           cat(error.what(), " (for cases[", draft_.item->key, "]", sweep_note(), ")"));
@@ -59,6 +70,7 @@ class CaseReader {
   void read_signature() {
     Signature& signature = case_.signature;
     signature.op = draft_.op;
+    signature.dtype = examples_dtype();
     if (const Item* dtype = draft_["dtype"]) {
       signature.dtype = read_dtype(*dtype);
       if (!is_float(signature.dtype)) {
@@ -79,6 +91,7 @@ class CaseReader {
     if (inputs != nullptr) inputs->members(names_of(op_.inputs));
     for (const InputDeclaration& declared : op_.inputs) {
       const Item* item = inputs != nullptr ? inputs->find(declared.name) : nullptr;
+      if (item == nullptr && add_example(declared.name)) continue;
       if (item == nullptr || item->is_null()) {
         if (declared.kind == InputKind::kRequired && takes_dimensions()) {
           add_input(declared, declared.name, nullptr);
@@ -92,6 +105,31 @@ class CaseReader {
       }
     }
     if (const Item* names = draft_["no_grad"]) read_no_grad(*names);
+  }
+
+  // That of the first float among them.
+  DType examples_dtype() const {
+    if (reference_ == nullptr) return DType::kF32;
+    for (const auto& [name, example] : reference_->examples()) {
+      if (is_float(example.dtype)) return example.dtype;
+    }
+    return DType::kF32;
+  }
+
+  // False if the op has none for this input.
+  bool add_example(const std::string& input) {
+    if (reference_ == nullptr) return false;
+    for (const auto& [name, example] : reference_->examples()) {
+      if (name != input) continue;
+      const DType dtype = example.dtype == examples_dtype() ? case_.signature.dtype : example.dtype;
+      const Values& values = example.source.given;
+      case_.signature.inputs.push_back(
+          {name, values.shape(), dtype, example.differentiable, values});
+      case_.sources[name] = example.source;
+      slots_.push_back(name);
+      return true;
+    }
+    return false;
   }
 
   bool takes_dimensions() const {
@@ -122,6 +160,12 @@ class CaseReader {
     check_range(place, entry.source, dtype);
     case_.signature.inputs.push_back(
         {declared.name, entry.shape ? *entry.shape : matrix_shape(declared, place), dtype});
+    if (reference_ != nullptr) {
+      InputSignature& input = case_.signature.inputs.back();
+      input.example = entry.source.given;
+      if (entry.source.fill)
+        input.example = stored_as(draw(*entry.source.fill, input.shape, 0, slot), dtype);
+    }
     case_.sources[slot] = entry.source;
     slots_.push_back(slot);
   }
@@ -212,6 +256,7 @@ class CaseReader {
   void read_expected(const Item& item) {
     const auto [slot, order] = result(item, item.key);
     if (order > case_.order.value_or(kMaxOrder)) {
+      if (draft_.order_is_forced) return;
       item.fail_at_key(
           cat(slot->name, " is a result of order ", order, ", past the case's order."));
     }
@@ -222,6 +267,8 @@ class CaseReader {
   }
 
   void read_results() {
+    if (draft_.order_is_forced || (reference_ != nullptr && !case_.order))
+      case_.order = std::min(case_.order.value_or(1), program_->highest_order());
     if (case_.order > program_->highest_order()) {
       draft_["order"]->fail(with_sweep_note("no input has a gradient, so the order must be 0."));
     }
@@ -268,6 +315,7 @@ class CaseReader {
   const Draft& draft_;
   const OpDefinitions& definitions_;
   const Op& op_;
+  const Reference* reference_;
   TensorReader tensors_;
   Case case_;
   std::vector<std::string> slots_;  // of signature.inputs

@@ -3,6 +3,7 @@
 #include "ops/support/text.h"
 #include "ops/text/definition.h"
 #include "specs/reading.h"
+#include "specs/references.h"
 
 namespace opcheck {
 namespace {
@@ -45,19 +46,12 @@ void read_in_place(const Item& item, Op& op) {
   }
 }
 
-Op read_signature(const Item& item) {
-  Op op{.name = item.key, .summary = "defined in the spec", .outputs = {}};
+Op read_signature(const Item& item, const std::string& name) {
+  Op op = read_inputs_and_attributes(item, name);
   std::set<std::string> taken;
-  for (const Item* input : item.at("inputs").array()) {
-    claim_name(*input, op.inputs.emplace_back(read_input(*input)).name, taken);
-  }
-  if (const Item* attributes = item.find("attrs")) {
-    for (const Item* each : attributes->members()) {
-      claim_name(*each, each->key, taken);
-      op.attributes.push_back(
-          {.name = each->key, .initial = read_attribute(*each), .may_be_list = true});
-    }
-  }
+  for (const auto& names : {names_of(op.inputs), names_of(op.attributes)})
+    taken.insert(names.begin(), names.end());
+  if (const Item* typed = item.find("typed")) op.typed = typed->flag();
   for (const Item* output : item.at("outputs").one_or_many()) {
     if (op.find_input(output->string()) != nullptr) {
       output->fail(cat("\"", output->text, "\" is an input. Give the output a name of its own; ",
@@ -67,13 +61,13 @@ Op read_signature(const Item& item) {
     op.outputs.push_back({output->text});
   }
   if (const Item* aux = item.find("aux")) {
-    for (const Item* name : aux->one_or_many()) {
+    for (const Item* each : aux->one_or_many()) {
       // One that is not among the outputs follows them.
-      if (!contains(names_of(op.outputs), name->string())) {
-        claim_name(*name, name->text, taken);
-        op.outputs.push_back({name->text});
+      if (!contains(names_of(op.outputs), each->string())) {
+        claim_name(*each, each->text, taken);
+        op.outputs.push_back({each->text});
       }
-      output_named(op, name->text, *name).aux = true;
+      output_named(op, each->text, *each).aux = true;
     }
   }
   if (op.outputs.empty()) item.at("outputs").fail("an op needs an output.");
@@ -98,24 +92,57 @@ Attribute read_attribute(const Item& item) {
   return numbers;
 }
 
-OpDefinitions read_ops(const Item* item) {
+Op read_inputs_and_attributes(const Item& item, const std::string& name) {
+  Op op{.name = name, .summary = "defined in the spec", .outputs = {}};
+  std::set<std::string> taken;
+  for (const Item* input : item.at("inputs").array()) {
+    claim_name(*input, op.inputs.emplace_back(read_input(*input)).name, taken);
+  }
+  if (const Item* attributes = item.find("attrs")) {
+    for (const Item* each : attributes->members()) {
+      claim_name(*each, each->key, taken);
+      op.attributes.push_back(
+          {.name = each->key, .initial = read_attribute(*each), .may_be_list = true});
+    }
+  }
+  return op;
+}
+
+OpPointer read_defined_op(const Item& item, const std::string& name,
+                          const std::vector<OpPointer>& earlier) {
+  item.members({"inputs", "outputs", "define", "attrs", "in_place", "aux", "typed", "reference"});
+  const std::vector<const Item*> lines = item.at("define").one_or_many();
+  std::vector<std::string> statements;
+  statements.reserve(lines.size());
+  for (const Item* line : lines) statements.push_back(line->string());
+  try {
+    // Traced text means the library's ops by their names, whatever else the spec defines.
+    const Op op = read_signature(item, name);
+    return define_op(op, statements, op.typed ? std::vector<OpPointer>() : earlier);
+  } catch (const DefinitionError& error) {
+    lines[error.statement]->fail_inside(error.offset, error.what());
+  } catch (const ArgumentError& error) {
+    item.at("define").fail(error.what());
+  }
+}
+
+OpDefinitions read_ops(const Item* item, const std::filesystem::path& folder,
+                       References* references) {
   OpDefinitions definitions{item, {}};
   if (item == nullptr) return definitions;
-  std::set<std::string> taken;
   for (const Item* each : item->members()) {
-    claim_name(*each, each->key, taken);
-    each->members({"inputs", "outputs", "define", "attrs", "in_place", "aux"});
-    const std::vector<const Item*> lines = each->at("define").one_or_many();
-    std::vector<std::string> statements;
-    statements.reserve(lines.size());
-    for (const Item* line : lines) statements.push_back(line->string());
-    try {
-      definitions.ops.push_back(define_op(read_signature(*each), statements, definitions.ops));
-    } catch (const DefinitionError& error) {
-      lines[error.statement]->fail_inside(error.offset, error.what());
-    } catch (const ArgumentError& error) {
-      each->at("define").fail(error.what());
-    }
+    // NAME#2 is another text for the op that kernels know as NAME.
+    const bool is_typed = each->is_object() && each->find("typed") != nullptr;
+    const std::string name =
+        each->key.substr(0, is_typed ? each->key.find('#') : std::string::npos);
+    std::set<std::string> taken;
+    claim_name(*each, name, taken);
+    each->members();
+    const Item* reference = each->find("reference");
+    if (reference != nullptr && references == nullptr)
+      reference->fail("no reference can be imported here.");
+    definitions.ops.push_back(reference != nullptr ? references->op_of(*each, folder)
+                                                   : read_defined_op(*each, name, definitions.ops));
   }
   return definitions;
 }

@@ -15,7 +15,7 @@ using FileCache = std::map<std::pair<std::filesystem::path, DType>, NpyArray>;
 
 struct OpDefinitions {
   const Item* item = nullptr;
-  std::vector<OpPointer> ops;
+  std::vector<OpPointer> ops;  // one for each member of the item
 };
 
 // A case after defaults and one combination of its sweeps, not yet checked.
@@ -28,6 +28,7 @@ struct Draft {
   Members attributes;
   Members dimensions;
   Members constraints;
+  bool order_is_forced = false;    // by the command line, so it goes as far as the case can
   std::vector<std::string> swept;  // "dtype=f16"
 
   // Null also where the spec says null, which undoes a default.
@@ -37,7 +38,11 @@ struct Draft {
   }
 };
 
-OpDefinitions read_ops(const Item* item);
+OpDefinitions read_ops(const Item* item, const std::filesystem::path& folder,
+                       References* references);
+Op read_inputs_and_attributes(const Item& item, const std::string& name);
+OpPointer read_defined_op(const Item& item, const std::string& name,
+                          const std::vector<OpPointer>& earlier);
 Attribute read_attribute(const Item& item);
 DType read_dtype(const Item& item);
 
@@ -48,6 +53,7 @@ void read_options(const Draft& draft, const std::function<std::vector<std::strin
                   Case& c);
 
 std::string json_text(const Item& item);
+std::string attribute_json_text(const Attribute& value);
 // A spec that holds this case alone, and works from any folder.
 std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, const Case& c,
                           const std::set<std::string>& dimensions);

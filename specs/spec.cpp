@@ -32,7 +32,7 @@ void set_key(Draft& draft, const std::string& key, const Item& value) {
 }
 
 // The case's own sweeps, after those of the defaults that it does not settle itself.
-std::vector<const Item*> sweeps_of(const Item& item, const Item* defaults) {
+std::vector<const Item*> sweeps_of(const Item& item, const Item* defaults, const Item& forced) {
   const auto settles = [&](const std::string& name) {
     return item.find(name) != nullptr ||
            std::ranges::any_of(std::array{"sweep", "attrs", "dims"}, [&](const char* group) {
@@ -44,6 +44,7 @@ std::vector<const Item*> sweeps_of(const Item& item, const Item* defaults) {
     if (owner == nullptr || owner->find("sweep") == nullptr) continue;
     for (const Item* sweep : owner->at("sweep").members()) {
       if (sweep->array().empty()) sweep->fail("an empty list leaves no case to run.");
+      if (forced.find(sweep->key) != nullptr) continue;
       if (owner == &item || !settles(sweep->key)) sweeps.push_back(sweep);
     }
   }
@@ -65,6 +66,9 @@ void choose_op(Draft& draft, const OpDefinitions& definitions) {
   if (!draft.keys.contains("op")) draft.item->fail("\"op\" is missing.");
   const Item& name = *draft.keys["op"];
   draft.op = find_op(name.string(), definitions.ops);
+  for (size_t i = 0; i < definitions.ops.size(); ++i) {
+    if (definitions.item->children[i]->key == name.text) draft.op = definitions.ops[i];
+  }
   if (!draft.op) draft.op = find_op(lower_case(name.text));
   if (!draft.op) {
     name.fail(
@@ -162,6 +166,25 @@ std::vector<fs::path> spec_files(const std::vector<fs::path>& paths) {
   return files;
 }
 
+std::string forced_keys(const ReadOptions& options) {
+  std::vector<std::string> keys;
+  if (options.order) keys.push_back(cat("\"order\": ", *options.order));
+  if (options.dtype) keys.push_back(cat(R"("dtype": ")", dtype_name(*options.dtype), "\""));
+  return cat("{", join(keys), "}");
+}
+
+std::vector<Case> read_problem(const fs::path& file, const ReadOptions& options) try {
+  const std::string reference = cat("torch:", file.filename().string(), ":Model");
+  return parse_spec(cat(R"({"ops": {"Model": {"reference": )", attribute_json_text(reference),
+                        R"(}}, "cases": [{"op": "Model", "order": 0, "name": )",
+                        attribute_json_text(file.stem().string()), "}]}"),
+                    file, options);
+} catch (const SpecError& error) {
+  // The place is one in the text above.
+  const std::string message = error.what();
+  throw Error(cat(file.string(), message.substr(message.find(": ", file.string().size()))));
+}
+
 }  // namespace
 
 const std::vector<std::string>& case_keys() {
@@ -175,7 +198,8 @@ const std::vector<std::string>& case_keys() {
   return keys;
 }
 
-std::vector<Case> parse_spec(const std::string& text, const fs::path& file, int threads) {
+std::vector<Case> parse_spec(const std::string& text, const fs::path& file,
+                             const ReadOptions& options) {
   const Document document(text, file.string());
   const Item& root = document.root();
   if (root.is_object() && root.find("summary") != nullptr) {
@@ -183,12 +207,14 @@ std::vector<Case> parse_spec(const std::string& text, const fs::path& file, int 
   }
   check_version(root);
   root.members({"$schema", "version", "ops", "defaults", "cases"});
-  const OpDefinitions definitions = read_ops(root.find("ops"));
+  const OpDefinitions definitions =
+      read_ops(root.find("ops"), file.parent_path(), options.references.get());
+  const Document forced(forced_keys(options), "the command line");
   const Item* defaults = root.find("defaults");
   const std::vector<const Item*>& items = root.at("cases").array();
   size_t total = 0;
   for (const Item* item : items) {
-    total += combination_count(sweeps_of(*item, defaults));
+    total += combination_count(sweeps_of(*item, defaults, forced.root()));
     if (total > kMaxCases)
       item->fail(cat("this is past the sweep limit of ", kMaxCases, " cases."));
   }
@@ -197,18 +223,19 @@ std::vector<Case> parse_spec(const std::string& text, const fs::path& file, int 
   Labels labels(items);
   FileCache files;
   for (const Item* item : items) {
-    Draft base{.item = item, .file = file, .files = &files};
-    for (const Item* owner : {defaults, item}) {
+    Draft base{
+        .item = item, .file = file, .files = &files, .order_is_forced = options.order.has_value()};
+    for (const Item* owner : {defaults, item, &forced.root()}) {
       if (owner == nullptr) continue;
       for (const Item* member : owner->members(case_keys())) {
         if (member->key != "sweep") set_key(base, member->key, *member);
       }
     }
-    const std::vector<const Item*> sweeps = sweeps_of(*item, defaults);
+    const std::vector<const Item*> sweeps = sweeps_of(*item, defaults, forced.root());
     const auto count = static_cast<int64_t>(combination_count(sweeps));
     const size_t first = cases.size();
     cases.resize(first + count);
-    parallel_for(count, std::max<int64_t>(kCasesPerThread, count / threads),
+    parallel_for(count, std::max<int64_t>(kCasesPerThread, count / options.threads),
                  [&](int64_t begin, int64_t end) {
                    FileCache own;
                    Draft mine = base;
@@ -216,12 +243,15 @@ std::vector<Case> parse_spec(const std::string& text, const fs::path& file, int 
                    for (int64_t i = begin; i < end; ++i)
                      cases[first + i] = read_case(swept(mine, sweeps, i, definitions), definitions);
                  });
-    for (Case& c : std::span(cases).subspan(first)) labels.assign(c, *item);
+    for (Case& c : std::span(cases).subspan(first)) {
+      labels.assign(c, *item);
+      c.references = options.references;
+    }
   }
   return cases;
 }
 
-std::vector<Case> read_specs(const std::vector<fs::path>& paths, int threads) {
+std::vector<Case> read_specs(const std::vector<fs::path>& paths, const ReadOptions& options) {
   std::vector<Case> cases;
   std::set<std::string> ids;
   for (const fs::path& file : spec_files(paths)) {
@@ -230,7 +260,9 @@ std::vector<Case> read_specs(const std::vector<fs::path>& paths, int threads) {
       throw Error(cat(file.string(), " is past the file size limit of ", kMaxFileBytes >> 20,
                       " MiB. Keep large tensors in .npy files."));
     }
-    for (Case& c : parse_spec(read_file(file), file, threads)) {
+    const bool is_problem = file.extension() == ".py";
+    for (Case& c :
+         is_problem ? read_problem(file, options) : parse_spec(read_file(file), file, options)) {
       while (!ids.insert(c.id).second) c.id = cat(file.string(), ":", c.id);
       cases.push_back(std::move(c));
     }

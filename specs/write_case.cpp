@@ -3,6 +3,7 @@
 
 #include "ops/support/text.h"
 #include "specs/reading.h"
+#include "specs/references.h"
 #include "specs/spec.h"
 
 namespace opcheck {
@@ -54,9 +55,87 @@ std::string dumped(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+Json values_json(const Values& values) {
+  Json list = Json::array();
+  for_each([&](double x) { list.push_back(is_finite(x) ? number_json(x) : Json(number_text(x))); },
+           values);
+  return values.shape().empty() ? list[0] : list;
+}
+
+// A large tensor of ordinary floats is written as a fill that is like it.
+Json example_json(const Values& values, DType dtype, bool is_needed) {
+  constexpr int64_t kMostWritten = 1024;
+  Json entry{{"shape", values.shape()}, {"dtype", dtype_name(dtype)}};
+  const auto is_special = [](double x) { return !(std::abs(x) < kF16.largest); };
+  if (is_needed || !is_float(dtype) || values.size() <= kMostWritten ||
+      count_if(is_special, values) > 0) {
+    entry["values"] = values_json(stored_as(values, dtype));
+    return entry;
+  }
+  const Axes all = all_axes(values.shape());
+  const double most = max_over(values, all)[0];
+  const double least = -max_over(map(std::negate(), values), all)[0];
+  const double size = std::sqrt(sum_over(map(std::multiplies(), values, values), all)[0] /
+                                static_cast<double>(values.size()));
+  entry["fill"] =
+      least < 0 && most > 0 ? Json{{"normal", {0, size}}} : Json{{"uniform", {least, most}}};
+  return entry;
+}
+
+// Puts a reference's text in its place, with what the reference settled about the case.
+void write_traced(const Signature& signature, Json& spec) {
+  if (!signature.op->origin) return;
+  spec["ops"] = {{signature.op->name, Json::parse(signature.op->text)}};
+  Json& only = spec["cases"][0];
+  for (const auto& [name, example] : reference_of(*signature.op)->examples()) {
+    if (example.differentiable) continue;
+    if (only.contains("no_grad") && only["no_grad"].is_string())
+      only["no_grad"] = Json::array({only["no_grad"]});
+    only["no_grad"].push_back(name);
+  }
+  for (const auto& [name, dtype] : signature.dtypes) only["out_dtype"][name] = dtype_name(dtype);
+}
+
+Json with_settings(const Case& c, const std::vector<ImplementationName>& implementations) {
+  Json spec = Json::parse(c.json);
+  Json& only = spec["cases"][0];
+  for (const ImplementationName& each : implementations) {
+    if (each.name != "caller") only["impl"].push_back(each.absolute_text());
+  }
+  if (only.contains("impl") && only["impl"].size() == 1) only["impl"] = Json(only["impl"][0]);
+  only["seed"] = c.seed;
+  if (c.device) only["device"] = device_names().at(static_cast<size_t>(*c.device));
+  return spec;
+}
+
 }  // namespace
 
 std::string json_text(const Item& item) { return dumped(to_json(item)); }
+std::string attribute_json_text(const Attribute& value) { return dumped(attribute_json(value)); }
+
+std::string standalone_spec(const Case& c, const ImplementationName& implementation) {
+  return dumped(with_settings(c, {implementation}));
+}
+
+std::string traced_spec(const Case& c, const std::vector<ImplementationName>& implementations) {
+  Json spec = with_settings(c, implementations);
+  if (!c.signature.op->origin) return dumped(spec);
+  write_traced(c.signature, spec);
+  const bool is_pinned = c.signature.op->assumes_data();
+  Json& inputs = spec["cases"][0]["inputs"];
+  std::map<std::string, size_t> counts;
+  for (const InputSignature& input : c.signature.inputs) {
+    const bool is_list =
+        c.signature.op->find_input(input.input)->kind == InputDeclaration::Kind::kList;
+    Json& entry = is_list ? inputs[input.input][counts[input.input]++] : inputs[input.input];
+    if (input.example && (entry.is_null() || is_pinned))
+      entry = example_json(input.example, input.dtype, is_pinned);
+  }
+  if (is_pinned) {
+    for (const char* key : {"dims", "constraints"}) spec["cases"][0].erase(key);
+  }
+  return dumped(spec);
+}
 
 std::string signature_spec(const Case& c, const Signature& signature) {
   Json spec = Json::parse(c.json);
@@ -77,6 +156,7 @@ std::string signature_spec(const Case& c, const Signature& signature) {
   for (const auto& [name, value] : signature.attributes)
     only["attrs"][name] = attribute_json(value);
   spec["cases"][0] = std::move(only);
+  write_traced(signature, spec);
   return dumped(spec);
 }
 
@@ -97,12 +177,20 @@ std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, 
     if (draft[key] == nullptr || only.contains(key) || key == "impl" || key == "seed") continue;
     only[key] = key == "flags" ? flags_json(c.flags, folder) : to_json(*draft[key], &folder);
   }
+  if (c.order) only["order"] = *c.order;
   Json spec{{"version", 1}};
-  if (contains(definitions.ops, draft.op)) {
-    for (const Item* op : definitions.item->members()) {
-      spec["ops"][op->key] = to_json(*op);
-      if (op->key == draft.op->name) break;
-    }
+  // An op in text may call earlier ones, unless it is typed.
+  const bool calls_others = !draft.op->origin && !draft.op->typed;
+  for (size_t i = 0; contains(definitions.ops, draft.op); ++i) {
+    const OpPointer& op = definitions.ops[i];
+    const Item& item = *definitions.item->children[i];
+    if (op == draft.op || (calls_others && !op->origin && item.key == op->name))
+      spec["ops"][op->name] = to_json(item);
+    if (op != draft.op) continue;
+    if (const Reference* reference = reference_of(*op);
+        reference != nullptr && !reference->function().file.empty())
+      spec["ops"][op->name]["reference"] = reference->function().absolute_text();
+    break;
   }
   spec["cases"].push_back(std::move(only));
   return dumped(spec);

@@ -149,6 +149,11 @@ void move_to(const Graph& graph, int root, Expected& expected) {
   }
 }
 
+std::optional<int> keys_behind(const Graph& graph, int root) {
+  const std::optional<int> ordering = ordering_behind(graph, root);
+  return ordering ? std::optional(graph[*ordering].arguments[0]) : std::nullopt;
+}
+
 Values changed(const Values& other, const Expected& expected) {
   const auto moves = [noise = limits::kElement * expected.fp64_share](double o, double v,
                                                                       double s) {
@@ -159,6 +164,12 @@ Values changed(const Values& other, const Expected& expected) {
 }
 
 }  // namespace
+
+bool are_all_zero(const std::vector<Expected>& results) {
+  return std::ranges::all_of(results, [](const Expected& each) {
+    return !each.value || count_if([](double v) { return v != 0; }, each.value) == 0;
+  });
+}
 
 std::vector<Expected> reference(const Program& program, int order, const Arrays& inputs,
                                 const PrecisionOf& precision_of, int samples, Products* products) {
@@ -172,17 +183,22 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
     const Precision precision = precision_of(slots[first]);
     std::vector<int> roots(slots.size(), -1);
     std::multimap<int, std::pair<size_t, Tally>> tallies;
+    std::map<int, Tally> keys;  // of orderings, as they are computed
     for (size_t i = first; i < slots.size(); ++i) {
       if (!slots[i].present() || precision_of(slots[i]) != precision) continue;
       roots[i] = slots[i].node;
       tallies.emplace(behind_whole_views(graph, roots[i]),
                       std::pair(i, Tally(graph[roots[i]], slots[i].dtype, precision, samples)));
+      if (const std::optional<int> sorted = keys_behind(graph, roots[i]))
+        keys.try_emplace(behind_whole_views(graph, *sorted), graph[*sorted], DType::kI64, precision,
+                         samples);
     }
     Sampler sampler(program, order, roots, inputs, precision,
                     products != nullptr ? *products : own);
     sampler.run(samples, [&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
       for (auto [at, end] = tallies.equal_range(id); at != end; ++at)
         at->second.second.add(runs, y);
+      if (keys.contains(id)) keys.at(id).add(runs, y);
     });
     const Arrays across = sampler.across_kinks();
     for (auto& [id, entry] : tallies) {
@@ -190,6 +206,14 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
       results[i] = entry.second.finish();
       move_to(graph, roots[i], results[i]);
       if (!across.empty()) results[i].near_kink = changed(across[i], results[i]);
+      if (const std::optional<int> sorted = keys_behind(graph, roots[i])) {
+        Expected key = keys.at(behind_whole_views(graph, *sorted)).finish();
+        move_to(graph, *sorted, key);
+        // Whole numbers that may tip have their range, and no spread.
+        if (!key.lowest)
+          results[i].ranking =
+              std::make_shared<const Ranking>(graph, roots[i], key.value, key.spread);
+      }
     }
   }
   return results;

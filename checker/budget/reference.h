@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checker/budget/precision.h"
+#include "checker/budget/ranking.h"
 #include "checker/budget/sampler.h"
 #include "ops/limits.h"
 
@@ -21,9 +22,12 @@ struct Expected {
   // Of whole numbers that hang on a decision which could go either way: the admissible ones.
   Values lowest;
   Values highest;
+  std::shared_ptr<const Ranking> ranking;  // in their place, if it holds places in an order
   // Not zero where such a decision is behind the result. None if nowhere.
   Values near_kink;
 };
+
+bool are_all_zero(const std::vector<Expected>& results);
 
 using PrecisionOf = std::function<Precision(const Slot&)>;
 

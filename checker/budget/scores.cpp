@@ -104,6 +104,7 @@ void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) 
 // Any admissible whole number counts as the exact one.
 Values admitted(const Values& got, const Criterion& criterion) {
   const Expected& expected = *criterion.expected;
+  if (expected.ranking) return expected.ranking->admitted(got, expected.value);
   if (!expected.lowest || criterion.tolerance) return got;
   return map(
       [](double g, double v, double low, double high) {

@@ -203,7 +203,8 @@ std::optional<Case> with_default_fills(const Verification& verification) {
 }
 
 std::optional<Invocation> on_new_data(Verification& verification, const Case& c,
-                                      const Invocation& failure, int draw) {
+                                      const Invocation& failure, int draw) try {
+  if (verification.is_pinned()) return std::nullopt;
   std::set<std::string> broadcast;
   for (const auto& [name, layout] : failure.plan.layouts) {
     if (layout == Layout::kBroadcast) broadcast.insert(name);
@@ -219,6 +220,8 @@ std::optional<Invocation> on_new_data(Verification& verification, const Case& c,
   invocation.seen = verification.harness.call(invocation.order, invocation.inputs, invocation.saved,
                                               invocation.plan);
   return invocation.seen.done() ? std::optional(invocation) : std::nullopt;
+} catch (const UnfitData&) {
+  return std::nullopt;
 }
 
 std::vector<Cause> explain_values(Verification& verification, const Invocation& failure) {

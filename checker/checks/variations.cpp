@@ -116,28 +116,70 @@ bool run_subsets(Verification& verification, const Invocation& whole) {
   return gave_all;
 }
 
-// New data at the same addresses shows stale caches. A finite poison shows what NaN does not.
-// True if these calls tried the subsets of gradients too.
-bool run_new_data(Verification& verification) {
-  bool all_exact = true;
-  for (int order = 0; order < orders_of(verification) && !verification.failed(); ++order)
-    all_exact = run_integers(verification, order) && all_exact;
-  const bool large = is_large(verification.program());
-  if (all_exact && large) return false;
-  const bool reverses = large && can_reverse(verification);
+// Whether the op is defined on these values wherever it is on the case's own.
+bool is_defined_on(Verification& verification, int draw) try {
+  const auto lost = [&](int which, int order) {
+    int64_t count = 0;
+    for (const Expected& each : verification.dataset(which).expected(order))
+      count += each.value ? count_if([](double v) { return !is_finite(v); }, each.value) : 0;
+    return count;
+  };
+  for (int order = 0; order < orders_of(verification); ++order) {
+    if (lost(draw, order) > lost(0, order)) return false;
+  }
+  return true;
+} catch (const UnfitData&) {
+  return false;
+}
+
+// Values in the likeness of examples may leave the op's domain, or give it nothing to do.
+std::optional<int> telling_draw(Verification& verification) {
+  if (!verification.program().op().typed) return 1;
+  for (int draw = 1; draw <= limits::kMostDraws; ++draw) {
+    if (is_defined_on(verification, draw) &&
+        (verification.expected_something || !are_all_zero(verification.dataset(draw).expected(0))))
+      return draw;
+  }
+  return std::nullopt;
+}
+
+// Draw 0 is taken back to front. False if a call gave no results.
+bool run_draw(Verification& verification, int draw, const char* run, bool with_subsets) {
   std::vector<Values> saved;
   for (int order = 0; order < orders_of(verification) && !verification.failed(); ++order) {
-    Invocation invocation =
-        verification.prepare(verification.dataset(reverses ? 0 : 1), order,
-                             "on new data at the same addresses", {{kFinitePoison, kFinitePoison}});
-    if (reverses) reverse(invocation);
+    Invocation invocation = verification.prepare(verification.dataset(draw), order, run,
+                                                 {{kFinitePoison, kFinitePoison}});
+    if (draw == 0) reverse(invocation);
     invocation.saved = saved;
-    if (large && run_subsets(verification, invocation)) continue;
+    if (with_subsets && run_subsets(verification, invocation)) continue;
     call_claimed(verification, invocation);
     if (!invocation.seen.done()) return false;
     if (order == 0) saved = invocation.seen.outputs;
   }
-  return large;
+  return true;
+}
+
+// New data at the same addresses shows stale caches. A finite poison shows what NaN does not.
+// True if these calls tried the subsets of gradients too.
+bool run_new_data(Verification& verification) {
+  if (verification.is_pinned()) return false;
+  bool all_exact = true;
+  for (int order = 0; order < orders_of(verification) && !verification.failed(); ++order)
+    all_exact = run_integers(verification, order) && all_exact;
+  const bool large = is_large(verification.program());
+  if ((all_exact && large) || verification.failed()) return false;
+  const auto is_signed = [](const auto& entry) { return entry.second.is_signed; };
+  const bool wants_signs = std::ranges::any_of(verification.spec().sources, is_signed);
+  const std::optional<int> draw =
+      large && can_reverse(verification) ? 0 : telling_draw(verification);
+  const bool is_done =
+      draw && run_draw(verification, *draw, "on new data at the same addresses", large);
+  if (!draw && verification.expected_something)
+    verification.result.notes.emplace_back(
+        "the op is not defined on new values like these, so none were tried");
+  if (wants_signs && !verification.failed() && is_defined_on(verification, Dataset::kSignedDraw))
+    run_draw(verification, Dataset::kSignedDraw, "on values of both signs", false);
+  return large && is_done;
 }
 
 void require_same_bits(Verification& verification, const Invocation& invocation,
@@ -185,6 +227,8 @@ void run_layout(Verification& verification, int order, Layout layout) {
     Invocation before = verification.first[order];
     Invocation invocation;
     if (layout == Layout::kBroadcast) {
+      if (verification.is_pinned())
+        return verification.doubt(run + ": the op holds for no other data");
       Dataset dataset(c, verification.program(), verification.target.device, 0, {names[0]});
       const std::string dense = cat("with equal rows in ", names[0]);
       Invocation forward = verification.prepare(dataset, 0, dense);

@@ -86,6 +86,8 @@ void Verification::judge(Invocation& invocation) {
     scores = scores_of(invocation);
   }
   const std::vector<Slot>& slots = program().level(invocation.order).outputs;
+  if (invocation.order == 0 && program().op().typed && !expected_something)
+    expected_something = !are_all_zero(invocation.expected);
   for (const auto& [i, each] : scores) {
     Check check = compare(invocation.seen.outputs[i], criterion(invocation, i), each);
     if (invocation.exact) check.smallest_fault = check.smallest_lone_fault = kNoFigure;
@@ -114,7 +116,8 @@ void Verification::record(const std::string& kind, const Invocation& invocation,
   // draw.
   const auto is_given = [](const auto& source) { return static_cast<bool>(source.second.given); };
   const bool settles = known->status == Status::kInconclusive && known->smallest_fault >= 1 &&
-                       check.smallest_fault < 1 && std::ranges::none_of(spec().sources, is_given);
+                       check.smallest_fault < 1 &&
+                       (program().op().typed || std::ranges::none_of(spec().sources, is_given));
   if (check.status == Status::kFailed || settles) {
     *known = std::move(check);
   } else if (known->status == Status::kPassed && check.worst_ratio > known->worst_ratio) {

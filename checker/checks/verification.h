@@ -61,6 +61,8 @@ class Verification {
 
   // Whether the first call was asked the same and gave the same, which needs no second judging.
   bool repeats_first(const Invocation& invocation, size_t output) const;
+  // Whether the op's text holds for the case's own data alone.
+  bool is_pinned() const { return !program().graph().assumptions.empty(); }
   bool failed() const { return failure.has_value(); }
   bool is_inconclusive() const;
 
@@ -73,6 +75,7 @@ class Verification {
   bool has_doubt = false;
   bool broke = false;  // it did worse than give a wrong value
   bool is_distrusted = false;
+  bool expected_something = false;  // in some call, a result of order 0 was not all zeros
 
  private:
   std::map<size_t, Scores> scores_of(const Invocation& invocation) const;

@@ -5,6 +5,7 @@
 #include "checker/causes/diagnosis.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
+#include "checker/checks/traced.h"
 #include "ops/support/text.h"
 #include "ops/tensor/npy.h"
 #include "reports/wording.h"
@@ -150,6 +151,104 @@ Status verdict(const Verification& verification) {
   return Status::kFailed;
 }
 
+CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness,
+                        const VerifyOptions& options) {
+  const Case& c = problem.spec();
+  const bool is_traced = problem.program().op().typed;
+  CaseResult result{.id = cat(c.id, "@", target.name.text),
+                    .name = c.name,
+                    .op = c.signature.op->name,
+                    .impl = target.name.text,
+                    .dtype = dtype_name(c.signature.dtype),
+                    .device = device_names().at(static_cast<size_t>(target.device)),
+                    .spec = traced_spec(c, {target.name})};
+  Verification verification(problem, target, harness, result);
+  const auto distrusts = [&](const Arrays& inputs, const std::vector<Expected>* expected) {
+    const std::string reason = distrust_of_trace(problem, target.device, inputs, expected);
+    if (reason.empty()) return false;
+    result.status = Status::kInconclusive;
+    result.reason = reason;
+    result.checks.clear();
+    return true;
+  };
+  const Support support = harness.open(c, problem.program(), target);
+  if (is_traced && support.highest_order >= 0 &&
+      distrusts(verification.dataset().inputs(0), &verification.dataset().expected(0)))
+    return result;
+  const std::string lack = call_each_order(verification, support);
+  if (const std::optional<Case> other = with_result_dtypes(verification)) {
+    Problem again(*other);
+    return verify_graph(again, target, harness, options);
+  }
+  if (verification.first.empty() && !verification.failed()) {
+    result.status = Status::kSkipped;
+    result.reason = lack;
+    return result;
+  }
+  if (result.order > 0) note_zeroed_cotangents(verification);
+  if (!verification.failed() && !verification.is_distrusted) {
+    run_variations(verification);
+    // The trace was held against the function on the first data only.
+    if (is_traced && verification.failure && !verification.broke &&
+        distrusts(verification.failure->inputs, nullptr))
+      return result;
+  }
+  if (is_traced && !verification.expected_something && !verification.failed())
+    verification.doubt(
+        "the reference's results are all zero on this data, so nothing was verified");
+  if (!verification.broke && !verification.is_distrusted &&
+      result.order < c.order.value_or(problem.program().highest_order()))
+    note_lack(verification, lack);
+  result.status = verdict(verification);
+  if (verification.failure && !options.dump.empty())
+    dump(verification, *verification.failure, options.dump);
+  if (verification.failure && options.diagnose)
+    result.causes = diagnose(verification, *verification.failure);
+  return result;
+}
+
+// Where the reference's control flow depends on the data, each set of values has a graph of its
+// own. Two sets are verified, if that can be.
+CaseResult verify_each_trace(Problem& problem, const Target& target, Harness& harness,
+                             const VerifyOptions& options) {
+  const auto on_draw = [&](int draw) {
+    Case c = traced_on(problem.spec(), problem.program(),
+                       problem.dataset(target.device, draw).inputs(0));
+    if (draw > 0) {
+      // These belong to the first values, and may have other shapes.
+      c.expect.clear();
+      std::erase_if(c.sources, [](const auto& entry) {
+        return entry.first.starts_with("v_") && entry.second.given;
+      });
+    }
+    Problem pinned(c);
+    return verify_graph(pinned, target, harness, options);
+  };
+  CaseResult result = on_draw(0);
+  const bool was_judged = !result.checks.empty();
+  if (result.status != Status::kPassed && (was_judged || result.status != Status::kInconclusive))
+    return result;
+  for (int draw = 1; draw <= limits::kMostDraws; ++draw) {
+    std::optional<CaseResult> other;
+    try {
+      other = on_draw(draw);
+    } catch (const Error&) {
+      continue;  // The reference refuses these values.
+    }
+    if (other->status == Status::kFailed || other->status == Status::kKnownFailure) {
+      for (Check& check : other->checks)
+        check.run = check.run.empty() ? "on new data" : "on new data, " + check.run;
+      return *other;
+    }
+    if (other->status != Status::kPassed) continue;
+    if (was_judged) return result;
+    other->notes.push_back("verified on new values only. On the first, " + result.reason);
+    return *other;
+  }
+  if (was_judged) result.notes.emplace_back("no new values could be verified");
+  return result;
+}
+
 }  // namespace
 
 std::string file_name_for(const std::string& id) {
@@ -161,32 +260,9 @@ std::string file_name_for(const std::string& id) {
 CaseResult verify(Problem& problem, const Target& target, Harness& harness,
                   const VerifyOptions& options) {
   const auto start = std::chrono::steady_clock::now();
-  const Case& c = problem.spec();
-  CaseResult result{.id = cat(c.id, "@", target.name.text),
-                    .name = c.name,
-                    .op = c.signature.op->name,
-                    .impl = target.name.text,
-                    .dtype = dtype_name(c.signature.dtype),
-                    .device = device_names().at(static_cast<size_t>(target.device)),
-                    .spec = standalone_spec(c, target.name)};
-  Verification verification(problem, target, harness, result);
-  const std::string lack =
-      call_each_order(verification, harness.open(c, problem.program(), target));
-  if (verification.first.empty() && !verification.failed()) {
-    result.status = Status::kSkipped;
-    result.reason = lack;
-    return result;
-  }
-  if (result.order > 0) note_zeroed_cotangents(verification);
-  if (!verification.failed() && !verification.is_distrusted) run_variations(verification);
-  if (!verification.broke && !verification.is_distrusted &&
-      result.order < c.order.value_or(problem.program().highest_order()))
-    note_lack(verification, lack);
-  result.status = verdict(verification);
-  if (verification.failure && !options.dump.empty())
-    dump(verification, *verification.failure, options.dump);
-  if (verification.failure && options.diagnose)
-    result.causes = diagnose(verification, *verification.failure);
+  CaseResult result = problem.program().op().assumes_data()
+                          ? verify_each_trace(problem, target, harness, options)
+                          : verify_graph(problem, target, harness, options);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }

@@ -9,6 +9,7 @@ namespace opcheck {
 int run_command(const Options& options);
 int report_command(const Options& options);
 int list_command(const Options& options);
+int trace_command(const Options& options);
 int init_command(const Options& options);
 
 }  // namespace opcheck

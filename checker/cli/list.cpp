@@ -51,7 +51,8 @@ int list_command(const Options& options) {
     return kExitVerified;
   }
   const Plan plan =
-      make_plan(read_specs({options.operands.begin(), options.operands.end()}), options.selection);
+      make_plan(read_specs({options.operands.begin(), options.operands.end()}, options.reading),
+                options.selection);
   int64_t count = 0;
   for (const Job& job : plan.jobs) {
     const Signature& signature = job.spec.signature;

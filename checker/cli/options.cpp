@@ -3,6 +3,7 @@
 #include <boost/program_options.hpp>
 #include <charconv>
 
+#include "checker/worker/python.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -24,11 +25,12 @@ struct CommandHelp {
   const char* summary;
 };
 
-constexpr std::array<CommandHelp, 5> kCommands{{
+constexpr std::array<CommandHelp, 6> kCommands{{
     {"run", "SPEC_OR_DIR...", "Run the cases as written."},
     {"hunt", "SPEC_OR_DIR...", "Search around each case for an input that fails, and shrink it."},
     {"list", "[SPEC_OR_DIR...]",
      "Validate and list cases; with no spec, list ops and implementations."},
+    {"trace", "SPEC", "Print the spec with each reference as text, which runs without Python."},
     {"report", "JSON...", "Merge saved reports and render them again."},
     {"init", "OP", "Write a spec and a working kernel to start from."},
 }};
@@ -61,6 +63,10 @@ po::options_description describe(const std::string& command) {
         "special.");
     add("shard", one("I/N|auto"),
         "Only part I of N, counted from 1. auto takes the rank from Open MPI or Slurm.");
+  }
+  if (runs || command == "list" || command == "trace") {
+    add("order", one("N"), "The highest derivative, 0 to 3, in place of the cases' own.");
+    add("dtype", one("TYPE"), "In place of the cases' own.");
   }
   if (runs) {
     add("device", one("cpu|cuda"), "Where plug-ins and frameworks run.");
@@ -163,6 +169,15 @@ void read_values(const Given& given, Options& options) {
   }
   if (given.has("shard")) options.selection.shard = parse_shard(given.text("shard"));
   options.schedule.jobs = given.number<int>("jobs").value_or(processor_count());
+  options.reading = {options.schedule.jobs, python_references(), given.number<int>("order", true)};
+  if (given.has("order") && (options.reading.order < 0 || options.reading.order > kMaxOrder))
+    throw Error(cat("--order takes 0 to ", kMaxOrder, ", but is ", given.text("order"), "."));
+  if (given.has("dtype")) {
+    options.reading.dtype = parse_dtype(given.text("dtype"));
+    if (!is_float(options.reading.dtype.value_or(DType::kBool)))
+      throw Error(cat("--dtype takes a floating-point type, such as f32 or bf16, but is \"",
+                      given.text("dtype"), "\"."));
+  }
   options.schedule.timeout = given.number<double>("timeout").value_or(options.schedule.timeout);
   options.schedule.memory = 1e9 * given.number<double>("memory").value_or(memory_available() / 1e9);
   options.timeout_given = given.has("timeout");

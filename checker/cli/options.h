@@ -3,6 +3,7 @@
 
 #include "checker/hunt/hunt.h"
 #include "checker/run/schedule.h"
+#include "specs/spec.h"
 
 namespace opcheck {
 
@@ -12,6 +13,7 @@ struct Options {
   std::string help;     // if it was asked for
   std::vector<std::string> operands;
 
+  ReadOptions reading;
   Selection selection;
   ScheduleOptions schedule;
   bool timeout_given = false;

@@ -118,6 +118,8 @@ std::string rerun_command(const Options& options, const Job& job, const Target& 
     command += option("filter", as_filter(is_given || job.spec.implementations.size() < 2
                                               ? job.spec.label
                                               : cat(job.spec.label, "@", target.name.text)));
+    if (options.reading.order) command += option("order", std::to_string(*options.reading.order));
+    if (options.reading.dtype) command += option("dtype", dtype_name(*options.reading.dtype));
     if (selection.seed) command += option("seed", std::to_string(*selection.seed));
     if (selection.device)
       command += option("device", device_names().at(static_cast<size_t>(*selection.device)));
@@ -154,9 +156,9 @@ Work work_for(const Options& options, size_t total) {
 }  // namespace
 
 int run_command(const Options& options) {
-  Plan plan = make_plan(
-      read_specs({options.operands.begin(), options.operands.end()}, options.schedule.jobs),
-      options.selection);
+  Plan plan =
+      make_plan(read_specs({options.operands.begin(), options.operands.end()}, options.reading),
+                options.selection);
   require_memory(plan, options.schedule.memory);
   const std::optional<Report> baseline =
       options.baseline.empty() ? std::nullopt : std::optional(read_report(options.baseline));

@@ -1,5 +1,6 @@
 #include "checker/data/dataset.h"
 
+#include "checker/data/examples.h"
 #include "checker/worker/arena.h"
 #include "ops/support/text.h"
 
@@ -22,10 +23,16 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
   const auto found = case_.sources.find(slot.name);
   const Source source = found != case_.sources.end() ? found->second : Source{};
   const Fill fill = source.fill.value_or(otherwise);
-  Values values = source.given;
-  if (!values)
-    values =
-        draw(fill, slot.shape, case_.seed, draw_ == 0 ? slot.name : cat(slot.name, "#", draw_));
+  const std::string stream = draw_ == 0 ? slot.name : cat(slot.name, "#", draw_);
+  Values values = source.given ? source.given : draw(fill, slot.shape, case_.seed, stream);
+  if (source.given && draw_ > 0 && program_.op().typed) {
+    if (!source.is_kept) values = drawn_like(values, program_, slot, case_.seed, stream);
+    if (source.is_signed && draw_ == kSignedDraw && is_float(slot.dtype) &&
+        values.data() != source.given.data())
+      values = map(std::multiplies(), values,
+                   draw({Fill::Kind::kSigns}, slot.shape, case_.seed, stream + "#signs"));
+    return fitted(slot, values);
+  }
   if (!is_float(slot.dtype)) return fitted(slot, values);
   const bool is_fixed = source.given || fill.kind == Fill::Kind::kConstant;
   if (!is_fixed) {

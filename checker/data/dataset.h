@@ -15,6 +15,9 @@ bool is_read(const Program& program, int order, const Slot& slot);
 
 class Dataset {
  public:
+  // The draw in which a reference's examples get both signs, if they are to.
+  static constexpr int kSignedDraw = 100;
+
   // Draw 0 is the case as written; other draws are new data of the same kind. The tensors in
   // `broadcast` are made constant along the axis that that layout repeats.
   Dataset(const Case& c, const Program& program, Device device, int draw = 0,

@@ -1,4 +1,5 @@
 #include "checker/data/dataset.h"
+#include "checker/data/examples.h"
 
 namespace opcheck {
 namespace {
@@ -44,11 +45,13 @@ bool must_be_positive(const Graph& graph, const std::vector<int>& order, int inp
 double product_scale(const Graph& graph, const std::vector<int>& order, int input) {
   for (const int id : order) {
     const Node& node = graph[id];
-    if (!node.is("contract")) continue;
+    if (!node.primitive->rounds_operands) continue;
     const int left = source_of(graph, node.arguments[0]);
     const int right = source_of(graph, node.arguments[1]);
     if (left != input && right != input) continue;
-    const int64_t terms = extent(graph[node.arguments[0]].shape, node.contraction.summed());
+    const int64_t terms = node.is("contract")
+                              ? extent(graph[node.arguments[0]].shape, node.contraction.summed())
+                              : node.terms;
     const double scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(terms, 1)));
     return graph[left].is("input") && graph[right].is("input") ? std::sqrt(scale) : scale;
   }
@@ -67,11 +70,26 @@ Fill default_fill(const Program& program, const Slot& slot) {
     if (const std::optional<Fill> own = program.op().fill(slot.origin, program.arguments()))
       return *own;
   }
+  if (const std::optional<IndexUse> use =
+          is_integer(slot.dtype) ? index_use(program, slot) : std::nullopt)
+    return {Fill::Kind::kIntegers, 0, static_cast<double>(use->size - 1)};
+  // Bytes hold codes.
+  if (is_integer(slot.dtype) && byte_size(slot.dtype) == 1)
+    return {Fill::Kind::kIntegers, range_of(slot.dtype).first, range_of(slot.dtype).second};
   if (!is_float(slot.dtype)) return {Fill::Kind::kIntegers, 0, 3};  // as bools, mostly true
   // A library op promises not to read it, as gemm does with c when beta is 0.
   if (program.op().statements.empty() && !is_read(program, 0, slot))
     return {Fill::Kind::kConstant, kNaN};
   const std::vector<int> order = program.graph().needed_by(program.level(0).roots());
+  for (const int id : order) {
+    const Node& node = program.graph()[id];
+    const Domain domain =
+        node.primitive->domain != nullptr ? node.primitive->domain(node) : Domain{};
+    if (domain.lowest == -kInfinity || program.graph().behind_views(node.arguments[0]) != slot.node)
+      continue;
+    return {Fill::Kind::kUniform, domain.lowest + 0.1,
+            std::min(domain.highest - 0.1, domain.lowest + 2)};
+  }
   if (must_be_positive(program.graph(), order, slot.node)) return {Fill::Kind::kUniform, 0.5, 2};
   return {Fill::Kind::kNormal, 0, product_scale(program.graph(), order, slot.node)};
 }

@@ -69,6 +69,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   const Graph& graph = program.graph();
   const Level& level = program.level(order);
   const std::vector<int> nodes = graph.needed_by(level.roots());
+  if (!graph.assumptions.empty()) return std::nullopt;
   const auto sums = [&](int id) { return graph[id].is(Family::kSum); };
   if (!std::ranges::all_of(nodes, [&](int id) { return keeps_integers(graph[id], order); }) ||
       std::ranges::none_of(nodes, sums)) {
@@ -81,6 +82,8 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   const size_t newest = order == 0 ? 0 : program.level(order - 1).inputs.size();
   for (size_t i = 0; i < level.inputs.size(); ++i) {
     const Slot& slot = level.inputs[i];
+    const bool is_kept = c.sources.contains(slot.name) && c.sources.at(slot.name).is_kept;
+    if (is_kept && is_float(slot.dtype)) return std::nullopt;
     const bool is_ours = slot.present() && is_float(slot.dtype) &&
                          (i >= program.level(0).inputs.size() || is_read(program, 0, slot));
     if (!is_ours) {

@@ -71,7 +71,7 @@ void Geometry::read_names(const Case& c) {
     Json entry = written.value("inputs", Json::object()).value(input.input, Json());
     if (declared.kind == InputDeclaration::Kind::kList)
       entry = Json(entry[std::ranges::count(tensors, input.input, &TensorForm::input)]);
-    const bool has_values = entry.contains("values") || entry.contains("file");
+    const bool has_values = entry.contains("values") || entry.contains("file") || op.origin;
     Json shape = entry.is_object() ? entry.value("shape", Json()) : entry;
     const bool is_turned = !declared.transposed_by.empty() &&
                            attribute_number(signature_.attributes.at(declared.transposed_by)) != 0;

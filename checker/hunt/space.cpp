@@ -245,7 +245,8 @@ std::optional<Trial> Space::build(const Variant& variant) const {
     entry_of(c, slot.name) = entry;
   }
   try {
-    Trial trial{parse_spec(spec.dump(), case_.file).front(), values};
+    Trial trial{parse_spec(spec.dump(), case_.file, {.references = case_.references}).front(),
+                values};
     trial.spec.id = case_.id;
     trial.spec.seed = variant.seed;
     trial.spec.device = case_.device;

@@ -1,8 +1,6 @@
 #include "checker/worker/harness.h"
 
-#include <fcntl.h>
-
-#include "checker/worker/worker.h"
+#include "checker/worker/python.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -11,38 +9,9 @@ namespace {
 constexpr size_t kWorkersKept = 6;
 constexpr double kLoadingSeconds = 120;  // importing a framework is no kernel call
 
-// `opcheck.check` serves calls itself, on descriptors that it names in the environment.
-std::optional<Descriptor> callers(const char* variable) {
-  const std::string number = environment(variable);
-  if (number.empty()) return std::nullopt;
-  return Descriptor(fcntl(std::stoi(number), F_DUPFD_CLOEXEC, 0), "reach the calling process");
-}
-
 Descriptor arena_file() {
   std::optional<Descriptor> given = callers("OPCHECK_CALLER_ARENA");
   return given ? std::move(*given) : anonymous_file();
-}
-
-std::unique_ptr<Worker> start(const Target& target, int arena) {
-  // Idle OpenMP threads would spin on the cores that the checker needs between calls.
-  const std::map<std::string, std::string> quiet{
-      {"OMP_WAIT_POLICY", environment("OMP_WAIT_POLICY", "passive")}};
-  if (target.name.kind != ImplementationName::Kind::kFramework) {
-    return std::make_unique<Worker>(Command{{program_path(), "worker"}, {}, quiet}, arena);
-  }
-  if (target.name.name == "caller") {
-    std::optional<Descriptor> socket = callers("OPCHECK_CALLER_SOCKET");
-    if (!socket)
-      throw Error(cat(target.name.text, " can be run only from Python, by opcheck.check."));
-    return std::make_unique<Worker>(std::move(*socket));
-  }
-  const Command command{
-      {environment("OPCHECK_PYTHON", "python3"), "-u", "-c",
-       "import sys; sys.path[0] = sys.argv[1]; from opcheck.worker import main; main()",
-       installed("lib/opcheck/python")},
-      {},
-      quiet};
-  return std::make_unique<Worker>(command, arena);
 }
 
 // C++ workers read `spec`; Python workers read the rest.
@@ -57,6 +26,9 @@ Message open_request(const Case& c, const Program& program, const Target& target
                   {"device", device_names().at(static_cast<size_t>(target.device))},
                   {"place", place},
                   {"compiled", c.mode_stated && c.mode == Mode::kFused}};
+  const Reference* reference = reference_of(program.op());
+  request["reference"] = reference != nullptr ? Message::parse(reference->source()) : Message();
+  request["inputs"] = request["wanted"] = Message::array();
   for (const InputDeclaration& input : program.op().inputs) {
     request["inputs"].push_back(
         {{"name", input.name},
@@ -112,7 +84,7 @@ Support Harness::connect() {
   const bool is_new = known == workers_.end();
   if (is_new) {
     if (workers_.size() == kWorkersKept) workers_.erase(workers_.begin());
-    workers_.emplace_back(key, start(*target_, arena_.descriptor()));
+    workers_.emplace_back(key, start_worker(target_->name, arena_.descriptor()));
   } else {
     std::rotate(known, known + 1, workers_.end());
   }
@@ -195,13 +167,16 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   Worker& worker = *workers_.back().second;
   Observation seen;
   try {
-    seen.outcome = read_outcome(worker.ask({{"call", order},
-                                            {"arena", arena_.size()},
-                                            {"used", arena_.used()},
-                                            {"inputs", tensors(call.inputs)},
-                                            {"outputs", tensors(call.outputs)},
-                                            {"saved", tensors(call.saved)}},
-                                           timeout_));
+    const Message reply = worker.ask({{"call", order},
+                                      {"arena", arena_.size()},
+                                      {"used", arena_.used()},
+                                      {"inputs", tensors(call.inputs)},
+                                      {"outputs", tensors(call.outputs)},
+                                      {"saved", tensors(call.saved)}},
+                                     timeout_);
+    seen.outcome = read_outcome(reply);
+    for (const Message& name : reply.value("dtypes", Message::array()))
+      seen.result_dtypes.push_back(name.is_string() ? name.get<std::string>() : "");
   } catch (const WorkerLost& lost) {
     seen.outcome = {lost.status, lost.what()};
   } catch (const Error& error) {

@@ -22,6 +22,7 @@ struct Observation {
   std::vector<Values> outputs;  // by slot; none where absent or unwanted
   std::vector<MemoryFault> faults;
   std::string printed;
+  std::vector<std::string> result_dtypes;  // of a Python function that went wrong
 
   bool done() const { return outcome.status == Outcome::Status::kDone; }
 };

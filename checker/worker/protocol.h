@@ -7,6 +7,9 @@
 //   [...]}
 //                    ->  {"status": "done", "message": "..."}
 //
+// A Python worker that reports an error adds the "dtypes" of its results. It also answers the
+// questions of specs/references.h.
+//
 // A tensor is [offset or null, dtype, shape, strides]. Tensor data never passes through the socket,
 // and a worker is never told the reference.
 #pragma once

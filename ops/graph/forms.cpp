@@ -254,7 +254,11 @@ class Rewriter {
         if (passes || node.is("contract")) under_product_[argument] = true;
       }
     }
-    for (const int id : order) forms_[id] = rewritten({&graph, id});
+    for (const int id : order) {
+      forms_[id] = rewritten({&graph, id});
+      if (graph.typed && is_float(graph[id].dtype) && forms_[id].node().dtype != graph[id].dtype)
+        forms_[id] = cast(forms_[id], graph[id].dtype);
+    }
   }
 
   Expr operator[](Expr x) const { return forms_[x.id]; }

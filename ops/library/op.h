@@ -58,6 +58,25 @@ struct OutputDeclaration {
   std::optional<DType> dtype;  // the default, where it is not the case's
 };
 
+struct Op;
+struct Signature;
+using OpPointer = std::shared_ptr<const Op>;
+
+// A framework's function that an op is traced from.
+class Origin {
+ public:
+  Origin() = default;
+  Origin(const Origin&) = delete;
+  Origin& operator=(const Origin&) = delete;
+  virtual ~Origin() = default;
+
+  // The op with the maths that the function has at this signature. Throws Error.
+  virtual OpPointer traced(const Signature& signature) = 0;
+  // What the function itself gives, by output; nothing if it raises. `inputs` are by slot, and
+  // with `widened` go in as f64.
+  virtual Arrays results(const Signature& signature, const Arrays& inputs, bool widened) = 0;
+};
+
 struct Op {
   std::string name;
   std::string summary;
@@ -83,14 +102,19 @@ struct Op {
   std::vector<std::string> statements;
   int64_t steps = 0;
   int call_depth = 0;
+  bool typed = false;  // as a Graph can be; its results then have their own dtypes
 
+  // Of an op with a reference: that, and once it is traced, the op as a spec would define it.
+  std::shared_ptr<Origin> origin;
+  std::string text;
+
+  // Whether the text holds only for the data that it was traced on.
+  bool assumes_data() const { return text.find("= assume(") != std::string::npos; }
   const InputDeclaration* find_input(const std::string& wanted) const;
   const AttributeDeclaration* find_attribute(const std::string& wanted) const;
   // `given` over the defaults. Throws ArgumentError for an unknown name or an unfit value.
   Attributes resolve(const Attributes& given) const;
 };
-
-using OpPointer = std::shared_ptr<const Op>;
 
 template <class Declarations>
 std::vector<std::string> names_of(const Declarations& declarations) {

@@ -26,6 +26,9 @@ Program::Program(Signature signature) : signature_(std::move(signature)) {
   arguments_.graph = graph_.get();
   arguments_.attributes = op().resolve(signature_.attributes);
   add_inputs(level);
+  signature_.attributes = arguments_.attributes;
+  if (op().origin) signature_.op = op().origin->traced(signature_);
+  graph_->typed = op().typed;
   if (op().complete) op().complete(arguments_);
   signature_.attributes = arguments_.attributes;
   add_outputs(level);
@@ -60,6 +63,10 @@ void Program::add_outputs(Level& level) {
     const OutputDeclaration& declared = op().outputs[i];
     DType dtype = signature_.out_dtype.value_or(signature_.dtype);
     if (declared.dtype) dtype = *declared.dtype;
+    // People write .double() to make a reference accurate, not to ask it of a kernel.
+    const DType own = results[i].node().dtype;
+    if (op().typed && (!is_float(own) || (!signature_.out_dtype && own != DType::kF64)))
+      dtype = own;
     Slot slot{declared.name, results[i].shape(), dtype,
               results[i].id, !declared.aux,      declared.name};
     const auto shared = std::ranges::find(level.inputs, declared.in_place, &Slot::name);

@@ -15,6 +15,7 @@ struct InputSignature {
   Shape shape;
   DType dtype = DType::kF32;
   bool wants_gradient = true;
+  Values example;  // what a reference is traced on, if it is known
 };
 
 struct Signature {

@@ -1,7 +1,7 @@
 """Tells you whether a tensor function is right, to its third derivative.
 
 def test_rms_norm():
-    opcheck.check(my_rms_norm, op="rms_norm", inputs={"x": [64, 768], "weight": [768]})
+    opcheck.check(my_rms_norm, reference=torch_rms_norm, inputs=(x, weight))
 """
 
 from opcheck.api import SpecError, check, hunt

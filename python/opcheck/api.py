@@ -10,8 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from opcheck import frameworks
+from opcheck.calling import parameters_of
+from opcheck.importing.nests import leaves
+from opcheck.importing.reference import Reference
+from opcheck.importing.script import CannotImport
 from opcheck.program import program_path
-from opcheck.spec import make_spec, name_of
+from opcheck.spec import is_tensor, make_spec, name_of, reference_spec, title_of
 from opcheck.worker import Server
 
 
@@ -20,22 +24,28 @@ class SpecError(ValueError):
 
 
 def check(
-    function: Callable[..., Any], *, framework: str | None = None, **case: Any
+    function: Callable[..., Any],
+    *,
+    reference: Callable[..., Any] | None = None,
+    framework: str | None = None,
+    **case: Any,
 ) -> dict[str, Any]:
     """Checks `function`, and raises AssertionError unless it is verified.
 
-    The keywords are those of a case in a spec: op, inputs, dtype, order, sweep and so on. An input
-    may be an example tensor. For an op of your own give `define`, and as needed `outputs`,
-    `in_place` and `aux`. `framework` is torch, jax, paddle, mindspore or numpy, if the function
-    does not show which. Returns the JSON report.
+    `reference` is a PyTorch or JAX function or module that says what it should do, and `inputs` are
+    the arguments of both. Without one, give a library `op`, or `define` and as needed `outputs`,
+    `in_place` and `aux`. The other keywords are those of a case in a spec: dtype, order, sweep and
+    so on. `framework` is torch, jax, paddle, mindspore or numpy, if the function does not show
+    which. Returns the JSON report.
     """
     __tracebackhide__ = True
-    return _run(["run"], function, framework, case)
+    return _run(["run"], function, reference, framework, case)
 
 
 def hunt(
     function: Callable[..., Any],
     *,
+    reference: Callable[..., Any] | None = None,
     trials: int | None = None,
     time: float | None = None,
     framework: str | None = None,
@@ -44,26 +54,60 @@ def hunt(
     """Like `check`, but searches around the case for `trials` trials or `time` seconds."""
     __tracebackhide__ = True
     limits = [f"--{key}={n}" for key, n in (("trials", trials), ("time", time)) if n is not None]
-    return _run(["hunt", *limits], function, framework, case)
+    return _run(["hunt", *limits], function, reference, framework, case)
+
+
+def _bind(function: Callable[..., Any], framework: str | None, case: dict[str, Any]) -> Reference:
+    """Takes the arguments out of the case. Those that are given as shapes stay."""
+    inputs = case.pop("inputs", None)
+    if not callable(function) or "define" in case:
+        raise SpecError("reference must be a function or a module, and stands in place of define")
+    if is_tensor(inputs):
+        inputs = (inputs,)
+    if not isinstance(inputs, dict | list | tuple):
+        raise SpecError("inputs must be a tuple of the reference's arguments, or a dict of them")
+    examples = {str(path): each for path, each in leaves(inputs)}
+    names = [each.name for each in parameters_of(getattr(function, "forward", function)) or []]
+    swept = {key: each[0] for key, each in case.get("sweep", {}).items() if key in names and each}
+    reference = Reference.on_examples(
+        function,
+        framework or frameworks.recognise(function, examples),
+        inputs,
+        swept | case.get("attrs", {}),
+    )
+    case["inputs"] = reference.entries
+    if case.get("no_grad"):
+        given = [case["no_grad"]] if isinstance(case["no_grad"], str) else case["no_grad"]
+        case["no_grad"] = [each for name in given for each in reference.inputs_under(name)]
+    return reference
 
 
 def _run(
-    words: Sequence[str], function: Callable[..., Any], framework: str | None, case: dict[str, Any]
+    words: Sequence[str],
+    function: Callable[..., Any],
+    reference: Callable[..., Any] | None,
+    framework: str | None,
+    case: dict[str, Any],
 ) -> dict[str, Any]:
     __tracebackhide__ = True
     if not callable(function):
         raise SpecError(f"the first argument must be a function, but is {function!r}")
     if framework is not None and framework not in frameworks.NAMES:
         raise SpecError(f"framework must be one of {', '.join(frameworks.NAMES)}")
-    framework = framework or frameworks.recognise(function, case.get("inputs") or {})
     with tempfile.TemporaryDirectory(prefix="opcheck-") as name:
         folder = Path(name)
         try:
-            (folder / "case.json").write_text(make_spec(function, case, folder))
-        except (TypeError, ValueError) as error:
+            if reference is None:
+                framework = framework or frameworks.recognise(function, case.get("inputs") or {})
+                bound, spec = None, make_spec(function, case, folder)
+            else:
+                bound = _bind(reference, framework, case)
+                framework, spec = bound.framework, reference_spec(name_of(reference), case, folder)
+        except (TypeError, ValueError, CannotImport) as error:
             raise SpecError(str(error)) from None
-        command = [*words, "case.json", f"--impl=caller:{name_of(function)}", "--json=report"]
-        code = _serve(command, folder, framework, function)
+        (folder / "case.json").write_text(spec)
+        command = [*words, "case.json", f"--impl=caller:{title_of(function)}", "--json=report"]
+        code = _serve(command, folder, lambda arena: Server(arena, framework, function, bound))
         text = (folder / "output").read_text(errors="replace")
         if code not in (0, 1, 3):
             raise SpecError(text.split(": ", 1)[-1] if text.startswith("case.json") else text)
@@ -75,7 +119,7 @@ def _run(
     raise AssertionError(f"\n{text.rstrip()}{shrunk}")
 
 
-def _serve(words: Sequence[str], folder: Path, framework: str, function: Callable[..., Any]) -> int:
+def _serve(words: Sequence[str], folder: Path, server: Callable[[int], Server]) -> int:
     ours, theirs = socket.socketpair()
     with ours, open(os.memfd_create("opcheck"), "rb") as arena, open(folder / "output", "w") as out:
         with theirs:
@@ -90,7 +134,7 @@ def _serve(words: Sequence[str], folder: Path, framework: str, function: Callabl
                 stderr=out,
             )
         try:
-            Server(arena.fileno(), framework, function).serve(ours)
+            server(arena.fileno()).serve(ours)
             return child.wait()
         finally:
             child.kill()

@@ -15,7 +15,7 @@ class WrongResult(Exception):
     """A result that has not the form that the op gives."""
 
 
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -24,7 +24,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
 
 def _call_function_class(function: Any, arguments: list[Any], attributes: dict[str, Any]) -> Any:
     """An autograd function's `apply` takes no keywords, so `forward` says where each one goes."""
-    parameters = _parameters(function.forward) or []
+    parameters = parameters_of(function.forward) or []
     has_context = "setup_context" not in vars(function)
     for parameter in parameters[len(arguments) + has_context :]:
         if parameter.name not in attributes and parameter.default is parameter.empty:
@@ -35,7 +35,7 @@ def _call_function_class(function: Any, arguments: list[Any], attributes: dict[s
     return function.apply(*arguments)
 
 
-def _call(function: Any, arguments: list[Any], attributes: dict[str, Any]) -> Any:
+def call(function: Any, arguments: list[Any], attributes: dict[str, Any]) -> Any:
     owner = (
         getattr(function, "__self__", None)
         if getattr(function, "__name__", "") == "apply"
@@ -43,7 +43,7 @@ def _call(function: Any, arguments: list[Any], attributes: dict[str, Any]) -> An
     )
     if inspect.isclass(owner) and hasattr(owner, "apply") and hasattr(owner, "forward"):
         return _call_function_class(owner, arguments, attributes)
-    parameters = _parameters(getattr(function, "forward", function))
+    parameters = parameters_of(getattr(function, "forward", function))
     positional = [p for p in parameters or [] if p.kind <= p.POSITIONAL_OR_KEYWORD]
     required = sum(p.default is p.empty and p.name not in attributes for p in positional)
     while len(arguments) > required and arguments[-1] is None:
@@ -68,7 +68,7 @@ def as_op(function: Callable[..., Any], request: dict[str, Any], attributes: dic
             group if each["kind"] == "list" else group[0]
             for group, each in zip(groups, request["inputs"], strict=True)
         ]
-        result = _call(function, arguments, attributes)
+        result = call(function, arguments, attributes)
         if result is None and all(each["in_place"] >= 0 for each in outputs):
             result = [slots[each["in_place"]] for each in outputs]
         results = list(result) if isinstance(result, tuple | list) else [result]

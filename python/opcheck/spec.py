@@ -1,6 +1,7 @@
 """Turns the keywords of `check` into a spec."""
 
 import array
+import functools
 import json
 import math
 import re
@@ -12,8 +13,23 @@ _OP_KEYS = ("outputs", "in_place", "aux")
 
 
 def name_of(function: Callable[..., Any]) -> str:
+    """An identifier."""
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
     name = getattr(function, "__name__", None) or type(function).__name__
-    return re.sub(r"\W", "", name, flags=re.ASCII) or "function"
+    if name in ("apply", "forward") and hasattr(function, "__self__"):
+        return name_of(function.__self__)
+    return (
+        "function" if name == "<lambda>" else re.sub(r"\W", "", name, flags=re.ASCII) or "function"
+    )
+
+
+def title_of(function: Callable[..., Any]) -> str:
+    """A kernel's name, or its place if it has none."""
+    code = getattr(function, "__code__", None)
+    if code is None or code.co_name != "<lambda>":
+        return name_of(function)
+    return f"{Path(code.co_filename).name}:{code.co_firstlineno}"
 
 
 def is_tensor(value: Any) -> bool:
@@ -60,7 +76,7 @@ def _definition(case: dict[str, Any]) -> dict[str, Any]:
     """Moves the keys of an op out of the case. By default the last assignment gives the outputs."""
     define = case.pop("define")
     lines = define.splitlines() if isinstance(define, str) else define
-    statements = [line.strip() for line in lines if line.strip()] or [""]
+    statements = [line.rstrip() for line in lines if line.strip()] or [""]
     if len(statements) == 1 and not re.match(r"[\w\s,]+=(?!=)", statements[0]):
         statements = ["out = " + statements[0]]
     inputs = case.get("inputs", {})
@@ -77,6 +93,14 @@ def _definition(case: dict[str, Any]) -> dict[str, Any]:
         | case.get("attrs", {}),
         "define": statements,
     } | {key: case.pop(key) for key in _OP_KEYS if key in case}
+
+
+def reference_spec(name: str, keywords: dict[str, Any], folder: Path) -> str:
+    """The program asks the caller for the rest, example tensors included."""
+    case = {key: _plain(key, value, folder) for key, value in keywords.items()}
+    case.setdefault("op", name)
+    ops = {case["op"]: {"reference": f"caller:{name}"}}
+    return json.dumps({"version": 1, "ops": ops, "cases": [case]})
 
 
 def make_spec(function: Callable[..., Any], keywords: dict[str, Any], folder: Path) -> str:

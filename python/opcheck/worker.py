@@ -1,12 +1,10 @@
 """Serves kernel calls for a Python function. checker/worker/protocol.h gives the protocol."""
 
-import importlib.util
 import json
 import mmap
 import re
 import socket
 import sys
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,10 @@ from typing import Any
 from opcheck import frameworks
 from opcheck.calling import Unsupported, WrongResult, as_op
 from opcheck.frameworks.base import Framework, Place
+from opcheck.importing.reference import Reference
+from opcheck.importing.script import CannotImport
+from opcheck.importing.service import References
+from opcheck.loading import load_file, users_traceback
 
 _SOCKET = 3
 _ARENA = 4
@@ -25,35 +27,21 @@ _NO_DERIVATIVE = re.compile(
 )
 
 
-def _load_function(file: str, name: str) -> Any:
-    path = Path(file)
-    module = sys.modules.get("opcheck_user")
-    if module is None:
-        # Last, so that a kernel's folder cannot hide a library.
-        sys.path.append(str(path.parent))
-        spec = importlib.util.spec_from_file_location("opcheck_user", path)
-        if spec is None or spec.loader is None:
-            raise ImportError(f"{file} is not a Python file")
-        module = sys.modules["opcheck_user"] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    return getattr(module, name, None)
-
-
-def _users_traceback(error: BaseException) -> str:
-    ours = (str(Path(__file__).parent), "<frozen")
-    frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
-    ]
-    lines = [*traceback.format_exception_only(error), *traceback.format_list(frames[-12:])]
-    return "".join(lines).rstrip()
+class _NoFunction(Exception):
+    pass
 
 
 class Server:
     """Serves one implementation: `function`, or else the one that each request names."""
 
     def __init__(
-        self, arena: int, framework: str = "", function: Callable[..., Any] | None = None
+        self,
+        arena: int,
+        framework: str = "",
+        function: Callable[..., Any] | None = None,
+        reference: Reference | None = None,
     ) -> None:
+        self._references = References(reference)
         self._arena = arena
         self._memory: mmap.mmap | None = None
         self._name = framework
@@ -65,9 +53,13 @@ class Server:
         with channel.makefile("rb") as requests:
             while header := requests.read(4):
                 request = json.loads(requests.read(int.from_bytes(header, "little")))
-                reply = self._open(request["open"]) if "open" in request else self._call(request)
-                data = json.dumps(reply).encode()
+                data = json.dumps(self._answer(request)).encode()
                 channel.sendall(len(data).to_bytes(4, "little") + data)
+
+    def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        if "ask" in request:
+            return self._references.answer(request)
+        return self._open(request["open"]) if "open" in request else self._call(request)
 
     def _open(self, request: dict[str, Any]) -> dict[str, Any]:
         name = self._name or request["name"]
@@ -76,33 +68,44 @@ class Server:
             backend = frameworks.load(name)
         except ImportError as error:
             return {"highest_order": -1, "reason": f"{sys.executable} has no {name}: {error}"}
-        function = self._function
-        self._is_own = function is None and not request["file"]
-        if self._is_own:
-            function = (
-                frameworks.own_op(name, case["op"]) if '"ops"' not in request["spec"] else None
-            )
-            if function is None:
-                return {"highest_order": -1, "reason": f"{name} has no op {case['op']}"}
-        elif function is None:
-            wanted = request["function"] or case["op"]
-            try:
-                function = _load_function(request["file"], wanted)
-            except Exception as error:
-                return {"error": f"cannot load {request['label']}: {_users_traceback(error)}"}
-            if not callable(function):
-                hint = f"Name one, as in {name}:{Path(request['file']).name}:FUNCTION."
-                return {"error": f"{request['file']} has no function {wanted}. {hint}"}
+        self._is_own = self._function is None and not request["file"]
+        source = request["reference"]
+        if source is not None and source["framework"] not in (name, "caller"):
+            source = None
         try:
+            function = self._find(name, request, case["op"], source)
             function = backend.compile_source(function) if request["compiled"] else function
-            self._framework = backend(
-                as_op(function, request, case["attrs"]), request, self._is_own
-            )
+            bind = as_op if source is None else self._references.find(source).as_op
+            op = bind(function, request, case["attrs"])
+            self._framework = backend(op, request, self._is_own)
         except Unsupported as error:
             return {"highest_order": -1, "reason": str(error)}
+        except (CannotImport, _NoFunction) as error:
+            return {"error": f"{error}."}
+        except Exception as error:
+            return {"error": f"cannot load {request['label']}: {users_traceback(error)}"}
         return {"highest_order": backend.highest_order, "reason": f"{name} has no autodiff"}
 
-    def _call(self, request: dict[str, Any]) -> dict[str, str]:
+    def _find(self, name: str, request: dict[str, Any], op: str, source: Any) -> Any:
+        if self._function is not None:
+            return self._function
+        if self._is_own and source is not None:
+            return self._references.find(source).function
+        if self._is_own:
+            function = frameworks.own_op(name, op) if '"ops"' not in request["spec"] else None
+            if function is None:
+                raise Unsupported(f"{name} has no op {op}")
+            return function
+        module = load_file(request["file"])
+        is_solution = source is not None and hasattr(module, "ModelNew")
+        wanted = request["function"] or ("ModelNew" if is_solution else op)
+        function = getattr(module, wanted, None)
+        if not callable(function):
+            hint = f"Name one, as in {name}:{Path(request['file']).name}:FUNCTION"
+            raise _NoFunction(f"{request['file']} has no function {wanted}. {hint}")
+        return function if source is None else self._references.solution(source, function)
+
+    def _call(self, request: dict[str, Any]) -> dict[str, Any]:
         assert self._framework is not None
         if self._memory is None or len(self._memory) != request["arena"]:
             self._memory = mmap.mmap(self._arena, request["arena"])
@@ -114,10 +117,10 @@ class Server:
         try:
             self._framework.call(request["call"], inputs, outputs)
         except Exception as error:
-            return self._refusal(error, request["call"])
+            return self._refusal(error, request["call"]) | {"dtypes": self._framework.result_dtypes}
         return {"status": "done", "message": ""}
 
-    def _refusal(self, error: Exception, order: int) -> dict[str, str]:
+    def _refusal(self, error: Exception, order: int) -> dict[str, Any]:
         text = f"{type(error).__name__}: {error}"
         lacks = isinstance(error, Unsupported | NotImplementedError)
         lacks = lacks or (order > 0 and _NO_DERIVATIVE.search(text) is not None)
@@ -125,7 +128,7 @@ class Server:
         if lacks or (self._is_own and not isinstance(error, AssertionError)):
             reason = " ".join(str(error).split())[:300] or type(error).__name__
             return {"status": "unsupported", "message": reason}
-        message = str(error) if isinstance(error, WrongResult) else _users_traceback(error)
+        message = str(error) if isinstance(error, WrongResult) else users_traceback(error)
         return {"status": "error", "message": message}
 
 

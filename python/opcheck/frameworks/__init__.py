@@ -30,6 +30,21 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
+def parts_of(thing: Any) -> list[Any]:
+    """What a function refers to."""
+    if isinstance(thing, list | tuple):
+        return list(thing[:8])
+    if isinstance(thing, functools.partial):
+        return [thing.func, *thing.args, *thing.keywords.values()]
+    if inspect.ismethod(thing):
+        return [thing.__self__, thing.__func__]
+    if not inspect.isfunction(thing):
+        return []
+    known = thing.__globals__
+    parts = [known[name] for name in _names_in(thing.__code__) if name in known]
+    return [*parts, *inspect.getclosurevars(thing).nonlocals.values()]
+
+
 def _packages_behind(thing: Any, depth: int) -> Iterator[str]:
     """The packages that an object comes from, or that its code refers to."""
     if inspect.ismodule(thing):
@@ -39,19 +54,9 @@ def _packages_behind(thing: Any, depth: int) -> Iterator[str]:
         kind.__module__ for kind in (thing if inspect.isclass(thing) else type(thing)).__mro__
     )
     yield str(getattr(thing, "__module__", ""))
-    parts: list[Any] = []
-    if isinstance(thing, list | tuple):
-        parts = list(thing[:8])
-    elif isinstance(thing, functools.partial):
-        parts = [thing.func, *thing.args, *thing.keywords.values()]
-    elif inspect.ismethod(thing):
-        parts = [thing.__self__, thing.__func__]
-    elif inspect.isfunction(thing):
-        names = list(_names_in(thing.__code__))
-        yield from (name for name in names if name in NAMES)  # an import inside the function
-        parts = [thing.__globals__[name] for name in names if name in thing.__globals__]
-        parts += inspect.getclosurevars(thing).nonlocals.values()
-    for part in parts if depth > 0 else ():
+    if inspect.isfunction(thing):  # an import inside it
+        yield from (name for name in _names_in(thing.__code__) if name in NAMES)
+    for part in parts_of(thing) if depth > 0 else ():
         yield from _packages_behind(part, depth - 1)
 
 

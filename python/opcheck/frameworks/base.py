@@ -27,6 +27,7 @@ LONG_NAMES = {
     "i64": "int64",
     "bool": "bool",
 }
+SHORT_NAMES = {long: short for short, long in LONG_NAMES.items()}
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Framework(ABC):
     def __init__(self, op: Op, request: dict[str, Any], is_own: bool) -> None:
         self.op = op
         self.is_own = is_own
+        self.result_dtypes: list[str] = []  # of the last call of order 0
         self.on_gpu: bool = request["device"] == "cuda"
         self.place: int = request["place"]
         self.compiled: bool = request["compiled"]
@@ -83,6 +85,8 @@ class Framework(ABC):
         # A gradient that is not wanted is not asked of the framework either.
         varied = [i for i in range(below) if inputs[i] and wanted[i] and (outputs[i] or order > 1)]
         results = self.evaluate(order, [place and self.read(place) for place in inputs], varied)
+        if order == 0:
+            self.result_dtypes = [dtype_name(each.dtype) for each in results]
         for index, (result, place) in enumerate(zip(results, outputs, strict=True)):
             if place is None:
                 continue

@@ -1,0 +1,17 @@
+// Python processes: those that serve a framework's kernels, and those that import references.
+#pragma once
+
+#include "checker/worker/worker.h"
+#include "specs/references.h"
+
+namespace opcheck {
+
+// `opcheck.check` serves calls itself, on descriptors that it names in the environment.
+std::optional<Descriptor> callers(const char* variable);
+
+std::unique_ptr<Worker> start_worker(const ImplementationName& name, int arena);
+
+// They start a Python when one is first needed, and so must be used first on the main thread.
+std::shared_ptr<References> python_references();
+
+}  // namespace opcheck

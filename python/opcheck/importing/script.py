@@ -1,0 +1,161 @@
+"""The `define` text of one trace."""
+
+import math
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+FLOATS = ("f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2")
+_LARGEST_CONSTANT = 500_000
+
+
+class CannotImport(Exception):
+    """The reference does something that has no text."""
+
+    libraries: Sequence[str] = ()  # the folders whose lines are not the user's
+
+
+def users_line(frames: Iterable[traceback.FrameSummary], libraries: Sequence[str]) -> str:
+    """The innermost frame outside opcheck, Python's own files and these folders."""
+    ours = (str(Path(__file__).parents[1]), "<frozen", *libraries)
+    standard = Path(sysconfig.get_path("stdlib"))
+    for frame in reversed(list(frames)):
+        if not frame.filename.startswith(ours) and Path(frame.filename).parent != standard:
+            return f"\n  at {frame.filename}:{frame.lineno}: {frame.line}"
+    return ""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor in the text."""
+
+    text: str
+    shape: tuple[int, ...]
+    dtype: str  # opcheck's name
+    varies: bool = False  # it depends on an input
+    differentiable: bool = False  # on a float input, and by no way that stops its gradient
+    # It is made of plain numbers, so that in the text it takes the dtype of what it meets.
+    weak: bool = False
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def literal(value: Any) -> str:
+    """A number, None, a word, a tensor or a list of them."""
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(literal, value)) + "]"
+    if isinstance(value, complex):
+        raise CannotImport("complex numbers cannot be imported")
+    if isinstance(value, int) and abs(value) >= 2**53:
+        return repr(float(value))
+    return repr(value) if isinstance(value, str) else str(value)
+
+
+def operand(value: Any) -> str:
+    """The same, fit to stand beside an operator."""
+    text = literal(value)
+    return f"({text})" if text.startswith("-") else text
+
+
+@dataclass
+class Trace:
+    statements: list[str]
+    outputs: list[str]
+    aux: list[str] = field(default_factory=list)
+    in_place: dict[str, str] = field(default_factory=dict)
+
+
+class Script:
+    def __init__(self, taken: Iterable[str]) -> None:
+        """`taken` are the names of inputs and attributes."""
+        self._prefix = "t"
+        names = list(taken)
+        while any(re.fullmatch(rf"{self._prefix}\d+", name) for name in names):
+            self._prefix += "t"
+        self._names: dict[str, str] = {}  # by formula, in the order of their making
+        self._assumed: list[str] = []
+
+    def name(self, formula: str) -> str:
+        if re.fullmatch(r"\w+", formula):
+            return formula
+        return self._names.setdefault(formula, f"{self._prefix}{len(self._names)}")
+
+    def step(
+        self, formula: str, shape: Sequence[int], dtype: str, sources: Iterable[Value]
+    ) -> Value:
+        """A value that `formula` computes from `sources`, and that has `dtype` in the text too."""
+        known = list(sources)
+        differentiable = dtype in FLOATS and any(each.differentiable for each in known)
+        weak = bool(known) and all(each.weak for each in known)
+        if dtype in FLOATS and not weak and all(x.weak or x.dtype not in FLOATS for x in known):
+            formula = formula if formula.startswith("cast(") else f"cast({formula}, {dtype})"
+        varies = any(each.varies for each in known)
+        return Value(self.name(formula), tuple(shape), dtype, varies, differentiable, weak)
+
+    def full(self, shape: Sequence[int], number: Any, dtype: str) -> Value:
+        number = float(number) if dtype in FLOATS else bool(number) if dtype == "bool" else number
+        formula = f"full({literal(list(shape))}, {literal(number)})" if shape else operand(number)
+        return Value(self.name(formula), tuple(shape), dtype, weak=True)
+
+    def constant(self, elements: list[Any], shape: Sequence[int], dtype: str) -> Value:
+        """`elements` are in row-major order."""
+        if len(set(elements)) <= 1:
+            return self.full(shape, elements[0] if elements else 0, dtype)
+        if len(elements) > _LARGEST_CONSTANT:
+            raise CannotImport(
+                f"a constant of {len(elements):,} elements is past the limit of "
+                f"{_LARGEST_CONSTANT:,}. Pass it as an input"
+            )
+        formula = f"array({literal(elements)}, {dtype})"
+        if len(shape) != 1:
+            formula = f"reshape({formula}, {literal(list(shape))})"
+        return Value(self.name(formula), tuple(shape), dtype)
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        """A conversion to fewer than 16 bits is performed. Other roundings are only admitted."""
+        if x.dtype == dtype:
+            return x
+        if x.weak and dtype in FLOATS[:4]:
+            return Value(x.text, x.shape, dtype, weak=True)
+        formula = f"round_to({x}, {dtype})" if dtype in FLOATS[4:] else str(x)
+        differentiable = x.differentiable and dtype in FLOATS
+        return Value(
+            self.name(f"cast({formula}, {dtype})"), x.shape, dtype, x.varies, differentiable
+        )
+
+    def strong(self, x: Value) -> Value:
+        """`x`, with its dtype in the text too."""
+        return Value(self.name(f"cast({x}, {x.dtype})"), x.shape, x.dtype) if x.weak else x
+
+    def detached(self, x: Value) -> Value:
+        if not x.differentiable:
+            return x
+        return Value(self.name(f"stop_gradient({x})"), x.shape, x.dtype, x.varies)
+
+    def assume(self, x: Value, elements: list[Any]) -> None:
+        """What follows was written for these values of `x`."""
+        if x.varies and math.prod(x.shape) > 0:
+            value = "None" if x.dtype in FLOATS else self.constant(elements, x.shape, x.dtype)
+            self._assumed.append(self.name(f"assume({x}, {value})"))
+
+    def finish(self, results: dict[str, Value]) -> Trace:
+        """Keeps the statements that the results need."""
+        last = [
+            f"{name} = {x}"
+            if x.dtype in FLOATS and not x.weak
+            else f"{name} = cast({x}, {x.dtype})"
+            for name, x in results.items()
+        ]
+        needed = set(re.findall(r"\w+", " ".join(last))) | set(self._assumed)
+        kept = []
+        for formula, name in reversed(self._names.items()):
+            if name in needed:
+                needed.update(re.findall(rf"\b{self._prefix}\d+\b", formula))
+                kept.append(f"{name} = {formula}")
+        aux = [name for name, x in results.items() if not x.differentiable]
+        return Trace([*reversed(kept), *last], list(results), aux)

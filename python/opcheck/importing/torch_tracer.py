@@ -1,0 +1,296 @@
+"""Runs a PyTorch function on real tensors, and writes down each op that reaches the dispatcher.
+
+An op with a rule (torch_rules.py) becomes one statement. Any other is run in terms of smaller ones,
+by torch_spellings.py or by PyTorch's own decompositions. Python sees real values, so any control
+flow works; what it reads of them becomes an assumption of the text.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from opcheck.frameworks.base import SHORT_NAMES
+from opcheck.importing.importer import Flat
+from opcheck.importing.nests import identifier, leaves
+from opcheck.importing.script import FLOATS, CannotImport, Script, Trace, Value, literal
+from opcheck.importing.torch_memory import Memory, Place
+from opcheck.importing.torch_rules import RESHAPES, RULES, VIEWS, Call
+from opcheck.importing.torch_spellings import SPELLINGS
+from opcheck.spec import dtype_name
+
+_NARROW = ("f16", "bf16")
+_SMALL_CONSTANT = 4096
+
+
+def _tensors_in(thing: Any) -> list[Any]:
+    return [each for _, each in leaves(thing, lambda x: isinstance(x, torch.Tensor))]
+
+
+def _dtype_of(tensor: Any) -> str:
+    if dtype_name(tensor.dtype) not in SHORT_NAMES or tensor.layout != torch.strided:
+        kind = dtype_name(tensor.dtype) if tensor.layout == torch.strided else "sparse"
+        raise CannotImport(f"{kind} tensors cannot be imported")
+    return SHORT_NAMES[dtype_name(tensor.dtype)]
+
+
+def _is_recorded() -> bool:
+    """Whether gradients flow. In the forward pass of a custom Function both modes of autograd are
+    off, and there they do: it is the function that is differentiated."""
+    if torch.is_inference_mode_enabled():
+        return False
+    return bool(torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled())
+
+
+class _Exits(TorchFunctionMode):  # type: ignore[misc]
+    """The ways out of PyTorch that pass no dispatcher."""
+
+    def __init__(self, tracer: "Tracer") -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name == "tolist":
+            self._tracer.assume(args[0])
+        elif name in ("numpy", "__array__", "__dlpack__") and self._tracer.value_of(args[0]).varies:
+            raise CannotImport(f"Tensor.{name} takes values out of PyTorch, where no trace follows")
+        elif name in ("backward", "grad") and func.__module__.startswith("torch"):
+            raise CannotImport("a reference that calls autograd itself cannot be imported")
+        return func(*args, **(kwargs or {}))
+
+
+class Tracer(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, taken: Sequence[str]) -> None:
+        super().__init__()
+        self._taken = taken
+        self._script = Script(taken)
+        self._memory = Memory(self._script)
+        self._open: list[Any] = []  # the ops that are being decomposed
+        self._narrow: str | None = None  # the dtype of the outermost, if that has 16 bits
+
+    def run(self, function: Flat, names: Sequence[str], tensors: Sequence[Any]) -> Trace:
+        places = {}
+        for name, tensor in zip(names, tensors, strict=True):
+            if tensor is not None:
+                dtype = _dtype_of(tensor)
+                value = Value(name, tuple(tensor.shape), dtype, True, dtype in FLOATS)
+                places[name] = tensor, self._memory.add(tensor, value)
+        try:
+            # Below autograd, an op such as layer_norm arrives whole.
+            with torch._C._AutoDispatchBelowAutograd(), _Exits(self), self:
+                results = function(tensors)
+        except CannotImport as error:
+            error.libraries = [str(Path(torch.__file__).parent)]
+            raise
+        in_place = {}
+        for name, (tensor, place) in places.items():
+            if place.cell.version > 0 and name.isidentifier():
+                returned = [key for key, each in results.items() if each is tensor]
+                key = returned[0] if returned else identifier((name, "after"), self._taken)
+                results[key], in_place[key] = tensor, name
+        values = {
+            name: self._script.cast(self.value_of(each), _dtype_of(each))
+            for name, each in results.items()
+        }
+        trace = self._script.finish(values)
+        trace.in_place = in_place
+        trace.aux += [key for key in in_place if key.endswith("_after") and key not in trace.aux]
+        return trace
+
+    def _elements(self, tensor: Any) -> list[Any]:
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            return list(tensor.reshape(-1).tolist())
+
+    def _constant(self, tensor: Any) -> Value:
+        return self._script.constant(self._elements(tensor), tensor.shape, _dtype_of(tensor))
+
+    def _place_of(self, tensor: Any) -> Place:
+        _dtype_of(tensor)
+        place = self._memory.place_of(tensor)
+        return place or self._memory.add(tensor, self._constant(tensor), owns_storage=False)
+
+    def value_of(self, tensor: Any) -> Value:
+        return self._memory.read(self._place_of(tensor))
+
+    def assume(self, tensor: Any) -> None:
+        self._script.assume(self.value_of(tensor), self._elements(tensor))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = func._schema.name.split("::")[1]
+        is_aten = func.namespace == "aten"
+        arguments = {each.name: each for each in func._schema.arguments}
+        written = [
+            key for key, each in arguments.items() if each.alias_info and each.alias_info.is_write
+        ]
+        if is_aten and name in SPELLINGS:
+            with self._inside(func, args):
+                result = SPELLINGS[name](*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        if is_aten and name.rstrip("_") in (*VIEWS, "as_strided", "detach"):
+            return self._view(func, name.rstrip("_"), args, kwargs)
+        if is_aten and name in RULES and not written:
+            return self._step(func, RULES[name], args, kwargs)
+        if func._can_decompose():
+            with self._inside(func, args):
+                return func.decompose(*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            raise CannotImport(
+                f"{self._title(func)} is random. Draw its mask or its noise outside, and pass it "
+                "in as an input; or call .eval() on a module"
+            )
+        if is_aten and written:
+            return self._write(func, name, args, kwargs)
+        return self._without_rule(func, args, kwargs)
+
+    def _title(self, func: Any) -> str:
+        outer = self._open[0] if self._open else func
+        inner = "" if outer._schema.name == func._schema.name else f" (in {outer._schema.name})"
+        return f"{func._schema.name}{inner}".replace("::", ".")
+
+    @contextlib.contextmanager
+    def _inside(self, func: Any, args: Any) -> Iterator[None]:
+        """An op on 16-bit tensors may round any of its steps, whatever its decomposition does."""
+        dtypes = {self.value_of(x).dtype for x in _tensors_in(args) if x.is_floating_point()}
+        converts = func._schema.name in ("aten::to", "aten::type_as")
+        converts = converts or any(isinstance(each, torch.dtype) for each in args)
+        before = self._narrow
+        if before is None and not converts and len(dtypes) == 1 and dtypes <= set(_NARROW):
+            self._narrow = dtypes.pop()
+        self._open.append(func)
+        try:
+            with self:
+                yield
+        finally:
+            self._open.pop()
+            self._narrow = before
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Call:
+        def imported(given: Any) -> Any:
+            if isinstance(given, list | tuple):
+                return [imported(each) for each in given]
+            return self.value_of(given) if isinstance(given, torch.Tensor) else given
+
+        named = {each.name: each.default_value for each in func._schema.arguments}
+        named |= dict(zip(named, args, strict=False)) | kwargs
+        return Call(self._script, {key: imported(each) for key, each in named.items()}, named)
+
+    def _step(self, func: Any, rule: Callable[[Call], Any], args: Any, kwargs: Any) -> Any:
+        call = self._call(func, args, kwargs)
+        sources = [each for _, each in leaves(call.arguments, lambda x: isinstance(x, Value))]
+        result = func(*args, **kwargs)
+        tensors = _tensors_in(result)
+        varies = any(each.varies for each in sources)
+        narrow = self._narrow if varies else None
+        dtypes = [narrow if narrow and _dtype_of(x) in FLOATS else _dtype_of(x) for x in tensors]
+        # Whole numbers that come from constants are what the reference made them.
+        if not varies and dtypes[0] not in FLOATS and any(x.dtype in FLOATS for x in sources):
+            return self._fold(result)
+        call.shape, call.dtype = tuple(tensors[0].shape), dtypes[0]
+        is_lifted = call.lift_scalars()
+        formulas = rule(call)
+        if formulas is NotImplemented:
+            return self._without_rule(func, args, kwargs)
+        for tensor, dtype, formula in zip(
+            tensors, dtypes, formulas if isinstance(formulas, list) else [formulas], strict=True
+        ):
+            if is_lifted or not isinstance(formula, Value):
+                text = (
+                    f"reshape({formula}, {literal(list(tensor.shape))})" if is_lifted else formula
+                )
+                formula = self._script.step(text, tensor.shape, dtype, call.used)
+            self._memory.add(tensor, formula if _is_recorded() else self._script.detached(formula))
+        return result
+
+    def _fold(self, result: Any) -> Any:
+        for tensor in _tensors_in(result):
+            self._memory.add(tensor, self._constant(tensor))
+        return result
+
+    def _view(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
+        place = self._place_of(args[0])
+        call = self._call(func, args, kwargs)
+        dtype = args[0].dtype
+        result = func(*args, **kwargs)
+        detaches = name == "detach" or not _is_recorded()
+        for index, tensor in enumerate(_tensors_in(result)):
+            if tensor.dtype != dtype:
+                raise CannotImport("a view of a tensor's bits as another dtype cannot be imported")
+            if name == "as_strided":
+                self._memory.add_strided(tensor, place.cell, place.is_detached or detaches)
+                continue
+
+            def view(x: Value, index: int = index, shape: Any = tuple(tensor.shape)) -> Value:
+                formula = VIEWS.get(name, VIEWS["alias"])(call, x, shape, index)
+                return self._script.step(formula, shape, x.dtype, [x])
+
+            self._memory.add_view(tensor, place, view, name in RESHAPES, detaches)
+        return result
+
+    def _write(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """An op in place, or with out=, is its plain form and a copy."""
+        if name == "copy_":
+            place, source = self._place_of(args[0]), self.value_of(args[1])
+            old = self._memory.read(place)
+            new = self._script.cast(source, old.dtype)
+            if new.shape != old.shape:
+                whole = f"broadcast_to(reshape({new}, {literal(new.shape[max(len(new.shape) - len(old.shape), 0) :])}), {literal(old.shape)})"
+                new = self._script.step(whole, old.shape, old.dtype, [new])
+            self._memory.write(place, new, _is_recorded())
+            return func(*args, **kwargs)
+        outs = [each.name for each in func._schema.arguments if each.is_out]
+        plain = getattr(torch.ops.aten, name if outs else name.removesuffix("_"), None)
+        if plain is None or not (outs or name.endswith("_")) or name.startswith(("resize", "set")):
+            raise CannotImport(f"{self._title(func)} cannot be imported")
+        targets = [kwargs[key] for key in outs] or [args[0]]
+        with self:
+            results = plain(*args, **{key: x for key, x in kwargs.items() if key not in outs})
+        for target, result in zip(_tensors_in(targets), _tensors_in(results), strict=True):
+            if target.shape != result.shape:
+                self._memory.add(
+                    target.resize_(result.shape),
+                    self._script.full(result.shape, 0, _dtype_of(target)),
+                )
+            with self:
+                target.copy_(result)
+        return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _without_rule(self, func: Any, args: Any, kwargs: Any) -> Any:
+        tensors = _tensors_in([args, kwargs])
+        varying = [each for each in tensors if self.value_of(each).varies]
+        name = func._schema.name.split("::")[1]
+        is_small = sum(math.prod(each.shape) for each in tensors) <= _SMALL_CONSTANT
+        if func.namespace == "aten" and name in ("_local_scalar_dense", "_assert_async"):
+            if name == "_local_scalar_dense":
+                self.assume(args[0])
+            return func(*args, **kwargs)
+        if (varying or not is_small) and func not in self._open:
+            if func.namespace == "prims":
+                with self._inside(func, args):
+                    return func._op_dk(
+                        torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs
+                    )
+            viewing = getattr(torch.ops.aten, name.removesuffix("_copy"), None)
+            if name.endswith("_copy") and torch.Tag.view_copy in func.tags and viewing is not None:
+                with self:
+                    views = viewing(*args, **kwargs)
+                    return [x.clone() for x in views] if isinstance(views, list) else views.clone()
+            if func in decomposition_table:
+                with self._inside(func, args):
+                    result = decomposition_table[func](*args, **kwargs)
+                if result is not NotImplemented:
+                    return result
+        # Whatever comes of whole numbers alone is a constant, as long as they stay the same.
+        if any(each.is_floating_point() for each in varying):
+            raise CannotImport(f"{self._title(func)} cannot be imported")
+        for each in varying:
+            self.assume(each)
+        return self._fold(func(*args, **kwargs))
