@@ -74,8 +74,10 @@ std::string signature_spec(const Case& c, const Signature& signature) {
     entry["shape"] = input.shape;
     entry["dtype"] = dtype_name(input.dtype);
   }
-  for (const auto& [name, value] : signature.attributes)
-    only["attrs"][name] = attribute_json(value);
+  for (const auto& [name, value] : signature.attributes) {
+    if (!signature.op->find_attribute(name)->is_unused_extension(value))
+      only["attrs"][name] = attribute_json(value);
+  }
   spec["cases"][0] = std::move(only);
   return dumped(spec);
 }

@@ -1,4 +1,4 @@
-// Writes a spec and a kernel that pass as they stand.
+// Writes a spec, and a kernel that passes as it stands or a skeleton of one.
 #include <iostream>
 
 #include "checker/cli/commands.h"
@@ -15,28 +15,51 @@ std::string replaced(std::string text, const std::string& from, const std::strin
   return text;
 }
 
-// A section of kernels.txt: "== NAME heading", then its lines.
-struct Section {
-  std::string heading;
-  std::string body;
-};
-
-Section section(const std::string& name) {
+// The lines of kernels.txt under "== NAME".
+std::optional<std::string> section(const std::string& name) {
   const std::string text = cat("\n", embedded::kernels_txt);
-  const size_t start =
-      std::min(text.find(cat("\n== ", name, " ")), text.find(cat("\n== ", name, "\n"))) +
-      name.size() + 4;
-  const size_t body = text.find('\n', start) + 1;
-  return {text.substr(start, body - start - 1),
-          text.substr(body, text.find("\n== ", body) + 1 - body)};
+  const std::string heading = cat("\n== ", name, "\n");
+  const size_t start = text.find(heading);
+  if (start == std::string::npos) return std::nullopt;
+  const size_t body = start + heading.size();
+  return text.substr(body, text.find("\n== ", body) + 1 - body);
 }
 
-std::string compiled_kernel(const std::string& op, const std::string& language) {
-  const std::string body =
-      replaced(section(op).body, "[=](", language == "cuda" ? "[=] __device__(" : "[=](");
-  return cat(replaced(section(language).body, "@OP@", op),
+// A body that names the op's tensors and attributes, and declines every case until it is filled in.
+std::string skeleton(const Op& op) {
+  const auto view = [](const char* side, const auto& declared, size_t slot, const char* note) {
+    const bool is_integral = declared.dtype && is_integer(*declared.dtype);
+    return cat("  const auto ", declared.name, " = call.", side, "<",
+               is_integral ? cat("int", 8 * byte_size(*declared.dtype), "_t") : "T", ">(", slot,
+               ");", note, "\n");
+  };
+  std::string text;
+  for (size_t i = 0; i < op.inputs.size(); ++i) {
+    const bool is_optional = op.inputs[i].kind == InputDeclaration::Kind::kOptional;
+    text += view("input", op.inputs[i], i, is_optional ? "  // false if absent" : "");
+  }
+  text += view("output", op.outputs[0], 0, "");
+  for (size_t i = 1; i < op.outputs.size(); ++i)
+    text +=
+        cat("  // If call.n_outputs > ", i, ":", view("output", op.outputs[i], i, "").substr(1));
+  for (const AttributeDeclaration& each : op.attributes) {
+    const char* reader = std::holds_alternative<bool>(each.initial) ? "flag" : "number";
+    text += cat("  const auto ", each.name, " = call.", each.choices.empty() ? reader : "text",
+                "(\"", each.name, "\");",
+                each.may_be_list ? "  // 0 for a list, which call.text gives" : "", "\n");
+  }
+  return cat(
+      text, "  require(false, \"its body, which is still to be written\");  // Remove this.\n",
+      "  return for_each(call, ", op.outputs[0].name, ".size(), [=](int64_t i) {\n",
+      "    // Fill in: ", op.summary, ".\n    ", op.outputs[0].name, "[i] = Wide<T>(0);\n  });\n");
+}
+
+std::string compiled_kernel(const Op& op, const std::string& language) {
+  const std::string body = replaced(section(op.name).value_or(skeleton(op)), "[=](",
+                                    language == "cuda" ? "[=] __device__(" : "[=](");
+  return cat(replaced(*section(language), "@OP@", op.name),
              "\ntemplate <class T>\nint forward(const KernelCall& call) {\n", body,
-             "}\n\nOPCHECK_KERNEL(opcheck_", op, ", forward)\n");
+             "}\n\nOPCHECK_KERNEL(opcheck_", op.name, ", forward)\n");
 }
 
 // The imports of the framework's own table of ops, and that op's function.
@@ -45,6 +68,10 @@ std::string python_kernel(const std::string& op, const std::string& framework) {
       read_file(installed(cat("lib/opcheck/python/opcheck/frameworks/", framework, "_ops.py")));
   const size_t imports = table.find("\nimport ");
   const size_t start = table.find(cat("\ndef ", op, "("));
+  if (start == std::string::npos) {
+    throw Error(
+        cat("there is no ", framework, " starter for ", op, ". Use --lang torch, or cpp or cuda."));
+  }
   const std::string function = table.substr(start, table.find("\n\n\n", start) - start);
   return cat("\"\"\"Put your own code in this function's place, and check it with:  opcheck run ",
              op, ".json\"\"\"\n", table.substr(imports, table.find("\n\n\n", imports) - imports),
@@ -55,7 +82,8 @@ std::string python_kernel(const std::string& op, const std::string& framework) {
 
 int init_command(const Options& options) {
   const std::string op = lower_case(options.operands.at(0));
-  if (!find_op(op))
+  const OpPointer found = find_op(op);
+  if (!found)
     throw Error(cat("unknown op \"", op, "\". ", suggestion(op, op_names()),
                     "\nAn op of your own is defined in the spec, under \"ops\"."));
   const std::map<std::string, std::string> extensions{
@@ -70,8 +98,8 @@ int init_command(const Options& options) {
       throw Error(cat(file, " is there already. Move it, or use another folder."));
   }
   const bool is_python = kernel.ends_with(".py");
-  write_file(kernel, is_python ? python_kernel(op, language) : compiled_kernel(op, language));
-  std::string shapes = section(op).heading.substr(1);
+  write_file(kernel, is_python ? python_kernel(op, language) : compiled_kernel(*found, language));
+  std::string shapes = found->example;
   for (const char* key : {"\"inputs\"", "\"attrs\"", "\"dims\""})
     shapes = replaced(shapes, cat(", ", key), cat(",\n      ", key));
   write_file(
@@ -80,7 +108,11 @@ int init_command(const Options& options) {
           "\",\n      \"impl\": \"", is_python ? language + ":" : "", kernel, "\",\n      ", shapes,
           ",\n", is_python ? "      \"order\": 1,\n" : "", "      \"sweep\": {\"dtype\": [",
           is_python ? R"("f32", "f64")" : R"("f32", "f16", "bf16")", "]}\n    }\n  ]\n}\n"));
-  std::cout << "Wrote " << spec << " and " << kernel << ". Check the kernel with:\n  "
+  const bool is_skeleton = !is_python && !section(op);
+  std::cout << "Wrote " << spec << " and " << kernel
+            << (is_skeleton ? ", a skeleton (--lang torch gives a kernel that works).\n"
+                              "Fill in its body, and check it with:\n  "
+                            : ". Check the kernel with:\n  ")
             << shell_word(options.program) << " run " << spec << "\n";
   return 0;
 }

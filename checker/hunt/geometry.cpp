@@ -40,6 +40,12 @@ std::vector<uint32_t> subsets(size_t count) {
   return masks;
 }
 
+// Whether it is the library's rope, and turns every element of x.
+bool is_whole_rope(const Signature& s) {
+  return s.op->name == "rope" && s.op->statements.empty() && !s.inputs[0].shape.empty() &&
+         !s.inputs[1].shape.empty() && s.inputs[0].shape.back() == 2 * s.inputs[1].shape.back();
+}
+
 }  // namespace
 
 int64_t Dimension::nearest(int64_t size) const {
@@ -57,7 +63,9 @@ int64_t Dimension::nearest(int64_t size) const {
 
 Geometry::Geometry(const Case& c) : signature_(Program(c.signature).signature()) {
   read_names(c);
+  pair_rope_axes();
   find_dimensions();
+  limit_loops();
   add_absent_inputs();
   find_ranks();
   find_broadcasts();
@@ -96,6 +104,15 @@ void Geometry::read_names(const Case& c) {
   }
 }
 
+void Geometry::pair_rope_axes() {
+  const auto is_named = [](const TensorForm& tensor) { return tensor.axes.back().dimension >= 0; };
+  if (!is_whole_rope(signature_) || std::ranges::any_of(tensors, is_named)) return;
+  for (TensorForm& tensor : tensors)
+    tensor.axes.back().dimension = static_cast<int>(dimensions.size());
+  tensors[0].axes.back().times = 2;
+  dimensions.push_back({.name = "pairs", .written = tensors[1].axes.back().size, .lowest = 1});
+}
+
 // The smallest sets of axes of one size that can take another size together.
 void Geometry::find_dimensions() {
   using Place = std::pair<size_t, size_t>;
@@ -131,18 +148,51 @@ void Geometry::find_dimensions() {
   }
 }
 
-// Only the library says what shape an optional input has.
+// The graph of a loop grows with its count, so such a dimension stays short.
+void Geometry::limit_loops() {
+  constexpr int64_t kLongestLoop = 257;
+  const auto steps = [&](const Shape& sizes) {
+    const std::optional<Program> found = program(tensors, sizes, signature_.attributes);
+    return found ? found->graph().size() : 0;
+  };
+  const int written = steps(written_sizes());
+  for (size_t i = 0; i < dimensions.size(); ++i) {
+    Shape sizes = written_sizes();
+    sizes[i] += kLongestLoop;
+    if (steps(sizes) < written + kLongestLoop) continue;
+    Dimension& dimension = dimensions[i];
+    dimension.highest = std::min(dimension.highest, std::max(dimension.written, kLongestLoop));
+  }
+}
+
+// Only for the library is it known what shapes an optional input may have: the first that the op
+// takes of the usual one, any one axis of another input, and the first input less one axis.
 void Geometry::add_absent_inputs() {
   const Op& op = *signature_.op;
   if (!op.statements.empty()) return;
+  const Forms written = tensors;
+  const std::vector<Axis>& first = written[0].axes;
   for (const InputDeclaration& declared : op.inputs) {
-    if (std::ranges::count(tensors, declared.name, &TensorForm::input) > 0) continue;
-    const std::vector<Axis>& first = tensors[0].axes;
-    std::vector<Axis> axes{op.matrix_axes.empty() ? first.back() : tensors[1].axes.back()};
-    if (declared.name == "c") axes.insert(axes.begin(), first.front());
-    if (declared.name == "mask") axes = {first.end()[-2], tensors[1].axes.end()[-2]};
-    tensors.push_back(
-        {declared.name, declared.dtype.value_or(signature_.dtype), axes, false, false});
+    if (declared.extension || std::ranges::count(written, declared.name, &TensorForm::input) > 0)
+      continue;
+    std::vector<std::vector<Axis>> shapes{
+        {op.matrix_axes.empty() ? first.back() : written[1].axes.back()}};
+    if (declared.name == "c") shapes[0].insert(shapes[0].begin(), first.front());
+    if (declared.name == "mask") shapes[0] = {first.end()[-2], written[1].axes.end()[-2]};
+    for (const TensorForm& other : written) {
+      for (const Axis& axis : other.axes) shapes.push_back({axis});
+    }
+    for (int64_t i = 0; i < std::ssize(first); ++i) {
+      std::vector<Axis>& axes = shapes.emplace_back(first);
+      axes.erase(axes.begin() + i);
+    }
+    for (const std::vector<Axis>& axes : shapes) {
+      Forms forms = written;
+      forms.push_back({declared.name, declared.dtype.value_or(signature_.dtype), axes});
+      if (!accepts(forms)) continue;
+      tensors.push_back({declared.name, forms.back().dtype, axes, false, false});
+      break;
+    }
   }
 }
 
@@ -248,7 +298,7 @@ std::optional<Program> Geometry::program(const Forms& forms, const Shape& sizes,
     if (!tensor.present) continue;
     Shape shape;
     for (const Axis& axis : stored_axes(tensor, attributes))
-      shape.push_back(axis.dimension < 0 ? axis.size : sizes[axis.dimension]);
+      shape.push_back(axis.dimension < 0 ? axis.size : axis.times * sizes[axis.dimension]);
     signature.inputs.push_back({tensor.input, shape, tensor.dtype, tensor.wants_gradient});
   }
   // The definition of attention would let v differ from k, which few kernels mean to offer.
@@ -257,6 +307,7 @@ std::optional<Program> Geometry::program(const Forms& forms, const Shape& sizes,
   };
   if (is_attention() && keys_match_values(signature_) && !keys_match_values(signature))
     return std::nullopt;
+  if (is_whole_rope(signature_) && !is_whole_rope(signature)) return std::nullopt;
   try {
     return Program(signature);
   } catch (const Error&) {

@@ -22,6 +22,7 @@ struct Dimension {
 struct Axis {
   int dimension = -1;  // negative: it keeps `size`
   int64_t size = 0;
+  int64_t times = 1;  // the dimension's size
 };
 
 // An input, with its axes as they are when its transposing flag is off.
@@ -57,7 +58,9 @@ class Geometry {
 
  private:
   void read_names(const Case& c);
+  void pair_rope_axes();
   void find_dimensions();
+  void limit_loops();
   void add_absent_inputs();
   void find_ranks();
   void find_broadcasts();

@@ -12,6 +12,8 @@ using Json = nlohmann::ordered_json;
 using Kind = Factor::Kind;
 
 std::vector<Attribute> other_values(const AttributeDeclaration& declared, const Attribute& given) {
+  if (declared.is_unused_extension(given)) return {};
+  if (!declared.tried.empty()) return {declared.tried.begin(), declared.tried.end()};
   std::vector<Attribute> values(declared.choices.begin(), declared.choices.end());
   if (const bool* flag = std::get_if<bool>(&given)) values.emplace_back(!*flag);
   const double* number = std::get_if<double>(&given);
@@ -170,7 +172,8 @@ std::vector<TensorForm> Space::forms(const Variant& variant, Attributes& attribu
   }
   // A norm's weight covers all the normalised axes.
   const Op& op = *case_.signature.op;
-  if (op.statements.empty() && op.find_attribute("axis") != nullptr) {
+  if (op.statements.empty() && op.find_attribute("axis") != nullptr &&
+      op.find_attribute("eps") != nullptr) {
     const std::vector<Axis> axes = tensors[0].axes;
     const auto first = static_cast<int64_t>(attribute_number(attributes.at("axis")));
     for (size_t t = 1; t < tensors.size() && first >= -std::ssize(axes) && first < std::ssize(axes);
@@ -245,6 +248,10 @@ std::optional<Trial> Space::build(const Variant& variant) const {
     entry_of(c, slot.name) = entry;
   }
   try {
+    // Values that suited the written sizes, such as lengths, may not suit these.
+    for (const auto& [name, given] : values) {
+      if (program->op().validate) program->op().validate(name, given, program->arguments());
+    }
     Trial trial{parse_spec(spec.dump(), case_.file).front(), values};
     trial.spec.id = case_.id;
     trial.spec.seed = variant.seed;

@@ -7,8 +7,6 @@
 namespace opcheck {
 namespace {
 
-Expr silu(Expr x) { return x * sigmoid(x); }
-
 void require_same_shape(const std::string& name, Expr x, Expr first) {
   if (x.shape() != first.shape()) {
     throw ArgumentError(name, cat("every input must be ", shape_text(first.shape()),
@@ -39,6 +37,8 @@ std::vector<Expr> define_add_n(const Arguments& in) {
 
 Expr relu(Expr x) { return maximum(x, 0.0); }
 
+Expr silu(Expr x) { return x * sigmoid(x); }
+
 Expr gelu_tanh(Expr x) {
   constexpr double kRootTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return 0.5 * x * (1.0 + tanh(kRootTwoOverPi * (x + 0.044715 * power(x, 3))));
@@ -51,24 +51,29 @@ std::vector<Op> activation_ops() {
       {.name = "relu",
        .summary = "max(x, 0)",
        .inputs = {{"x"}},
-       .define = [](const Arguments& in) { return std::vector{relu(in["x"])}; }},
+       .define = [](const Arguments& in) { return std::vector{relu(in["x"])}; },
+       .example = R"("inputs": {"x": [33, 259]})"},
       {.name = "silu",
        .summary = "x sigmoid(x)",
        .inputs = {{"x"}},
-       .define = [](const Arguments& in) { return std::vector{silu(in["x"])}; }},
+       .define = [](const Arguments& in) { return std::vector{silu(in["x"])}; },
+       .example = R"("inputs": {"x": [33, 259]})"},
       {.name = "gelu",
        .summary = "x times the normal distribution function of x, or its tanh form",
        .inputs = {{"x"}},
        .attributes = {{"approximate", "none", {"none", "tanh"}}},
-       .define = define_gelu},
+       .define = define_gelu,
+       .example = R"("inputs": {"x": [33, 259]})"},
       {.name = "swiglu",
        .summary = "silu(gate) up",
        .inputs = {{"gate"}, {"up"}},
-       .define = define_swiglu},
+       .define = define_swiglu,
+       .example = R"("inputs": {"gate": [33, 259], "up": [33, 259]})"},
       {.name = "add_n",
        .summary = "the sum of a list of tensors",
        .inputs = {{"xs", InputDeclaration::Kind::kList}},
-       .define = define_add_n},
+       .define = define_add_n,
+       .example = R"("inputs": {"xs": [[33, 259], [33, 259]]})"},
   };
 }
 

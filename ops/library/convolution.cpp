@@ -6,8 +6,10 @@
 namespace opcheck {
 namespace {
 
-AttributeDeclaration per_axis_attribute(const char* name, Attribute initial) {
-  return {.name = name, .initial = std::move(initial), .may_be_list = true};
+AttributeDeclaration per_axis_attribute(const char* name, Attribute initial,
+                                        std::vector<double> tried) {
+  return {
+      .name = name, .initial = std::move(initial), .may_be_list = true, .tried = std::move(tried)};
 }
 
 // One number for all `count` axes, or a list of them.
@@ -51,13 +53,8 @@ int64_t reach_of(const Arguments& in, const Convolution& how, int64_t k) {
 }
 
 std::vector<Expr> with_bias(const Arguments& in, Expr y) {
-  const std::optional<Expr> bias = in.optional("bias");
-  if (!bias) return {y};
-  if (bias->shape() != Shape{y.size(1)}) {
-    throw ArgumentError("bias", cat("bias must be [", y.size(1), "], one for each channel, but is ",
-                                    shape_text(bias->shape()), "."));
-  }
-  return {y + reshape(*bias, collapsed(y.shape(), ~axis_bit(1)))};
+  const std::optional<Expr> bias = per_channel(in, "bias", y.shape());
+  return {bias ? y + *bias : y};
 }
 
 std::vector<Expr> define_conv(const Arguments& in) {
@@ -76,10 +73,23 @@ std::vector<Expr> define_conv_transpose(const Arguments& in) {
   const Shape more = per_axis(in, "output_padding", how.stride.size(), 0);
   Shape shape{in["x"].size(0), in["weight"].size(1) * how.groups};
   for (int64_t k = 0; k < std::ssize(more); ++k) {
+    if (more[k] >= std::max(how.stride[k], how.dilation[k])) {
+      throw ArgumentError("output_padding",
+                          "output_padding must be less than the stride or the dilation.");
+    }
+    if (in["x"].size(2 + k) == 0) throw ArgumentError("x", "only the batch of x may be empty.");
     shape.push_back(((in["x"].size(2 + k) - 1) * how.stride[k]) + reach_of(in, how, k) + more[k]);
     if (shape.back() < 1) throw ArgumentError("padding", "the padding leaves no result.");
   }
   return with_bias(in, convolve(in["weight"], in["x"], shape, how));
+}
+
+// Both factors are scaled so that their sums come out near 1.
+std::optional<Fill> fill_convolution(const std::string& name, const Arguments& in) {
+  if (name == "bias") return Fill{};
+  const double terms = static_cast<double>(in["x"].size(1)) / in.number("groups") *
+                       static_cast<double>(element_count(spatial(in["weight"].shape())));
+  return Fill{Fill::Kind::kNormal, 0, 1 / std::sqrt(std::sqrt(std::max(terms, 1.0)))};
 }
 
 // A list of sizes pools that many last axes, and one number all but the first two.
@@ -128,23 +138,32 @@ void complete_stride(Arguments& in) {
 std::vector<Op> convolution_ops() {
   const std::vector<InputDeclaration> inputs{
       {"x"}, {"weight"}, {"bias", InputDeclaration::Kind::kOptional}};
-  const AttributeDeclaration stride = per_axis_attribute("stride", 1.0);
-  const AttributeDeclaration padding = per_axis_attribute("padding", 0.0);
-  const AttributeDeclaration dilation = per_axis_attribute("dilation", 1.0);
+  const AttributeDeclaration stride = per_axis_attribute("stride", 1.0, {1, 2, 3});
+  const AttributeDeclaration padding = per_axis_attribute("padding", 0.0, {0, 1, 2});
+  const AttributeDeclaration dilation = per_axis_attribute("dilation", 1.0, {1, 2, 3});
   const AttributeDeclaration groups{"groups", 1.0, {}, true};
-  const AttributeDeclaration size = per_axis_attribute("kernel_size", 2.0);
-  const AttributeDeclaration pooling_stride = per_axis_attribute("stride", {});
+  const AttributeDeclaration size = per_axis_attribute("kernel_size", 2.0, {1, 2, 3, 5});
+  const AttributeDeclaration pooling_stride = per_axis_attribute("stride", {}, {1, 2, 3});
+  const std::string pooling_example =
+      R"("inputs": {"x": [2, 3, 9, 11]}, "attrs": {"kernel_size": 3, "stride": 2, "padding": 1})";
   return {
       {.name = "conv",
        .summary = "the cross-correlation of x [batch, in, ...] with weight [out, in / groups, ...]",
        .inputs = inputs,
        .attributes = {stride, padding, dilation, groups},
-       .define = define_conv},
+       .define = define_conv,
+       .example = R"("inputs": {"x": [2, 5, 9, 11], "weight": [4, 5, 3, 3], "bias": [4]}, )"
+                  R"("attrs": {"stride": 2, "padding": 1})",
+       .fill = fill_convolution},
       {.name = "conv_transpose",
        .summary = "the gradient of conv in its x, with weight [in, out / groups, ...]",
        .inputs = inputs,
-       .attributes = {stride, padding, per_axis_attribute("output_padding", 0.0), groups, dilation},
-       .define = define_conv_transpose},
+       .attributes = {stride, padding, per_axis_attribute("output_padding", 0.0, {0, 1}), groups,
+                      dilation},
+       .define = define_conv_transpose,
+       .example = R"("inputs": {"x": [2, 5, 6, 7], "weight": [5, 4, 3, 3], "bias": [4]}, )"
+                  R"("attrs": {"stride": 2, "padding": 1})",
+       .fill = fill_convolution},
       {.name = "max_pool",
        .summary = "the maximum of each window of x [batch, channels, ...]",
        .inputs = {{"x"}},
@@ -156,6 +175,7 @@ std::vector<Op> convolution_ops() {
                       {"return_indices", false}},
        .outputs = {{"out"}, {.name = "indices", .aux = true, .dtype = DType::kI64}},
        .define = define_max_pool,
+       .example = pooling_example,
        .complete = complete_stride},
       {.name = "avg_pool",
        .summary = "the mean of each window of x [batch, channels, ...]",
@@ -163,6 +183,7 @@ std::vector<Op> convolution_ops() {
        .attributes =
            {size, pooling_stride, padding, {"ceil_mode", false}, {"count_include_pad", true}},
        .define = define_avg_pool,
+       .example = pooling_example,
        .complete = complete_stride},
   };
 }

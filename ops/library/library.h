@@ -17,14 +17,27 @@ std::vector<Op> activation_ops();
 std::vector<Op> normalisation_ops();
 std::vector<Op> convolution_ops();
 std::vector<Op> sequence_ops();
-Op cross_entropy_op();
+std::vector<Op> lookup_ops();
+std::vector<Op> cross_entropy_ops();
 Op attention_op();
 
 Expr relu(Expr x);
+Expr silu(Expr x);
 Expr gelu_tanh(Expr x);
 Expr gelu_erf(Expr x);
 
 // Throws ArgumentError unless the input `name` broadcasts to `shape`.
 void require_broadcast(const Arguments& in, const std::string& name, const Shape& shape);
+// Likewise, unless it is absent or has just this shape. `meaning` is as "one for each channel".
+void require_shape(const Arguments& in, const std::string& name, const Shape& shape,
+                   const std::string& meaning);
+// Likewise, unless it is absent or of an integer type.
+void require_integers(const Arguments& in, const std::string& name);
+// Likewise, unless all its values lie between these two, both included.
+void require_between(const std::string& name, const Values& values, int64_t least, int64_t most);
+
+// The input `name`, with one element for each channel, shaped to broadcast to [batch, channels,
+// ...].
+std::optional<Expr> per_channel(const Arguments& in, const std::string& name, const Shape& shape);
 
 }  // namespace opcheck

@@ -41,6 +41,10 @@ struct InputDeclaration {
   Kind kind = Kind::kRequired;
   std::optional<DType> dtype;  // the default, where it is not the case's
   std::string transposed_by;   // the flag that says that it is stored the other way
+  bool has_gradient = true;    // not so a table or a running statistic
+  // An extension is a feature that a right kernel may know nothing of, so a case that does not use
+  // it shows no trace of it. Such inputs come last, and take no slot when they are absent.
+  bool extension = false;
 };
 
 struct AttributeDeclaration {
@@ -49,6 +53,10 @@ struct AttributeDeclaration {
   std::vector<std::string> choices;  // for a word; empty if any will do
   bool whole = false;                // for a number
   bool may_be_list = false;          // of numbers
+  std::vector<double> tried;         // by a hunt; empty if its own guesses will do
+  bool extension = false;            // as for an input; off at its initial value
+
+  bool is_unused_extension(const Attribute& value) const { return extension && value == initial; }
 };
 
 struct OutputDeclaration {
@@ -66,6 +74,9 @@ struct Op {
   std::vector<OutputDeclaration> outputs{{"out"}};
   // One result for each output; trailing outputs that the attributes turn off are left out.
   std::function<std::vector<Expr>(const Arguments&)> define;
+  // Of a library op: the "inputs", "dims" and "attrs" of a typical case, as members of a JSON
+  // object. `opcheck init` and the tests of the whole library start from it.
+  std::string example;
 
   // The rest is optional.
   // Fills in attributes whose default depends on the shapes.

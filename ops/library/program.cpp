@@ -40,10 +40,11 @@ void Program::add_inputs(Level& level) {
       const std::string suffix = declared.kind == Kind::kList ? cat("[", tensors.size(), "]") : "";
       const int slot = static_cast<int>(level.inputs.size());
       tensors.push_back(input(*graph_, slot, given.shape, given.dtype));
-      level.inputs.push_back({declared.name + suffix, given.shape, given.dtype, tensors.back().id,
-                              given.wants_gradient && is_float(given.dtype), declared.name});
+      level.inputs.push_back(
+          {declared.name + suffix, given.shape, given.dtype, tensors.back().id,
+           declared.has_gradient && given.wants_gradient && is_float(given.dtype), declared.name});
     }
-    if (!tensors.empty()) continue;
+    if (!tensors.empty() || declared.extension) continue;
     if (declared.kind != Kind::kOptional) {
       throw ArgumentError(declared.name, cat(op().name, " needs the input \"", declared.name,
                                              "\"; it takes ", join(names_of(op().inputs)), "."));

@@ -64,11 +64,16 @@ Function as_function(const OpPointer& op) {
                                   (input.kind == InputKind::kOptional ? "?" : ""));
   }
   for (const auto& attribute : op->attributes) function.parameters.push_back(attribute.name + "?");
-  function.apply = [op](const FunctionCall& call) {
+  // Inputs that are extensions follow the attributes.
+  const auto extensions = std::ranges::count_if(op->inputs, &InputDeclaration::extension);
+  const auto attributes = function.parameters.begin() + std::ssize(op->inputs);
+  std::rotate(attributes - extensions, attributes, function.parameters.end());
+  function.apply = [op, extensions](const FunctionCall& call) {
     Arguments in;
     auto given = call.arguments.begin();
+    auto extension = call.arguments.end() - extensions;
     for (const InputDeclaration& input : op->inputs) {
-      Value::List items{*given++};
+      Value::List items{input.extension ? *extension++ : *given++};
       if (input.kind == InputKind::kOptional && items[0].is_none()) items.clear();
       while (input.kind == InputKind::kList && items.size() == 1 && items[0].is_list()) {
         items = Value::List(items[0].list());

@@ -67,6 +67,7 @@ def as_op(function: Callable[..., Any], request: dict[str, Any], attributes: dic
         arguments = [
             group if each["kind"] == "list" else group[0]
             for group, each in zip(groups, request["inputs"], strict=True)
+            if group
         ]
         result = _call(function, arguments, attributes)
         if result is None and all(each["in_place"] >= 0 for each in outputs):

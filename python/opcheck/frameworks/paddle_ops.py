@@ -93,8 +93,18 @@ def cross_entropy(logits: Tensor, labels: Tensor, reduction: str, ignore_index: 
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, causal: str, lse: bool
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    *lengths: Tensor,
+    scale: float,
+    causal: str,
+    lse: bool,
+    **extensions: float,
 ) -> Tensor:
+    if lengths or extensions:
+        raise NotImplementedError("scaled_dot_product_attention has no lengths, window or cap")
     if (
         lse
         or q.ndim not in (3, 4)
