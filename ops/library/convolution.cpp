@@ -79,7 +79,7 @@ std::vector<Expr> define_conv_transpose(const Arguments& in) {
     }
     if (in["x"].size(2 + k) == 0) throw ArgumentError("x", "only the batch of x may be empty.");
     shape.push_back(((in["x"].size(2 + k) - 1) * how.stride[k]) + reach_of(in, how, k) + more[k]);
-    if (shape.back() < 1) throw ArgumentError("padding", "the padding leaves no result.");
+    if (shape.back() < 0) throw ArgumentError("padding", "the padding is more than the result.");
   }
   return with_bias(in, convolve(in["weight"], in["x"], shape, how));
 }
@@ -90,6 +90,15 @@ std::optional<Fill> fill_convolution(const std::string& name, const Arguments& i
   const double terms = static_cast<double>(in["x"].size(1)) / in.number("groups") *
                        static_cast<double>(element_count(spatial(in["weight"].shape())));
   return Fill{Fill::Kind::kNormal, 0, 1 / std::sqrt(std::sqrt(std::max(terms, 1.0)))};
+}
+
+// With a dilation, a window could step over all of a short axis.
+void require_elements(const Windows1D& windows, int64_t length) {
+  for (const int64_t first : windows.first) {
+    const int64_t inside =
+        first < 0 ? ((first % windows.dilation) + windows.dilation) % windows.dilation : first;
+    if (inside >= length) throw ArgumentError("padding", "a window holds nothing but padding.");
+  }
 }
 
 // A list of sizes pools that many last axes, and one number all but the first two.
@@ -110,6 +119,7 @@ std::vector<Windows1D> pooling_windows(const Arguments& in, bool dilates) {
       throw ArgumentError("padding", "padding can be half of a window at most.");
     windows.push_back(sliding_windows(x.size(k - count), size[k], stride[k], padding[k],
                                       dilation[k], in.flag("ceil_mode")));
+    require_elements(windows.back(), x.size(k - count));
   }
   return windows;
 }

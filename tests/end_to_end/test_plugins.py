@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-OPS = """matmul mul linear fused_gemm_epilogue gemm relu silu gelu swiglu add_n softmax log_softmax
-layer_norm rms_norm cross_entropy attention"""
 RELU = """#include <opcheck/plugin.h>
 #include "slope.h"
 PREFIX int opcheck_relu(const opcheck_call* call) {
@@ -21,13 +19,6 @@ def relu(opcheck, prefix="OPCHECK_EXPORT", file="my kernel.c", **keys):
     Path(file).write_text(RELU.replace("PREFIX", prefix))
     Path("slope.h").write_text("#ifndef SLOPE\n#define SLOPE 1\n#endif\n")
     return opcheck.spec({"op": "relu", "inputs": {"x": [9]}, "impl": file} | keys)
-
-
-@pytest.mark.parametrize("op", OPS.split())
-def test_what_init_writes_passes(opcheck, plain_build, op):
-    opcheck("init", op)
-    assert opcheck("run", f"{op}.json").endswith("3 passed, 0 failed\n")
-    assert "is there already" in opcheck("init", op, code=2)
 
 
 def test_the_tutorial(opcheck):

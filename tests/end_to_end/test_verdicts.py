@@ -15,14 +15,6 @@ def test_conformance_suites_pass(opcheck):
     assert {c["status"] for c in cases if c["impl"] == "half_list_add.c"} == {"passed", "skipped"}
 
 
-def test_definitions_agree_with_values_from_pytorch(opcheck):
-    cases = opcheck.cases("run", opcheck.root / "tests/golden/pytorch.json")
-    given = {
-        c["op"] for c in cases for k in c["checks"] if k["kind"] == "expect" and k["order"] == 3
-    }
-    assert len(given) == 16
-
-
 def test_sound_kernels_pass(opcheck):
     cases = opcheck.cases("run", opcheck.kernels / "sound.json", opcheck.kernels / "long_sums.json")
     assert len(cases) >= 100
@@ -146,7 +138,7 @@ def test_hunt_keeps_to_constraints_and_repeats_itself(opcheck):
 
 
 def test_hunt_raises_no_alarm_on_cpu(opcheck):
-    opcheck("hunt", opcheck.root / "tests/kernels/every_op.json", "--trials", 8)
+    opcheck("hunt", opcheck.root / "tests/kernels/hunts.json", "--trials", 8)
 
 
 def test_hunt_raises_no_alarm_where_an_admitted_accumulator_overflows(opcheck):

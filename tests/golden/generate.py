@@ -49,7 +49,9 @@ def batch_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, **rest: An
     return y if weight is None else (y.movedim(1, -1) * weight + bias).movedim(-1, 1)
 
 
-def conv_transpose(x: Tensor, bias: Tensor, padding: int, output_padding: int, **rest: Any) -> Tensor:
+def conv_transpose(
+    x: Tensor, bias: Tensor, padding: int, output_padding: int, **rest: Any
+) -> Tensor:
     whole = torch_ops.conv_transpose(x, bias=None, padding=0, output_padding=0, **rest)
     cut = torch.nn.functional.pad(whole, [-padding, output_padding - padding] * (x.dim() - 2))
     return (cut.movedim(1, -1) + bias).movedim(-1, 1)
