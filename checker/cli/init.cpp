@@ -44,9 +44,11 @@ std::string skeleton(const Op& op) {
         cat("  // If call.n_outputs > ", i, ":", view("output", op.outputs[i], i, "").substr(1));
   for (const AttributeDeclaration& each : op.attributes) {
     const char* reader = std::holds_alternative<bool>(each.initial) ? "flag" : "number";
+    const bool may_be_null = std::holds_alternative<std::monostate>(each.initial);
+    const char* note = may_be_null ? "  // 0 for null, which call.text gives" : "";
+    if (each.may_be_list) note = "  // 0 for a list, which call.text gives";
     text += cat("  const auto ", each.name, " = call.", each.choices.empty() ? reader : "text",
-                "(\"", each.name, "\");",
-                each.may_be_list ? "  // 0 for a list, which call.text gives" : "", "\n");
+                "(\"", each.name, "\");", note, "\n");
   }
   return cat(
       text, "  require(false, \"its body, which is still to be written\");  // Remove this.\n",

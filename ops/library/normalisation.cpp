@@ -49,11 +49,21 @@ Expr with_channels(const Arguments& in) {
   return x;
 }
 
-// x weight + bias, with a weight and a bias for each channel.
-Expr affine_by_channel(const Arguments& in, Expr x) {
-  if (const std::optional<Expr> weight = per_channel(in, "weight", x.shape())) x = x * *weight;
+// y weight + bias, with a weight and a bias for each channel. Kernels fold the mean into the bias,
+// and a channel's elements then share that rounding.
+Expr affine_by_channel(const Arguments& in, Expr y) {
+  if (const std::optional<Expr> weight = per_channel(in, "weight", y.shape())) y = y * *weight;
+  const std::optional<Expr> bias = per_channel(in, "bias", y.shape());
+  return bias ? with_roundings_of(y, *bias) + *bias : y;
+}
+
+// x scale + shift, as kernels have it with fixed statistics. Those that centre x first err no more.
+Expr folded_batch_norm(const Arguments& in, Expr x, Expr mean, Expr variance) {
+  Expr scale = rsqrt(variance + eps_of(in));
+  if (const std::optional<Expr> weight = per_channel(in, "weight", x.shape()))
+    scale = scale * *weight;
   const std::optional<Expr> bias = per_channel(in, "bias", x.shape());
-  return bias ? x + *bias : x;
+  return x * scale + (bias ? *bias - mean * scale : -(mean * scale));
 }
 
 std::vector<Expr> define_group_norm(const Arguments& in) {
@@ -82,8 +92,7 @@ std::vector<Expr> define_batch_norm(const Arguments& in) {
                         R"(batch_norm needs running_mean and running_var. With "training": true, )"
                         "both may be left out.");
   }
-  if (!in.flag("training"))
-    return {affine_by_channel(in, (x - *running_mean) * rsqrt(*running_var + eps_of(in)))};
+  if (!in.flag("training")) return {folded_batch_norm(in, x, *running_mean, *running_var)};
 
   const Axes batch = all_axes(x.shape()) & ~axis_bit(1);
   const auto count = static_cast<double>(extent(x.shape(), batch));

@@ -132,6 +132,15 @@ def test_the_right_function_passes_and_its_twin_fails(op, inputs, attrs, twin, r
         package.check(wrong, **case)
 
 
+@pytest.mark.parametrize("far", [["x", "running_mean"], ["bias"]])
+def test_batch_norm_admits_a_kernel_that_folds_its_constants(far):
+    shapes = STATISTICS | {"x": [16, 4, 40]}
+    inputs = shapes | {name: {"shape": shapes[name], "fill": {"normal": [100, 1]}} for name in far}
+    sweep = {"training": [False, True], "seed": [0, 1, 2, 3]}
+    report = package.check(right.batch_norm, inputs=inputs, sweep=sweep, order=1, framework="torch")
+    assert [c["status"] for c in report["cases"]] == ["passed"] * 8
+
+
 def test_attention_passes_nothing_of_the_extensions_that_a_case_leaves_off():
     def plain(q, k, v, mask, scale, causal, lse):
         return F.scaled_dot_product_attention(q, k, v, mask, scale=scale)
