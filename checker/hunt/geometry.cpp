@@ -163,6 +163,9 @@ void Geometry::limit_loops() {
     Dimension& dimension = dimensions[i];
     dimension.highest = std::min(dimension.highest, std::max(dimension.written, kLongestLoop));
   }
+  // Another rank or attribute may turn a loop onto a dimension that is long.
+  constexpr int64_t kStepsPerTurn = 16;
+  most_steps_ = written + (kStepsPerTurn * kLongestLoop);
 }
 
 // Only for the library is it known what shapes an optional input may have: the first that the op
@@ -309,7 +312,9 @@ std::optional<Program> Geometry::program(const Forms& forms, const Shape& sizes,
     return std::nullopt;
   if (is_whole_rope(signature_) && !is_whole_rope(signature)) return std::nullopt;
   try {
-    return Program(signature);
+    Program found(signature);
+    if (found.graph().size() > most_steps_) return std::nullopt;
+    return found;
   } catch (const Error&) {
     return std::nullopt;
   }

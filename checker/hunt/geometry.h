@@ -72,6 +72,7 @@ class Geometry {
   }
 
   Signature signature_;
+  int64_t most_steps_ = INT64_MAX;  // in the graph of order 0
 };
 
 }  // namespace opcheck

@@ -20,6 +20,12 @@ std::vector<Expr> define_linear_recurrence(const Arguments& in) {
   state.erase(state.begin() + time);
   require_shape(in, "a", x.shape(), "like x");
   require_shape(in, "initial", state, "like x without its time axis");
+  // A longer one would pass the graph's limit with its first derivative, and be slow to say so.
+  constexpr int64_t kLongest = 65'536;
+  if (x.size(time) > kLongest) {
+    throw ArgumentError("x", cat("linear_recurrence takes ", kLongest, " steps at most, but x has ",
+                                 x.size(time), "."));
+  }
   if (x.size(time) == 0) return {x};
   std::optional<Expr> h = in.optional("initial");
   std::vector<Expr> states;

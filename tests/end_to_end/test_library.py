@@ -106,6 +106,13 @@ def test_hunt_finds_the_shape_of_an_absent_input(opcheck, op, inputs, absent):
     assert "present" in varied(opcheck, {"op": op, "inputs": inputs})[absent]
 
 
+def test_hunt_keeps_a_recurrence_short_along_any_axis(opcheck):
+    # Along its other axis, this one would pass the graph's limit at order 3.
+    case = {"op": "linear_recurrence", "inputs": {"a": [2, 30_000], "x": [2, 30_000]}}
+    (result,) = opcheck.cases("hunt", opcheck.spec(case), "--trials", 16)
+    assert "-1" in result["hunt"]["covered"]["axis"]
+
+
 def test_hunt_varies_the_pairs_of_a_rope_with_its_last_axis(opcheck):
     case = {"op": "rope", "inputs": {"x": [3, 8], "cos": [3, 4], "sin": [3, 4]}}
     assert len(varied(opcheck, case)["pairs"]) > 3
