@@ -23,7 +23,7 @@ class ArgumentError : public Error {
   std::string argument_;
 };
 
-// The op has no value on this data, though its shapes are right.
+// The op has no value on this data, or is too large at these sizes, though its shapes are right.
 class UnfitData : public Error {
  public:
   using Error::Error;

@@ -63,11 +63,11 @@ def _reduction(function):
     return lambda x, axis, keepdims=False: function(x, dim=axis, keepdim=keepdims)
 
 
+PLAIN = """tanh sigmoid sin cos erf erfc exp log log1p sqrt rsqrt square abs relu maximum clip where
+    concat"""
 FUNCTIONS = {
     **{
-        name: getattr(torch, name)
-        for name in ["tanh", "sigmoid", "sin", "cos", "erf", "erfc", "exp", "log", "log1p", "sqrt"]
-        + ["rsqrt", "square", "abs", "relu", "maximum", "clip", "where", "concat"]
+        name: getattr(torch, name) for name in PLAIN.split()
     },
     **{name: _reduction(getattr(torch, name)) for name in ["sum", "mean", "logsumexp"]},
     "max": _reduction(torch.amax),
