@@ -94,7 +94,7 @@ constexpr double kBiasMargin = 2;
 // Finite differences.
 
 // The first step, as a share of the input's deviation. An input that hardly varies counts as
-// deviating by its mean, and no step is finer than kFinestScale of the mean allows.
+// deviating by its mean, and no step is finer than kFinestScale of its least size.
 constexpr double kRelativeStep = 0x1p-12;
 constexpr double kLeastDeviation = 1e-9;
 constexpr double kFinestScale = 1e-6;

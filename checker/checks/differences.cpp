@@ -21,9 +21,11 @@ double chosen_step(const Values& x) {
   const double scale = deviation > limits::kLeastDeviation * std::abs(mean)
                            ? deviation
                            : (mean != 0 ? std::abs(mean) : 1);
-  return std::ldexp(
-      limits::kRelativeStep,
-      std::ilogb(std::max(std::min(scale, 1.0), limits::kFinestScale * std::abs(mean))));
+  // The smallest element may lie in a bend, however large the others are.
+  const Values sizes = map([](double v) { return is_finite(v) ? -std::abs(v) : -kInfinity; }, x);
+  const double least = std::min(-max_over(sizes, all_axes(x.shape()))[0], std::abs(mean));
+  return std::ldexp(limits::kRelativeStep,
+                    std::ilogb(std::max(std::min(scale, 1.0), limits::kFinestScale * least)));
 }
 
 struct Direction {

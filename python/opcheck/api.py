@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -110,7 +111,9 @@ def _run(
         code = _serve(command, folder, lambda arena: Server(arena, framework, function, bound))
         text = (folder / "output").read_text(errors="replace")
         if code not in (0, 1, 3):
-            raise SpecError(text.split(": ", 1)[-1] if text.startswith("case.json") else text)
+            # The places in a spec that the caller never saw say nothing.
+            place = r"\Acase\.json\S* (cases\[0\]: |ops\.\w+\.reference: )?"
+            raise SpecError(re.sub(place, "", text))
         report: dict[str, Any] = json.loads((folder / "report").read_text())
     if code == 0:
         return report

@@ -44,3 +44,8 @@ def test_a_cotangent_on_an_infinite_result_contradicts_nothing(opcheck):
     for result in opcheck.cases("run", opcheck.spec(case)):
         kinds = {(k["kind"], k["order"], k["status"]) for k in result["checks"]}
         assert ("finite_difference", 1, "passed") in kinds
+
+
+def test_huge_values_beside_small_ones_contradict_nothing(opcheck):
+    x = {"values": [3e30, 0.4, -1.3, 2e-9, 0.9, -7e21]}
+    opcheck("run", opcheck.spec({"op": "silu", "inputs": {"x": x}}))

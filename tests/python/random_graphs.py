@@ -66,9 +66,7 @@ def _reduction(function):
 PLAIN = """tanh sigmoid sin cos erf erfc exp log log1p sqrt rsqrt square abs relu maximum clip where
     concat"""
 FUNCTIONS = {
-    **{
-        name: getattr(torch, name) for name in PLAIN.split()
-    },
+    **{name: getattr(torch, name) for name in PLAIN.split()},
     **{name: _reduction(getattr(torch, name)) for name in ["sum", "mean", "logsumexp"]},
     "max": _reduction(torch.amax),
     "var": _reduction(lambda x, **how: torch.var(x, correction=0, **how)),

@@ -96,7 +96,8 @@ def _comparison(symbol: str) -> Rule:
         other = c[1]
         # PyTorch compares with the number as the tensor's dtype holds it.
         if isinstance(other, float) and c.real["self"].is_floating_point():
-            return f"{c(0, '')} {symbol} {operand(torch.tensor(other, dtype=c.real['self'].dtype).item())}"
+            held = torch.tensor(other, dtype=c.real["self"].dtype).item()
+            return f"{c(0, '')} {symbol} {operand(held)}"
         return f"{c(0, dtype)} {symbol} {c(1, dtype)}"
 
     return rule
@@ -300,9 +301,10 @@ def _upsample(mode: str, count: int) -> Rule:
 
 
 _FUNCTIONS = """exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh
-    acosh atanh erf erfc sigmoid sqrt rsqrt reciprocal abs sign floor ceil trunc relu silu"""
+    acosh atanh erf erfc sigmoid sqrt rsqrt reciprocal abs floor ceil trunc relu silu"""
 _FORMULAS = {
-    "sgn": "sign({0})",
+    "fmax": "where(isnan({1}), {0}, where(isnan({0}), {1}, maximum({0}, {1})))",
+    "fmin": "where(isnan({1}), {0}, where(isnan({0}), {1}, minimum({0}, {1})))",
     "neg": "-{0}",
     "clone": "{0}",
     "lift_fresh_copy": "{0}",
@@ -341,6 +343,7 @@ RULES: dict[str, Rule] = {
     **{name: _comparison(symbol) for name, symbol in _COMPARISONS.items()},
     "signbit": _template("({0} < 0) | (1 / {0} < 0)", ""),
     "_to_copy": lambda c: c.script.cast(c[0], c.dtype),
+    **dict.fromkeys(["sign", "sgn"], lambda c: f"cast(sign({c(0)}), {c.dtype})"),
     "add": _add,
     "sub": lambda c: f"{c(0)} - {_scaled(c, 'other', 'alpha')}",
     "rsub": lambda c: f"{c(1)} - {_scaled(c, 'self', 'alpha')}",

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 
 def _normalised(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -29,7 +30,30 @@ def _channels(x: Tensor) -> list[int]:
 def layer_norm(
     x: Tensor, shape: list[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
 ) -> Tensor:
-    return _affine(_normalised(x, range(-len(shape), 0), eps)[0], weight, bias, shape)
+    return _affine(_normalised(x, list(range(-len(shape), 0)), eps)[0], weight, bias, shape)
+
+
+def native_layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> Any:
+    y, mean, variance = _normalised(x, list(range(-len(shape), 0)), eps)
+    return _affine(y, weight, bias, shape), mean.detach(), (variance + eps).rsqrt().detach()
+
+
+def linalg_vector_norm(*arguments: Any, **keywords: Any) -> Tensor:
+    """Its gradient at zero is taken to be zero."""
+    norm = decomposition_table[torch.ops.aten.linalg_vector_norm.default](*arguments, **keywords)
+    return norm.masked_fill(norm == 0, 0)
+
+
+def cdist(a: Tensor, b: Tensor, p: float = 2, mode: int | None = None) -> Any:
+    # PyTorch takes more rows through a matrix product, and says so in its own decomposition.
+    if p == 2 and mode != 2 and (mode == 1 or max(a.shape[-2], b.shape[-2]) > 25):
+        return NotImplemented
+    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+def _safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    is_empty = (x == -math.inf).all(dim, keepdim=True)
+    return x.masked_fill(is_empty, 0).softmax(dim, dtype).masked_fill(is_empty, 0)
 
 
 def group_norm(
@@ -208,7 +232,7 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
         for each in (
             layer_norm, group_norm, batch_norm, scaled_dot_product_attention, index, index_put,
             _index_put_impl_, nonzero, masked_select, masked_scatter, equal, kthvalue, median,
-            scatter_reduce, index_reduce,
+            scatter_reduce, index_reduce, native_layer_norm, linalg_vector_norm, cdist, _safe_softmax,
         )
     },
     **{

@@ -220,7 +220,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         call = self._call(func, args, kwargs)
         dtype = args[0].dtype
         result = func(*args, **kwargs)
-        detaches = name == "detach" or not _is_recorded()
+        # PyTorch detaches each new blank tensor, and what is written to that later keeps its gradient.
+        detaches = (name == "detach" or not _is_recorded()) and call[0].differentiable
         for index, tensor in enumerate(_tensors_in(result)):
             if tensor.dtype != dtype:
                 raise CannotImport("a view of a tensor's bits as another dtype cannot be imported")
@@ -242,7 +243,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             old = self._memory.read(place)
             new = self._script.cast(source, old.dtype)
             if new.shape != old.shape:
-                whole = f"broadcast_to(reshape({new}, {literal(new.shape[max(len(new.shape) - len(old.shape), 0) :])}), {literal(old.shape)})"
+                kept = new.shape[max(len(new.shape) - len(old.shape), 0) :]
+                whole = f"broadcast_to(reshape({new}, {literal(kept)}), {literal(old.shape)})"
                 new = self._script.step(whole, old.shape, old.dtype, [new])
             self._memory.write(place, new, _is_recorded())
             return func(*args, **kwargs)
