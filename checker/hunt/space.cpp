@@ -252,7 +252,8 @@ std::optional<Trial> Space::build(const Variant& variant) const {
     for (const auto& [name, given] : values) {
       if (program->op().validate) program->op().validate(name, given, program->arguments());
     }
-    Trial trial{parse_spec(spec.dump(), case_.file, {.references = case_.references}).front(), values};
+    Trial trial{parse_spec(spec.dump(), case_.file, {.references = case_.references}).front(),
+                values};
     trial.spec.id = case_.id;
     trial.spec.seed = variant.seed;
     trial.spec.device = case_.device;

@@ -21,7 +21,8 @@ int Graph::add(Node node) {
   node.primitive->type(*this, node);
   element_count(node.shape);
   if (size() >= kMaxNodes) {
-    throw UnfitData(cat("the op and its derivatives pass the graph limit of ", kMaxNodes, " steps"));
+    throw UnfitData(
+        cat("the op and its derivatives pass the graph limit of ", kMaxNodes, " steps"));
   }
   const auto [place, is_new] = known_.try_emplace(node, size());
   if (is_new) nodes_.push_back(std::move(node));

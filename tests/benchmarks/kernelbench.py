@@ -1,5 +1,5 @@
-"""Checks KernelBench's problems against themselves at small sizes, and three wrong solutions of each.
-Arguments: its folder that holds level1 to level3; then patterns such as level2/1*, to run only those."""
+"""Checks KernelBench's problems against themselves at small sizes, and three wrong solutions.
+Arguments: the folder that holds level1 to level3; patterns such as level2/1*, to run only those."""
 
 import ast
 import collections
@@ -99,10 +99,8 @@ def main():
         )
         counts[outcome] += 1
         if outcome != "passed" or time.time() - start > 5:
-            print(
-                f"{outcome}: {file.parent.name}/{file.stem}, {time.time() - start:.0f} s: {' '.join(text.split())[:300]}",
-                flush=True,
-            )
+            title = f"{file.parent.name}/{file.stem}, {time.time() - start:.0f} s"
+            print(f"{outcome}: {title}: {' '.join(text.split())[:300]}", flush=True)
         for name, fault in (
             FAULTS.items() if outcome == "passed" and file.parent.name != "level3" else ()
         ):

@@ -50,15 +50,15 @@ def replaced(thing: Any, values: Mapping[Path, Any], path: Path = ()) -> Any:
     after = {key: replaced(child, values, (*path, key)) for key, child in before}
     if all(after[key] is child for key, child in before):
         return thing
+    kind: Any = type(thing)
     if isinstance(thing, list | tuple):
-        kind: Any = type(thing)
         return kind(*after.values()) if hasattr(thing, "_fields") else kind(after.values())
     if isinstance(thing, dict):
         changed = copy.copy(thing)
         for key, child in after.items():
             changed[key] = child
         return changed
-    return type(thing)(after) if isinstance(thing, Mapping) else dataclasses.replace(thing, **after)
+    return kind(after) if isinstance(thing, Mapping) else dataclasses.replace(thing, **after)
 
 
 def named_results(result: Any, taken: Collection[str]) -> dict[str, Any]:

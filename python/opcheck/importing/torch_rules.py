@@ -134,8 +134,8 @@ def _arange(c: Call) -> str:
     return count if (start, step) == (0, 1) else f"{count} * {operand(step)} + {operand(start)}"
 
 
-def _reduction(function: str) -> Rule:
-    return lambda c: f"{function}({c(0)}, {c.axes()})"
+def _reduction(function: str, dtype: str | None = None) -> Rule:
+    return lambda c: f"{function}({c(0, dtype)}, {c.axes()})"
 
 
 def _extreme(function: str) -> Rule:
@@ -289,6 +289,14 @@ def _pool(function: str, count: int, with_indices: bool = False) -> Rule:
     return rule
 
 
+def _adaptive(kind: str, count: int) -> Rule:
+    def rule(c: Call) -> Any:
+        start = f"adaptive_{kind}_pool({c(0)}, {literal(c.shape[-count:])}"
+        return _pair(c, f"{start}, True)") if kind == "max" else f"{start})"
+
+    return rule
+
+
 def _upsample(mode: str, count: int) -> Rule:
     def rule(c: Call) -> str:
         scales = c["scale_factors"] or [
@@ -366,10 +374,7 @@ RULES: dict[str, Rule] = {
     "eye": lambda c: f"cast(eye({c.shape[0]}, {c.shape[1]}), {c.dtype})",
     # Along axes.
     **{name: _reduction(name) for name in ("sum", "mean", "prod", "amax", "amin", "logsumexp")},
-    **{
-        name: lambda c, f=name: f"{f}({c(0, '')}, {c.axes()})"
-        for name in ("any", "all", "argmax", "argmin")
-    },  # type: ignore[misc]
+    **{name: _reduction(name, "") for name in ("any", "all", "argmax", "argmin")},
     "max": _extreme("max"),
     "min": _extreme("min"),
     "var": _variance,
@@ -417,92 +422,10 @@ RULES: dict[str, Rule] = {
     **{f"max_pool{n}d": _pool("max_pool", n) for n in (1, 2, 3)},
     **{f"max_pool{n}d_with_indices": _pool("max_pool", n, True) for n in (1, 2, 3)},
     **{f"avg_pool{n}d": _pool("avg_pool", n) for n in (1, 2, 3)},
-    **{
-        f"adaptive_avg_pool{n}d": lambda c, n=n: (
-            f"adaptive_avg_pool({c(0)}, {literal(c.shape[-n:])})"
-        )  # type: ignore[misc]
-        for n in (1, 2, 3)
-    },
-    **{
-        f"adaptive_max_pool{n}d": lambda c, n=n: _pair(
-            c, f"adaptive_max_pool({c(0)}, {literal(c.shape[-n:])}, True)"
-        )  # type: ignore[misc]
-        for n in (1, 2, 3)
-    },
+    **{f"adaptive_avg_pool{n}d": _adaptive("avg", n) for n in (1, 2, 3)},
+    **{f"adaptive_max_pool{n}d": _adaptive("max", n) for n in (1, 2, 3)},
     "upsample_linear1d": _upsample("linear", 1),
     "upsample_bilinear2d": _upsample("linear", 2),
     "upsample_trilinear3d": _upsample("linear", 3),
     "upsample_bicubic2d": _upsample("cubic", 2),
-}
-
-
-def _along(x: Value, axis: int, subscript: str) -> str:
-    return f"{x}[{':, ' * (axis % len(x.shape))}{subscript}]"
-
-
-def _slice(c: Call, x: Value, shape: Sequence[int], _: int) -> str:
-    start, stop, step = slice(c["start"], c["end"], c["step"]).indices(x.shape[c["dim"]])
-    return (
-        str(x)
-        if tuple(shape) == x.shape
-        else _along(
-            x,
-            c["dim"],
-            f"{start}:{stop}:{step}".removesuffix(":1") if step == 1 else f"{start}:{stop}:{step}",
-        )
-    )
-
-
-def _split(c: Call, x: Value, shape: Sequence[int], index: int) -> str:
-    start = sum(c[1][:index]) if isinstance(c[1], list) else index * c[1]
-    return _along(x, c["dim"], f"{start}:{start + shape[c['dim']]}")
-
-
-def _diagonal(c: Call, x: Value, shape: Sequence[int], _: int) -> str:
-    pair = [c["dim1"] % len(x.shape), c["dim2"] % len(x.shape)]
-    order = [axis for axis in range(len(x.shape)) if axis not in pair] + pair
-    rows, columns = (f"arange({shape[-1]}) + {max(sign * c['offset'], 0)}" for sign in (-1, 1))
-    return f"transpose({x}, {order})[..., {rows}, {columns}]"
-
-
-def _unfold(c: Call, x: Value, shape: Sequence[int], _: int) -> str:
-    if not x.shape:
-        return f"reshape({x}, [1])[:{c['size']}]"
-    axis = c["dimension"] % len(x.shape)
-    places = f"arange({shape[axis]})[:, None] * {c['step']} + arange({c['size']})"
-    order = [i for i in range(len(shape)) if i != axis + 1] + [axis + 1]
-    return f"transpose(take({x}, {places}, {axis}), {order})"
-
-
-def _reshape(c: Call, x: Value, shape: Sequence[int], _: int) -> str:
-    return str(x) if tuple(shape) == x.shape else f"reshape({x}, {literal(shape)})"
-
-
-RESHAPES = (
-    "view",
-    "_unsafe_view",
-    "_reshape_alias",
-    "squeeze",
-    "unsqueeze",
-    "alias",
-    "detach",
-    "lift_fresh",
-)
-# From the call, the tensor that is viewed, and a result's shape and number.
-VIEWS: dict[str, Callable[[Call, Value, Sequence[int], int], str]] = {
-    **dict.fromkeys(RESHAPES, _reshape),
-    "expand": lambda c, x, shape, _: (
-        str(x) if tuple(shape) == x.shape else f"broadcast_to({x}, {literal(shape)})"
-    ),
-    "permute": lambda c, x, *_: f"transpose({x}, {literal(c['dims'])})",
-    "t": lambda c, x, *_: f"{x}.T",
-    "transpose": lambda c, x, *_: f"swapaxes({x}, {c['dim0']}, {c['dim1']})" if x.shape else str(x),
-    "slice": _slice,
-    "select": lambda c, x, *_: _along(x, c["dim"], c["index"]),
-    "unbind": lambda c, x, _, index: _along(x, c["dim"], str(index)),
-    **dict.fromkeys(
-        ["split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"], _split
-    ),
-    "diagonal": _diagonal,
-    "unfold": _unfold,
 }

@@ -232,7 +232,8 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
         for each in (
             layer_norm, group_norm, batch_norm, scaled_dot_product_attention, index, index_put,
             _index_put_impl_, nonzero, masked_select, masked_scatter, equal, kthvalue, median,
-            scatter_reduce, index_reduce, native_layer_norm, linalg_vector_norm, cdist, _safe_softmax,
+            scatter_reduce, index_reduce, native_layer_norm, linalg_vector_norm, cdist,
+            _safe_softmax,
         )
     },
     **{

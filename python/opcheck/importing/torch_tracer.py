@@ -21,8 +21,9 @@ from opcheck.importing.importer import Flat
 from opcheck.importing.nests import identifier, leaves
 from opcheck.importing.script import FLOATS, CannotImport, Script, Trace, Value, literal
 from opcheck.importing.torch_memory import Memory, Place
-from opcheck.importing.torch_rules import RESHAPES, RULES, VIEWS, Call
+from opcheck.importing.torch_rules import RULES, Call
 from opcheck.importing.torch_spellings import SPELLINGS
+from opcheck.importing.torch_views import RESHAPES, VIEWS
 from opcheck.spec import dtype_name
 
 _NARROW = ("f16", "bf16")
@@ -220,7 +221,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         call = self._call(func, args, kwargs)
         dtype = args[0].dtype
         result = func(*args, **kwargs)
-        # PyTorch detaches each new blank tensor, and what is written to that later keeps its gradient.
+        # PyTorch detaches each new blank tensor, yet what is written to it keeps its gradient.
         detaches = (name == "detach" or not _is_recorded()) and call[0].differentiable
         for index, tensor in enumerate(_tensors_in(result)):
             if tensor.dtype != dtype:
