@@ -37,6 +37,7 @@ std::vector<Expr> broadcast(const std::vector<Operand>& operands) {
     shape = *both;
   }
   std::vector<int> ids;
+  ids.reserve(all.size());
   for (const Expr x : all) ids.push_back(x.id);
   Graph& graph = *tensor->graph();
   const DType dtype = graph.typed ? promoted_dtype(graph, ids) : DType::kF64;

@@ -40,7 +40,7 @@ cuda::DeviceArray convolved_on_device(cuda::Context& context, const Node& node,
   const auto zeros = [&](const Shape& shape) {
     return cuda::constant(context, shape, 0).copy(context.working);
   };
-  const cuda::DeviceArray total = zeros(node.shape);
+  cuda::DeviceArray total = zeros(node.shape);
   const auto [image, filter, result] = how.parts(x[0], x[1], total);
   if (image.size() == 0 || filter.size() == 0 || result.size() == 0) return total;
   const Shape taps = spatial(filter.shape());

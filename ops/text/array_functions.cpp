@@ -117,6 +117,7 @@ std::vector<Windows1D> adaptive(Call call) {
   const Shape sizes = sizes_of(call.arguments[1]);
   const Expr x = call.tensor(0);
   std::vector<Windows1D> windows;
+  windows.reserve(sizes.size());
   for (int64_t k = 0; k < std::ssize(sizes); ++k)
     windows.push_back(
         adaptive_windows(x.size(checked_axis(k - std::ssize(sizes), x.rank())), sizes[k]));

@@ -10,28 +10,30 @@ struct Spellings {
   std::vector<std::string> formulas;
 };
 
-const std::vector<Spellings> kSpellings{
-    {"mean",
-     {"mean(x, -1)", "sum(x, -1) / 96", "sum(x / 96, -1)", "einsum('ij->i', x) * (1 / 96)"}},
-    {"variance",
-     {"var(x, -1)", "mean((x - mean(x, -1, True)) ** 2, -1)",
-      "sum(square(x - sum(x, -1, True) / 96), -1) / 96", "std(x, -1) ** 2"}},
-    {"layer_norm",
-     {"layer_norm(x)", "(x - mean(x, -1, True)) / sqrt(var(x, -1, True) + 1e-5)",
-      "(x - mean(x, -1, True)) * (var(x, -1, True) + 1e-5) ** -0.5"}},
-    {"softmax",
-     {"softmax(x)", "exp(x) / sum(exp(x), -1, True)", "exp(x) * (1 / sum(exp(x), -1, True))",
-      "exp(x - max(x, -1, True)) / sum(exp(x - max(x, -1, True)), -1, True)"}},
-    {"logsumexp",
-     {"logsumexp(x, -1)", "log(sum(exp(x), -1))",
-      "log(sum(exp(x - stop_gradient(max(x, -1, True))), -1)) + stop_gradient(max(x, -1))"}},
-    {"product",
-     {"x @ w", "einsum('ik,kj', x, w)", "sum(x[:, :, None] * w, 1)", "(w.T @ x.T).T",
-      "linear(x, w)"}},
-    {"attention",
-     {"attention(x, w.T, w.T, scale=0.25)", "softmax(x @ w / 4) @ w.T",
-      "softmax((0.25 * x) @ w) @ w.T", "(exp(x @ w / 4) / sum(exp(x @ w / 4), -1, True)) @ w.T"}},
-};
+std::vector<Spellings> spellings() {
+  return {
+      {"mean",
+       {"mean(x, -1)", "sum(x, -1) / 96", "sum(x / 96, -1)", "einsum('ij->i', x) * (1 / 96)"}},
+      {"variance",
+       {"var(x, -1)", "mean((x - mean(x, -1, True)) ** 2, -1)",
+        "sum(square(x - sum(x, -1, True) / 96), -1) / 96", "std(x, -1) ** 2"}},
+      {"layer_norm",
+       {"layer_norm(x)", "(x - mean(x, -1, True)) / sqrt(var(x, -1, True) + 1e-5)",
+        "(x - mean(x, -1, True)) * (var(x, -1, True) + 1e-5) ** -0.5"}},
+      {"softmax",
+       {"softmax(x)", "exp(x) / sum(exp(x), -1, True)", "exp(x) * (1 / sum(exp(x), -1, True))",
+        "exp(x - max(x, -1, True)) / sum(exp(x - max(x, -1, True)), -1, True)"}},
+      {"logsumexp",
+       {"logsumexp(x, -1)", "log(sum(exp(x), -1))",
+        "log(sum(exp(x - stop_gradient(max(x, -1, True))), -1)) + stop_gradient(max(x, -1))"}},
+      {"product",
+       {"x @ w", "einsum('ik,kj', x, w)", "sum(x[:, :, None] * w, 1)", "(w.T @ x.T).T",
+        "linear(x, w)"}},
+      {"attention",
+       {"attention(x, w.T, w.T, scale=0.25)", "softmax(x @ w / 4) @ w.T",
+        "softmax((0.25 * x) @ w) @ w.T", "(exp(x @ w / 4) / sum(exp(x @ w / 4), -1, True)) @ w.T"}},
+  };
+}
 
 // The geometric mean of the spreads of out and of dx.
 std::array<double, 2> typical_spreads(const std::string& formula, const std::string& keys) {
@@ -54,7 +56,7 @@ std::array<double, 2> typical_spreads(const std::string& formula, const std::str
 class EachFunction : public testing::TestWithParam<size_t> {};
 
 TEST_P(EachFunction, HasOneBudgetWithinAFactorOfThree) {
-  const std::vector<std::string>& formulas = kSpellings[GetParam()].formulas;
+  const std::vector<std::string> formulas = spellings()[GetParam()].formulas;
   for (const char* keys :
        {R"("dtype": "f32")", R"("dtype": "bf16")", R"("precision": {"multiply": "tf32"})",
         R"("dtype": "f16", "precision": {"intermediate": "f32", "logsumexp": true})"}) {
@@ -72,8 +74,8 @@ TEST_P(EachFunction, HasOneBudgetWithinAFactorOfThree) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Spellings, EachFunction, testing::Range<size_t>(0, kSpellings.size()),
-                         [](const auto& each) { return kSpellings[each.param].name; });
+INSTANTIATE_TEST_SUITE_P(Spellings, EachFunction, testing::Range<size_t>(0, spellings().size()),
+                         [](const auto& each) { return spellings()[each.param].name; });
 
 }  // namespace
 }  // namespace opcheck

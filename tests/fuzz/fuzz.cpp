@@ -17,10 +17,10 @@ namespace {
 void use(const Case& c, int order) {
   Problem problem(c);
   if (memory_needed(problem.program(), order) > 1e6) return;
-  Dataset& sample = problem.sample(Device::kCpu);
+  Dataset& dataset = problem.dataset(Device::kCpu);
   for (int n = 0; n <= std::min(order, problem.program().highest_order()); ++n) {
-    sample.expected(n);
-    IntegerData::plan(c, problem.program(), n, sample);
+    dataset.expected(n);
+    IntegerData::plan(c, problem.program(), n, dataset);
   }
   const Space space(c);
   if (const std::optional<Variant> variant = Explorer(space, 0).next()) space.describe(*variant);
