@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(opcheck VERSION 0.1.0 LANGUAGES C CXX)
+project(opcheck VERSION 0.2.0 LANGUAGES C CXX)
 
 option(OPCHECK_TESTS "Build the tests" OFF)
 option(OPCHECK_UNITY "Compile each folder as one unit: quicker at first, slower after one edit" ON)
@@ -68,7 +68,8 @@ target_include_directories(opcheck_ops PUBLIC ops/include)
 set_target_properties(opcheck_ops PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 opcheck_embed(opcheck_ops ops/implementations/cuda/text/*)
 opcheck_embed(opcheck_ops ops/implementations/matrix/gelu.h)
-opcheck_folder_library(specs PUBLIC opcheck_ops PRIVATE nlohmann_json::nlohmann_json Iconv::Iconv)
+opcheck_folder_library(specs PUBLIC opcheck_ops
+                       PRIVATE nlohmann_json::nlohmann_json Iconv::Iconv opcheck::minizip opcheck::z)
 opcheck_folder_library(reports PRIVATE nlohmann_json::nlohmann_json)
 opcheck_embed(opcheck_reports reports/page/*)
 opcheck_folder_library(checker PUBLIC opcheck_specs opcheck_reports nlohmann_json::nlohmann_json

@@ -32,9 +32,12 @@ endfunction()
 opcheck_find_library(blis blis.h blis-serial blis)
 opcheck_find_library(sleef sleef.h)
 opcheck_find_library(md sha2.h)
+opcheck_find_library(minizip minizip/unzip.h)
+opcheck_find_library(z zlib.h)
 
 # Their licences ask that a notice travels with a copy. Debian's packages have them here.
-foreach(package libblis-serial-dev libsleef-dev libmd-dev libeigen3-dev nlohmann-json3-dev)
+foreach(package libblis-serial-dev libsleef-dev libmd-dev libminizip-dev zlib1g-dev libeigen3-dev
+                nlohmann-json3-dev)
   file(REAL_PATH /usr/share/doc/${package}/copyright notice)
   install(FILES ${notice} DESTINATION share/opcheck/licences RENAME ${package} OPTIONAL)
 endforeach()

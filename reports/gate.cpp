@@ -41,6 +41,46 @@ void add_strict_gaps(const Report& report, std::vector<std::string>& gaps) {
   }
 }
 
+// What is said in any case, and decides only under --strict.
+std::vector<std::string> lesser_gaps(const Report& report, const GateOptions& options) {
+  std::vector<std::string> gaps = report.unselected;
+  if (!options.whole && !report.shards.empty()) {
+    const Shard& shard = report.shards[0];
+    if (shard.alone) {
+      gaps.push_back("this is shard " + std::to_string(shard.index) + "/" +
+                     std::to_string(shard.count) + ", and Slurm started no other here. Use srun");
+    }
+    return gaps;  // Other shards may verify what is empty here.
+  }
+  std::map<std::pair<std::string, std::string>, bool> has_elements;
+  for (const CaseResult& each : report.cases) {
+    if (each.status == Status::kPassed || each.status == Status::kFailed)
+      has_elements[{each.op, each.impl}] |= !each.is_empty || each.hunt.has_value();
+  }
+  for (const auto& [names, has] : has_elements) {
+    if (!has) gaps.push_back(names.first + "@" + names.second + " gave only empty tensors");
+  }
+  return gaps;
+}
+
+void require_one_run(const Report& all, const Report& part, const std::string& version) {
+  const auto refuse = [](const std::string& how) {
+    throw std::runtime_error("these reports are shards of different runs: " + how + ".");
+  };
+  if (part.program_version != version)
+    refuse("they come from opcheck " + version + " and " + part.program_version);
+  for (const Shard& shard : part.shards) {
+    if (shard.plan != all.shards[0].plan || shard.count != all.shards[0].count)
+      refuse("their specs, data, kernels, options or numbers of shards differ");
+    for (const Shard& other : all.shards) {
+      for (const auto& [id, hash] : shard.builds) {
+        if (other.builds.contains(id) && other.builds.at(id) != hash)
+          refuse("the kernel of " + id + " was built from other headers or libraries");
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Verdict judge(const Report& report, const GateOptions& options) {
@@ -63,7 +103,9 @@ Verdict judge(const Report& report, const GateOptions& options) {
   }
   if (options.whole) add_missing_shards(report, gaps);
   if (options.strict) add_strict_gaps(report, gaps);
-  if (!gaps.empty()) verdict.exit_code = kExitUnverified;
+  const std::vector<std::string> lesser = lesser_gaps(report, options);
+  if (!gaps.empty() || (options.strict && !lesser.empty())) verdict.exit_code = kExitUnverified;
+  gaps.insert(gaps.end(), lesser.begin(), lesser.end());
   if (report.count(Status::kFailed) > 0) verdict.exit_code = kExitFailed;
   return verdict;
 }
@@ -89,7 +131,7 @@ std::vector<std::string> Baseline::gone(const std::vector<std::string>& ids) con
 }
 
 Report merge(std::vector<Report> reports) {
-  Report all{.program_version = reports.at(0).program_version, .seed = reports[0].seed};
+  Report all{{.program_version = reports.at(0).program_version, .seed = reports[0].seed}};
   std::map<std::string, size_t> places;
   const auto add_new = [](std::vector<std::string>& to, const std::vector<std::string>& from) {
     const std::set<std::string> known(to.begin(), to.end());
@@ -97,21 +139,17 @@ Report merge(std::vector<Report> reports) {
                          [&](const std::string& each) { return !known.contains(each); });
   };
   int64_t offset = 0;
+  std::string version;  // of the shards
   for (Report& part : reports) {
-    for (const Shard& shard : part.shards) {
-      if (!all.shards.empty() &&
-          (shard.plan != all.shards[0].plan || shard.count != all.shards[0].count)) {
-        throw std::runtime_error(
-            "these reports are shards of different runs: their cases, seeds or numbers of shards "
-            "differ.");
-      }
-      all.shards.push_back(shard);
-    }
+    if (all.shards.empty()) version = part.program_version;
+    if (!all.shards.empty() && !part.shards.empty()) require_one_run(all, part, version);
+    all.shards.insert(all.shards.end(), part.shards.begin(), part.shards.end());
     if (all.hardware.find(part.hardware) == std::string::npos)
       all.hardware += (all.hardware.empty() ? "" : "; ") + part.hardware;
     if (all.interrupted.empty()) all.interrupted = part.interrupted;
     all.plugins.merge(part.plugins);
     add_new(all.requested, part.requested);
+    add_new(all.unselected, part.unselected);
     add_new(all.gone, part.gone);
     for (CaseResult& result : part.cases) {
       result.position = std::min(result.position, INT64_MAX - offset) + offset;

@@ -17,7 +17,7 @@ struct GateOptions {
 
 struct Verdict {
   int exit_code = kExitVerified;
-  std::vector<std::string> gaps;  // what was not verified
+  std::vector<std::string> gaps;  // what was not verified; some count only with `strict`
 };
 
 Verdict judge(const Report& report, const GateOptions& options);

@@ -10,21 +10,47 @@
 namespace opcheck {
 namespace {
 
-std::string data_of(const Report& report, const Verdict& verdict) {
-  ReportJson json = report_json(report);
-  json["exit_code"] = verdict.exit_code;
-  json["gaps"] = verdict.gaps;
-  for (size_t i = 0; i < report.cases.size(); ++i) {
-    ReportJson& each = json["cases"][i];
-    each.erase("spec");  // it may hold whole tensors
-    for (const std::string& line : explanation(report.cases[i]))
-      each["lines"].push_back(printable(line, true));
+// Plots take some 20 kB for each failure.
+constexpr int kMostPlotted = 200;
+
+void drop_plots(CaseResult& result) {
+  for (Check& check : result.checks) {
+    check.heat_map = {};
+    check.histogram = {};
+    check.convergence = {};
+    check.worst = {};
   }
+  result.notes.push_back("Only the first " + std::to_string(kMostPlotted) +
+                         " failures have plots here. The JSON report has the data of all.");
+}
+
+std::string data_of(const Report& report, const Verdict& verdict) {
   std::string text;
   // Inside a script element, only "<" can end the data or start a comment.
-  for (const char c : json.dump(-1, ' ', false, ReportJson::error_handler_t::replace)) {
-    text += c == '<' ? "\\u003c" : std::string(1, c);
+  const auto add = [&](std::string_view json) {
+    for (const char c : json)
+      text += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
+  };
+  add(json_line(head_json(report)));
+  text.back() = ',';
+  add("\"cases\":[");
+  int64_t failures = 0;
+  for (const CaseResult& result : report.cases) {
+    CaseResult shown = result;
+    shown.spec.clear();  // it may hold whole tensors
+    const auto is_plotted = [](const Check& x) {
+      return !x.worst.empty() || !x.convergence.empty();
+    };
+    if (std::ranges::any_of(shown.checks, is_plotted) && ++failures > kMostPlotted)
+      drop_plots(shown);
+    ReportJson each = case_json(std::move(shown));
+    each.erase("spec");
+    for (const std::string& line : explanation(result))
+      each["lines"].push_back(printable(line, true));
+    add((&result == report.cases.data() ? "" : ",") + json_line(each));
   }
+  add("],\"exit_code\":" + std::to_string(verdict.exit_code) +
+      ",\"gaps\":" + json_line(verdict.gaps) + "}");
   return text;
 }
 

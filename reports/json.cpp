@@ -90,6 +90,7 @@ void fields(Visitor& v, CaseResult& x) {
   v.optional("output", x.output);
   v.optional("defaulted", x.defaulted);
   v.optional("change", x.change);
+  v.optional("empty", x.is_empty);
   v.optional("position", x.position);
   v.optional("seconds", x.seconds);
   v.always("repro", x.repro);
@@ -104,19 +105,21 @@ void fields(Visitor& v, Shard& x) {
   v.always("index", x.index);
   v.always("count", x.count);
   v.always("plan", x.plan);
+  v.optional("alone", x.alone);
+  v.optional("builds", x.builds);
 }
 
 template <class Visitor>
-void fields(Visitor& v, Report& x) {
+void fields(Visitor& v, ReportHead& x) {
   v.optional("program_version", x.program_version);
   v.optional("seed", x.seed);
   v.optional("hardware", x.hardware);
   v.optional("plugins", x.plugins);
   v.optional("shards", x.shards);
   v.optional("requested", x.requested);
+  v.optional("unselected", x.unselected);
   v.optional("interrupted", x.interrupted);
   v.optional("gone", x.gone);
-  v.always("cases", x.cases);
 }
 
 template <class T>
@@ -154,6 +157,9 @@ struct Writer {
   void optional(const char* key, T& x) {
     Json value = write(x);
     if (!value.empty() && value != Json(std::string())) object[key] = std::move(value);
+  }
+  void optional(const char* key, bool& x) {
+    if (x) always(key, x);
   }
   void optional(const char* key, HeatMap& x) {
     if (!x.cells.empty()) always(key, x);
@@ -217,30 +223,32 @@ struct Reader {
 
 }  // namespace
 
-Json report_json(const Report& report) {
+Json head_json(const Report& report) {
   Json json{{"version", kVersion}};
   for (size_t i = 0; i < status_names().size(); ++i)
     json["summary"][status_names()[i]] = report.count(static_cast<Status>(i));
-  Report copy = report;
   Writer writer{std::move(json)};
-  fields(writer, copy);
+  ReportHead head = report;
+  fields(writer, head);
   return std::move(writer.object);
+}
+
+Json case_json(CaseResult result) { return Writer::write(result); }
+
+std::string json_line(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 // One line for each case, so that a report can be compared and searched.
 std::string json_report(const Report& report) {
-  Json json = report_json(report);
-  const auto line = [](const Json& value) {
-    return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-  };
+  const Json head = head_json(report);
   std::string text = "{\n";
-  for (const auto& [key, value] : json.items()) {
-    if (key != "cases") text += "  \"" + key + "\": " + line(value) + ",\n";
-  }
+  for (const auto& [key, value] : head.items())
+    text += "  \"" + key + "\": " + json_line(value) + ",\n";
   text += "  \"cases\": [";
-  for (const Json& each : json["cases"])
-    text += (&each == &json["cases"].front() ? "\n    " : ",\n    ") + line(each);
-  return text + "\n  ]\n}\n";
+  for (const CaseResult& each : report.cases)
+    text += (&each == report.cases.data() ? "\n    " : ",\n    ") + json_line(case_json(each));
+  return text += "\n  ]\n}\n";
 }
 
 Report parse_report(std::string_view text) {
@@ -255,6 +263,7 @@ Report parse_report(std::string_view text) {
                                ", and this opcheck reads 1");
     Report report;
     Reader::read(json, report);
+    Reader::read(json.at("cases"), report.cases);
     return report;
   } catch (const Json::exception& error) {
     const std::string what = error.what();

@@ -9,6 +9,9 @@ namespace opcheck {
 
 using ReportJson = nlohmann::ordered_json;
 
-ReportJson report_json(const Report& report);
+// All but the cases.
+ReportJson head_json(const Report& report);
+ReportJson case_json(CaseResult result);
+std::string json_line(const ReportJson& value);
 
 }  // namespace opcheck

@@ -99,6 +99,7 @@ struct CaseResult {
   std::string spec;                    // JSON
   std::vector<std::string> defaulted;  // "impl" and "order", where the spec leaves them open
   std::string change;                  // since the baseline: "newly_failing" or "fixed"
+  bool is_empty = false;               // no result has an element
   int64_t position = 0;                // in the whole run, across shards
   double seconds = 0;
   std::map<std::string, double> zeroed_cotangents;  // the share next to kinks, by name
@@ -110,18 +111,25 @@ struct CaseResult {
 struct Shard {
   int index = 1;
   int count = 1;
-  std::string plan;  // equal for the shards of one run
+  std::string plan;    // equal for the shards of one run
+  bool alone = false;  // it was chosen for a process that was started without the others
+  std::map<std::string, std::string> builds;  // a hash of each kernel's sources, by its first case
 };
 
-struct Report {
+// What a report says of the whole run.
+struct ReportHead {
   std::string program_version;
   std::optional<uint64_t> seed;  // of the command line
   std::string hardware;
   std::map<std::string, std::string> plugins;  // SHA-256, by name
   std::vector<Shard> shards;                   // those that it holds; none for a whole run
   std::vector<std::string> requested;          // each --impl
+  std::vector<std::string> unselected;         // filters and operands that give no case
   std::string interrupted;                     // why the run stopped early
   std::vector<std::string> gone;               // ids of the baseline
+};
+
+struct Report : ReportHead {
   std::vector<CaseResult> cases;
 
   int64_t count(Status status) const;

@@ -1,14 +1,18 @@
 #include "specs/case.h"
 
+#include <nlohmann/json.hpp>
+
 #include "ops/support/text.h"
 
 namespace opcheck {
 namespace {
 
+constexpr std::string_view kEscape = "\xF4\x8F";  // how U+10FF80 to U+10FFFF begin in UTF-8
 constexpr std::array kCompiled{".so", ".c", ".cpp", ".cc", ".cxx", ".cu"};
 
 std::filesystem::path existing(const std::string& file, const std::filesystem::path& folder) {
-  std::filesystem::path path = std::filesystem::absolute(folder / file).lexically_normal();
+  std::filesystem::path path =
+      std::filesystem::absolute(folder / path_from_text(file)).lexically_normal();
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) {
     throw Error(cat("there is no file ", (folder / file).string(), "."));
@@ -42,10 +46,32 @@ const std::vector<std::string>& device_names() {
   return names;
 }
 
+std::string path_text(const std::string& path) try {
+  static_cast<void>(nlohmann::json(path).dump());
+  return path;
+} catch (const nlohmann::json::type_error&) {
+  std::string text;
+  for (const char letter : path) {
+    const auto byte = static_cast<uint8_t>(letter);
+    text += byte < 0x80 ? std::string(1, letter)
+                        : cat(kEscape, static_cast<char>(0xBC | (byte >> 6)),
+                              static_cast<char>(0x80 | (byte & 0x3F)));
+  }
+  return text;
+}
+
+std::string path_from_text(std::string text) {
+  for (size_t at = 0; (at = text.find(kEscape, at)) < text.size() && at + 3 < text.size(); ++at) {
+    if ((text[at + 2] & 0xFE) == 0xBE)
+      text.replace(at, 4, 1, static_cast<char>(((text[at + 2] & 3) << 6) | (text[at + 3] & 0x3F)));
+  }
+  return text;
+}
+
 std::string ImplementationName::absolute_text() const {
   if (file.empty()) return name;
-  if (kind == ImplementationName::Kind::kPlugin) return file.string();
-  return cat(name, ":", file.string(), function.empty() ? "" : ":", function);
+  if (kind == ImplementationName::Kind::kPlugin) return path_text(file);
+  return cat(name, ":", path_text(file), function.empty() ? "" : ":", function);
 }
 
 ImplementationName parse_implementation(const std::string& text,

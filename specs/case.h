@@ -60,6 +60,11 @@ struct ImplementationName {
   std::string absolute_text() const;
 };
 
+// A path may hold any bytes, and JSON only UTF-8. In the text of such a path, each byte b above 127
+// is the private character U+10FF00 + b.
+std::string path_text(const std::string& path);
+std::string path_from_text(std::string text);
+
 // Throws Error. `folder` is where a relative path starts.
 ImplementationName parse_implementation(const std::string& text,
                                         const std::filesystem::path& folder);
@@ -71,6 +76,7 @@ struct Case {
   std::string label;  // the name and the swept values; unique within the file
   std::string id;     // the label, made unique within the run
   std::filesystem::path file;
+  std::vector<std::filesystem::path> data_files;
 
   Signature signature;
   std::map<std::string, Source> sources;  // by slot: "x", "xs[1]", "v_out"

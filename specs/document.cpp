@@ -3,6 +3,7 @@
 #include <iconv.h>
 
 #include <cmath>
+#include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
@@ -15,6 +16,7 @@ namespace {
 using Kind = Item::Kind;
 
 constexpr size_t kMaxNesting = 100;
+constexpr size_t kLongValues = 1 << 16;  // bytes
 
 size_t character_count(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
@@ -45,41 +47,95 @@ bool convert_to_utf8(std::string& text, const char* encoding) {
   return unread == 0;
 }
 
-// Blanks out comments and trailing commas, and returns where each key and value starts.
+// JSON's way to write a word of Python's; empty for any other.
+std::string_view in_json(std::string_view word) {
+  if (word == "Infinity") return "\"inf\"";
+  if (word == "-Infinity") return "\"-inf\"";
+  return word == "NaN" ? "\"nan\"" : "";
+}
+
+// Finds where each key and value starts, and leaves plain JSON of the same length: comments and
+// trailing commas become blanks, and what JSON cannot hold in its place becomes a 0.
 // nlohmann/json 3.11 refuses trailing commas and gives a position only with an error, so this finds
 // the tokens' edges; what they mean, and whether they are valid, is left to it.
-std::vector<size_t> scan(std::string& text, const Document& document) {
-  std::vector<size_t> starts;
-  size_t comma = std::string::npos;
-  for (size_t at = 0; (at = text.find_first_not_of(" \t\r\n", at)) < text.size();) {
-    const char first = text[at];
-    if (first == '\0') document.fail(at, "this is not JSON: it holds a zero byte.");
-    if (text.compare(at, 2, "//") == 0 || text.compare(at, 2, "/*") == 0) {
-      const bool block = text[at + 1] == '*';
-      const size_t end = text.find(block ? "*/" : "\n", at + 2);
-      if (block && end == std::string::npos) document.fail(at, "this comment is never closed.");
-      const size_t length = std::min(end, text.size()) + (block ? 2 : 0) - at;
-      text.replace(at, length, length, ' ');
-      continue;
+class Scanner {
+ public:
+  Scanner(std::string& text, const Document& document) : text_(text), document_(document) {
+    std::array<std::string_view, 2> before;
+    for (std::string_view token; !(token = next()).empty(); before = {before[1], token}) {
+      const size_t start = token.data() - text_.data();
+      if (contains(std::string_view("]},:"), token[0])) continue;
+      starts.push_back(start);
+      if (const std::string_view word = in_json(token); !word.empty())
+        set_apart(start, Kind::kString, std::string(word.substr(1, word.size() - 2)));
+      if (token == "[" && before[0] == "\"values\"" && before[1] == ":") take_long_values(start);
     }
-    if ((first == ']' || first == '}') && comma != std::string::npos) text[comma] = ' ';
-    comma = first == ',' ? at : std::string::npos;
-    if (!contains(std::string_view("]},:"), first)) starts.push_back(at);
-    if (first == '"') {
-      for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
-    }
-    at = contains(std::string_view("[]{},:\""), first)
-             ? at + 1
-             : text.find_first_of(" \t\r\n[]{},:\"/", at + 1);
   }
-  return starts;
-}
+
+  std::vector<size_t> starts;
+  std::map<size_t, std::pair<Kind, std::string>> apart;  // by start
+
+ private:
+  // Empty at the end.
+  std::string_view next() {
+    while ((at_ = text_.find_first_not_of(" \t\r\n", at_)) < text_.size() && text_[at_] == '/' &&
+           (text_[at_ + 1] == '/' || text_[at_ + 1] == '*')) {
+      const bool block = text_[at_ + 1] == '*';
+      const size_t end = text_.find(block ? "*/" : "\n", at_ + 2);
+      if (block && end == std::string::npos) document_.fail(at_, "this comment is never closed.");
+      const size_t length = std::min(end, text_.size()) + (block ? 2 : 0) - at_;
+      std::fill_n(&text_[at_], length, ' ');
+    }
+    if (at_ >= text_.size()) return {};
+    const size_t start = at_;
+    const char first = text_[at_];
+    if (first == '\0') document_.fail(at_, "this is not JSON: it holds a zero byte.");
+    if ((first == ']' || first == '}') && comma_ != std::string::npos) text_[comma_] = ' ';
+    comma_ = first == ',' ? at_ : std::string::npos;
+    if (first == '"') {
+      for (++at_; at_ < text_.size() && text_[at_] != '"';) at_ += text_[at_] == '\\' ? 2 : 1;
+    }
+    at_ = contains(std::string_view("[]{},:\""), first)
+              ? at_ + 1
+              : text_.find_first_of(" \t\r\n[]{},:\"/", at_ + 1);
+    at_ = std::min(at_, text_.size());
+    return std::string_view(text_).substr(start, at_ - start);
+  }
+
+  void set_apart(size_t start, Kind kind, std::string text) {
+    std::fill(&text_[start], &text_[at_], ' ');
+    text_[start] = '0';
+    apart[start] = {kind, std::move(text)};
+  }
+
+  // An item for each number would take seventy times the text's size.
+  void take_long_values(size_t start) {
+    std::string list = "[";
+    int64_t depth = 1;
+    for (std::string_view token; depth > 0 && !(token = next()).empty() && token != "{";) {
+      if (token == "]" && list.back() == ',') list.pop_back();
+      depth += token == "[" ? 1 : (token == "]" ? -1 : 0);
+      if (!contains(std::string_view("[],"), token[0]) && list.back() != '[' && list.back() != ',')
+        list += ' ';
+      list += in_json(token).empty() ? token : in_json(token);
+    }
+    if (depth == 0 && list.size() >= kLongValues)
+      return set_apart(start, Kind::kLongValues, std::move(list));
+    at_ = start + 1;
+    comma_ = std::string::npos;
+  }
+
+  std::string& text_;
+  const Document& document_;
+  size_t at_ = 0;
+  size_t comma_ = std::string::npos;
+};
 
 // Receives the parser's events, which come in the order of `starts`.
 class Builder : public nlohmann::json_sax<nlohmann::json> {
  public:
-  Builder(const Document& document, std::deque<Item>& items, std::vector<size_t> starts)
-      : document_(document), items_(items), starts_(std::move(starts)) {}
+  Builder(const Document& document, std::deque<Item>& items, Scanner& scanned)
+      : document_(document), items_(items), starts_(scanned.starts), apart_(scanned.apart) {}
 
   bool null() override { return add(Kind::kNull); }
   bool boolean(bool value) override { return add(Kind::kBool, value ? 1 : 0); }
@@ -127,6 +183,8 @@ class Builder : public nlohmann::json_sax<nlohmann::json> {
     Item& item = items_.emplace_back(Item{kind, value, std::move(text)});
     item.document = &document_;
     item.offset = item.key_offset = next_start();
+    if (const auto found = apart_.find(item.offset); found != apart_.end())
+      std::tie(item.kind, item.text) = std::move(found->second);
     if (open_.empty()) return true;
     Item& parent = *open_.back().item;
     item.parent = &parent;
@@ -157,7 +215,8 @@ class Builder : public nlohmann::json_sax<nlohmann::json> {
   };
   const Document& document_;
   std::deque<Item>& items_;
-  std::vector<size_t> starts_;
+  const std::vector<size_t>& starts_;
+  std::map<size_t, std::pair<Kind, std::string>>& apart_;
   size_t next_ = 0;
   std::vector<Open> open_;
   std::string key_;
@@ -182,7 +241,8 @@ Document::Document(std::string bytes, std::string name)
   if (text_.starts_with("\xEF\xBB\xBF")) text_.erase(0, 3);
   if (!decoded) fail(text_.size(), "this is not JSON: it holds half of a UTF-16 surrogate pair.");
   std::string plain = text_;
-  Builder builder(*this, items_, scan(plain, *this));
+  Scanner scanned(plain, *this);
+  Builder builder(*this, items_, scanned);
   nlohmann::json::sax_parse(plain, &builder);
 }
 
@@ -215,12 +275,13 @@ void Item::fail_inside(size_t byte, const std::string& message) const {
 }
 
 void Item::fail_expecting(const std::string& wanted) const {
-  const std::array<std::string, 6> found{"null",
+  const std::array<std::string, 7> found{"null",
                                          value != 0 ? "true" : "false",
                                          number_text(value),
                                          cat('"', text.substr(0, 60), '"'),
                                          "a list",
-                                         "an object"};
+                                         "an object",
+                                         "a long list"};
   fail(cat("expected ", wanted, ", but found ", found.at(static_cast<size_t>(kind)), "."));
 }
 

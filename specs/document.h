@@ -1,7 +1,8 @@
 // JSON as people save it, with a position for every value.
 //
-// Comments, trailing commas, a byte-order mark and UTF-16 are accepted. A duplicate key is refused,
-// since either reading could be the one that was meant.
+// Comments, trailing commas, a byte-order mark and UTF-16 are accepted, and the Infinity and NaN of
+// Python's json module, as strings. A duplicate key is refused, since either reading could be the
+// one that was meant.
 #pragma once
 
 #include <deque>
@@ -17,7 +18,8 @@ class Document;
 
 // A value in a document. The accessors throw an Error that says where the value stands.
 struct Item {
-  enum class Kind : uint8_t { kNull, kBool, kNumber, kString, kArray, kObject };
+  // A long list under the key "values" has no children: it stays JSON, in `text`.
+  enum class Kind : uint8_t { kNull, kBool, kNumber, kString, kArray, kObject, kLongValues };
 
   Kind kind = Kind::kNull;
   double value = 0;  // of a number or a flag

@@ -49,6 +49,7 @@ class CaseReader {
       draft_.item->fail(with_sweep_note(error.what()));
     }
     check_dimensions();
+    case_.data_files = tensors_.files();
     case_.json = resolved_json(draft_, definitions_, case_, tensors_.used());
     return std::move(case_);
   }

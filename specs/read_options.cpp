@@ -119,7 +119,7 @@ std::vector<std::string> read_flags(const Item& item) {
     for (std::string word; words >> word;) flags.push_back(word);
     return flags;
   }
-  for (const Item* each : item.array()) flags.push_back(each->string());
+  for (const Item* each : item.array()) flags.push_back(path_from_text(each->string()));
   return flags;
 }
 

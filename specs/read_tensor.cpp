@@ -1,4 +1,6 @@
 // The forms of an input, a cotangent or an expected result.
+#include <nlohmann/json.hpp>
+
 #include "ops/support/text.h"
 #include "ops/tensor/storage.h"
 #include "specs/reading.h"
@@ -7,13 +9,64 @@ namespace opcheck {
 namespace {
 
 // JSON has no infinity or NaN, so those are strings.
-double read_element(const Item& item) {
-  if (item.is_number() || item.kind == Item::Kind::kBool) return item.value;
-  const std::string word = item.is_string() ? lower_case(item.text) : "";
+std::optional<double> special_number(const std::string& text) {
+  const std::string word = lower_case(text);
   if (word == "inf" || word == "+inf" || word == "infinity") return kInfinity;
   if (word == "-inf" || word == "-infinity") return -kInfinity;
-  if (word != "nan") item.fail_expecting(R"(a number, "inf", "-inf" or "nan")");
-  return kNaN;
+  return word == "nan" ? std::optional(kNaN) : std::nullopt;
+}
+
+double read_element(const Item& item) {
+  if (item.is_number() || item.kind == Item::Kind::kBool) return item.value;
+  const std::optional<double> special = special_number(item.is_string() ? item.text : "");
+  if (!special) item.fail_expecting(R"(a number, "inf", "-inf" or "nan")");
+  return *special;
+}
+
+// Long lists go straight from their text to their numbers.
+Values read_long_values(const Item& item) {
+  using Event = nlohmann::json::parse_event_t;
+  std::vector<double> elements;
+  Shape shape;
+  Shape counts;  // of the lists that are open
+  const auto refuse = [&](const std::string& message) {
+    Shape index = counts;
+    for (int64_t& each : index) --each;
+    item.fail(cat("at ", shape_text(index), ": ", message));
+  };
+  const auto take = [&](int /*depth*/, Event event, const nlohmann::json& value) {
+    if (event == Event::array_end) {
+      const int64_t count = counts.back();
+      counts.pop_back();
+      int64_t& size = shape[counts.size()];
+      if (size >= 0 && size != count)
+        refuse(cat("this row has ", count, " elements, but the first has ", size, "."));
+      size = count;
+      return false;
+    }
+    if (!counts.empty()) ++counts.back();
+    if (event == Event::array_start) {
+      if (counts.size() == shape.size() && elements.empty()) shape.push_back(-1);
+      if (counts.size() == shape.size() || std::ssize(shape) > kMaxRank)
+        refuse("expected a number, but found a list.");
+      counts.push_back(0);
+      return true;
+    }
+    if (counts.size() < shape.size()) refuse("expected a list.");
+    std::optional<double> number;
+    if (value.is_string()) number = special_number(value);
+    if (value.is_boolean()) number = value.get<bool>() ? 1 : 0;
+    if (value.is_number()) number = value.get<double>();
+    if (!number) refuse(R"(expected a number, "inf", "-inf" or "nan".)");
+    elements.push_back(number.value_or(0));
+    return false;
+  };
+  try {
+    const nlohmann::json nothing = nlohmann::json::parse(item.text, take);
+  } catch (const nlohmann::json::exception&) {
+    refuse("what follows is not JSON.");
+  }
+  return {shape, elements};
 }
 
 void flatten(const Item& item, std::span<const int64_t> shape, std::vector<double>& elements) {
@@ -26,6 +79,7 @@ void flatten(const Item& item, std::span<const int64_t> shape, std::vector<doubl
 }
 
 Values read_values(const Item& item) {
+  if (item.kind == Item::Kind::kLongValues) return read_long_values(item);
   Shape shape;
   for (const Item* at = &item; at != nullptr && at->is_array();) {
     shape.push_back(std::ssize(at->children));
@@ -97,13 +151,36 @@ Shape TensorReader::read_shape(const Item& item) {
   return shape;
 }
 
+const NpyArray& TensorReader::read_from_file(const Item& item, DType dtype) {
+  const Item* name = item.find("tensor");
+  const Item* bits = item.find("bits");
+  const bool as_bits = bits != nullptr && (bits->is_string() || bits->flag());
+  const TensorInFile key{draft_.file.parent_path() / path_from_text(item.at("file").string()),
+                         name != nullptr ? name->string() : item.key, name != nullptr,
+                         as_bits && bits->is_string() ? read_dtype(*bits) : dtype, as_bits};
+  files_.push_back(key.file);
+  if (!draft_.files->contains(key)) draft_.files->emplace(key, read_tensor_file(key));
+  const NpyArray& array = draft_.files->at(key);
+  // NumPy has no bf16 or fp8, so people save their bits. Up to here, those would all be subnormal.
+  const double plain = array.integer_bytes == 2 ? 256 : 4;
+  if (bits == nullptr && is_float(dtype) && array.integer_bytes <= 2 &&
+      array.integer_bytes == static_cast<size_t>(byte_size(dtype)) &&
+      count_if([plain](double x) { return std::abs(x) > plain; }, array.values) > 0) {
+    item.at("file").fail(cat("this holds ", 8 * array.integer_bytes,
+                             "-bit integers. If they are the bits of ", dtype_name(dtype),
+                             R"( values, add "bits": ")", dtype_name(dtype),
+                             R"("; if they are numbers, "bits": false.)"));
+  }
+  return array;
+}
+
 TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try {
   if (item.is_array()) return {.shape = read_shape(item)};
   if (!item.is_object()) item.fail_expecting("a shape such as [8, 4], or an object");
   std::vector<std::string> origins{"fill", "values", "file"};
   if (may_copy) origins.emplace_back("from");
   std::vector<std::string> keys = origins;
-  keys.insert(keys.end(), {"shape", "dtype", "layout"});
+  keys.insert(keys.end(), {"shape", "dtype", "layout", "tensor", "bits"});
   if (std::ranges::count_if(item.members(keys),
                             [&](const Item* each) { return contains(origins, each->key); }) > 1) {
     item.fail(cat("give only one of ", join(origins), "."));
@@ -118,10 +195,12 @@ TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try
   if (const Item* fill = item.find("fill")) source.fill = read_fill(*fill);
   if (const Item* from = item.find("from")) source.from = from->string();
   if (const Item* values = item.find("values")) source.given = read_values(*values);
-  if (const Item* file = item.find("file")) {
-    const std::pair key(draft_.file.parent_path() / file->string(), entry.dtype.value_or(usual));
-    if (!draft_.files->contains(key)) draft_.files->emplace(key, read_npy(key.first, key.second));
-    const NpyArray& array = draft_.files->at(key);
+  for (const char* key : {"tensor", "bits"}) {
+    if (item.find(key) != nullptr && item.find("file") == nullptr)
+      item.at(key).fail_at_key("this goes with \"file\".");
+  }
+  if (item.find("file") != nullptr) {
+    const NpyArray& array = read_from_file(item, entry.dtype.value_or(usual));
     source.given = array.values;
     // Floats are rounded to the case's dtype, but labels and masks stay what they are.
     const bool is_discrete = array.dtype && !is_float(*array.dtype);

@@ -3,15 +3,15 @@
 
 #include <set>
 
-#include "ops/tensor/npy.h"
 #include "specs/case.h"
+#include "specs/data_files.h"
 #include "specs/document.h"
 
 namespace opcheck {
 
 using Members = std::map<std::string, const Item*>;
 // A sweep reads each file once.
-using FileCache = std::map<std::pair<std::filesystem::path, DType>, NpyArray>;
+using FileCache = std::map<TensorInFile, NpyArray>;
 
 struct OpDefinitions {
   const Item* item = nullptr;
@@ -74,12 +74,15 @@ class TensorReader {
   TensorEntry read(const Item& item, DType usual, bool may_copy = false);
   int64_t dimension(const std::string& name, const Item& user);
   const std::set<std::string>& used() const { return used_; }
+  const std::vector<std::filesystem::path>& files() const { return files_; }
 
  private:
   Shape read_shape(const Item& item);
+  const NpyArray& read_from_file(const Item& item, DType dtype);
 
   const Draft& draft_;
   std::set<std::string> used_;
+  std::vector<std::filesystem::path> files_;
 };
 
 // Throws unless a tensor of `dtype` can hold what `source` gives.

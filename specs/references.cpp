@@ -25,7 +25,7 @@ class Exchange {
     close(descriptor);
     question = {{"ask", ask},
                 {"reference", Json::parse(source)},
-                {"data", path_},
+                {"data", path_text(path_)},
                 {"limit", kMostTracedElements}};
   }
   Exchange(const Exchange&) = delete;
@@ -119,7 +119,7 @@ Reference::Reference(AskPython ask, std::string name, ImplementationName functio
                      const std::string& stated)
     : ask_(std::move(ask)), name_(std::move(name)), function_(std::move(function)) {
   source_ = Json{{"framework", function_.name},
-                 {"file", function_.file.string()},
+                 {"file", path_text(function_.file)},
                  {"function", function_.function.empty() ? name_ : function_.function},
                  {"stated", Json::parse(stated)}}
                 .dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 constexpr uintmax_t kMaxFileBytes = uintmax_t{64} << 20;
 constexpr size_t kMaxCases = 1'000'000;
 constexpr int64_t kCasesPerThread = 100;
+constexpr int64_t kCasesAtOnce = 8192;
 
 // The keys whose members are merged, not replaced.
 Members* merged_members(Draft& draft, const std::string& key) {
@@ -143,26 +144,26 @@ class Labels {
   std::map<std::pair<const Item*, std::string>, std::string> chosen_;
 };
 
-std::vector<fs::path> spec_files(const std::vector<fs::path>& paths) {
+std::vector<fs::path> spec_files(const fs::path& path, const SpecSink& sink) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) return {path};
   std::vector<fs::path> files;
-  std::set<fs::path> seen;
-  for (const fs::path& path : paths) {
-    std::vector<fs::path> found{path};
-    std::error_code ignored;
-    if (fs::is_directory(path, ignored)) {
-      found.clear();
-      for (const auto& entry : fs::recursive_directory_iterator(path)) {
-        const std::string name = lower_case(entry.path().filename().string());
-        if (name.ends_with(".json") && !name.ends_with(".schema.json") && !entry.is_directory()) {
-          found.push_back(entry.path());
-        }
+  std::set<fs::path> visited;
+  const std::function<void(const fs::path&)> visit = [&](const fs::path& folder) {
+    if (!visited.insert(fs::canonical(folder)).second) return;
+    for (const fs::path& entry : std::set<fs::path>(fs::directory_iterator(folder), {})) {
+      const std::string name = lower_case(entry.filename().string());
+      if (name.starts_with('.') || name.ends_with(".schema.json")) continue;
+      if (fs::is_directory(entry, ignored)) {
+        visit(entry);
+      } else if (name.ends_with(".json")) {
+        files.push_back(entry);
+      } else if (!fs::exists(entry, ignored)) {
+        sink.take_gap(cat("the link ", entry.string(), " leads nowhere"));
       }
-      std::ranges::sort(found);
     }
-    for (const fs::path& file : found) {
-      if (seen.insert(fs::absolute(file).lexically_normal()).second) files.push_back(file);
-    }
-  }
+  };
+  visit(path);
   return files;
 }
 
@@ -173,8 +174,64 @@ std::string forced_keys(const ReadOptions& options) {
   return cat("{", join(keys), "}");
 }
 
+void parse_cases(std::string text, const fs::path& file, const ReadOptions& options,
+                 const std::function<void(Case)>& take) {
+  const Document document(std::move(text), file.string());
+  const Item& root = document.root();
+  if (root.is_object() && root.find("summary") != nullptr) {
+    root.fail("this is a report, not a spec. Keep reports outside the folders that you run.");
+  }
+  check_version(root);
+  root.members({"$schema", "version", "ops", "defaults", "cases"});
+  const OpDefinitions definitions =
+      read_ops(root.find("ops"), file.parent_path(), options.references.get());
+  const Document forced(forced_keys(options), "the command line");
+  const Item* defaults = root.find("defaults");
+  const std::vector<const Item*>& items = root.at("cases").array();
+  size_t total = 0;
+  for (const Item* item : items) {
+    total += combination_count(sweeps_of(*item, defaults, forced.root()));
+    if (total > kMaxCases)
+      item->fail(cat("this is past the sweep limit of ", kMaxCases, " cases."));
+  }
+
+  Labels labels(items);
+  FileCache files;
+  for (const Item* item : items) {
+    Draft base{
+        .item = item, .file = file, .files = &files, .order_is_forced = options.order.has_value()};
+    for (const Item* owner : {defaults, item, &forced.root()}) {
+      if (owner == nullptr) continue;
+      for (const Item* member : owner->members(case_keys())) {
+        if (member->key != "sweep") set_key(base, member->key, *member);
+      }
+    }
+    const std::vector<const Item*> sweeps = sweeps_of(*item, defaults, forced.root());
+    const auto total_count = static_cast<int64_t>(combination_count(sweeps));
+    for (int64_t first = 0; first < total_count; first += kCasesAtOnce) {
+      const int64_t count = std::min(kCasesAtOnce, total_count - first);
+      std::vector<Case> cases(count);
+      const FileCache known = count > kCasesPerThread ? files : FileCache();
+      parallel_for(count, std::max<int64_t>(kCasesPerThread, count / options.threads),
+                   [&](int64_t begin, int64_t end) {
+                     FileCache own = begin > 0 ? known : FileCache();
+                     Draft mine = base;
+                     if (begin > 0) mine.files = &own;
+                     for (int64_t i = begin; i < end; ++i)
+                       cases[i] =
+                           read_case(swept(mine, sweeps, first + i, definitions), definitions);
+                   });
+      for (Case& c : cases) {
+        labels.assign(c, *item);
+        c.references = options.references;
+        take(std::move(c));
+      }
+    }
+  }
+}
+
 std::vector<Case> read_problem(const fs::path& file, const ReadOptions& options) try {
-  const std::string reference = cat("torch:", file.filename().string(), ":Model");
+  const std::string reference = cat("torch:", path_text(file.filename()), ":Model");
   return parse_spec(cat(R"({"ops": {"Model": {"reference": )", attribute_json_text(reference),
                         R"(}}, "cases": [{"op": "Model", "order": 0, "name": )",
                         attribute_json_text(file.stem().string()), "}]}"),
@@ -200,73 +257,49 @@ const std::vector<std::string>& case_keys() {
 
 std::vector<Case> parse_spec(const std::string& text, const fs::path& file,
                              const ReadOptions& options) {
-  const Document document(text, file.string());
-  const Item& root = document.root();
-  if (root.is_object() && root.find("summary") != nullptr) {
-    root.fail("this is a report, not a spec. Keep reports outside the folders that you run.");
-  }
-  check_version(root);
-  root.members({"$schema", "version", "ops", "defaults", "cases"});
-  const OpDefinitions definitions =
-      read_ops(root.find("ops"), file.parent_path(), options.references.get());
-  const Document forced(forced_keys(options), "the command line");
-  const Item* defaults = root.find("defaults");
-  const std::vector<const Item*>& items = root.at("cases").array();
-  size_t total = 0;
-  for (const Item* item : items) {
-    total += combination_count(sweeps_of(*item, defaults, forced.root()));
-    if (total > kMaxCases)
-      item->fail(cat("this is past the sweep limit of ", kMaxCases, " cases."));
-  }
-
   std::vector<Case> cases;
-  Labels labels(items);
-  FileCache files;
-  for (const Item* item : items) {
-    Draft base{
-        .item = item, .file = file, .files = &files, .order_is_forced = options.order.has_value()};
-    for (const Item* owner : {defaults, item, &forced.root()}) {
-      if (owner == nullptr) continue;
-      for (const Item* member : owner->members(case_keys())) {
-        if (member->key != "sweep") set_key(base, member->key, *member);
-      }
-    }
-    const std::vector<const Item*> sweeps = sweeps_of(*item, defaults, forced.root());
-    const auto count = static_cast<int64_t>(combination_count(sweeps));
-    const size_t first = cases.size();
-    cases.resize(first + count);
-    parallel_for(count, std::max<int64_t>(kCasesPerThread, count / options.threads),
-                 [&](int64_t begin, int64_t end) {
-                   FileCache own;
-                   Draft mine = base;
-                   if (begin > 0) mine.files = &own;
-                   for (int64_t i = begin; i < end; ++i)
-                     cases[first + i] = read_case(swept(mine, sweeps, i, definitions), definitions);
-                 });
-    for (Case& c : std::span(cases).subspan(first)) {
-      labels.assign(c, *item);
-      c.references = options.references;
-    }
-  }
+  parse_cases(text, file, options, [&](Case c) { cases.push_back(std::move(c)); });
   return cases;
 }
 
-std::vector<Case> read_specs(const std::vector<fs::path>& paths, const ReadOptions& options) {
-  std::vector<Case> cases;
+void read_specs(const std::vector<fs::path>& paths, const ReadOptions& options,
+                const SpecSink& sink) {
   std::set<std::string> ids;
-  for (const fs::path& file : spec_files(paths)) {
+  std::map<fs::path, bool> has_cases;
+  const auto read = [&](const fs::path& file, bool& found) {
     std::error_code failed;
     if (const uintmax_t size = fs::file_size(file, failed); !failed && size > kMaxFileBytes) {
       throw Error(cat(file.string(), " is past the file size limit of ", kMaxFileBytes >> 20,
                       " MiB. Keep large tensors in .npy files."));
     }
-    const bool is_problem = file.extension() == ".py";
-    for (Case& c :
-         is_problem ? read_problem(file, options) : parse_spec(read_file(file), file, options)) {
+    const auto take = [&](Case c) {
       while (!ids.insert(c.id).second) c.id = cat(file.string(), ":", c.id);
-      cases.push_back(std::move(c));
+      found = true;
+      sink.take_case(std::move(c));
+    };
+    std::string text = read_file(file);
+    sink.take_file(file, text);
+    if (file.extension() != ".py") return parse_cases(std::move(text), file, options, take);
+    for (Case& c : read_problem(file, options)) take(std::move(c));
+  };
+  for (const fs::path& path : paths) {
+    bool found = false;
+    for (const fs::path& file : spec_files(path, sink)) {
+      std::error_code ignored;
+      const fs::path folder = fs::weakly_canonical(fs::absolute(file).parent_path(), ignored);
+      const auto [known, is_new] = has_cases.try_emplace(folder / file.filename());
+      if (is_new) read(file, known->second);
+      found = found || known->second;
     }
+    if (!found) sink.take_gap(path.string() + " holds no case");
   }
+}
+
+std::vector<Case> read_specs(const std::vector<fs::path>& paths, const ReadOptions& options) {
+  std::vector<Case> cases;
+  read_specs(paths, options,
+             {[&](Case c) { cases.push_back(std::move(c)); },
+              [](const fs::path&, const std::string&) {}, [](const std::string&) {}});
   return cases;
 }
 

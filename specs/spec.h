@@ -17,8 +17,17 @@ struct ReadOptions {
 std::vector<Case> parse_spec(const std::string& text, const std::filesystem::path& file,
                              const ReadOptions& options = {});
 
-// A folder stands for every .json file under it, in the order of their names. A .py file is a
-// problem as KernelBench writes them.
+// Gets what is read as it comes, so that the cases need not all be held.
+struct SpecSink {
+  std::function<void(Case)> take_case;
+  std::function<void(const std::filesystem::path&, const std::string& text)> take_file;
+  std::function<void(std::string)> take_gap;  // what was named, and gives no case
+};
+
+// A folder stands for every .json file under it or linked into it, in the order of their names, but
+// for hidden ones. A .py file is a problem as KernelBench writes them.
+void read_specs(const std::vector<std::filesystem::path>& paths, const ReadOptions& options,
+                const SpecSink& sink);
 std::vector<Case> read_specs(const std::vector<std::filesystem::path>& paths,
                              const ReadOptions& options = {});
 

@@ -18,17 +18,26 @@ Json number_json(double value) {
                                                        : Json(value);
 }
 
-// With a `folder`, each "file" becomes an absolute path.
-Json to_json(const Item& item, const fs::path* folder = nullptr) {
+// With a `folder`, each "file" becomes an absolute path. With `long_values`, those go there as
+// text, and leave a mark.
+Json to_json(const Item& item, const fs::path* folder = nullptr,
+             std::vector<std::string_view>* long_values = nullptr) {
+  if (item.kind == Item::Kind::kLongValues) {
+    if (long_values == nullptr) return Json::parse(item.text, nullptr, false);
+    long_values->push_back(item.text);
+    return Json::binary({});
+  }
   if (item.is_number()) return number_json(item.value);
   if (item.kind == Item::Kind::kBool) return item.flag();
   if (item.is_null()) return nullptr;
   if (item.is_string()) {
-    return folder != nullptr && item.key == "file" ? (*folder / item.text).string() : item.text;
+    return folder != nullptr && item.key == "file" ? path_text(*folder / path_from_text(item.text))
+                                                   : item.text;
   }
   Json result = item.is_array() ? Json::array() : Json::object();
   for (const Item* child : item.children) {
-    (item.is_array() ? result.emplace_back() : result[child->key]) = to_json(*child, folder);
+    (item.is_array() ? result.emplace_back() : result[child->key]) =
+        to_json(*child, folder, long_values);
   }
   return result;
 }
@@ -46,7 +55,7 @@ Json flags_json(const std::vector<std::string>& flags, const fs::path& folder) {
     const std::string path = flag.substr(option);
     std::error_code ignored;
     const bool is_path = !path.empty() && fs::exists(folder / path, ignored);
-    result.push_back(is_path ? flag.substr(0, option) + (folder / path).string() : flag);
+    result.push_back(path_text(is_path ? flag.substr(0, option) + (folder / path).string() : flag));
   }
   return result;
 }
@@ -175,9 +184,11 @@ std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, 
   for (const auto& [name, value] : c.signature.attributes) {
     only["attrs"][name] = attribute_json(value);
   }
+  std::vector<std::string_view> long_values;
   for (const std::string& key : case_keys()) {
     if (draft[key] == nullptr || only.contains(key) || key == "impl" || key == "seed") continue;
-    only[key] = key == "flags" ? flags_json(c.flags, folder) : to_json(*draft[key], &folder);
+    only[key] =
+        key == "flags" ? flags_json(c.flags, folder) : to_json(*draft[key], &folder, &long_values);
   }
   if (c.order) only["order"] = *c.order;
   Json spec{{"version", 1}};
@@ -195,7 +206,16 @@ std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, 
     break;
   }
   spec["cases"].push_back(std::move(only));
-  return dumped(spec);
+  std::string text = dumped(spec);
+  const std::string mark = long_values.empty() ? "" : dumped(Json::binary({}));
+  size_t at = 0;
+  for (const std::string_view values : long_values) {
+    at = text.find(mark, at);
+    text.replace(at, mark.size(), values);
+    at += values.size();
+  }
+  text.shrink_to_fit();
+  return text;
 }
 
 }  // namespace opcheck

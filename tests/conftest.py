@@ -74,3 +74,9 @@ def plain_build():
 def toolkit():
     if not (BUILD / "lib/opcheck/cuda.so").exists():
         pytest.skip("this build has no CUDA")
+
+
+@pytest.fixture(params=sorted((ROOT / "tests/released").glob("*.tar.gz")), ids=lambda x: x.name)
+def released(request, opcheck):
+    """Unpacks what a release left with its users into the test's folder."""
+    subprocess.run(["tar", "-xzf", request.param], check=True)

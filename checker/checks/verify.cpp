@@ -6,6 +6,7 @@
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
 #include "checker/checks/traced.h"
+#include "checker/run/plan.h"
 #include "ops/support/text.h"
 #include "ops/tensor/npy.h"
 #include "reports/wording.h"
@@ -88,10 +89,20 @@ void note_zeroed_cotangents(Verification& verification) {
 }
 
 // The first call of each order. Gives the reason why there was none of the next.
-std::string call_each_order(Verification& verification, const Support& support) {
+std::string call_each_order(Verification& verification, const Support& support, double memory) {
   const int wanted = verification.spec().order.value_or(verification.program().highest_order());
   for (int order = 0; order <= wanted; ++order) {
     if (order > support.highest_order) return support.reason;
+    if (const double bytes = order > 0 ? memory_needed(verification.program(), order) : 0;
+        bytes > memory) {
+      const std::string reason = cat("it needs about ", figure(bytes / 1e9),
+                                     " GB, past the memory limit of ", figure(memory / 1e9), " GB");
+      if (!verification.failed()) {
+        verification.doubt(cat("order ", order, " was not tried: ", reason,
+                               ". State a lower \"order\", or raise the limit with --memory"));
+      }
+      return reason;
+    }
     Invocation invocation = verification.prepare(verification.dataset(), order);
     if (!verification.make(invocation)) return invocation.seen.outcome.message;
     verification.first.push_back(invocation);
@@ -175,7 +186,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
   if (is_traced && support.highest_order >= 0 &&
       distrusts(verification.dataset().inputs(0), &verification.dataset().expected(0)))
     return result;
-  const std::string lack = call_each_order(verification, support);
+  const std::string lack = call_each_order(verification, support, options.memory);
   if (const std::optional<Case> other = with_result_dtypes(verification)) {
     Problem again(*other);
     return verify_graph(again, target, harness, options);
@@ -185,6 +196,13 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
     result.reason = lack;
     return result;
   }
+  result.is_empty = std::ranges::all_of(verification.first,
+                                        [](const Invocation& call) {
+                                          return std::ranges::none_of(
+                                              call.seen.outputs,
+                                              [](const Values& x) { return x && x.size() > 0; });
+                                        }) &&
+                    !verification.first.empty();
   if (result.order > 0) note_zeroed_cotangents(verification);
   if (!verification.failed() && !verification.is_distrusted) {
     run_variations(verification);

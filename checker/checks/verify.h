@@ -8,6 +8,7 @@ namespace opcheck {
 struct VerifyOptions {
   bool diagnose = true;        // look for the cause of a failure
   std::filesystem::path dump;  // where to save a failing call's tensors, if anywhere
+  double memory = kInfinity;   // bytes that an order may need
 };
 
 // A name for a file or folder that only this result gets.

@@ -1,9 +1,11 @@
 #include <malloc.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <iostream>
 
 #include "checker/cli/commands.h"
+#include "checker/cli/outputs.h"
 #include "checker/worker/worker.h"
 #include "ops/support/text.h"
 #include "reports/gate.h"
@@ -12,6 +14,19 @@
 namespace opcheck {
 namespace {
 
+#ifdef __AVX2__
+// Runs before any code that may use those instructions.
+__attribute__((constructor(101), target("arch=x86-64"))) void require_avx2() {
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("x86-64-v3")) return;
+  static_cast<void>(fputs(
+      "This opcheck was built for processors with AVX2, which this one lacks. Build it here, or "
+      "with -DOPCHECK_PORTABLE=ON (for pip: -C cmake.define.OPCHECK_PORTABLE=ON).\n",
+      stderr));
+  _exit(kExitBadInput);
+}
+#endif
+
 // A tensor's memory is used again at once, and faulting it in anew would cost more than the maths.
 void keep_freed_memory() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
@@ -19,12 +34,20 @@ void keep_freed_memory() {
   mallopt(M_TOP_PAD, 16 << 20);
 }
 
+Options options_of(const std::vector<std::string>& words) try {
+  return parse_options(words);
+} catch (const Error&) {
+  retire_reports(salvage_options(words));
+  throw;
+}
+
 int dispatch(const std::vector<std::string>& words) {
   keep_freed_memory();
   if (words.size() == 2 && words[1] == "worker") return serve();
   // A closed pipe or a file size limit must not cost the reports.
   for (const int number : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(number, SIG_IGN));
-  const Options options = parse_options(words);
+  const Options options = options_of(words);
+  retire_reports(options);
   if (!options.help.empty()) {
     std::cout << options.help;
     return 0;

@@ -3,6 +3,7 @@
 #include <boost/program_options.hpp>
 #include <charconv>
 
+#include "checker/run/shards.h"
 #include "checker/worker/python.h"
 #include "ops/support/text.h"
 
@@ -18,6 +19,9 @@ constexpr const char* kExitCodes = R"(Exit codes:
   2  bad arguments, a bad spec, a kernel that does not compile or load, an unwritable report
   3  nothing failed, but something was not verified
 )";
+
+constexpr std::array kFormats{"json", "html", "junit", "markdown"};
+constexpr int kStyle = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
 
 struct CommandHelp {
   const char* name;
@@ -62,7 +66,7 @@ po::options_description describe(const std::string& command) {
         "Only cases whose id matches, with or without its @impl; repeatable. Only * and ? are "
         "special.");
     add("shard", one("I/N|auto"),
-        "Only part I of N, counted from 1. auto takes the rank from Open MPI or Slurm.");
+        "Only part I of N, counted from 1. auto takes the rank from MPI or Slurm.");
   }
   if (runs || command == "list" || command == "trace") {
     add("order", one("N"), "The highest derivative, 0 to 3, in place of the cases' own.");
@@ -89,7 +93,8 @@ po::options_description describe(const std::string& command) {
     add("markdown", one("FILE"), "Write a summary for a pull request.");
     add("baseline", one("JSON"), "Mark cases as newly failing, fixed or gone since this report.");
     add("strict",
-        "Exit 3 also for a case that is skipped, is gone, or leaves impl or order to the default.");
+        "Exit 3 for anything that was asked for and not verified, such as a skipped case, and for "
+        "a case that leaves impl or order to the default.");
     add("verbose,v", "List every check, and the smallest fault that it would have seen.");
   }
   if (command == "init") add("lang", one("LANG"), "cpp (default), cuda, torch or jax.");
@@ -132,8 +137,7 @@ Given parse(const Words& words, const po::options_description& described) {
   operands.add("operand", -1);
   po::variables_map values;
   try {
-    const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
-    po::store(po::command_line_parser(words).options(all).positional(operands).style(style).run(),
+    po::store(po::command_line_parser(words).options(all).positional(operands).style(kStyle).run(),
               values);
   } catch (const po::unknown_option& error) {
     Words known;
@@ -155,6 +159,13 @@ std::string own_name(const std::string& called) {
     if (std::filesystem::equivalent(folder + "/opcheck", program_path(), ignored)) return "opcheck";
   }
   return environment("OPCHECK_NAME", called);
+}
+
+void number_reports(Options& options) {
+  for (auto& [format, file] : options.files) {
+    if (const size_t at = file.find("%s"); at != std::string::npos)
+      file.replace(at, 2, std::to_string(options.selection.shard.value_or(Shard{}).index));
+  }
 }
 
 void read_values(const Given& given, Options& options) {
@@ -184,12 +195,11 @@ void read_values(const Given& given, Options& options) {
   options.dump = given.text("dump");
   options.hunt = {given.number<int64_t>("trials"), given.number<double>("time"),
                   given.text("found", "opcheck-found")};
-  for (const char* format : {"json", "html", "junit", "markdown"}) {
-    if (!given.has(format)) continue;
-    std::string& file = options.files[format] = given.text(format);
-    if (const size_t at = file.find("%s"); at != std::string::npos)
-      file.replace(at, 2, std::to_string(options.selection.shard.value_or(Shard{}).index));
+  options.found_given = given.has("found");
+  for (const char* format : kFormats) {
+    if (given.has(format)) options.files[format] = given.text(format);
   }
+  number_reports(options);
   options.baseline = given.text("baseline");
   options.strict = given.has("strict");
   options.verbose = given.has("verbose");
@@ -197,6 +207,29 @@ void read_values(const Given& given, Options& options) {
 }
 
 }  // namespace
+
+Options salvage_options(const Words& words) {
+  Options options{.command = words.size() > 1 ? words[1] : ""};
+  if (!contains(std::array{"run", "hunt", "report"}, options.command)) return options;
+  try {
+    const po::options_description described = describe(options.command);
+    po::command_line_parser parser(Words(words.begin() + 2, words.end()));
+    std::optional<std::string> shard;
+    for (const po::option& each :
+         parser.options(described).allow_unregistered().style(kStyle).run().options) {
+      if (each.value.empty()) continue;
+      if (each.string_key.empty()) options.operands.push_back(each.value[0]);
+      if (contains(kFormats, each.string_key)) options.files[each.string_key] = each.value[0];
+      if (each.string_key == "baseline") options.baseline = each.value[0];
+      if (each.string_key == "shard") shard = each.value[0];
+    }
+    if (shard) options.selection.shard = parse_shard(*shard);
+    number_reports(options);
+  } catch (const std::exception&) {
+    return options;
+  }
+  return options;
+}
 
 Options parse_options(const Words& words) {
   Options options{.command = words.size() > 1 ? words[1] : "", .program = own_name(words.at(0))};

@@ -19,6 +19,7 @@ struct Options {
   bool timeout_given = false;
   std::filesystem::path dump;
   HuntOptions hunt;
+  bool found_given = false;
 
   std::map<std::string, std::string> files;  // by format
   std::string baseline;
@@ -30,5 +31,8 @@ struct Options {
 
 // `words` begins with the program's name. Throws Error.
 Options parse_options(const std::vector<std::string>& words);
+
+// Of words that it refuses: the command, the operands, the reports and the baseline, if they show.
+Options salvage_options(const std::vector<std::string>& words);
 
 }  // namespace opcheck

@@ -6,8 +6,8 @@
 
 #include "checker/checks/verify.h"
 #include "checker/cli/commands.h"
+#include "checker/cli/outputs.h"
 #include "ops/support/text.h"
-#include "reports/formats.h"
 #include "reports/terminal.h"
 #include "reports/wording.h"
 #include "specs/spec.h"
@@ -16,15 +16,6 @@ namespace opcheck {
 namespace {
 
 namespace fs = std::filesystem;
-
-Report read_report(const std::string& file) {
-  const std::string text = read_file(file);
-  try {
-    return parse_report(text);
-  } catch (const std::runtime_error& error) {
-    throw Error(cat(file, " is not a JSON report of opcheck: ", error.what(), "."));
-  }
-}
 
 std::string hardware() {
   std::ifstream info("/proc/cpuinfo");
@@ -48,43 +39,12 @@ Terminal make_terminal(const Options& options) {
           {interactive, interactive && environment("NO_COLOR").empty(), options.verbose}};
 }
 
-// Better to hear of it before a long run than after.
-void require_writable(const Options& options) {
-  for (const auto& [format, file] : options.files) {
-    const fs::path folder = fs::absolute(file.empty() ? "." : file).parent_path();
-    std::error_code ignored;
-    fs::create_directories(folder, ignored);
-    if (file.empty() || fs::is_directory(file, ignored))
-      throw Error(cat("--", format, " needs a file, but \"", file, "\" is a folder."));
-    if (!fs::exists(file, ignored) &&
-        (!fs::is_directory(folder, ignored) || access(folder.c_str(), W_OK) != 0)) {
-      throw Error(cat("cannot write ", file, ": ", folder.string(), " is not a writable folder."));
-    }
-    for (const std::string& spec :
-         options.command == "report" ? std::vector<std::string>{} : options.operands) {
-      if (fs::equivalent(file, spec, ignored))
-        throw Error(cat("--", format, " would overwrite the spec ", spec, "."));
-    }
-  }
-}
-
-// One that cannot be written does not cost the others.
 int conclude(const Options& options, const Report& report, Terminal& terminal) {
   const Verdict verdict = judge(report, {options.strict, options.command == "report"});
   terminal.finish(report, verdict);
-  int code = verdict.exit_code;
-  for (const auto& [format, file] : options.files) {
-    try {
-      if (format == "json") write_file(file, json_report(report));
-      if (format == "html") write_file(file, html_report(report, verdict));
-      if (format == "junit") write_file(file, junit_report(report, verdict));
-      if (format == "markdown") write_file(file, markdown_report(report, verdict));
-    } catch (const Error& error) {
-      std::cerr << printable(error.what()) << "\n";
-      code = kExitBadInput;
-    }
-  }
-  return code;
+  const std::vector<std::string> failures = write_reports(options, report, verdict);
+  for (const std::string& failure : failures) std::cerr << printable(failure) << "\n";
+  return failures.empty() ? verdict.exit_code : kExitBadInput;
 }
 
 // A character that cannot be shown cannot be pasted either, so the filter has ? in its place.
@@ -98,26 +58,38 @@ std::string as_filter(const std::string& id) {
   return filter;
 }
 
+// A path with such a character is spelled in octal.
+std::string pasteable(const std::string& word) {
+  if (printable(word) == word) return shell_word(word);
+  std::string octal;
+  for (const unsigned char byte : word) {
+    octal += std::isalnum(byte) != 0 || byte == '/' || byte == '.'
+                 ? std::string(1, static_cast<char>(byte))
+                 : cat("\\", byte >> 6, (byte >> 3) & 7, byte & 7);
+  }
+  return cat("\"$(printf '", octal, "')\"");
+}
+
 std::string rerun_command(const Options& options, const Job& job, const Target& target,
                           const CaseResult& result) {
   if (target.name.name == "caller") return "";
   const auto operand = [](const std::string& file) {
-    return shell_word(file.starts_with('-') ? "./" + file : file);
+    return pasteable(file.starts_with('-') ? "./" + file : file);
   };
   const auto option = [](const char* name, const std::string& value) {
-    return cat(" --", name, value.starts_with('-') ? "=" : " ", shell_word(value));
+    return cat(" --", name, value.starts_with('-') ? "=" : " ", pasteable(value));
   };
-  std::string command = shell_word(options.program) + " run ";
+  std::string command = pasteable(options.program) + " run ";
   const Selection& selection = options.selection;
   if (result.hunt && !result.hunt->spec_file.empty()) {
     command += operand(result.hunt->spec_file);
   } else {
-    command += operand(job.spec.file.string());
+    command += operand(job.spec->file.string());
     const bool is_given = !selection.implementations.empty();
     if (is_given) command += option("impl", target.name.text);
-    command += option("filter", as_filter(is_given || job.spec.implementations.size() < 2
-                                              ? job.spec.label
-                                              : cat(job.spec.label, "@", target.name.text)));
+    command += option("filter", as_filter(is_given || job.spec->implementations.size() < 2
+                                              ? job.spec->label
+                                              : cat(job.spec->label, "@", target.name.text)));
     if (options.reading.order) command += option("order", std::to_string(*options.reading.order));
     if (options.reading.dtype) command += option("dtype", dtype_name(*options.reading.dtype));
     if (selection.seed) command += option("seed", std::to_string(*selection.seed));
@@ -131,14 +103,14 @@ std::string rerun_command(const Options& options, const Job& job, const Target& 
 void require_memory(const Plan& plan, double limit) {
   for (const Job& job : plan.jobs) {
     if (job.bytes <= limit) continue;
-    throw Error(cat(job.spec.file.string(), ": ", job.spec.label, " needs about ",
+    throw Error(cat(job.spec->file.string(), ": ", job.spec->label, " needs about ",
                     figure(job.bytes / 1e9), " GB, past the memory limit of ", figure(limit / 1e9),
                     " GB. Make it smaller, or raise the limit with --memory."));
   }
 }
 
 Work work_for(const Options& options, size_t total) {
-  const VerifyOptions verifying{.dump = options.dump};
+  const VerifyOptions verifying{.dump = options.dump, .memory = options.schedule.memory};
   if (options.command == "run") {
     return [verifying](Problem& problem, const Target& target, Harness& harness) {
       return verify(problem, target, harness, verifying);
@@ -156,23 +128,22 @@ Work work_for(const Options& options, size_t total) {
 }  // namespace
 
 int run_command(const Options& options) {
-  Plan plan =
-      make_plan(read_specs({options.operands.begin(), options.operands.end()}, options.reading),
-                options.selection);
+  Plan plan = make_plan(options.operands, options.reading, options.selection);
+  require_safe_outputs(options, plan);
   require_memory(plan, options.schedule.memory);
   const std::optional<Report> baseline =
       options.baseline.empty() ? std::nullopt : std::optional(read_report(options.baseline));
-  require_writable(options);
   Report report{
-      .program_version = OPCHECK_VERSION, .seed = options.selection.seed, .hardware = hardware()};
+      {.program_version = OPCHECK_VERSION, .seed = options.selection.seed, .hardware = hardware()}};
   if (plan.shard) report.shards = {*plan.shard};
+  report.unselected = plan.unselected;
   for (const std::string& text : options.selection.implementations)
     report.requested.push_back(parse_implementation(text, "").text);
   size_t total = 0;
   std::set<uint64_t> seeds;
   for (const Job& job : plan.jobs) {
     total += job.targets.size();
-    seeds.insert(job.spec.seed);
+    seeds.insert(job.spec->seed);
   }
   if (seeds.size() == 1) report.seed = *seeds.begin();
   const Baseline before(baseline.value_or(Report{}));
@@ -181,9 +152,9 @@ int run_command(const Options& options) {
   Terminal terminal = make_terminal(options);
   const auto deliver = [&](const Job& job, const Target& target, CaseResult result) {
     result.repro = rerun_command(options, job, target, result);
-    if (job.spec.implementations.empty() && options.selection.implementations.empty())
+    if (job.spec->implementations.empty() && options.selection.implementations.empty())
       result.defaulted.emplace_back("impl");
-    if (!job.spec.order) result.defaulted.emplace_back("order");
+    if (!job.spec->order) result.defaulted.emplace_back("order");
     if (!target.hash.empty()) report.plugins[target.name.text] = target.hash;
     if (baseline) result.change = before.change(result);
     terminal.add(report.cases.emplace_back(std::move(result)));
@@ -192,12 +163,12 @@ int run_command(const Options& options) {
   catch_interrupts();
   try {
     prepare_targets(plan);
+    if (plan.shard) report.shards = {*plan.shard};
     terminal.progress(0, total);
     run_jobs(plan, options.schedule, work_for(options, total), deliver);
   } catch (const Interrupted&) {
     report.interrupted = "it was interrupted";
   } catch (const Error& error) {
-    // No report of an earlier run is left to be taken for this one's.
     const std::string message = error.what();
     report.interrupted = message.substr(0, message.find('\n'));
     if (!report.cases.empty() || !options.files.empty()) conclude(options, report, terminal);
@@ -220,7 +191,7 @@ int report_command(const Options& options) {
     }
     report.gone = before.gone(ids);
   }
-  require_writable(options);
+  require_safe_outputs(options, report);
   Terminal terminal = make_terminal(options);
   terminal.progress(0, report.cases.size());
   for (const CaseResult& result : report.cases) terminal.add(result);

@@ -4,6 +4,7 @@
 
 #include "checker/checks/differences.h"
 #include "checker/hunt/explorer.h"
+#include "checker/run/plan.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
 
@@ -67,16 +68,18 @@ bool is_ill_posed(Problem& problem, Dataset& dataset, int order) {
 
 class Hunter {
  public:
-  Hunter(const Case& c, const Target& target, Harness& harness)
-      : space_(c), target_(target), harness_(harness) {}
+  Hunter(const Case& c, const Target& target, Harness& harness, double memory)
+      : space_(c), target_(target), harness_(harness), memory_(memory) {}
 
   const Space& space() const { return space_; }
 
   // Skipped stands for every trial that is set aside.
-  CaseResult run_trial(const Variant& variant, const VerifyOptions& options = {.diagnose = false}) {
+  CaseResult run_trial(const Variant& variant, VerifyOptions options = {.diagnose = false}) {
     const std::optional<Trial> trial = space_.build(variant);
     if (!trial) return {.status = Status::kSkipped};
     Problem problem(trial->spec);
+    if (memory_needed(problem.program(), 0) > memory_) return {.status = Status::kSkipped};
+    options.memory = memory_;
     CaseResult result;
     try {
       result = verify(problem, target_, harness_, options);
@@ -179,6 +182,7 @@ class Hunter {
   Space space_;
   const Target& target_;
   Harness& harness_;
+  double memory_;
   Variant best_;
   CaseResult result_;
   Clock::time_point start_;
@@ -224,7 +228,7 @@ CaseResult hunt(Problem& problem, const Target& target, Harness& harness,
   const Clock::time_point start = Clock::now();
   CaseResult result = verify(problem, target, harness, verifying);
   if (result.status == Status::kSkipped || problem.spec().known_failure) return result;
-  Hunter hunter(problem.spec(), target, harness);
+  Hunter hunter(problem.spec(), target, harness, verifying.memory);
   Explorer explorer(hunter.space(), problem.spec().seed);
   HuntSummary summary{.trials = 1};
   std::optional<Variant> variant = hunter.space().as_written();

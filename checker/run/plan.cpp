@@ -3,143 +3,164 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <fstream>
-#include <numeric>
 
 #include "checker/data/integers.h"
-#include "checker/worker/process.h"
+#include "checker/run/shards.h"
 #include "ops/support/text.h"
+#include "specs/references.h"
 
 namespace opcheck {
 namespace {
 
-std::optional<int> whole_number(std::string_view text) {
-  int value = 0;
-  const auto [end, failed] = std::from_chars(text.begin(), text.end(), value);
-  return failed == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
-}
-
-Shard scheduler_shard() {
-  const auto number = [](const char* name) { return whole_number(environment(name)); };
-  if (const auto count = number("OMPI_COMM_WORLD_SIZE"))
-    return {number("OMPI_COMM_WORLD_RANK").value_or(-1) + 1, *count};
-  // An array's tasks may each run several processes.
-  const int processes = number("SLURM_PROCID") ? number("SLURM_NTASKS").value_or(0) : 0;
-  const int process = number("SLURM_PROCID").value_or(0);
-  if (const auto count = number("SLURM_ARRAY_TASK_COUNT")) {
-    const int task =
-        (number("SLURM_ARRAY_TASK_ID").value_or(-1) - number("SLURM_ARRAY_TASK_MIN").value_or(0)) /
-        std::max(1, number("SLURM_ARRAY_TASK_STEP").value_or(1));
-    return {(task * std::max(processes, 1)) + process + 1, *count * std::max(processes, 1)};
-  }
-  if (processes > 0) return {process + 1, processes};
-  throw Error(
-      "--shard auto found no rank from Open MPI or Slurm. Start it with mpirun or srun, or give "
-      "--shard I/N.");
-}
-
-// The dearest job goes to the shard with the least so far. Every machine comes to the same split.
-void keep_shard(Plan& plan, Shard shard) {
-  std::string identity;
-  for (const Job& job : plan.jobs) {
-    for (const Target& target : job.targets)
-      identity += cat(job.spec.id, "@", target.name.text, " ", job.spec.seed, "\n");
-  }
-  shard.plan = sha256(identity).substr(0, 16);
-  plan.shard = shard;
-  std::ranges::stable_sort(plan.jobs, std::greater(), &Job::cost);
-  std::vector<double> loads(std::min<size_t>(shard.count, plan.jobs.size()));
-  std::vector<Job> kept;
-  for (Job& job : plan.jobs) {
-    const auto lightest = std::ranges::min_element(loads);
-    *lightest += job.cost;
-    if (lightest - loads.begin() + 1 == shard.index) kept.push_back(std::move(job));
-  }
-  std::ranges::sort(kept, {}, &Job::position);
-  plan.jobs = std::move(kept);
-}
-
 void estimate(Job& job) {
   constexpr double kPerCall = 2e6;
-  const Program program(job.spec.signature);
-  const int orders = 1 + job.spec.order.value_or(program.highest_order());
+  constexpr double kSmall = 1e5;  // such a case's derivatives are not worth building for this
+  const Program program(job.spec->signature);
+  const int orders = 1 + job.spec->order.value_or(program.highest_order());
   const double work = work_of(program.graph(), program.level(0).roots());
   job.cost = (work + kPerCall) * orders * orders * orders * static_cast<double>(job.targets.size());
-  // A small case's derivatives are not worth building for this.
-  job.bytes = job.most_bytes = memory_needed(program, work > 1e7 ? orders - 1 : 0);
+  job.bytes = job.most_bytes = memory_needed(program, work > kSmall ? orders - 1 : 0);
   const auto goes_on = [](const Target& target) { return target.name.name == "cpu"; };
-  if (work > 1e7 && !job.spec.order && std::ranges::none_of(job.targets, goes_on))
+  if (work > kSmall && !job.spec->order && std::ranges::none_of(job.targets, goes_on))
     job.bytes = memory_needed(program, 0);
 }
 
-}  // namespace
-
-Shard parse_shard(const std::string& text) {
-  Shard shard{0, 0};
-  if (lower_case(text) == "auto") {
-    shard = scheduler_shard();
-  } else if (const size_t slash = text.find('/'); slash != std::string::npos) {
-    shard = {whole_number(text.substr(0, slash)).value_or(0),
-             whole_number(text.substr(slash + 1)).value_or(0)};
-  }
-  if (shard.index < 1 || shard.index > shard.count)
-    throw Error(cat("--shard takes I/N with I from 1 to N, or auto, but is \"", text, "\"."));
-  return shard;
+std::filesystem::path folder_of(const Case& c) {
+  return std::filesystem::absolute(c.file).parent_path();
 }
 
-Plan make_plan(std::vector<Case> cases, const Selection& selection) {
-  std::vector<ImplementationName> given;
-  given.reserve(selection.implementations.size());
-  for (const std::string& text : selection.implementations)
-    given.push_back(parse_implementation(text, ""));
-  Plan plan;
-  plan.jobs.reserve(cases.size());
-  int64_t position = 0;
-  for (Case& c : cases) {
-    if (selection.seed) c.seed = *selection.seed;
-    if (selection.device) c.device = selection.device;
-    std::vector<ImplementationName> names = given.empty() ? c.implementations : given;
+// Equal for the targets that are built alike.
+std::string build_key(const Case& c, const ImplementationName& name) {
+  return cat(name.absolute_text(), "\n", join(c.flags, "\n"),
+             c.flags.empty() ? "" : folder_of(c).string());
+}
+
+class Planner {
+ public:
+  Planner(const Selection& selection, const std::function<void(Job&)>& outline)
+      : selection_(selection), outline_(outline), unmatched_(selection.filters) {
+    for (const std::string& text : selection.implementations)
+      given_.push_back(parse_implementation(text, ""));
+  }
+
+  Plan run(const std::vector<std::string>& specs, const ReadOptions& reading) {
+    identify(cat(OPCHECK_VERSION, " ", reading.order.value_or(-1), " ",
+                 reading.dtype ? dtype_name(*reading.dtype) : ""));
+    read_specs({specs.begin(), specs.end()}, reading,
+               {[this](Case c) { add(std::move(c)); },
+                [this](const std::filesystem::path& file, const std::string& text) {
+                  plan_.inputs.insert(file);
+                  identify(text);
+                },
+                [this](std::string gap) { plan_.unselected.push_back(std::move(gap)); }});
+    estimate_new_jobs();
+    for (const std::string& filter : unmatched_)
+      plan_.unselected.push_back(cat("--filter ", shell_word(filter), " selects no case"));
+    if (selection_.shard && !plan_.jobs.empty()) {
+      plan_.shard = selection_.shard;
+      plan_.shard->plan = identity_.substr(0, 16);
+      keep_shard(plan_.jobs, *plan_.shard);
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  // The shards of one run come to one identity, wherever their files lie.
+  void identify(const std::string& text) {
+    if (selection_.shard) identity_ = sha256(identity_ + text);
+  }
+
+  void add_input(const std::filesystem::path& file, bool is_used) {
+    if (file.empty()) return;
+    plan_.inputs.insert(file);
+    if (!selection_.shard || !is_used) return;
+    const auto [known, is_new] = hashes_.try_emplace(file);
+    if (is_new) known->second = file_sha256(file);
+    identify(known->second);
+  }
+
+  bool is_selected(const std::string& case_id, const std::string& id) {
+    const auto matches = [&](const std::string& filter) {
+      return glob_matches(filter, id) || glob_matches(filter, case_id);
+    };
+    std::erase_if(unmatched_, matches);
+    return selection_.filters.empty() || std::ranges::any_of(selection_.filters, matches);
+  }
+
+  void add(Case c) {
+    if (selection_.seed) c.seed = *selection_.seed;
+    if (selection_.device) c.device = selection_.device;
+    std::vector<ImplementationName> names = given_.empty() ? c.implementations : given_;
     if (names.empty())
       names = {parse_implementation(c.device == Device::kCuda ? "cuda" : "cpu", "")};
-    Job job{.position = position};
+    Job job{.position = position_};
     for (const ImplementationName& name : names) {
-      const std::string id = cat(c.id, "@", name.text);
-      const auto matches = [&](const std::string& filter) {
-        return glob_matches(filter, id) || glob_matches(filter, c.id);
-      };
+      const std::string& id = plan_.ids.emplace_back(c.id + "@" + name.text);
       const bool is_repeat = std::ranges::any_of(
           job.targets, [&](const Target& each) { return each.name.text == name.text; });
-      plan.ids.push_back(id);
-      if (!is_repeat &&
-          (selection.filters.empty() || std::ranges::any_of(selection.filters, matches)))
-        job.targets.push_back({name});
+      const bool is_used = is_selected(c.id, id) && !is_repeat;
+      add_input(name.file, is_used);
+      if (!is_used) continue;
+      job.targets.push_back({name});
+      if (!selection_.shard) continue;
+      identify(cat(id, " ", c.seed, " ", c.device == Device::kCuda));
+      plan_.users.try_emplace(build_key(c, name), id);
     }
-    if (job.targets.empty()) continue;
-    position += std::ssize(job.targets);
-    job.spec = std::move(c);
-    plan.jobs.push_back(std::move(job));
+    for (const ImplementationName& name : c.implementations) add_input(name.file, false);
+    for (const std::filesystem::path& file : c.data_files) add_input(file, !job.targets.empty());
+    if (const Reference* reference = reference_of(*c.signature.op))
+      add_input(reference->function().file, !job.targets.empty());
+    if (job.targets.empty()) return;
+    position_ += std::ssize(job.targets);
+    job.spec = std::make_unique<const Case>(std::move(c));
+    plan_.jobs.push_back(std::move(job));
+    if (plan_.jobs.size() - estimated_ == kJobsAtOnce) estimate_new_jobs();
   }
-  parallel_for(std::ssize(plan.jobs), 100, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) estimate(plan.jobs[i]);
-  });
-  if (selection.shard && !plan.jobs.empty()) keep_shard(plan, *selection.shard);
-  return plan;
+
+  void estimate_new_jobs() {
+    const std::span<Job> jobs = std::span(plan_.jobs).subspan(estimated_);
+    parallel_for(std::ssize(jobs), 100, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) estimate(jobs[i]);
+    });
+    if (outline_) std::ranges::for_each(jobs, outline_);
+    estimated_ = plan_.jobs.size();
+  }
+
+  static constexpr size_t kJobsAtOnce = 8192;
+
+  const Selection& selection_;
+  const std::function<void(Job&)>& outline_;
+  std::vector<std::string> unmatched_;
+  std::vector<ImplementationName> given_;
+  std::map<std::filesystem::path, std::string> hashes_;
+  std::string identity_;
+  Plan plan_;
+  int64_t position_ = 0;
+  size_t estimated_ = 0;
+};
+
+}  // namespace
+
+Plan make_plan(const std::vector<std::string>& specs, const ReadOptions& reading,
+               const Selection& selection, const std::function<void(Job&)>& outline) {
+  return Planner(selection, outline).run(specs, reading);
 }
 
 void prepare_targets(Plan& plan) {
   std::map<std::string, Target> prepared;
   for (Job& job : plan.jobs) {
-    const std::filesystem::path folder = std::filesystem::absolute(job.spec.file).parent_path();
+    const Case& c = *job.spec;
     for (Target& target : job.targets) {
       const ImplementationName name = target.name;
-      const std::string key = cat(name.absolute_text(), "\n", join(job.spec.flags, "\n"),
-                                  job.spec.flags.empty() ? "" : folder.string());
-      if (!prepared.contains(key)) prepared[key] = prepare(name, job.spec.flags, folder);
+      const std::string key = build_key(c, name);
+      if (!prepared.contains(key)) prepared[key] = prepare(name, c.flags, folder_of(c));
       target = prepared[key];
       target.name = name;
+      if (plan.shard && !target.sources_hash.empty())
+        plan.shard->builds[plan.users.at(key)] = target.sources_hash.substr(0, 16);
       // The project's own implementations each have one device, and CUDA source implies its own.
-      if (name.kind != ImplementationName::Kind::kBuiltIn && job.spec.device == Device::kCuda)
+      if (name.kind != ImplementationName::Kind::kBuiltIn && c.device == Device::kCuda)
         target.device = Device::kCuda;
     }
   }

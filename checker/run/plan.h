@@ -1,8 +1,11 @@
 // Which implementations run on which cases, and on which machine.
 #pragma once
 
+#include <set>
+
 #include "checker/worker/compile.h"
 #include "reports/result.h"
+#include "specs/spec.h"
 
 namespace opcheck {
 
@@ -15,7 +18,7 @@ struct Selection {
 };
 
 struct Job {
-  Case spec;
+  std::unique_ptr<const Case> spec;
   std::vector<Target> targets;
   int64_t position = 0;   // of its first result in the whole run
   double cost = 0;        // about its multiplications
@@ -25,16 +28,18 @@ struct Job {
 
 struct Plan {
   std::vector<Job> jobs;
-  std::vector<std::string> ids;  // of every result, before filters and shards
-  std::optional<Shard> shard;    // none if there is no case to share out
+  std::vector<std::string> ids;              // of every result, before filters and shards
+  std::set<std::filesystem::path> inputs;    // the specs, and the files that any case names
+  std::vector<std::string> unselected;       // what was asked for, and gives no case
+  std::optional<Shard> shard;                // none if there is no case to share out
+  std::map<std::string, std::string> users;  // the first id of each build, in any shard
 };
 
-// Targets are only named here. Nothing is compiled until `prepare_targets`.
-Plan make_plan(std::vector<Case> cases, const Selection& selection);
+// Targets are only named here. Nothing is compiled until `prepare_targets`. `outline` gets each job
+// once its cost is known, and may take its case and targets.
+Plan make_plan(const std::vector<std::string>& specs, const ReadOptions& reading,
+               const Selection& selection, const std::function<void(Job&)>& outline = {});
 void prepare_targets(Plan& plan);
-
-// "2/8", or "auto" for the rank that Open MPI or Slurm gave this process.
-Shard parse_shard(const std::string& text);
 
 // About the bytes that checking up to `order` takes.
 double memory_needed(const Program& program, int order);

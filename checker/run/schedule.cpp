@@ -60,14 +60,14 @@ class Scheduler {
   void perform(size_t index, Harness& harness) {
     const Job& job = jobs_[index];
     try {
-      Problem problem(job.spec);
+      Problem problem(*job.spec);
       for (const Target& target : job.targets)
         results_[index].push_back(work_(problem, target, harness));
     } catch (const UnfitData& error) {
-      throw Error(cat(job.spec.id, ": ", error.what()));
+      throw Error(cat(job.spec->id, ": ", error.what()));
     } catch (const std::bad_alloc&) {
       throw Error(
-          cat(job.spec.id,
+          cat(job.spec->id,
               " ran into the memory limit of this machine. Make it smaller, or lower --jobs."));
     }
     const std::scoped_lock lock(mutex_);

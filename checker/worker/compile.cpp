@@ -3,6 +3,10 @@
 #include <sha2.h>
 #include <unistd.h>
 
+#include <fstream>
+#include <iomanip>
+#include <set>
+
 #include "checker/worker/process.h"
 #include "ops/support/text.h"
 #include "ops/text/syntax.h"
@@ -27,6 +31,10 @@ fs::path cache_folder() {
   return fs::absolute(folder);
 }
 
+bool is_source(const fs::path& file) {
+  return contains(std::array{".c", ".cpp", ".cc", ".cxx", ".cu"}, file.extension().string());
+}
+
 Words compiler_for(const fs::path& source) {
   std::string named = environment("CXX", "c++");
   Words options{"-std=gnu++20", "-fPIC"};
@@ -41,14 +49,15 @@ Words compiler_for(const fs::path& source) {
   std::istringstream parts(named);
   for (std::string word; parts >> word;) words.push_back(word);
   words.insert(words.end(), options.begin(), options.end());
-  words.insert(words.end(), {"-O2", "-I" + installed("include").string(), source.string()});
+  words.insert(words.end(), {"-O2", "-I" + installed("include").string()});
   return words;
 }
 
 // Code for the A100 and the H100, and PTX for what came after, unless the flags choose.
 Words architectures(const Words& flags) {
   const auto chooses = [](const std::string& flag) {
-    return flag.starts_with("-arch") || flag.starts_with("-gencode") || flag.starts_with("--g");
+    return flag.starts_with("-arch") || flag.starts_with("-gencode") ||
+           flag.starts_with("--gpu-architecture") || flag.starts_with("--generate-code");
   };
   if (std::ranges::any_of(flags, chooses)) return {};
   return {"-gencode=arch=compute_80,code=[sm_80,compute_80]",
@@ -70,64 +79,152 @@ Words defined_kernels(const std::string& text) {
   return names;
 }
 
-// Objects and libraries among the flags count by their content.
-std::string linked_content(const Words& flags, const fs::path& folder) {
-  std::string hashes;
-  std::vector<fs::path> searched;
-  for (const std::string& flag : flags) {
-    if (flag.starts_with("-L")) searched.push_back(folder / flag.substr(2));
-  }
-  for (const std::string& flag : flags) {
-    std::vector<fs::path> files{folder / flag};
-    for (const fs::path& place : searched) {
-      if (flag.starts_with("-l")) files.push_back(place / cat("lib", flag.substr(2), ".a"));
+// The files of a rule for make, as `cc -M -MP` and `ld --dependency-file` print it: each has an
+// empty rule of its own.
+std::set<fs::path> files_of_rule(const std::string& rule, const fs::path& folder) {
+  std::set<fs::path> files;
+  std::istringstream lines(rule);
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.ends_with(':')) continue;
+    line.pop_back();
+    std::string plain = line;
+    for (const char* escaped : {"\\ ", "\\#", "$$"}) {
+      for (size_t at = 0; (at = plain.find(escaped, at)) != std::string::npos; ++at)
+        plain.erase(at, 1);
     }
-    std::error_code ignored;
-    for (const fs::path& file : files) {
-      if (fs::is_regular_file(file, ignored)) hashes += sha256(read_file(file));
+    std::error_code failed;
+    for (const std::string& name : {line, plain}) {
+      const fs::path file = fs::canonical(folder / name, failed);
+      if (!failed) files.insert(file);
     }
   }
-  return hashes;
+  return files;
 }
 
-void compile(Target& target, const Words& flags, const fs::path& folder) {
-  const fs::path& source = target.name.file;
-  Words words = compiler_for(source);
-  const Finished version = run_to_end({{words[0], "--version"}});
-  words.insert(words.end(), flags.begin(), flags.end());
-  const auto run = [&](const Words& more) {
-    Command command{words, folder};
-    command.words.insert(command.words.end(), more.begin(), more.end());
-    Finished finished = run_to_end(command);
-    if (finished.status == 0) return std::move(finished.output);
-    throw Error(cat(target.name.text, " does not compile:\n", finished.output));
-  };
-  const fs::path cache = cache_folder();
-  // Two runs may share the cache, so each builds under a name of its own.
-  const fs::path unfinished = cache / cat("unfinished-", getpid(), "-", gettid(), ".so");
-  const Words shared{"-shared", "-o", unfinished.string()};
-  std::string text;
-  try {
-    text = run({"-E", "-w"});
-  } catch (const Error&) {
-    run(shared);  // says the same without the preprocessed text
-    throw;
+class Build {
+ public:
+  Build(const ImplementationName& name, Words flags, fs::path folder)
+      : name_(name),
+        compiler_(compiler_for(name.file)),
+        flags_(std::move(flags)),
+        folder_(std::move(folder)),
+        is_cuda_(name.file.extension() == ".cu") {}
+  Build(const Build&) = delete;
+  Build& operator=(const Build&) = delete;
+  ~Build() {
+    std::error_code ignored;
+    if (cache_.empty()) return;
+    for (const char* extension : {".so", ".c", ".cpp"}) fs::remove(unfinished(extension), ignored);
   }
-  target.defined = defined_kernels(text);
-  // -march=native means something else on each machine that shares the cache.
-  const bool is_native =
-      std::ranges::any_of(flags, [](const std::string& flag) { return flag.ends_with("native"); });
-  std::array<char, 256> host{};
-  if (is_native) gethostname(host.data(), host.size() - 1);
-  target.library = cache / (sha256(cat(version.output, join(words, "\n"), host.data(),
-                                       linked_content(flags, folder), text)) +
-                            ".so");
-  if (fs::exists(target.library)) return;
-  Words more = source.extension() == ".cu" ? architectures(flags) : Words{"-pthread", "-lm"};
-  more.insert(more.end(), shared.begin(), shared.end());
-  run(more);
-  fs::rename(unfinished, target.library);
-}
+
+  void make(Target& target) {
+    const Finished version = run_to_end({{compiler_[0], "--version"}});
+    cache_ = cache_folder();
+    const Finished text = run(name_.file, flags_, {"-E", "-w"});
+    if (text.status != 0) {
+      link();  // says the same without the preprocessed text
+      refuse(text);
+    }
+    target.defined = defined_kernels(text.output);
+    // -march=native means something else on each machine that shares the cache.
+    const bool is_native = std::ranges::any_of(
+        flags_, [](const std::string& flag) { return flag.ends_with("native"); });
+    std::array<char, 256> host{};
+    if (is_native) gethostname(host.data(), host.size() - 1);
+    std::string key =
+        cat(version.output, join(compiler_, "\n"), join(flags_, "\n"), host.data(), text.output);
+    std::multiset<std::string> own;
+    const std::optional<std::set<fs::path>> files = files_read();
+    for (const fs::path& file : files.value_or(std::set<fs::path>{})) {
+      // A shared library is read when the kernel is loaded.
+      const bool is_shared = file.filename().string().find(".so.") != std::string::npos;
+      const bool is_systems =
+          std::ranges::any_of(std::array{"/usr/include/", "/usr/lib", "/lib", "/usr/local/cuda"},
+                              [&](const char* start) { return file.string().starts_with(start); });
+      std::error_code ignored;
+      if (is_systems || is_shared) {
+        key += cat(file, fs::file_size(file, ignored), " ",
+                   fs::last_write_time(file, ignored).time_since_epoch().count());
+      } else {
+        key += cat(file, *own.insert(file_sha256(file)));
+      }
+    }
+    target.sources_hash = sha256(join(own));
+    target.library = cache_ / (sha256(key) + ".so");
+    if (files && fs::exists(target.library)) return;
+    link();
+    fs::rename(unfinished(".so"), target.library);
+  }
+
+ private:
+  // Two runs may share the cache, so each builds under a name of its own.
+  fs::path unfinished(const char* extension) const {
+    return cache_ / cat("unfinished-", getpid(), "-", gettid(), extension);
+  }
+
+  Finished run(const fs::path& source, const Words& flags, const Words& more) const {
+    Command command{compiler_, folder_};
+    command.words.push_back(source);
+    for (const Words* words : {&flags, &more})
+      command.words.insert(command.words.end(), words->begin(), words->end());
+    return run_to_end(command);
+  }
+
+  [[noreturn]] void refuse(const Finished& finished) const {
+    throw Error(cat(name_.text, " does not compile:\n", finished.output));
+  }
+
+  Words linking() const {
+    Words words = is_cuda_ ? architectures(flags_) : Words{"-pthread", "-lm"};
+    // The kernel's own functions come before the C library's of the same name, as in a program.
+    words.insert(words.end(),
+                 {"-Xlinker", "-Bsymbolic-functions", "-shared", "-o", unfinished(".so")});
+    return words;
+  }
+
+  void link() const {
+    if (const Finished built = run(name_.file, flags_, linking()); built.status != 0) refuse(built);
+  }
+
+  // Nothing if the tools do not tell. They are asked each time, since a new file may hide an old.
+  std::optional<std::set<fs::path>> files_read() const {
+    Words listing = is_cuda_ ? architectures(flags_) : Words{};
+    listing.insert(listing.end(), {"-M", "-MP", "-w"});
+    const Finished headers = run(name_.file, flags_, listing);
+    if (headers.status != 0) return std::nullopt;
+    std::set<fs::path> files = files_of_rule(headers.output, folder_);
+    files.insert(name_.file);
+    // The linker opens the same files for an empty source.
+    Words others;
+    for (const std::string& flag : flags_) {
+      std::error_code ignored;
+      const fs::path named = folder_ / flag.substr(flag.starts_with('@') ? 1 : 0);
+      if (fs::is_regular_file(named, ignored)) files.insert(fs::canonical(named));
+      if (!is_source(flag) || (!others.empty() && others.back() == "-include"))
+        others.push_back(flag);
+    }
+    if (others.empty()) return files;
+    const fs::path empty = unfinished(name_.file.extension() == ".c" ? ".c" : ".cpp");
+    write_file(empty, "typedef int nothing;\n");
+    others.insert(others.end(), {"-Xlinker", "--dependency-file=/dev/stdout"});
+    const Finished linked = run(empty, others, linking());
+    if (linked.status != 0) return std::nullopt;
+    for (const fs::path& file : files_of_rule(linked.output, folder_)) {
+      // A thin archive only names its objects.
+      std::string start;
+      if (std::ifstream(file) >> std::setw(7) >> start && start == "!<thin>") return std::nullopt;
+      files.insert(file);
+    }
+    return files;
+  }
+
+  const ImplementationName& name_;
+  Words compiler_;
+  Words flags_;
+  fs::path folder_;
+  bool is_cuda_;
+  fs::path cache_;
+};
 
 }  // namespace
 
@@ -142,12 +239,12 @@ Target prepare(const ImplementationName& name, const Words& flags, const fs::pat
   if (name.file.empty()) return target;
   target.hash = sha256(read_file(name.file));
   if (name.kind == Kind::kFramework) return target;
-  if (!contains(std::array{".c", ".cpp", ".cc", ".cxx", ".cu"}, name.file.extension().string())) {
+  if (!is_source(name.file)) {
     target.library = name.file;
     return target;
   }
   try {
-    compile(target, flags, folder);
+    Build(name, flags, folder).make(target);
   } catch (const CannotStart& error) {
     if (target.device != Device::kCuda) throw;
     target.missing = cat("no CUDA toolkit: ", error.what());
@@ -158,6 +255,12 @@ Target prepare(const ImplementationName& name, const Words& flags, const fs::pat
 std::string sha256(std::string_view bytes) {
   std::array<char, SHA256_DIGEST_STRING_LENGTH> digits{};
   return SHA256Data(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), digits.data());
+}
+
+std::string file_sha256(const fs::path& file) {
+  std::array<char, SHA256_DIGEST_STRING_LENGTH> digits{};
+  SHA256File(file.c_str(), digits.data());
+  return digits.data();
 }
 
 }  // namespace opcheck

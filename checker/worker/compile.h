@@ -10,16 +10,18 @@ struct Target {
   Device device = Device::kCpu;
   std::filesystem::path library;     // of a plug-in or an aot kernel
   std::string hash;                  // SHA-256 of the user's file
+  std::string sources_hash;          // of all that it was built from, but for the system's files
   std::vector<std::string> defined;  // the kernels that its source defines, exported or not
   std::string missing;               // why it cannot run on this machine
 };
 
-// Compiles source on demand, in `folder`. The cache is keyed by the compiler, the flags and the
-// preprocessed text, so a change to any header is seen. Throws Error with the compiler's words.
+// Compiles source on demand, in `folder`. The cache is keyed by the compiler, the flags, and each
+// file that the compiler and the linker say that they read. Throws Error with the compiler's words.
 Target prepare(const ImplementationName& name, const std::vector<std::string>& flags,
                const std::filesystem::path& folder);
 
 // As 64 hexadecimal digits.
 std::string sha256(std::string_view bytes);
+std::string file_sha256(const std::filesystem::path& file);  // empty if it cannot be read
 
 }  // namespace opcheck

@@ -20,7 +20,7 @@ Message open_request(const Case& c, const Program& program, const Target& target
   Message request{{"spec", signature_spec(c, program.signature())},
                   {"name", target.name.name},
                   {"label", target.name.text},
-                  {"file", target.library.empty() ? target.name.file : target.library},
+                  {"file", path_text(target.library.empty() ? target.name.file : target.library)},
                   {"function", target.name.function},
                   {"defined", target.defined},
                   {"device", device_names().at(static_cast<size_t>(target.device))},
@@ -50,6 +50,7 @@ Harness::Harness(double timeout, int place)
 Harness::~Harness() = default;
 
 Support Harness::open(const Case& c, const Program& program, const Target& target) {
+  if (std::exchange(spoilt_, false)) restart();
   case_ = &c;
   program_ = &program;
   target_ = &target;
@@ -175,6 +176,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
                                       {"saved", tensors(call.saved)}},
                                      timeout_);
     seen.outcome = read_outcome(reply);
+    spoilt_ = spoilt_ || reply.contains("spoilt");
     for (const Message& name : reply.value("dtypes", Message::array()))
       seen.result_dtypes.push_back(name.is_string() ? name.get<std::string>() : "");
   } catch (const WorkerLost& lost) {

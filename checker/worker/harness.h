@@ -57,6 +57,7 @@ class Harness {
   Arena arena_;
   std::vector<std::pair<std::string, std::unique_ptr<Worker>>> workers_;  // the latest is last
   bool connected_ = false;
+  bool spoilt_ = false;  // the latest worker must serve no other case
   const Case* case_ = nullptr;
   const Program* program_ = nullptr;
   const Target* target_ = nullptr;

@@ -86,8 +86,19 @@ Descriptor::~Descriptor() {
 void catch_interrupts() {
   interrupt_flag() = false;
   struct sigaction action{};
-  action.sa_handler = [](int) { interrupt_flag() = true; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  // One signal often arrives twice: from a shell or `timeout`, and by its process group.
+  action.sa_handler = [](int number) {
+    static std::atomic<time_t> first;
+    const time_t now = time(nullptr);
+    if (!interrupt_flag().exchange(true)) first = now;
+    if (first == 0 || now - first < 2) return;
+    static_cast<void>(signal(number, SIG_DFL));
+    static_cast<void>(raise(number));
+  };
+  action.sa_flags = SA_RESTART;
+  struct sigaction hangup{};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // as under nohup
   for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
 }
 

@@ -31,8 +31,8 @@ class Descriptor {
   int number_ = -1;
 };
 
-// After this, Ctrl-C and SIGTERM make waiting code throw Interrupted. A second one ends the
-// program.
+// After this, Ctrl-C, SIGTERM and SIGHUP make waiting code throw Interrupted. Another, two seconds
+// later, ends the program.
 void catch_interrupts();
 bool interrupted();
 struct Interrupted : std::exception {};

@@ -7,6 +7,9 @@
 //   [...]}
 //                    ->  {"status": "done", "message": "..."}
 //
+// A reply has "spoilt": true if the call forked, or changed how its process rounds. That worker
+// serves no further case. A "file" is in the form of path_text.
+//
 // A Python worker that reports an error adds the "dtypes" of its results. It also answers the
 // questions of specs/references.h.
 //

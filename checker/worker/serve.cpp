@@ -1,8 +1,12 @@
 // A worker: loads implementations, and calls them on tensors in the arena.
+#include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <cfenv>
 #include <cstdio>
+#include <cstring>
 
 #include "checker/worker/arena.h"
 #include "checker/worker/process.h"
@@ -21,7 +25,7 @@ std::unique_ptr<Implementation> make_implementation(const Message& request) {
   const cuda::Site site{environment("OPCHECK_CUDA_MODULE", installed("lib/opcheck/cuda.so")),
                         request["place"]};
   if (request["name"] == "cuda") return cuda::make_cuda(site);
-  const SharedLibrary library(request["file"].get<std::string>(), request["label"],
+  const SharedLibrary library(path_from_text(request["file"]), request["label"],
                               request["defined"]);
   auto kernels =
       request["name"] == "aot" ? make_aot(library, request["function"]) : make_plugin(library);
@@ -29,11 +33,35 @@ std::unique_ptr<Implementation> make_implementation(const Message& request) {
                                      : std::move(kernels);
 }
 
+// The rounding direction, the flush flags and the traps.
+femode_t float_mode() {
+  femode_t mode{};
+  std::feclearexcept(FE_ALL_EXCEPT);
+  fegetmode(&mode);
+#ifdef __x86_64__
+  mode.__mxcsr &= ~2U;  // says only that a subnormal was met
+#endif
+  return mode;
+}
+
+std::atomic<bool>& has_forked() {
+  static std::atomic<bool> flag;
+  return flag;
+}
+
 // Serves one implementation for as long as it lives.
 class Server {
  public:
   Message answer(const Message& request) {
-    return request.contains("open") ? open(request["open"]) : call(request);
+    if (request.contains("open")) return open(request["open"]);
+    const pid_t self = getpid();
+    const femode_t before = float_mode();
+    Message reply = call(request);
+    if (getpid() != self) _exit(0);  // a child of the kernel's, which returned too
+    const femode_t after = float_mode();
+    fesetmode(&before);
+    if (has_forked() || std::memcmp(&before, &after, sizeof before) != 0) reply["spoilt"] = true;
+    return reply;
   }
 
  private:
@@ -78,6 +106,7 @@ class Server {
 int serve() {
   // What a kernel prints just before it crashes must not die in a buffer.
   static_cast<void>(std::setvbuf(stdout, nullptr, _IONBF, 0));
+  pthread_atfork([] { has_forked() = true; }, nullptr, nullptr);
   Server server;
   std::string bytes;
   std::array<char, 65536> buffer;

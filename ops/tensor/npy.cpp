@@ -70,8 +70,28 @@ std::optional<DType> element_type(std::string_view code, DType raw) {
 
 }  // namespace
 
-NpyArray parse_npy(std::string_view bytes, DType raw) {
-  if (!bytes.starts_with(kMagic)) throw Error("it is not a .npy file; save it with numpy.save");
+NpyArray decode_array(std::string_view code, std::string data, const Shape& shape, DType raw,
+                      bool as_bits) {
+  std::optional<DType> dtype = element_type(code, raw);
+  const size_t width = code[1] - '0';
+  if (const size_t needed = element_count(shape) * width; needed > data.size()) {
+    throw Error(cat("it is truncated: the shape ", shape_text(shape), " needs ", needed,
+                    " bytes, and ", data.size(), " follow the header"));
+  }
+  const bool has_integers = code[0] == 'i' || code[0] == 'u';
+  if (as_bits &&
+      (width != static_cast<size_t>(byte_size(raw)) || !(has_integers || code[0] == 'V')))
+    throw Error(cat("its elements are '", code, "', and cannot be the bits of ", dtype_name(raw)));
+  if (as_bits) dtype = raw;
+  return {dtype ? load<double>({reinterpret_cast<std::byte*>(data.data()), *dtype, shape,
+                                dense_strides(shape)})
+                : decode_integers(data, shape, width, code[0] == 'i'),
+          dtype, has_integers && !as_bits ? width : 0};
+}
+
+NpyArray parse_npy(std::string_view bytes, DType raw, bool as_bits) {
+  if (!bytes.starts_with(kMagic))
+    throw Error("it is not a .npy file; save it with numpy.save, or as .npz or .safetensors");
   if (bytes.size() < 12) throw Error("it ends inside its header");
   if (bytes[6] < 1 || bytes[6] > 3) throw Error("its format version is not 1, 2 or 3");
   const size_t start = bytes[6] == 1 ? 10 : 12;
@@ -84,34 +104,19 @@ NpyArray parse_npy(std::string_view bytes, DType raw) {
   type = type.substr(1, type.find(type[0], 1) - 1);
   const bool big_endian = type.starts_with('>');
   if (type.find_first_of("<>|=") == 0) type.remove_prefix(1);
-  const std::optional<DType> dtype = element_type(type, raw);
+  element_type(type, raw);
   const size_t width = type[1] - '0';
 
   Shape shape = parse_shape(field(header, "shape"));
   const bool fortran = field(header, "fortran_order").starts_with("True");
-  const size_t needed = element_count(shape) * width;
-  if (needed > bytes.size() - start - length) {
-    throw Error(cat("it is truncated: the shape ", shape_text(shape), " needs ", needed,
-                    " bytes, and ", bytes.size() - start - length, " follow the header"));
-  }
-  std::string data(bytes.substr(start + length, needed));
-  for (size_t at = 0; big_endian && at < needed; at += width) {
+  std::string data(bytes.substr(start + length));
+  for (size_t at = 0; big_endian && at + width <= data.size(); at += width) {
     std::reverse(&data[at], &data[at] + width);
   }
   if (fortran) std::ranges::reverse(shape);
-  const Values values = dtype ? load<double>({reinterpret_cast<std::byte*>(data.data()), *dtype,
-                                              shape, dense_strides(shape)})
-                              : decode_integers(data, shape, width, type[0] == 'i');
-  return {fortran ? values.permuted(reversed_order(shape.size())).dense() : values, dtype};
-}
-
-NpyArray read_npy(const std::filesystem::path& path, DType raw) {
-  const std::string bytes = read_file(path);
-  try {
-    return parse_npy(bytes, raw);
-  } catch (const Error& error) {
-    throw Error(cat("cannot read ", path.string(), ": ", error.what()));
-  }
+  NpyArray array = decode_array(type, std::move(data), shape, raw, as_bits);
+  if (fortran) array.values = array.values.permuted(reversed_order(shape.size())).dense();
+  return array;
 }
 
 std::string npy_bytes(const Values& values, DType dtype) {

@@ -13,13 +13,16 @@ namespace opcheck {
 
 struct NpyArray {
   Values values;
-  std::optional<DType> dtype;  // none for a type that kernels do not get, such as int8
+  std::optional<DType> dtype;  // none for integers that take their tensor's dtype, such as int8
+  size_t integer_bytes = 0;    // of each element, if they were read as integers
 };
 
 // NumPy saves bf16 and fp8 as raw bytes. Two are read as bf16; one is read as `raw`, if that is an
-// fp8 type.
-NpyArray parse_npy(std::string_view bytes, DType raw);
-NpyArray read_npy(const std::filesystem::path& path, DType raw);
+// fp8 type. With `as_bits`, integers are the bits of `raw`.
+NpyArray parse_npy(std::string_view bytes, DType raw, bool as_bits = false);
+// The same for little-endian, row-major elements alone. `code` is NumPy's, such as "f4".
+NpyArray decode_array(std::string_view code, std::string data, const Shape& shape, DType raw,
+                      bool as_bits);
 
 // bf16 and fp8 are written as f32, which holds them exactly and which plain NumPy can read.
 std::string npy_bytes(const Values& values, DType dtype);

@@ -4,6 +4,6 @@ def test_rms_norm():
     opcheck.check(my_rms_norm, reference=torch_rms_norm, inputs=(x, weight))
 """
 
-from opcheck.api import SpecError, check, hunt
+from opcheck.api import SpecError, UnverifiedWarning, check, hunt
 
-__all__ = ["SpecError", "check", "hunt"]
+__all__ = ["SpecError", "UnverifiedWarning", "check", "hunt"]

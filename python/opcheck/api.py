@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ from opcheck.worker import Server
 
 class SpecError(ValueError):
     """The arguments do not make a case."""
+
+
+class UnverifiedWarning(UserWarning):
+    """The function passed, but a part of it was not judged."""
 
 
 def check(
@@ -116,10 +121,54 @@ def _run(
             raise SpecError(re.sub(place, "", text))
         report: dict[str, Any] = json.loads((folder / "report").read_text())
     if code == 0:
+        for gap in _gaps(report, function, framework, bound):
+            warnings.warn(f"{title_of(function)}: {gap}", UnverifiedWarning, stacklevel=3)
         return report
     found = [each["spec"] for each in report["cases"] if each.get("hunt", {}).get("found")]
     shrunk = "".join(f"\nThe shrunk case: {json.dumps(spec['cases'][0])}" for spec in found)
     raise AssertionError(f"\n{text.rstrip()}{shrunk}")
+
+
+def _gaps(
+    report: dict[str, Any], function: Callable[..., Any], framework: str, bound: Reference | None
+) -> list[str]:
+    passed = [each for each in report["cases"] if each["status"] == "passed"]
+    notes = [note for each in passed for note in each.get("notes", [])]
+    gaps = [
+        f"no backward pass was checked, since {note}. State order=0 if it has none"
+        for note in notes
+        if note.startswith("order 1 is lacking") and framework != "numpy"
+    ]
+    gaps += [
+        f"{x['id']} was skipped: {x['reason']}" for x in report["cases"] if x["status"] == "skipped"
+    ]
+    if all(each.get("empty") and "hunt" not in each for each in passed):
+        gaps.append("all its results are empty")
+    judged = bound.judged_in(function) if bound else set()
+    names = [name for name, each in _parameters_behind(function) if id(each) not in judged]
+    if names:
+        gaps.append(
+            f"its parameters {', '.join(names)} were not judged. "
+            "Give a reference that has them too, or pass them as inputs"
+        )
+    return list(dict.fromkeys(gaps))
+
+
+def _parameters_behind(function: Callable[..., Any]) -> list[tuple[str, Any]]:
+    """Those that are trained, of the modules and tensors that it is or refers to."""
+
+    def is_trained(thing: Any) -> bool:
+        return type(thing).__name__ == "Parameter" and getattr(thing, "requires_grad", True)
+
+    def lister(thing: Any) -> Any:  # PyTorch's and Paddle's name, then MindSpore's
+        names = [x for x in ("named_parameters", "parameters_and_names") if hasattr(type(thing), x)]
+        return getattr(thing, names[0]) if names else None
+
+    found = frameworks.things_behind(function, lambda x: lister(x) is not None or is_trained(x))
+    named = [
+        x for each in found for x in (lister(each)() if lister(each) else [("(unnamed)", each)])
+    ]
+    return [(name, each) for name, each in named if getattr(each, "requires_grad", True)]
 
 
 def _serve(words: Sequence[str], folder: Path, server: Callable[[int], Server]) -> int:

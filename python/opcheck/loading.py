@@ -1,26 +1,89 @@
 """The user's files, and the user's part of a traceback."""
 
+import importlib.machinery
 import importlib.util
+import os
+import re
 import sys
 import traceback
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
-_loaded: dict[str, Any] = {}
+
+def path_of(text: str) -> Path:
+    """Undoes path_text of specs/case.h."""
+    return Path(re.sub("[\U0010ff80-\U0010ffff]", lambda m: chr(ord(m[0]) - 0x102300), text))
+
+
+class _FreshLoader(importlib.machinery.SourceFileLoader):
+    """Cached bytecode would hide an edit that keeps a file's size and its second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+class _Files:
+    """Each file sees its neighbours as `python FILE` would, and not those of another folder."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[Path, Any] = {}
+        self._folder: Path | None = None
+        self._set_aside: dict[Path, dict[str, Any]] = {}
+
+    def load(self, file: Path) -> Any:
+        self._enter(file.resolve().parent)
+        if file not in self._loaded:
+            name = f"opcheck_user_{len(self._loaded)}"
+            loader = _FreshLoader(name, str(file))
+            spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+            assert spec is not None
+            module = sys.modules[name] = importlib.util.module_from_spec(spec)
+            loader.exec_module(module)
+            self._loaded[file] = module
+        return self._loaded[file]
+
+    def _enter(self, folder: Path) -> None:
+        if folder == self._folder:
+            return
+        if self._folder is None:
+            sys.path_hooks.insert(0, self._finder)
+        else:
+            names = {each.split(".")[0] for each in os.listdir(self._folder)}
+            ours = {name for name in names if self._is_neighbour(sys.modules.get(name))}
+            self._set_aside[self._folder] = {
+                name: sys.modules.pop(name)
+                for name in list(sys.modules)
+                if name.split(".")[0] in ours
+            }
+            sys.path[:] = [each for each in sys.path if each != str(self._folder)]
+        self._folder = folder
+        sys.path.insert(0, str(folder))
+        sys.path_importer_cache.pop(str(folder), None)
+        sys.modules.update(self._set_aside.pop(folder, {}))
+
+    def _is_neighbour(self, module: Any) -> bool:
+        places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None) or "/"]
+        return any(Path(each).parent == self._folder for each in places)
+
+    def _finder(self, path: str) -> Any:
+        inside = self._folder is not None and Path(path).is_relative_to(self._folder)
+        if not inside or Path(path).is_relative_to(sys.prefix) or not os.path.isdir(path):
+            raise ImportError
+        machinery = importlib.machinery
+        return machinery.FileFinder(
+            path,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (_FreshLoader, machinery.SOURCE_SUFFIXES),
+        )
+
+
+_files = _Files()
 
 
 def load_file(file: str) -> Any:
-    if file not in _loaded:
-        # Last, so that a kernel's folder cannot hide a library.
-        sys.path.append(str(Path(file).parent))
-        name = "opcheck_user" + "_" * len(_loaded)
-        spec = importlib.util.spec_from_file_location(name, file)
-        if spec is None or spec.loader is None:
-            raise ImportError(f"{file} is not a Python file")
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        _loaded[file] = module
-    return _loaded[file]
+    """Until another is asked for, imports find this file's neighbours."""
+    return _files.load(path_of(file))
 
 
 def users_traceback(error: BaseException) -> str:
@@ -29,4 +92,4 @@ def users_traceback(error: BaseException) -> str:
         f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
     ]
     lines = [*traceback.format_exception_only(error), *traceback.format_list(frames[-12:])]
-    return "".join(lines).rstrip()
+    return "".join(lines).rstrip().encode(errors="backslashreplace").decode()

@@ -15,6 +15,7 @@ from opcheck.frameworks.base import Framework, Place
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport
 from opcheck.importing.service import References
+from opcheck.isolation import isolated
 from opcheck.loading import load_file, users_traceback
 
 _SOCKET = 3
@@ -59,7 +60,11 @@ class Server:
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if "ask" in request:
             return self._references.answer(request)
-        return self._open(request["open"]) if "open" in request else self._call(request)
+        if "open" in request:
+            return self._open(request["open"])
+        with isolated() as effects:
+            reply = self._call(request)
+        return reply | {"spoilt": True} if effects.spoilt else reply
 
     def _open(self, request: dict[str, Any]) -> dict[str, Any]:
         name = self._name or request["name"]
@@ -78,6 +83,8 @@ class Server:
             bind = as_op if source is None else self._references.find(source).as_op
             op = bind(function, request, case["attrs"])
             self._framework = backend(op, request, self._is_own)
+            if request["file"]:
+                load_file(request["file"])  # for what it imports when it is called
         except Unsupported as error:
             return {"highest_order": -1, "reason": str(error)}
         except (CannotImport, _NoFunction) as error:
@@ -118,7 +125,7 @@ class Server:
             self._framework.call(request["call"], inputs, outputs)
         except Exception as error:
             return self._refusal(error, request["call"]) | {"dtypes": self._framework.result_dtypes}
-        return {"status": "done", "message": ""}
+        return {"status": "done", "message": self._framework.note()}
 
     def _refusal(self, error: Exception, order: int) -> dict[str, Any]:
         text = f"{type(error).__name__}: {error}"

@@ -21,7 +21,7 @@ def notes(cases):
 
 def test_cases_are_skipped_with_a_reason(opcheck):
     cases = opcheck.cases("run", opcheck.conformance / "gemm.json", "--impl", "cuda", code=3)
-    assert all(c["status"] == "skipped" and "CUDA" in c["reason"] for c in cases)
+    assert {(c["status"], "CUDA" in c["reason"]) for c in cases} == {("skipped", True)}
 
 
 def test_the_suites_pass_on_the_simulation_and_take_every_path(opcheck, simulation):
@@ -44,7 +44,9 @@ def test_the_suites_pass_on_the_simulation_and_take_every_path(opcheck, simulati
 
 def test_each_generated_kernel_has_its_cubins(opcheck, simulation, toolkit):
     opcheck("run", opcheck.conformance / "activations.json", "--impl", "cuda")
-    for library in (simulation / "generated").glob("*.so"):
+    libraries = list((simulation / "generated").glob("*.so"))
+    assert libraries
+    for library in libraries:
         for architecture in (80, 90):
             assert (
                 library.with_suffix(f".sm_{architecture}.cubin").read_bytes().startswith(b"\x7fELF")
@@ -74,13 +76,14 @@ def test_truncating_sums_need_the_tensor_cores_budget(opcheck, simulation):
 def test_plugins_get_the_same_guards_on_device_memory(opcheck, simulation):
     right, *wrong = opcheck.cases("run", opcheck.kernels / "device.json", code=1)
     assert right["status"] == "passed"
+    assert len(wrong) == len(opcheck("list", opcheck.kernels / "device.json").splitlines()) - 2 > 0
     assert [c["causes"][0]["cause"] for c in wrong] == [c["name"].split("/")[0] for c in wrong]
 
 
 def test_cuda_source_compiles_and_loads(opcheck, toolkit, plain_build):
     opcheck("init", "attention", "--lang", "cuda")
     cases = opcheck.cases("run", "attention.json", opcheck.root / "examples/cuda", code=3)
-    assert all(c["device"] == "cuda" and "no CUDA d" in c["reason"] for c in cases)
+    assert {(c["device"], "no CUDA d" in c["reason"]) for c in cases} == {("cuda", True)}
     assert len(list(Path("cache").iterdir())) == 2
 
 

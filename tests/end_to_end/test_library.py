@@ -20,7 +20,8 @@ OPCHECK_EXPORT int opcheck_attention(const opcheck_call* call) {
 
 def test_every_op_has_a_pytorch_function_and_a_place_in_the_manual(opcheck):
     listed = re.findall(r"(?m)^  (\w+)\(", opcheck("list"))
-    assert sorted(listed) == sorted(OPS)
+    assert sorted(listed) == sorted(OPS) != []
+    assert set(STARTERS) & set(OPS)
     manual = (ROOT / "docs/ops.md").read_text()
     assert [op for op in listed if f"`{op}`" not in manual] == []
 

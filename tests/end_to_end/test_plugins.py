@@ -27,7 +27,7 @@ def test_the_tutorial(opcheck):
     kernel.write_text(kernel.read_text().replace("k < K;", "k < K / 8 * 8;"))
     text = opcheck("run", "linear.json", code=1)
     shown = (
-        (opcheck.root / "docs/tutorial.md").read_text().split("```text\n")[2].split("  rerun")[0]
+        (opcheck.root / "docs/tutorial.md").read_text().split("```text\n")[3].split("  rerun")[0]
     )
     assert text.startswith(shown)
 

@@ -17,7 +17,7 @@ def test_conformance_suites_pass(opcheck):
 
 def test_sound_kernels_pass(opcheck):
     cases = opcheck.cases("run", opcheck.kernels / "sound.json", opcheck.kernels / "long_sums.json")
-    assert len(cases) >= 100
+    assert len(cases) == 202
     assert {c["status"] for c in cases} == {"passed"}
 
 
@@ -51,7 +51,7 @@ def test_a_fault_at_each_order_fails_there_by_both_checks(opcheck):
 
 def test_faulty_kernels_fail_with_their_true_cause_and_again_when_rerun(opcheck):
     cases = opcheck.cases("run", opcheck.kernels / "faulty.json", "--timeout", 2, code=1)
-    assert len(cases) >= 40
+    assert len(cases) == 84
     for case in cases:
         cause = case["name"].split("/")[0]
         assert case["status"] == "failed", case["id"]
@@ -112,6 +112,7 @@ def test_a_crash_names_its_signal_and_output_and_the_run_goes_on(opcheck):
 def test_hunt_finds_and_shrinks_what_the_written_cases_miss(opcheck):
     opcheck("run", opcheck.kernels / "hidden.json")
     cases = opcheck.cases("hunt", opcheck.kernels / "hidden.json", "--trials", 600, code=1)
+    assert len(cases) == 35
     for case in cases:
         assert case["status"] == "failed", case["id"]
         opcheck("run", case["hunt"]["spec_file"], code=1)

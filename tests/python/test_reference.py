@@ -242,3 +242,8 @@ def test_hunt_traces_each_trial():
             inputs=(R(4, 9),),
             order=0,
         )
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_module(kind):
+    opcheck.check(kind(4, 5, 2), reference=kind(4, 5, 2), inputs=(R(3, 2, 4),))

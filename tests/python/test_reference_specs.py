@@ -71,3 +71,16 @@ def test_a_problem_file_is_a_spec_and_gets_values_of_both_signs(opcheck):
     assert {c["run"] for c in wrong["checks"] if c["status"] == "failed"} == {
         "on values of both signs"
     }
+
+
+def test_a_reference_and_a_kernel_each_get_their_own_helper(opcheck):
+    for folder, sign in ("good", "+"), ("bad", "-"):
+        Path(folder).mkdir()
+        Path(folder, "helper.py").write_text(f"def f(x, y): return x {sign} y")
+        Path(folder, "k.py").write_text("def f(x, y):\n import helper\n return helper.f(x, y)")
+    ops = {name: {"reference": f"torch:{name}/k.py:f"} for name in ("good", "bad")}
+    cases = [{"op": name, "inputs": {"x": [5], "y": [5]}} for name in ops]
+    results = opcheck.cases(
+        "run", opcheck.spec(*cases, ops=ops), "--impl", "torch:good/k.py:f", code=1
+    )
+    assert [c["status"] for c in results] == ["passed", "failed"]

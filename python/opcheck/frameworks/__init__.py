@@ -45,6 +45,14 @@ def parts_of(thing: Any) -> list[Any]:
     return [*parts, *inspect.getclosurevars(thing).nonlocals.values()]
 
 
+def things_behind(thing: Any, is_wanted: Callable[[Any], bool], depth: int = 3) -> list[Any]:
+    """The thing itself, or the wanted ones among what it refers to."""
+    if is_wanted(thing):
+        return [thing]
+    parts = parts_of(thing) if depth > 0 else []
+    return [found for part in parts for found in things_behind(part, is_wanted, depth - 1)]
+
+
 def _packages_behind(thing: Any, depth: int) -> Iterator[str]:
     """The packages that an object comes from, or that its code refers to."""
     if inspect.ismodule(thing):

@@ -79,6 +79,10 @@ class Framework(ABC):
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
         """`varied` are the slots of the inputs that are differentiated."""
 
+    def note(self) -> str:
+        """On how the last call ran."""
+        return ""
+
     def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
         below = self.counts[order - 1] if order else 0
         wanted = (self.wanted + [True] * below)[:below]

@@ -2,11 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from opcheck.calling import Unsupported
 from opcheck.frameworks.base import LONG_NAMES, Place, TapeFramework
@@ -21,23 +21,29 @@ def _span(place: Place) -> Any:
     return torch.frombuffer(place.memory, dtype=dtype, count=count, offset=place.offset)
 
 
-def _poisoned(allocate: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        tensor = allocate(*arguments, **keywords)
-        if type(tensor) is torch.Tensor and tensor.is_floating_point():
-            tensor.detach().fill_(math.nan)
-        return tensor
-
-    return wrapper
+_ALLOCATIONS = ("empty", "empty_like", "empty_strided", "empty_permuted")
 
 
-@contextlib.contextmanager
-def _poisoned_allocations() -> Iterator[None]:
+class _PoisonedAllocations(TorchDispatchMode):  # type: ignore[misc]
     """An element that a kernel never writes must not inherit a right value from a freed tensor."""
-    with contextlib.ExitStack() as stack:
-        for owner, name in ((torch, "empty"), (torch, "empty_like"), (torch.Tensor, "new_empty")):
-            stack.enter_context(mock.patch.object(owner, name, _poisoned(getattr(owner, name))))
-        yield
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Else a function that the user compiled would run eagerly."""
+        return True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func.name().removeprefix("aten::").removeprefix("new_").split(".")[0]
+        if name in _ALLOCATIONS and type(result) is torch.Tensor and result.layout == torch.strided:
+            # By its storage, since an empty_strided tensor may overlap itself.
+            count = result.untyped_storage().nbytes() // result.element_size()
+            if not result.is_quantized and not result.is_meta:
+                poison = math.nan if result.is_floating_point() else 0x5A
+                result.as_strided([count], [1], 0).fill_(poison)
+        return result
 
 
 class Backend(TapeFramework):
@@ -47,22 +53,27 @@ class Backend(TapeFramework):
         self.device = f"cuda:{self.place % torch.cuda.device_count()}" if self.on_gpu else "cpu"
         self.copies: list[tuple[Any, Any]] = []
         if self.compiled:
-            torch.compiler.reset()
-            self.op = torch.compile(self.op, dynamic=False)
+            from opcheck.frameworks.torch_compiling import Compiled
+
+            self.op = Compiled(self.op)
 
     def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self.on_gpu:
                 stack.enter_context(torch.cuda.device(self.device))
-            if not self.is_own and not self.compiled:
-                stack.enter_context(_poisoned_allocations())
             super().call(order, inputs, outputs)
+
+    def note(self) -> str:
+        graphs = getattr(self.op, "graphs", 1)
+        return f"compiled as {graphs} graphs, with eager code between them" * (graphs > 1)
 
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
         copies, self.copies = self.copies, []
-        results = super().evaluate(order, inputs, varied)
+        with contextlib.nullcontext() if self.is_own or self.compiled else _PoisonedAllocations():
+            results = super().evaluate(order, inputs, varied)
         # So that a change to an input shows on a GPU too.
         for host, device in copies:
             host.copy_(device.detach())

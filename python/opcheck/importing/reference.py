@@ -1,6 +1,6 @@
 """How a reference is called, from one flat list of tensors; and a kernel in the same way."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -168,7 +168,7 @@ class Reference:
 
     def _modules_of(self, function: Any) -> list[Any]:
         """The function itself, or those that it names or gets as arguments."""
-        found = _things_behind(function, self.importer.is_module)
+        found = frameworks.things_behind(function, self.importer.is_module)
         found += [
             each for _, each in leaves([self._positional, self._keywords], self.importer.is_module)
         ]
@@ -212,6 +212,10 @@ class Reference:
                     "Give both their weights as arguments"
                 )
         return matches
+
+    def judged_in(self, kernel: Callable[..., Any]) -> set[int]:
+        """The ids of the tensors that the kernel is given through its modules."""
+        return set(self._matches(self._modules_of(kernel) if self._held else []))
 
     def bound(
         self, function: Callable[..., Any], slots: Sequence[int], attributes: dict[str, Any]
@@ -257,14 +261,3 @@ class Reference:
             return [results[key] for key in keys] + [slots[each["in_place"]] for each in changed]
 
         return op
-
-
-def _things_behind(function: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
-    def parts(thing: Any, depth: int) -> Iterator[Any]:
-        if is_wanted(thing):
-            yield thing
-        elif depth > 0:
-            for part in frameworks.parts_of(thing):
-                yield from parts(part, depth - 1)
-
-    return list(parts(function, 3))

@@ -11,7 +11,7 @@ from opcheck import importing
 from opcheck.frameworks.base import LONG_NAMES, SHORT_NAMES
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport, users_line
-from opcheck.loading import load_file, users_traceback
+from opcheck.loading import load_file, path_of, users_traceback
 from opcheck.spec import dtype_name
 
 
@@ -37,6 +37,8 @@ class References:
     def find(self, source: dict[str, Any]) -> Reference:
         if self._given is None and repr(source) not in self._loaded:
             self._loaded[repr(source)] = self._load(source)
+        if self._given is None:
+            load_file(source["file"])  # for what it imports when it is called
         return self._given or self._loaded[repr(source)]
 
     def _load(self, source: dict[str, Any]) -> Reference:
@@ -66,7 +68,7 @@ class References:
         try:
             reference = self.find(request["reference"])
             if request["ask"] == "describe":
-                return _describe(reference, Path(request["data"]), request["limit"])
+                return _describe(reference, path_of(request["data"]), request["limit"])
             return _run(reference, request)
         except CannotImport as error:
             line = users_line(traceback.extract_tb(error.__traceback__), error.libraries)
@@ -101,7 +103,7 @@ def _describe(reference: Reference, file: Path, limit: int) -> dict[str, Any]:
 
 def _run(reference: Reference, request: dict[str, Any]) -> dict[str, Any]:
     importer = reference.importer
-    file = Path(request["data"])
+    file = path_of(request["data"])
     data = file.read_bytes()
     slots = request["slots"]
     flat = reference.bound(reference.function, request["counts"], request["attrs"])

@@ -49,6 +49,17 @@ def _is_recorded() -> bool:
     return bool(torch.is_grad_enabled() or not torch._C._is_fwd_grad_enabled())
 
 
+@contextlib.contextmanager
+def _without_onednn() -> Iterator[None]:
+    """With it, an LSTM decomposes into one op that has no smaller ones."""
+    before = torch.backends.mkldnn.enabled
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(before)
+
+
 class _Exits(TorchFunctionMode):  # type: ignore[misc]
     """The ways out of PyTorch that pass no dispatcher."""
 
@@ -85,7 +96,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                 places[name] = tensor, self._memory.add(tensor, value)
         try:
             # Below autograd, an op such as layer_norm arrives whole.
-            with torch._C._AutoDispatchBelowAutograd(), _Exits(self), self:
+            with torch._C._AutoDispatchBelowAutograd(), _without_onednn(), _Exits(self), self:
                 results = function(tensors)
         except CannotImport as error:
             error.libraries = [str(Path(torch.__file__).parent)]

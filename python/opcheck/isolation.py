@@ -1,0 +1,38 @@
+"""Undoes what a kernel call does to its process, which may be the user's own."""
+
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_LIBM = ctypes.CDLL("libm.so.6")
+_FENV_BYTES = 512  # more than a fenv_t has anywhere
+_forks: list[None] = []
+os.register_at_fork(before=lambda: _forks.append(None))
+
+
+@dataclass
+class Effects:
+    spoilt: bool = False  # other threads or processes may still bear them
+
+
+def _float_mode() -> tuple[int, bool]:
+    """The rounding direction, and whether subnormals are flushed."""
+    return _LIBM.fegetround(), sys.float_info.min / 2 * 2 == 0
+
+
+@contextlib.contextmanager
+def isolated() -> Iterator[Effects]:
+    effects, process, mode = Effects(), os.getpid(), _float_mode()
+    environment = ctypes.create_string_buffer(_FENV_BYTES)
+    _LIBM.fegetenv(environment)
+    _forks.clear()
+    try:
+        yield effects
+    finally:
+        if os.getpid() != process:  # a child of the kernel's, which returned too
+            os._exit(0)
+        effects.spoilt = bool(_forks) or _float_mode() != mode
+        _LIBM.fesetenv(environment)
