@@ -11,7 +11,6 @@
 namespace opcheck {
 namespace {
 
-constexpr double kWorkPerFamily = 2e10;  // multiplications
 constexpr int kMostTensors = 3;
 
 // Sums of squared errors, in spreads, of a prediction and of the reference.
@@ -147,11 +146,10 @@ class Explainer {
   }
 
   void test(const std::vector<Hypothesis>& hypotheses) {
-    const double work = work_of(symptom_.graph(), {symptom_.slot().node}) + 1e6;
-    double spent = 0;
+    double left = symptom_.affordable();
     for (const Hypothesis& hypothesis : hypotheses) {
-      if (spent > std::max(kWorkPerFamily, 8 * work)) return;
-      spent += work * hypothesis.cost;
+      if (left < 0) return;
+      left -= hypothesis.cost;
       const Fit fit =
           fit_of(symptom_, hypothesis.predict(symptom_.invocation.inputs), hypothesis.is_chaotic);
       if (!fit.holds || fit.residual > 0.3 * fit.before) continue;

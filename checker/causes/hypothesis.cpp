@@ -25,6 +25,15 @@ double Symptom::relative_error() const {
   return std::sqrt(error / size);
 }
 
+double Symptom::affordable() const {
+  // In multiplications. A step takes its time however small it is.
+  constexpr double kPerFamily = 2e10;
+  constexpr double kPerStep = 3e4;
+  const double work =
+      work_of(graph(), {slot().node}) + (kPerStep * static_cast<double>(nodes().size())) + 1e6;
+  return std::max(kPerFamily / work, 8.0);
+}
+
 Values evaluate_with(const Symptom& symptom, const Inputs& inputs, const Override& change) {
   const Graph& graph = symptom.graph();
   return traverse<Values>(graph, std::array{symptom.slot().node},

@@ -23,6 +23,8 @@ struct Symptom {
   std::vector<size_t> input_slots() const;
   // The error's root mean square over the value's.
   double relative_error() const;
+  // How many evaluations of the graph one family of hypotheses may spend.
+  double affordable() const;
 };
 
 using Inputs = std::vector<Values>;

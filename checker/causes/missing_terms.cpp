@@ -135,7 +135,9 @@ std::vector<Hypothesis> missing_term_hypotheses(const Symptom& symptom) {
   std::vector<int> nodes = symptom.nodes();
   std::ranges::reverse(nodes);
   int sums = 0;
+  const double affordable = symptom.affordable();
   for (const int id : nodes) {
+    if (static_cast<double>(all.size()) > affordable) break;
     const Node& node = symptom.graph()[id];
     if (node.is_addition()) add_dropped_operands(symptom, id, all);
     if (!node.adds_along_axes() || node.discrete || ++sums > kMostSums) continue;

@@ -57,7 +57,7 @@ def cut_down(source, cap):
 
 
 def load(file):
-    for cap in (32, 64, 128, 224, 256, 512, 1024):
+    for cap in (16, 32, 64, 128, 224, 256, 512, 1024):
         problem = {}
         try:
             torch.manual_seed(0)
