@@ -44,7 +44,7 @@ def test_each_way_to_allocate_is_poisoned(allocate):
         out[:-1] = x[:-1].relu()
         return out
 
-    with pytest.raises(AssertionError, match="got nan"):
+    with pytest.raises(AssertionError, match="got NaN"):
         opcheck.check(relu, **RELU, order=0)
 
 
