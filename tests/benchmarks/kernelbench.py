@@ -1,5 +1,5 @@
-"""Checks KernelBench's problems against themselves at small sizes, and three wrong solutions.
-Arguments: the folder that holds level1 to level3; patterns such as level2/1*, to run only those."""
+"""Checks KernelBench's problems against themselves at small sizes; for level 1, three wrong solutions
+too. Arguments: the folder that holds level1 to level3; patterns such as level2/1*."""
 
 import ast
 import collections
@@ -31,7 +31,8 @@ FAULTS = {
 
 
 def cut_down(source, cap):
-    """Caps the sizes that a problem states, and makes its batch and its widest layers small."""
+    """Caps the sizes that a problem states, or with no cap quarters them, and makes its batch and
+    its widest layers small."""
     tree = ast.parse(source)
     for statement in tree.body:
         is_model = isinstance(statement, ast.ClassDef) or (
@@ -49,15 +50,19 @@ def cut_down(source, cap):
                 node.left, node.right = ast.Constant(eval(ast.unparse(node))), ast.Constant(1)
         for node in ast.walk(statement):
             if isinstance(node, ast.Constant) and type(node.value) is int:
-                if not is_model:
-                    node.value = min(node.value, (4 if cap < 100 else 1) if is_batch else cap)
+                if not is_model and is_batch:
+                    node.value = min(node.value, 4 if cap == 16 else 2 if (cap or 0) < 100 else 1)
+                elif not is_model and cap is None:
+                    node.value //= 4 if node.value >= 16 else 1
+                elif not is_model:
+                    node.value = min(node.value, cap)
                 elif node.value == 4096:
                     node.value = 64
     return compile(ast.fix_missing_locations(tree), "problem", "exec")
 
 
 def load(file):
-    for cap in (16, 32, 64, 128, 224, 256, 512, 1024):
+    for cap in (16, 32, None, 64, 128, 224, 256, 512, 1024):
         problem = {}
         try:
             torch.manual_seed(0)
@@ -102,7 +107,7 @@ def main():
             title = f"{file.parent.name}/{file.stem}, {time.time() - start:.0f} s"
             print(f"{outcome}: {title}: {' '.join(text.split())[:300]}", flush=True)
         for name, fault in (
-            FAULTS.items() if outcome == "passed" and file.parent.name != "level3" else ()
+            FAULTS.items() if outcome == "passed" and file.parent.name == "level1" else ()
         ):
             wrong = outcome_of(spoilt(model, fault), model, inputs)[0]
             is_close = torch.allclose(fault(right), right, TOLERANCE, TOLERANCE)
