@@ -93,9 +93,8 @@ void require_safe_reports(const Options& options, const std::set<fs::path>& inpu
 }
 
 // Each failure gets an entry in `folder`, named after its id.
-void require_safe_folder(const char* option, const fs::path& folder, const char* extension,
-                         const Plan& plan) {
-  require_writable_folder(cat(folder.string(), " for ", option), folder);
+void require_safe_dump(const fs::path& folder, const Plan& plan) {
+  require_writable_folder(folder, folder);
   std::error_code ignored;
   const fs::path whole = fs::weakly_canonical(fs::absolute(folder), ignored);
   std::map<fs::path, fs::path> held;
@@ -104,9 +103,9 @@ void require_safe_folder(const char* option, const fs::path& folder, const char*
     if (!inside.empty() && *inside.begin() != "..") held[*inside.begin()] = input;
   }
   for (size_t i = 0; i < plan.ids.size() && !held.empty(); ++i) {
-    const auto found = held.find(file_name_for(plan.ids[i]) + extension);
+    const auto found = held.find(file_name_for(plan.ids[i]));
     if (found == held.end()) continue;
-    throw Error(cat(option, " ", folder.string(), " would overwrite the input ",
+    throw Error(cat("--dump ", folder.string(), " would overwrite the input ",
                     found->second.string(), ". Name another folder."));
   }
 }
@@ -143,9 +142,8 @@ void retire_reports(const Options& options) {
 
 void require_safe_outputs(const Options& options, const Plan& plan) {
   require_safe_reports(options, plan.inputs);
-  if (!options.dump.empty()) require_safe_folder("--dump", options.dump, "", plan);
-  if (options.command == "hunt" && options.found_given)
-    require_safe_folder("--found", options.hunt.folder, ".json", plan);
+  if (!options.dump.empty()) require_safe_dump(options.dump, plan);
+  if (options.found_given) require_writable_folder(options.hunt.folder, options.hunt.folder);
 }
 
 void require_safe_outputs(const Options& options, const Report& merged) {

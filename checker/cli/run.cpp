@@ -109,7 +109,7 @@ void require_memory(const Plan& plan, double limit) {
   }
 }
 
-Work work_for(const Options& options, size_t total) {
+Work work_for(const Options& options, const Plan& plan, size_t total) {
   const VerifyOptions verifying{.dump = options.dump, .memory = options.schedule.memory};
   if (options.command == "run") {
     return [verifying](Problem& problem, const Target& target, Harness& harness) {
@@ -117,6 +117,7 @@ Work work_for(const Options& options, size_t total) {
     };
   }
   HuntOptions each = options.hunt;
+  each.inputs = plan.inputs;
   if (each.seconds)
     *each.seconds /= std::ceil(static_cast<double>(total) /
                                std::min<double>(options.schedule.jobs, static_cast<double>(total)));
@@ -165,7 +166,7 @@ int run_command(const Options& options) {
     prepare_targets(plan);
     if (plan.shard) report.shards = {*plan.shard};
     terminal.progress(0, total);
-    run_jobs(plan, options.schedule, work_for(options, total), deliver);
+    run_jobs(plan, options.schedule, work_for(options, plan, total), deliver);
   } catch (const Interrupted&) {
     report.interrupted = "it was interrupted";
   } catch (const Error& error) {

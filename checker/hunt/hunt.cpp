@@ -216,7 +216,12 @@ CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& fa
   if (target.name.name == "caller") return result;
   std::error_code ignored;  // write_file says what is wrong
   std::filesystem::create_directories(options.folder, ignored);
-  result.hunt->spec_file = options.folder / (file_name_for(result.id) + ".json");
+  std::string name = file_name_for(result.id);
+  const auto is_taken = [&](const std::filesystem::path& input) {
+    return std::filesystem::equivalent(options.folder / (name + ".json"), input, ignored);
+  };
+  while (std::ranges::any_of(options.inputs, is_taken)) name += "-again";
+  result.hunt->spec_file = options.folder / (name + ".json");
   write_file(result.hunt->spec_file, result.spec);
   return result;
 }

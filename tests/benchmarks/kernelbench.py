@@ -1,5 +1,5 @@
-"""Checks KernelBench's problems against themselves at small sizes; for level 1, three wrong solutions
-too. Arguments: the folder that holds level1 to level3; patterns such as level2/1*."""
+"""Checks KernelBench's problems against themselves at small sizes, and three wrong solutions
+of level 1. Arguments: the folder of level1 to level3; patterns such as level2/1*."""
 
 import ast
 import collections
@@ -30,7 +30,7 @@ FAULTS = {
 }
 
 
-def cut_down(source, cap):
+def cut_down(source, cap, batch):
     """Caps the sizes that a problem states, or with no cap quarters them, and makes its batch and
     its widest layers small."""
     tree = ast.parse(source)
@@ -51,7 +51,7 @@ def cut_down(source, cap):
         for node in ast.walk(statement):
             if isinstance(node, ast.Constant) and type(node.value) is int:
                 if not is_model and is_batch:
-                    node.value = min(node.value, 4 if cap == 16 else 2 if (cap or 0) < 100 else 1)
+                    node.value = min(node.value, batch)
                 elif not is_model and cap is None:
                     node.value //= 4 if node.value >= 16 else 1
                 elif not is_model:
@@ -62,11 +62,14 @@ def cut_down(source, cap):
 
 
 def load(file):
-    for cap in (16, 32, None, 64, 128, 224, 256, 512, 1024):
+    # A whole network would halve an image of 16 pixels to one, and normalise that.
+    caps = [16, 32, None, 64, 128, 224, 256, 512, 1024][file.parent.name == "level3" :]
+    for cap in caps:
+        batch = 4 if cap == caps[0] else 2 if (cap or 0) < 100 else 1
         problem = {}
         try:
             torch.manual_seed(0)
-            exec(cut_down(file.read_text(), cap), problem)
+            exec(cut_down(file.read_text(), cap, batch), problem)
             model, inputs = problem["Model"](*problem["get_init_inputs"]()), problem["get_inputs"]()
             for each in model.modules():
                 each.training = each.training and not isinstance(each, RANDOM)

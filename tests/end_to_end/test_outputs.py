@@ -68,6 +68,14 @@ def test_a_dump_does_not_replace_the_tensors_that_it_is_run_on(opcheck):
     assert "would overwrite the input" in opcheck("run", spec, "--dump", "dump", code=2)
 
 
+def test_a_hunt_does_not_replace_the_spec_that_it_starts_from(opcheck):
+    opcheck("hunt", opcheck.spec(opcheck.matmul("one_percent")), code=1)
+    (found,) = Path("opcheck-found").iterdir()
+    found.write_text(f"// mine\n{found.read_text()}")
+    opcheck("hunt", found, code=1)
+    assert found.read_text().startswith("// mine")
+
+
 def test_other_files_and_earlier_reports_are_replaced(opcheck):
     Path("r.md").write_text("notes")
     for _ in range(2):

@@ -72,3 +72,14 @@ def test_one_bad_element_stays_visible_and_the_size_does_not_grow(opcheck):
         sizes.append(Path("r.html").stat().st_size)
     assert sizes[1] < 1.1 * sizes[0]
     assert in_browser('return document.querySelectorAll("circle.dot").length;') == 1
+
+
+def test_only_the_first_failures_of_many_have_plots(opcheck):
+    opcheck("run", opcheck.spec(opcheck.matmul("one_percent")), "--json", "r", code=1)
+    report = json.loads(Path("r").read_text())
+    report["cases"] = [report["cases"][0] | {"id": str(i)} for i in range(300)]
+    Path("r").write_text(json.dumps(report))
+    opcheck("report", "r", "--html", "page", code=1)
+    data = Path("page").read_text().split('type="application/json">')[1].split("</script>")[0]
+    plotted = [any("heat_map" in k for k in c["checks"]) for c in json.loads(data)["cases"]]
+    assert plotted == [True] * 200 + [False] * 100

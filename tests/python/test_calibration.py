@@ -8,10 +8,27 @@ from random_graphs import Graph
 import opcheck
 
 GRAPHS = range(*map(int, os.environ.get("OPCHECK_GRAPHS", "48").split(":")))
+# Of the first 600. None of them may be failed.
+SHORTFALLS = {
+    56: "in f64, PyTorch rounds out as the reference does, so no error shows",
+    284: "the same, for dx",
+    283: "inconclusive: a norm cancels the gain before it, and bf16 drowns the gradient left",
+    402: "the same, in f16",
+    407: "inconclusive: behind two sharp softmaxes in bf16, a sample's error reaches a pole",
+}
 
 
 @pytest.mark.parametrize("seed", GRAPHS)
 def test_a_right_implementation_passes_and_uses_its_budget(seed):
+    if seed not in SHORTFALLS:
+        return assert_passes_and_uses_its_budget(seed)
+    with pytest.raises(AssertionError) as caught:
+        assert_passes_and_uses_its_budget(seed)
+    assert "FAIL" not in str(caught.value)
+    pytest.xfail(SHORTFALLS[seed])
+
+
+def assert_passes_and_uses_its_budget(seed):
     graph = Graph(seed)
     checks = opcheck.check(graph.kernel(), **graph.keys())["cases"][0]["checks"]
     used = {c["tensor"]: c["worst_ratio"] for c in checks if c["kind"] == "reference"}

@@ -21,6 +21,8 @@ class Backend(FunctionalFramework):
             devices = jax.devices("gpu" if self.on_gpu else "cpu")
         except RuntimeError:
             raise Unsupported("JAX sees no CUDA device") from None
+        if self.compiled and jax.config.jax_disable_jit:
+            raise Unsupported("jax.jit is disabled, so the function would run eagerly")
         self.device = devices[self.place % len(devices)]
         self.jitted = jax.jit(
             lambda order, inputs, varied: self.level(order, inputs, list(varied)),
