@@ -23,13 +23,19 @@ class _FreshLoader(importlib.machinery.SourceFileLoader):
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
 
+def _lies_in(module: Any, folder: Path) -> bool:
+    places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None) or "/"]
+    return any(Path(each).parent == folder for each in places)
+
+
 class _Files:
-    """Each file sees its neighbours as `python FILE` would, and not those of another folder."""
+    """Each file sees its neighbours as `python FILE` would, also where another folder has modules
+    of the same names."""
 
     def __init__(self) -> None:
         self._loaded: dict[Path, Any] = {}
         self._folder: Path | None = None
-        self._set_aside: dict[Path, dict[str, Any]] = {}
+        self._set_aside: dict[Path, dict[str, Any]] = {}  # by each folder that was entered
 
     def load(self, file: Path) -> Any:
         self._enter(file.resolve().parent)
@@ -48,27 +54,21 @@ class _Files:
             return
         if self._folder is None:
             sys.path_hooks.insert(0, self._finder)
-        else:
-            names = {each.split(".")[0] for each in os.listdir(self._folder)}
-            ours = {name for name in names if self._is_neighbour(sys.modules.get(name))}
-            self._set_aside[self._folder] = {
-                name: sys.modules.pop(name)
-                for name in list(sys.modules)
-                if name.split(".")[0] in ours
-            }
-            sys.path[:] = [each for each in sys.path if each != str(self._folder)]
         self._folder = folder
-        sys.path.insert(0, str(folder))
+        sys.path[:] = [str(folder), *(each for each in sys.path if each != str(folder))]
         sys.path_importer_cache.pop(str(folder), None)
-        sys.modules.update(self._set_aside.pop(folder, {}))
-
-    def _is_neighbour(self, module: Any) -> bool:
-        places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None) or "/"]
-        return any(Path(each).parent == self._folder for each in places)
+        own = self._set_aside.pop(folder, {})
+        names = {each.removesuffix(".py") for each in os.listdir(folder)}
+        for other, modules in self._set_aside.items():
+            hidden = {name for name in names if _lies_in(sys.modules.get(name), other)}
+            for name in [each for each in sys.modules if each.split(".")[0] in hidden]:
+                modules[name] = sys.modules.pop(name)
+        sys.modules.update(own)
+        self._set_aside[folder] = {}
 
     def _finder(self, path: str) -> Any:
-        inside = self._folder is not None and Path(path).is_relative_to(self._folder)
-        if not inside or Path(path).is_relative_to(sys.prefix) or not os.path.isdir(path):
+        inside = any(Path(path).is_relative_to(each) for each in self._set_aside)
+        if not inside or "site-packages" in path or not os.path.isdir(path):
             raise ImportError
         machinery = importlib.machinery
         return machinery.FileFinder(

@@ -1,7 +1,6 @@
 """PyTorch. On the CPU its inputs are the arena's own memory, with the case's strides."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,11 +37,10 @@ class _PoisonedAllocations(TorchDispatchMode):  # type: ignore[misc]
         result = func(*args, **(kwargs or {}))
         name = func.name().removeprefix("aten::").removeprefix("new_").split(".")[0]
         if name in _ALLOCATIONS and type(result) is torch.Tensor and result.layout == torch.strided:
-            # By its storage, since an empty_strided tensor may overlap itself.
-            count = result.untyped_storage().nbytes() // result.element_size()
-            if not result.is_quantized and not result.is_meta:
-                poison = math.nan if result.is_floating_point() else 0x5A
-                result.as_strided([count], [1], 0).fill_(poison)
+            # These bytes are a NaN in every float type, and true or a large number in the others.
+            byte = 0xFF if result.is_floating_point() else 1 if result.dtype == torch.bool else 0x5A
+            if not result.is_meta:
+                result.untyped_storage().fill_(byte)
         return result
 
 
