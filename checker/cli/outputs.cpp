@@ -59,8 +59,11 @@ void require_writable_folder(const std::string& what, const fs::path& folder) {
   fs::path nearest = fs::absolute(folder);
   while (!fs::exists(fs::symlink_status(nearest, ignored)) && nearest.has_relative_path())
     nearest = nearest.parent_path();
-  if (!fs::is_directory(nearest, ignored) || access(nearest.c_str(), W_OK | X_OK) != 0)
+  // Only a try tells: by its permissions, root may write anywhere.
+  std::string probe = nearest / ".opcheck-XXXXXX";
+  if (mkdtemp(probe.data()) == nullptr)
     throw Error(cat("cannot write ", what, ": ", nearest.string(), " is not a writable folder."));
+  fs::remove(probe, ignored);
 }
 
 void require_safe_reports(const Options& options, const std::set<fs::path>& inputs) {

@@ -36,6 +36,7 @@ def contents():
         "run specs/b.json --json specs/typo.json",
         "run specs/b.json --json r --html ./r",
         "run specs/b.json --dump specs/weights",
+        "run specs/b.json --dump /proc/dump",
         "hunt specs/b.json --found specs/weights/inside",
         "report --html part1 part2",
         "report --json part1 part2",
