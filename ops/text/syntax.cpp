@@ -125,22 +125,27 @@ class Parser {
     });
   }
 
-  Syntax binary(size_t level) {
-    if (level == operator_levels().size()) return unary();
-    if (const size_t start = next(); level == kComparisons && accept("not")) {
-      return make(Kind::kOperator, start, "not", of(nested([&] { return binary(level); })));
-    }
-    Syntax left = binary(level + 1);
-    const auto& spellings = operator_levels()[level];
-    for (int count = 0;; ++count) {
-      const size_t start = next();
-      const auto found = std::ranges::find_if(spellings, [&](auto token) { return accept(token); });
-      if (found == spellings.end()) return left;
-      if (level == kComparisons && count > 0) {
-        throw DefinitionError(start, "comparisons do not chain; write (a < b) & (b < c).");
+  // Takes the operators from level `loosest` on, in one stack frame: brackets nest deeply.
+  Syntax binary(size_t loosest) {
+    const size_t first = next();
+    Syntax left =
+        loosest <= kComparisons && accept("not")
+            ? make(Kind::kOperator, first, "not", of(nested([&] { return binary(kComparisons); })))
+            : unary();
+    for (size_t level = operator_levels().size(); level-- > loosest;) {
+      const auto& spellings = operator_levels()[level];
+      for (int count = 0;; ++count) {
+        const size_t start = next();
+        const auto found =
+            std::ranges::find_if(spellings, [&](auto token) { return accept(token); });
+        if (found == spellings.end()) break;
+        if (level == kComparisons && count > 0) {
+          throw DefinitionError(start, "comparisons do not chain; write (a < b) & (b < c).");
+        }
+        left = make(Kind::kOperator, start, *found, of(std::move(left), binary(level + 1)));
       }
-      left = make(Kind::kOperator, start, *found, of(std::move(left), binary(level + 1)));
     }
+    return left;
   }
 
   Syntax unary() {
