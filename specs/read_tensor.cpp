@@ -161,7 +161,8 @@ const NpyArray& TensorReader::read_from_file(const Item& item, DType dtype) {
   files_.push_back(key.file);
   if (!draft_.files->contains(key)) draft_.files->emplace(key, read_tensor_file(key));
   const NpyArray& array = draft_.files->at(key);
-  // NumPy has no bf16 or fp8, so people save their bits. Up to here, those would all be subnormal.
+  // NumPy has no bf16 or fp8, so people save their bits. As bits, smaller integers would all be
+  // next to zero.
   const double plain = array.integer_bytes == 2 ? 256 : 4;
   if (bits == nullptr && is_float(dtype) && array.integer_bytes <= 2 &&
       array.integer_bytes == static_cast<size_t>(byte_size(dtype)) &&

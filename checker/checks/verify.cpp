@@ -113,6 +113,10 @@ std::string call_each_order(Verification& verification, const Support& support, 
   return "";
 }
 
+bool gave_an_element(const Invocation& call) {
+  return std::ranges::any_of(call.seen.outputs, [](const Values& x) { return x && x.size() > 0; });
+}
+
 void note_lack(Verification& verification, const std::string& reason) {
   const int next = verification.result.order + 1;
   const std::string text = cat("order ", next, " is lacking: ", reason);
@@ -196,13 +200,8 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
     result.reason = lack;
     return result;
   }
-  result.is_empty = std::ranges::all_of(verification.first,
-                                        [](const Invocation& call) {
-                                          return std::ranges::none_of(
-                                              call.seen.outputs,
-                                              [](const Values& x) { return x && x.size() > 0; });
-                                        }) &&
-                    !verification.first.empty();
+  result.is_empty =
+      !verification.first.empty() && std::ranges::none_of(verification.first, gave_an_element);
   if (result.order > 0) note_zeroed_cotangents(verification);
   if (!verification.failed() && !verification.is_distrusted) {
     run_variations(verification);

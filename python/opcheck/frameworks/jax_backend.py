@@ -14,6 +14,8 @@ from opcheck.calling import Unsupported
 from opcheck.frameworks.base import FunctionalFramework, Place
 from opcheck.frameworks.numpy_backend import view
 
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+
 
 class Backend(FunctionalFramework):
     def prepare(self) -> None:
@@ -31,7 +33,6 @@ class Backend(FunctionalFramework):
 
     def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
         is_wide = any(place and place.dtype == "f64" for place in inputs + outputs)
-        enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
         with enable_x64(is_wide), jax.default_device(self.device):
             super().call(order, inputs, outputs)
 

@@ -15,6 +15,7 @@ import jax.extend.core
 import numpy as np
 
 from opcheck.frameworks.base import LONG_NAMES, SHORT_NAMES
+from opcheck.frameworks.jax_backend import enable_x64
 from opcheck.importing import importer, jax_indexing, jax_rules
 from opcheck.importing.importer import Flat
 from opcheck.importing.jax_rules import OWN_DERIVATIVES, Call
@@ -50,7 +51,7 @@ class Importer(importer.Importer):
 
     @contextlib.contextmanager
     def scope(self, is_wide: bool) -> Iterator[None]:
-        with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(is_wide):
+        with enable_x64(is_wide):
             yield
 
 
