@@ -4,11 +4,14 @@ namespace opcheck {
 namespace {
 
 // Calls `visit(position, offset)` for the positions [begin, end) of `index`. The offset is that of
-// the element which it names, in an array with these strides.
+// the element which it names in `x`. A run that tips some decisions and holds others may compute a
+// place outside the axis; it gets the nearest one.
 template <class Visit>
-void for_each_place(const Values& index, Shape strides, int64_t axis, int64_t begin, int64_t end,
+void for_each_place(const Values& index, const Values& x, int64_t axis, int64_t begin, int64_t end,
                     const Visit& visit) {
   if (begin == end) return;
+  Shape strides = x.strides();
+  const auto last = static_cast<double>(x.shape()[axis] - 1);
   const Shape& shape = index.shape();
   const int64_t step = std::exchange(strides[axis], 0);
   Shape at = coordinates(begin, shape);
@@ -16,7 +19,8 @@ void for_each_place(const Values& index, Shape strides, int64_t axis, int64_t be
   for (size_t i = 0; i < at.size(); ++i) line += at[i] * strides[i];
   const auto block = [&](int64_t first, int64_t count, const double* places) {
     for (int64_t i = 0; i < count; ++i) {
-      visit(first + i, line + (static_cast<int64_t>(places[i]) * step));
+      const double place = places[i] > 0 ? std::min(places[i], last) : 0;
+      visit(first + i, line + (static_cast<int64_t>(place) * step));
       for (size_t k = at.size(); k-- > 0;) {
         line += strides[k];
         if (++at[k] < shape[k]) break;
@@ -32,7 +36,7 @@ void for_each_place(const Values& index, Shape strides, int64_t axis, int64_t be
 Values gathered(const Values& x, const Values& index, int64_t axis) {
   Values result(index.shape());
   parallel_for(result.size(), detail::kThreadGrain, [&](int64_t begin, int64_t end) {
-    for_each_place(index, x.strides(), axis, begin, end,
+    for_each_place(index, x, axis, begin, end,
                    [&](int64_t at, int64_t offset) { result.data()[at] = x.data()[offset]; });
   });
   return result;
@@ -42,7 +46,7 @@ Values scattered(const Values& base, const Values& index, const Values& values, 
                  double (*combine)(double, double)) {
   Values result = base.copy();
   const Values dense = values.dense();
-  for_each_place(index, result.strides(), axis, 0, index.size(), [&](int64_t at, int64_t offset) {
+  for_each_place(index, result, axis, 0, index.size(), [&](int64_t at, int64_t offset) {
     result.data()[offset] = combine(result.data()[offset], dense.data()[at]);
   });
   return result;

@@ -6,6 +6,7 @@
 #include "ops/tensor/algebra.h"
 #include "ops/tensor/elementary.h"
 #include "ops/tensor/gemm.h"
+#include "ops/tensor/indexing.h"
 #include "ops/tensor/npy.h"
 #include "ops/tensor/storage.h"
 #include "tests/support.h"
@@ -323,6 +324,14 @@ TEST(Text, GlobsHaveOnlyTwoSpecialCharacters) {
 
 TEST(Text, Sha256MatchesTheStandardsExample) {
   EXPECT_EQ(sha256("abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+}
+
+TEST(Indexing, NeverLeavesTheAxis) {
+  const Values row({3}, {10, 20, 30});
+  const Values places({3}, {-1, 7, kNaN});
+  EXPECT_THAT(elements(gathered(row, places, 0)), ElementsAre(10, 30, 10));
+  EXPECT_THAT(elements(scattered(row, places, row, 0, [](double a, double b) { return a + b; })),
+              ElementsAre(50, 20, 50));
 }
 
 }  // namespace
