@@ -138,6 +138,12 @@ constexpr double kIntegerWork = 4e9;
 constexpr int64_t kMostIntegerCalls = 512;
 // A case with more multiplications than this gets fewer calls.
 constexpr double kLargeCase = kIntegerWork / 16;
+// A result that is added to starts at its own size, or at this many of its spreads.
+constexpr double kStartSpreads = 64;
+// In their tails, the arguments of activations reach this far, past the usual thresholds of 4
+// to 20. No input is scaled by more than kMostTailFactor for that.
+constexpr double kTailReach = 30;
+constexpr double kMostTailFactor = 64;
 // The gradients that are asked for alone, and the repeats of a call whose bits must not change.
 constexpr int kMostGradientsAlone = 8;
 constexpr int kRepeats = 3;

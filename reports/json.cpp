@@ -64,6 +64,24 @@ void fields(Visitor& v, Cause& x) {
 }
 
 template <class Visitor>
+void fields(Visitor& v, ShownInput& x) {
+  v.always("name", x.name);
+  v.always("dtype", x.dtype);
+  v.always("shape", x.shape);
+  v.always("values", x.values);
+}
+
+template <class Visitor>
+void fields(Visitor& v, Finding& x) {
+  v.always("found", x.found);
+  v.always("lines", x.lines);
+  v.always("causes", x.causes);
+  v.embedded("spec", x.spec);
+  v.optional("spec_file", x.spec_file);
+  v.optional("repro", x.repro);
+}
+
+template <class Visitor>
 void fields(Visitor& v, HuntSummary& x) {
   v.always("trials", x.trials);
   v.always("set_aside", x.set_aside);
@@ -72,6 +90,8 @@ void fields(Visitor& v, HuntSummary& x) {
   v.always("covered", x.covered);
   v.optional("found", x.found);
   v.optional("spec_file", x.spec_file);
+  v.optional("set_aside_for", x.set_aside_for);
+  v.optional("further", x.further);
 }
 
 template <class Visitor>
@@ -97,6 +117,7 @@ void fields(Visitor& v, CaseResult& x) {
   v.embedded("spec", x.spec);
   v.always("checks", x.checks);
   v.always("causes", x.causes);
+  v.optional("inputs", x.inputs);
   v.optional("hunt", x.hunt);
 }
 
@@ -135,6 +156,9 @@ struct Writer {
       return x;
     } else if constexpr (std::is_same_v<T, double>) {
       return std::isfinite(x) ? Json(x) : Json();
+    } else if constexpr (std::is_same_v<T, Exact>) {
+      const double v = x.value;
+      return std::isfinite(v) ? Json(v) : Json(std::isnan(v) ? "nan" : (v > 0 ? "inf" : "-inf"));
     } else if constexpr (std::is_same_v<T, Status>) {
       return status_name(x);
     } else if constexpr (requires { x.has_value(); }) {
@@ -166,8 +190,8 @@ struct Writer {
   }
   // Where it matters which of the three a number is that is not finite.
   void exact(const char* key, double& x) {
-    object[key] =
-        std::isfinite(x) ? Json(x) : Json(std::isnan(x) ? "nan" : (x > 0 ? "inf" : "-inf"));
+    Exact number{x};
+    always(key, number);
   }
   void embedded(const char* key, std::string& text) {
     object[key] = text.empty() ? Json() : Json::parse(text);
@@ -190,6 +214,10 @@ struct Reader {
       json.get_to(x);
     } else if constexpr (std::is_same_v<T, double>) {
       x = json.is_null() ? HUGE_VAL : json.get<double>();
+    } else if constexpr (std::is_same_v<T, Exact>) {
+      x.value = json.is_number()
+                    ? json.get<double>()
+                    : (json == "inf" ? HUGE_VAL : (json == "-inf" ? -HUGE_VAL : kNoFigure));
     } else if constexpr (std::is_same_v<T, Status>) {
       const auto found = std::ranges::find(status_names(), json.get<std::string>());
       if (found == status_names().end()) throw std::runtime_error("unknown status " + json.dump());
@@ -212,9 +240,9 @@ struct Reader {
     if (object.contains(key) && !object[key].is_null()) always(key, x);
   }
   void exact(const char* key, double& x) {
-    const Json& value = object.at(key);
-    x = value.is_number() ? value.get<double>()
-                          : (value == "inf" ? HUGE_VAL : (value == "-inf" ? -HUGE_VAL : kNoFigure));
+    Exact number;
+    always(key, number);
+    x = number.value;
   }
   void embedded(const char* key, std::string& text) {
     if (object.contains(key) && !object[key].is_null()) text = object[key].dump();

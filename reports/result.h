@@ -73,6 +73,31 @@ struct Cause {
   std::string allow;  // the line of spec that admits it, if it may be intended
 };
 
+// A number that is written in full, also if it is not finite.
+struct Exact {
+  double value = 0;
+};
+
+// An input of the call that failed, if it is small.
+constexpr int64_t kMostShownElements = 64;
+constexpr size_t kMostShownInputs = 16;
+struct ShownInput {
+  std::string name;
+  std::string dtype;
+  std::vector<int64_t> shape;
+  std::vector<Exact> values;  // in row-major order
+};
+
+// A further fault of a hunt, after the one that the case's own checks show.
+struct Finding {
+  std::string found;
+  std::vector<std::string> lines;  // what went wrong
+  std::vector<Cause> causes;
+  std::string spec;  // JSON
+  std::string spec_file;
+  std::string repro;
+};
+
 struct HuntSummary {
   int64_t trials = 0;
   int64_t set_aside = 0;
@@ -81,6 +106,8 @@ struct HuntSummary {
   std::map<std::string, std::vector<std::string>> covered;  // the choices tried, by what they vary
   std::string found;                                        // how the failing trial differs
   std::string spec_file;
+  std::map<std::string, int64_t> set_aside_for;  // trials, by reason
+  std::vector<Finding> further;
 };
 
 struct CaseResult {
@@ -105,6 +132,7 @@ struct CaseResult {
   std::map<std::string, double> zeroed_cotangents;  // the share next to kinks, by name
   std::vector<Check> checks;
   std::vector<Cause> causes;
+  std::vector<ShownInput> inputs;
   std::optional<HuntSummary> hunt;
 };
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "ops/implementations/implementation.h"
+#include "specs/contract.h"
 
 namespace opcheck {
 
@@ -21,9 +22,11 @@ struct Source {
   Values given;      // from `values` or `file`
   std::string from;  // a cotangent copied from this tensor
   Layout layout = Layout::kDense;
+  Range range;  // that every call's values keep to
   // Of a reference's example, after which later calls get values of their own.
   bool is_kept = false;    // they get the same ones
   bool is_signed = false;  // one gets both signs
+  bool is_held = false;    // by a module, so that its shape is part of the kernel
 };
 
 struct Tolerance {
@@ -58,6 +61,8 @@ struct ImplementationName {
 
   // The same implementation, named from any folder.
   std::string absolute_text() const;
+  // Whether it is the user's own code, and writes its results to memory that it is given.
+  bool fills_buffers() const { return kind == Kind::kPlugin || kind == Kind::kAot; }
 };
 
 // A path may hold any bytes, and JSON only UTF-8. In the text of such a path, each byte b above 127
@@ -84,7 +89,11 @@ struct Case {
   std::optional<int> order;
   std::map<std::string, Tolerance> tolerance;   // by tensor, by dtype, or "" for all
   std::map<std::string, Allowances> precision;  // by tensor, or "" for all
+  std::map<std::string, Allowances> step_precision;
   DifferenceOptions finite_difference;
+  Contract contract;
+  bool forward_mode = false;
+  bool nan_rows = false;
   std::vector<Layout> layouts;
   std::vector<SameBits> same_bits;
   Mode mode = Mode::kFused;

@@ -29,7 +29,8 @@ class CaseReader {
       program_.emplace(case_.signature);
       case_.signature.op = program_->signature().op;
       validate_inputs();
-      read_options(draft_, [&] { return result_names(); }, case_);
+      read_options(draft_, [&] { return result_names(); }, program_->graph(), case_);
+      read_contract(draft_, *program_, tensors_, case_);
       read_results();
     } catch (const SpecError&) {
       throw;
@@ -156,6 +157,11 @@ class CaseReader {
     const Item& place = item != nullptr ? *item : *draft_.item;
     TensorEntry entry = item != nullptr ? tensors_.read(*item, usual) : TensorEntry{};
     if (!entry.shape && !takes_dimensions()) place.fail("\"shape\" is missing.");
+    if (draft_.sources != nullptr && draft_.sources->contains(slot)) {
+      const Layout layout = entry.source.layout;
+      entry.source = draft_.sources->at(slot);
+      entry.source.layout = layout;
+    }
     const DType dtype = entry.dtype.value_or(
         usual == DType::kBool && gives_numbers(entry.source) ? case_.signature.dtype : usual);
     check_range(place, entry.source, dtype);
@@ -214,6 +220,9 @@ class CaseReader {
     std::vector<std::string> names;
     for (int order = 0; order <= kMaxOrder; ++order) {
       for (const Slot& slot : program_->level(order).outputs) names.push_back(slot.name);
+      for (const Slot& slot : program_->level(0).outputs) {
+        if (order > 0 && case_.forward_mode) names.push_back(product_name(slot.name, order));
+      }
     }
     return names;
   }
@@ -295,6 +304,13 @@ class CaseReader {
       for (const auto& [name, item] : *members) {
         const bool is_swept = item->parent->is_array();
         if (tensors_.used().contains(name) || (!is_own(item) && !is_swept)) continue;
+        if (members == &draft_.constraints && !draft_.dimensions.contains(name)) {
+          if (case_.contract.constraints.contains(name)) continue;
+          for (const auto& more : {names_of(op_.attributes), names_of(op_.inputs)})
+            known.insert(known.end(), more.begin(), more.end());
+          item->fail_at_key(cat("no shape uses \"", name, "\", and it is no attribute or input. ",
+                                suggestion(name, known)));
+        }
         if (!is_swept)
           item->fail_at_key(cat("no shape uses \"", name, "\". ", suggestion(name, known)));
         for (const auto& more : {names_of(op_.attributes), case_keys()}) {
@@ -302,13 +318,6 @@ class CaseReader {
         }
         item->parent->fail_at_key(cat("\"", name, "\" is no attribute of ", op_.name,
                                       ", no dimension and no key. ", suggestion(name, known)));
-      }
-    }
-    for (const auto& [name, item] : draft_.constraints) {
-      for (const Item* rule : item->members({"min", "max", "multiple_of", "one_of"})) {
-        for (const Item* size : rule->key == "one_of" ? rule->array() : std::vector{rule}) {
-          size->integer(rule->key == "multiple_of" ? 1 : 0, kMaxElements);
-        }
       }
     }
   }

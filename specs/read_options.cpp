@@ -11,6 +11,7 @@ using ResultNames = std::function<std::vector<std::string>()>;
 void require_result(const Item& item, std::vector<std::string> keys, const ResultNames& results) {
   const std::vector<std::string> names = results();
   if (contains(names, item.key)) return;
+  std::erase_if(keys, [&](const std::string& key) { return contains(names, key); });
   keys.insert(keys.end(), names.begin(), names.end());
   item.fail_at_key(cat("unknown key \"", item.key, "\". ", suggestion(item.key, keys)));
 }
@@ -55,14 +56,23 @@ void read_allowance(const Item& item, Allowances& allowed) {
   }
 }
 
-void read_precision(const Item& item, const ResultNames& results, Case& c) {
+void read_precision(const Item& item, const ResultNames& results, const Graph& graph, Case& c) {
   const std::vector<std::string> keys{"accumulate", "multiply",  "intermediate", "rounding",
                                       "flush",      "functions", "logsumexp"};
   Allowances& all = c.precision[""];
   for (const Item* each : item.members()) read_allowance(*each, all);
   for (const Item* each : item.members()) {
     if (contains(keys, each->key)) continue;
-    require_result(*each, keys, results);
+    if (contains(graph.step_names(), each->key) && !contains(results(), each->key)) {
+      for (const Item* allowance :
+           each->members({"accumulate", "multiply", "intermediate", "functions"}))
+        read_allowance(*allowance, c.step_precision[each->key]);
+      continue;
+    }
+    std::vector<std::string> known = keys;
+    if (!graph.typed)
+      known.insert(known.end(), graph.step_names().begin(), graph.step_names().end());
+    require_result(*each, known, results);
     Allowances& own = c.precision[each->key] = all;
     for (const Item* allowance : each->members(keys)) read_allowance(*allowance, own);
   }
@@ -131,10 +141,12 @@ uint64_t read_seed(const Item& item) {
 
 }  // namespace
 
-void read_options(const Draft& draft, const ResultNames& results, Case& c) {
+void read_options(const Draft& draft, const ResultNames& results, const Graph& graph, Case& c) {
+  if (const Item* item = draft["forward_mode"]) c.forward_mode = item->flag();
+  if (const Item* item = draft["nan_rows"]) c.nan_rows = item->flag();
   if (const Item* item = draft["order"]) c.order = item->integer(0, kMaxOrder);
   if (const Item* item = draft["tolerance"]) read_tolerance(*item, results, c);
-  if (const Item* item = draft["precision"]) read_precision(*item, results, c);
+  if (const Item* item = draft["precision"]) read_precision(*item, results, graph, c);
   if (const Item* item = draft["finite_difference"]) c.finite_difference = read_differences(*item);
   c.layouts = read_set<Layout>(draft["layouts"], layout_names());
   read_same_bits(draft, c);

@@ -23,6 +23,7 @@ struct Draft {
   const Item* item = nullptr;
   std::filesystem::path file;
   FileCache* files = nullptr;
+  const std::map<std::string, Source>* sources = nullptr;  // by slot, in place of the spec's
   OpPointer op;
   Members keys;
   Members attributes;
@@ -50,7 +51,7 @@ Case read_case(const Draft& draft, const OpDefinitions& definitions);
 
 // The keys that say how a case is judged and run. `results` are the names of its results.
 void read_options(const Draft& draft, const std::function<std::vector<std::string>()>& results,
-                  Case& c);
+                  const Graph& graph, Case& c);
 
 std::string json_text(const Item& item);
 std::string attribute_json_text(const Attribute& value);
@@ -84,6 +85,8 @@ class TensorReader {
   std::set<std::string> used_;
   std::vector<std::filesystem::path> files_;
 };
+
+void read_contract(const Draft& draft, const Program& program, TensorReader& tensors, Case& c);
 
 // Throws unless a tensor of `dtype` can hold what `source` gives.
 void check_range(const Item& item, const Source& source, DType dtype);

@@ -108,6 +108,15 @@ Json without_error(Json answer) {
   return answer;
 }
 
+Arrays examples_in(const Signature& signature) {
+  Arrays data;
+  for (const InputSignature& input : signature.inputs) {
+    data.push_back(input.example && input.example.shape() == input.shape ? input.example
+                                                                         : Values());
+  }
+  return data;
+}
+
 bool are_the_same(const Arrays& a, const Arrays& b) {
   return std::ranges::equal(a, b,
                             [](const Values& x, const Values& y) { return x.data() == y.data(); });
@@ -128,11 +137,12 @@ Reference::Reference(AskPython ask, std::string name, ImplementationName functio
   signature_ = Json{{"inputs", answer.at("inputs")}, {"attrs", answer.at("attrs")}}.dump();
   for (const Json& entry : answer.at("examples")) {
     const auto [values, dtype] = exchange.tensor(entry);
-    examples_.emplace_back(
-        entry.at("name"),
-        Example{dtype,
-                {.given = values, .is_kept = entry.at("kept"), .is_signed = entry.at("signed")},
-                entry.at("differentiable")});
+    examples_.emplace_back(entry.at("name"), Example{dtype,
+                                                     {.given = values,
+                                                      .is_kept = entry.at("kept"),
+                                                      .is_signed = entry.at("signed"),
+                                                      .is_held = entry.at("held")},
+                                                     entry.at("differentiable")});
   }
 }
 
@@ -148,12 +158,9 @@ OpPointer Reference::op() {
 
 OpPointer Reference::traced(const Signature& signature) {
   std::string key;
-  Arrays data;
-  for (const InputSignature& input : signature.inputs) {
+  const Arrays data = examples_in(signature);
+  for (const InputSignature& input : signature.inputs)
     key += cat(input.input, shape_text(input.shape), dtype_name(input.dtype));
-    data.push_back(input.example && input.example.shape() == input.shape ? input.example
-                                                                         : Values());
-  }
   for (const auto& [name, value] : signature.attributes)
     key += cat(name, attribute_json_text(value));
   const std::scoped_lock lock(mutex_);
@@ -180,6 +187,15 @@ OpPointer Reference::traced(const Signature& signature) {
   Op op = traces_.at(key).op;
   op.origin = shared_from_this();
   return std::make_shared<const Op>(std::move(op));
+}
+
+std::optional<Probe> Reference::probe(const Signature& signature, int64_t most_steps) const {
+  Exchange exchange("probe", source_);
+  exchange.add_inputs(signature, examples_in(signature), false);
+  exchange.question["most_steps"] = most_steps;
+  const Json answer = exchange.send(ask_, function_.name);
+  if (answer.contains("error") || answer.at("steps") > most_steps) return std::nullopt;
+  return Probe{answer.at("steps"), answer.at("largest"), answer.at("overruns")};
 }
 
 Arrays Reference::results(const Signature& signature, const Arrays& inputs, bool widened) {

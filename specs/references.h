@@ -3,6 +3,7 @@
 //
 //   "describe"  the inputs and attributes, and the example tensors that the function comes with
 //   "trace"     the text for these tensors, with the outputs
+//   "probe"     whether the function takes these tensors, which is quicker to learn
 //   "evaluate"  the function's own results on them
 //
 // python/opcheck/importing/service.py answers, with {"error": "..."} if it cannot.
@@ -27,6 +28,13 @@ struct Example {
   bool differentiable = true;
 };
 
+// What one run of the function showed.
+struct Probe {
+  int64_t steps = 0;
+  int64_t largest = 0;   // elements in a tensor; 0 if that is not known
+  int64_t overruns = 0;  // slices that were cut short at the end of an axis
+};
+
 class Reference : public Origin, public std::enable_shared_from_this<Reference> {
  public:
   // `stated` is the op as the spec has it, in JSON.
@@ -37,6 +45,8 @@ class Reference : public Origin, public std::enable_shared_from_this<Reference> 
   OpPointer op();
   OpPointer traced(const Signature& signature) override;
   Arrays results(const Signature& signature, const Arrays& inputs, bool widened) override;
+  // Nothing if the function refuses the signature's examples, or takes more steps.
+  std::optional<Probe> probe(const Signature& signature, int64_t most_steps) const;
 
   // In the order of the inputs.
   const std::vector<std::pair<std::string, Example>>& examples() const { return examples_; }

@@ -198,8 +198,11 @@ void parse_cases(std::string text, const fs::path& file, const ReadOptions& opti
   Labels labels(items);
   FileCache files;
   for (const Item* item : items) {
-    Draft base{
-        .item = item, .file = file, .files = &files, .order_is_forced = options.order.has_value()};
+    Draft base{.item = item,
+               .file = file,
+               .files = &files,
+               .sources = &options.sources,
+               .order_is_forced = options.order.has_value()};
     for (const Item* owner : {defaults, item, &forced.root()}) {
       if (owner == nullptr) continue;
       for (const Item* member : owner->members(case_keys())) {
@@ -246,12 +249,14 @@ std::vector<Case> read_problem(const fs::path& file, const ReadOptions& options)
 
 const std::vector<std::string>& case_keys() {
   static const std::vector<std::string> keys{
-      "name",        "op",        "inputs",    "dims",
-      "constraints", "attrs",     "dtype",     "out_dtype",
-      "sweep",       "order",     "no_grad",   "cotangents",
-      "expect",      "tolerance", "precision", "finite_difference",
-      "layouts",     "same_bits", "mode",      "impl",
-      "flags",       "device",    "seed",      "known_failure"};
+      "name",          "op",          "inputs",    "dims",
+      "constraints",   "attrs",       "dtype",     "out_dtype",
+      "sweep",         "order",       "no_grad",   "cotangents",
+      "expect",        "tolerance",   "precision", "finite_difference",
+      "layouts",       "same_bits",   "mode",      "impl",
+      "flags",         "device",      "seed",      "known_failure",
+      "may_overwrite", "accumulates", "saved",     "vary",
+      "forward_mode",  "nan_rows"};
   return keys;
 }
 

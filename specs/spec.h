@@ -11,6 +11,7 @@ struct ReadOptions {
   // In place of the cases' own.
   std::optional<int> order;
   std::optional<DType> dtype;
+  std::map<std::string, Source> sources;  // by slot; their values and marks, not their layouts
 };
 
 // `file` names the spec in messages, and its folder is where relative paths start.

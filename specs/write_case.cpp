@@ -151,7 +151,7 @@ std::string signature_spec(const Case& c, const Signature& signature) {
   const Json& written = spec["cases"][0];
   Json only{{"inputs", Json::object()}, {"attrs", Json::object()}};
   for (const char* key :
-       {"op", "dtype", "out_dtype", "no_grad", "mode", "precision", "same_bits"}) {
+       {"op", "dtype", "out_dtype", "no_grad", "mode", "precision", "same_bits", "forward_mode"}) {
     if (written.contains(key)) only[key] = written[key];
   }
   for (const InputSignature& input : signature.inputs) {
@@ -181,6 +181,8 @@ std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, 
       only["constraints"][name] = to_json(*draft.constraints.at(name));
     }
   }
+  for (const auto& [name, constraint] : c.contract.constraints)
+    only["constraints"][name] = to_json(*draft.constraints.at(name));
   for (const auto& [name, value] : c.signature.attributes) {
     only["attrs"][name] = attribute_json(value);
   }

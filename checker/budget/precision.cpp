@@ -45,6 +45,11 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
   precision.flush = allowed.flush.value_or(false);
   precision.fast_functions = allowed.fast_functions.value_or(false);
   precision.logsumexp = allowed.logsumexp.value_or(false);
+  const std::vector<std::string>& steps = program.graph().step_names();
+  for (const auto& [name, own] : c.step_precision) {
+    precision.steps[static_cast<int>(std::ranges::find(steps, name) - steps.begin())] = {
+        own.accumulate, own.intermediate, own.multiply, own.fast_functions};
+  }
   return precision;
 }
 

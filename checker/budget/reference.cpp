@@ -234,7 +234,8 @@ bool may_overflow(const Program& program, int order, const Arrays& inputs,
     if (found || !node.is(Family::kSum)) return;
     // In some order of adding, a partial sum holds all the terms of one sign.
     for (Values& each : arguments) each = map([](double x) { return std::abs(x); }, each);
-    const auto is_too_much = [largest = precision.accumulate.largest](double all, double total) {
+    const auto is_too_much = [largest = precision.of_named_step(node.step).accumulate.largest](
+                                 double all, double total) {
       return is_finite(all) && (all / 2) + (std::abs(total) / 2) > largest;
     };
     found = count_if(is_too_much, value_of(node, arguments), y.exact) > 0;

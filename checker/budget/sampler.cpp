@@ -100,11 +100,12 @@ void Sampler::run(int samples, const Observer& observe) {
 
 // So it is where each result is one step on exact inputs, as for a plain matrix product.
 bool Sampler::holds_no_runs() const {
-  return !precision_.flush && std::ranges::all_of(graph_.needed_by(roots_), [&](int id) {
-    const Node& node = graph_[id];
-    if (node.is("input")) return precision_.operand.holds(format_of(node.dtype));
-    return node.is(Family::kView) || (uses_[id] == 0 && !node.is(Family::kDecision));
-  });
+  return !precision_.flush && precision_.steps.empty() &&
+         std::ranges::all_of(graph_.needed_by(roots_), [&](int id) {
+           const Node& node = graph_[id];
+           if (node.is("input")) return precision_.operand.holds(format_of(node.dtype));
+           return node.is(Family::kView) || (uses_[id] == 0 && !node.is(Family::kDecision));
+         });
 }
 
 Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,
@@ -133,8 +134,8 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
   const Primitive& primitive = *node.primitive;
   if (primitive.validate != nullptr) primitive.validate(node, x);
   Sampled y{.exact = products_.value_of(graph_, id, x, inputs_), .runs = Arrays(runs.size())};
-  Precision of_operands = precision_;
-  if (precision_.operands_truncated) of_operands.rounding = Rounding::kTruncate;
+  Precision of_operands = precision_.of_named_step(node.step);
+  if (of_operands.operands_truncated) of_operands.rounding = Rounding::kTruncate;
   std::vector<OwnError> narrowing(x.size());
   for (size_t i = 0; i < x.size() && primitive.rounds_operands && !node.discrete; ++i)
     narrowing[i].rounding = rounding_to(precision_at(node).operand, *arguments[i]);

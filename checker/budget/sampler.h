@@ -58,7 +58,7 @@ class Sampler {
   using Shared = std::shared_ptr<const Sampled>;
 
   Precision precision_at(const Node& node) const {
-    return graph_.typed ? precision_.of_step(node.dtype) : precision_;
+    return (graph_.typed ? precision_.of_step(node.dtype) : precision_).of_named_step(node.step);
   }
   bool holds_no_runs() const;
   Sampled step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,

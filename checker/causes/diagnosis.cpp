@@ -213,7 +213,7 @@ std::optional<Invocation> on_new_data(Verification& verification, const Case& c,
   if (failure.order > 0) {
     const Observation forward = verification.harness.call(0, invocation.inputs, {});
     if (!forward.done()) return std::nullopt;
-    invocation.saved = forward.outputs;
+    invocation.saved = forward.saved;
   }
   invocation.seen = verification.harness.call(invocation.order, invocation.inputs, invocation.saved,
                                               invocation.plan);
@@ -274,7 +274,7 @@ std::vector<Cause> diagnose(Verification& verification, const Invocation& failur
   std::vector<Cause> causes;
   causes.reserve(failure.seen.faults.size());
   for (const MemoryFault& fault : failure.seen.faults) causes.push_back({fault.cause, fault.text});
-  if (!causes.empty()) return causes;
+  if (!causes.empty() || failure.causes) return causes.empty() ? *failure.causes : causes;
   if (!would_pass(verification, failure, failure.seen.outputs))
     return explain_values(verification, failure);
   const auto is_unsteady = [](const Check& check) {

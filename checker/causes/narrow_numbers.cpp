@@ -141,7 +141,7 @@ std::pair<Values, bool> error_at(const Symptom& symptom,
                                   : Observation{};
   const Observation seen =
       forward.done()
-          ? verification.harness.call(invocation.order, inputs, forward.outputs, invocation.plan)
+          ? verification.harness.call(invocation.order, inputs, forward.saved, invocation.plan)
           : forward;
   if (!seen.done()) return {};
   const Expected expected = reference(

@@ -1,16 +1,12 @@
-// The calls after the first. They stop at the first failure, which diagnosis then takes up.
+#include "checker/checks/variations.h"
+
 #include "checker/checks/comparison.h"
-#include "checker/checks/verification.h"
 #include "checker/data/integers.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
 namespace opcheck {
 namespace {
-
-int orders_of(const Verification& verification) {
-  return static_cast<int>(verification.first.size());
-}
 
 void call_claimed(Verification& verification, Invocation& invocation) {
   if (!verification.make(invocation) && !verification.failed()) {
@@ -45,7 +41,7 @@ bool run_integers(Verification& verification, int order) {
     if (order > 0 && saved.empty()) {
       Invocation forward{.run = invocation.run, .inputs = invocation.inputs};
       if (!verification.make(forward)) return false;
-      saved = forward.seen.outputs;
+      saved = forward.seen.saved;
     }
     invocation.saved = saved;
     invocation.expected = std::move(*expected);
@@ -57,11 +53,6 @@ bool run_integers(Verification& verification, int order) {
         cat("order ", order, ": the integer run used ", made, " of every ", period, " terms"));
   }
   return made > 0;
-}
-
-// Such a case gets fewer calls, and no second reference where it can do without.
-bool is_large(const Program& program) {
-  return work_of(program.graph(), program.level(0).roots()) > limits::kLargeCase;
 }
 
 // Random inputs, back to front, are new data. Unless an op looks at positions, its results turn
@@ -124,7 +115,7 @@ bool is_defined_on(Verification& verification, int draw) try {
       count += each.value ? count_if([](double v) { return !is_finite(v); }, each.value) : 0;
     return count;
   };
-  for (int order = 0; order < orders_of(verification); ++order) {
+  for (int order = 0; order < verification.orders(); ++order) {
     if (lost(draw, order) > lost(0, order)) return false;
   }
   return true;
@@ -146,7 +137,7 @@ std::optional<int> telling_draw(Verification& verification) {
 // Draw 0 is taken back to front. False if a call gave no results.
 bool run_draw(Verification& verification, int draw, const char* run, bool with_subsets) {
   std::vector<Values> saved;
-  for (int order = 0; order < orders_of(verification) && !verification.failed(); ++order) {
+  for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {
     Invocation invocation = verification.prepare(verification.dataset(draw), order, run,
                                                  {{kFinitePoison, kFinitePoison}});
     if (draw == 0) reverse(invocation);
@@ -154,7 +145,7 @@ bool run_draw(Verification& verification, int draw, const char* run, bool with_s
     if (with_subsets && run_subsets(verification, invocation)) continue;
     call_claimed(verification, invocation);
     if (!invocation.seen.done()) return false;
-    if (order == 0) saved = invocation.seen.outputs;
+    if (order == 0) saved = invocation.seen.saved;
   }
   return true;
 }
@@ -164,7 +155,7 @@ bool run_draw(Verification& verification, int draw, const char* run, bool with_s
 bool run_new_data(Verification& verification) {
   if (verification.is_pinned()) return false;
   bool all_exact = true;
-  for (int order = 0; order < orders_of(verification) && !verification.failed(); ++order)
+  for (int order = 0; order < verification.orders() && !verification.failed(); ++order)
     all_exact = run_integers(verification, order) && all_exact;
   const bool large = is_large(verification.program());
   if ((all_exact && large) || verification.failed()) return false;
@@ -193,7 +184,9 @@ void require_same_bits(Verification& verification, const Invocation& invocation,
 }
 
 // Each tensor alone, then all together if they can be.
-std::vector<std::vector<std::string>> tensors_to_vary(const Level& level, Layout layout) {
+std::vector<std::vector<std::string>> tensors_to_vary(const Verification& verification, int order,
+                                                      Layout layout) {
+  const Level& level = verification.program().level(order);
   std::vector<std::vector<std::string>> groups;
   std::vector<std::string> all;
   const auto consider = [&](const Slot& slot) {
@@ -204,8 +197,10 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Level& level, Layout
     all.push_back(slot.name);
   };
   for (size_t i = 0; i < level.inputs.size(); ++i) {
+    const char* group = i < verification.program().level(0).inputs.size() ? "inputs" : "cotangents";
     const bool is_written =
-        std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0;
+        std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0 ||
+        verification.spec().contract.may_overwrite(level.inputs[i], group);
     if (layout != Layout::kBroadcast || !is_written) consider(level.inputs[i]);
   }
   if (layout == Layout::kBroadcast) return groups;
@@ -217,8 +212,7 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Level& level, Layout
 
 void run_layout(Verification& verification, int order, Layout layout) {
   const Case& c = verification.spec();
-  for (const std::vector<std::string>& names :
-       tensors_to_vary(verification.program().level(order), layout)) {
+  for (const std::vector<std::string>& names : tensors_to_vary(verification, order, layout)) {
     if (verification.failed()) return;
     CallPlan plan;
     for (const std::string& name : names) plan.layouts[name] = layout;
@@ -234,7 +228,7 @@ void run_layout(Verification& verification, int order, Layout layout) {
       Invocation forward = verification.prepare(dataset, 0, dense);
       if (!verification.make(forward)) return;
       invocation = verification.prepare(dataset, order, dense);
-      invocation.saved = forward.seen.outputs;
+      invocation.saved = forward.seen.saved;
       before = invocation;
       if (contains(c.same_bits, SameBits::kLayout) && !verification.make(before)) return;
     } else {
@@ -288,7 +282,7 @@ void run_transposed(Verification& verification, const InputDeclaration& input) {
     return tensors;
   };
   verification.harness.open(turned, program, verification.target);
-  for (int order = 0; order < orders_of(verification) && !verification.failed(); ++order) {
+  for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {
     const Invocation& before = verification.first[order];
     Invocation invocation{order, cat("with ", input.name, " stored transposed"),
                           turn(before.inputs, program.level(order).inputs, axes), before.saved};
@@ -302,10 +296,16 @@ void run_transposed(Verification& verification, const InputDeclaration& input) {
 
 }  // namespace
 
+bool is_large(const Program& program) {
+  return work_of(program.graph(), program.level(0).roots()) > limits::kLargeCase;
+}
+
 void run_variations(Verification& verification) {
   const Case& c = verification.spec();
+  run_accumulation(verification);
+  run_interleaved(verification);
   const bool had_subsets = run_new_data(verification);
-  for (int order = 0; order < orders_of(verification); ++order) {
+  for (int order = 0; order < verification.orders(); ++order) {
     if (!had_subsets)
       run_subsets(verification, verification.prepare(verification.dataset(), order));
     run_layouts(verification, order);
@@ -316,6 +316,9 @@ void run_variations(Verification& verification) {
         !verification.failed())
       run_transposed(verification, input);
   }
+  run_autograd_layouts(verification);
+  run_tails(verification);
+  run_nan_rows(verification);
 }
 
 }  // namespace opcheck

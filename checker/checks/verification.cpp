@@ -1,6 +1,7 @@
 #include "checker/checks/verification.h"
 
 #include "checker/checks/comparison.h"
+#include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -15,14 +16,15 @@ Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
   if (&dataset == &this->dataset() && order < std::ssize(first))
     invocation.expected = first[order].expected;
   invocation.inputs = dataset.inputs(order);
-  if (order > 0) invocation.saved = first.at(0).seen.outputs;
+  if (order > 0) invocation.saved = first.at(0).seen.saved;
   return invocation;
 }
 
 Criterion Verification::criterion(const Invocation& invocation, size_t output) const {
   if (invocation.exact) return {.expected = &invocation.expected[output], .elements_only = true};
   return {&invocation.expected[output],
-          tolerance_of(spec(), program().level(invocation.order).outputs[output])};
+          tolerance_of(spec(), program().level(invocation.order).outputs[output]),
+          invocation.coarsen != nullptr};
 }
 
 bool Verification::repeats_first(const Invocation& invocation, size_t output) const {
@@ -36,6 +38,10 @@ bool Verification::repeats_first(const Invocation& invocation, size_t output) co
 bool Verification::make(Invocation& invocation) {
   invocation.seen =
       harness.call(invocation.order, invocation.inputs, invocation.saved, invocation.plan);
+  return take(invocation);
+}
+
+bool Verification::take(Invocation& invocation) {
   const Observation& seen = invocation.seen;
   if (seen.outcome.status == Outcome::Status::kUnsupported) return false;
   if (seen.outcome.status == Outcome::Status::kOutOfBounds) {
@@ -75,6 +81,12 @@ std::map<size_t, Scores> Verification::scores_of(const Invocation& invocation) c
 }
 
 void Verification::judge(Invocation& invocation) {
+  const auto coarsen = [&invocation] {
+    for (Expected& each : invocation.expected) {
+      if (invocation.coarsen && each.value) invocation.coarsen(each);
+    }
+  };
+  coarsen();
   std::map<size_t, Scores> scores = scores_of(invocation);
   const auto needs_samples = [&](const auto& each) {
     return each.second.in_doubt && invocation.expected[each.first].samples == limits::kSamples;
@@ -83,6 +95,7 @@ void Verification::judge(Invocation& invocation) {
     invocation.expected = reference(
         program(), invocation.order, invocation.inputs,
         [&](const Slot& slot) { return dataset().precision(slot); }, limits::kMoreSamples);
+    coarsen();
     scores = scores_of(invocation);
   }
   const std::vector<Slot>& slots = program().level(invocation.order).outputs;
@@ -90,7 +103,8 @@ void Verification::judge(Invocation& invocation) {
     expected_something = !are_all_zero(invocation.expected);
   for (const auto& [i, each] : scores) {
     Check check = compare(invocation.seen.outputs[i], criterion(invocation, i), each);
-    if (invocation.exact) check.smallest_fault = check.smallest_lone_fault = kNoFigure;
+    if (invocation.exact || invocation.coarsen)
+      check.smallest_fault = check.smallest_lone_fault = kNoFigure;
     // Only the case's own data has to be telling.
     if (check.status == Status::kInconclusive && !invocation.run.empty()) continue;
     record("reference", invocation, slots[i].name, std::move(check));
@@ -136,6 +150,35 @@ void Verification::distrust(int order) {
   if (!failure || failure->order != order || broke) return;
   failure.reset();
   std::erase_if(result.checks, [](const Check& check) { return check.status == Status::kFailed; });
+}
+
+bool Verification::is_ill_posed(const Arrays& inputs, int order) const {
+  const Graph& graph = program().graph();
+  for (int n = 0; n <= order; ++n) {
+    const Level& level = program().level(n);
+    const Precision precision = dataset().precision(level.outputs[0]);
+    const auto format_at = [&](int id) {
+      // Any kernel may store a matrix product, with or without its bias.
+      const Node& node = graph[id];
+      const auto is_product = [&](int at) { return graph[at].is("contract"); };
+      const bool is_stored =
+          spec().mode == Mode::kEager || graph.typed || is_product(id) ||
+          (node.is_addition() && std::ranges::any_of(node.arguments, is_product));
+      const Precision own =
+          (graph.typed ? precision.of_step(node.dtype) : precision).of_named_step(node.step);
+      return is_stored ? own.intermediate : own.compute;
+    };
+    if (may_overflow(program(), n, inputs, precision, format_at)) return true;
+    const std::vector<Values> results = evaluate(graph, level.roots(), inputs);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const double limit = format_of(level.outputs[i].dtype).largest;
+      const auto is_lost = [=](double x) {
+        return std::isnan(x) || (n < order && is_finite(x) && std::abs(x) > limit);
+      };
+      if (results[i] && count_if(is_lost, results[i]) > 0) return true;
+    }
+  }
+  return false;
 }
 
 bool Verification::is_inconclusive() const {

@@ -33,6 +33,10 @@ struct Invocation {
   CallPlan plan;
   std::vector<Expected> expected;
   bool exact = false;  // on integers
+  // If set, only gross faults are looked for: no statistics, and `expected` goes through this.
+  std::function<void(Expected&)> coarsen;
+  // If set, the call differs from one that passed in one thing only, and these name it.
+  std::optional<std::vector<Cause>> causes;
   Observation seen;
 };
 
@@ -49,6 +53,8 @@ class Verification {
   Invocation prepare(Dataset& dataset, int order, std::string run = "", CallPlan plan = {}) const;
   // Makes the call and records its checks. False if the kernel gave no results.
   bool make(Invocation& invocation);
+  // The same for a call that has been made.
+  bool take(Invocation& invocation);
   Criterion criterion(const Invocation& invocation, size_t output) const;
   // Keeps the worst check of each kind, order and tensor.
   void record(const std::string& kind, const Invocation& invocation, const std::string& tensor,
@@ -63,6 +69,9 @@ class Verification {
   bool repeats_first(const Invocation& invocation, size_t output) const;
   // Whether the op's text holds for the case's own data alone.
   bool is_pinned() const { return !program().graph().assumptions.empty(); }
+  // No kernel can be blamed where the maths itself gives NaN, or leaves the range of its numbers.
+  bool is_ill_posed(const Arrays& inputs, int order) const;
+  int orders() const { return static_cast<int>(first.size()); }
   bool failed() const { return failure.has_value(); }
   bool is_inconclusive() const;
 
@@ -82,8 +91,5 @@ class Verification {
   // Records the checks against the reference, on more samples if a verdict is in doubt.
   void judge(Invocation& invocation);
 };
-
-// The calls after the first: new data, integers, fewer gradients, other layouts, equal bits.
-void run_variations(Verification& verification);
 
 }  // namespace opcheck

@@ -6,6 +6,7 @@
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
 #include "checker/checks/traced.h"
+#include "checker/checks/variations.h"
 #include "checker/run/plan.h"
 #include "ops/support/text.h"
 #include "ops/tensor/npy.h"
@@ -49,7 +50,7 @@ OwnResults own_results(Verification& verification, int order, size_t slot) {
     if (order > 1) {
       const bool moves_forward = slot < verification.program().level(0).inputs.size();
       if (moves_forward && !verification.make(invocation)) return std::nullopt;
-      invocation.saved = (moves_forward ? invocation : verification.first[0]).seen.outputs;
+      invocation.saved = (moves_forward ? invocation : verification.first[0]).seen.saved;
       invocation.order = order - 1;
     }
     return verification.make(invocation) ? std::optional(invocation.seen.outputs) : std::nullopt;
@@ -64,7 +65,7 @@ void check_first_call(Verification& verification, const Invocation& invocation) 
   for (size_t i = 0; i < slots.size(); ++i) {
     if (!slots[i].present()) continue;
     if (c.expect.contains(slots[i].name)) check_given(verification, invocation, i);
-    if (invocation.order == 0 || !is_float(slots[i].dtype)) continue;
+    if (invocation.order == 0 || !is_float(slots[i].dtype) || c.signature.is_forward) continue;
     Check check =
         check_differences(c, verification.program(), verification.dataset(), invocation.order, i,
                           verification.criterion(invocation, i), invocation.seen.outputs[i],
@@ -119,13 +120,15 @@ bool gave_an_element(const Invocation& call) {
 
 void note_lack(Verification& verification, const std::string& reason) {
   const int next = verification.result.order + 1;
-  const std::string text = cat("order ", next, " is lacking: ", reason);
+  const bool is_forward = verification.spec().signature.is_forward;
+  const std::string text =
+      cat("order ", next, is_forward ? " of forward mode" : "", " is lacking: ", reason);
   const auto is_judged = [&](const auto& given) {
     return std::ranges::any_of(verification.result.checks,
                                [&](const Check& check) { return check.tensor == given.first; });
   };
-  const bool is_demanded =
-      verification.spec().order || !std::ranges::all_of(verification.spec().expect, is_judged);
+  const bool is_demanded = verification.spec().order || (is_forward && next == 1) ||
+                           !std::ranges::all_of(verification.spec().expect, is_judged);
   if (is_demanded && !verification.failed()) return verification.doubt(text);
   verification.result.notes.push_back(text);
 }
@@ -167,6 +170,68 @@ Status verdict(const Verification& verification) {
 }
 
 CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness,
+                        const VerifyOptions& options);
+
+// The same case once more, with Jacobian-vector products for its derivatives.
+void add_forward_mode(Verification& verification, const VerifyOptions& options) {
+  Case c = verification.spec();
+  c.signature.is_forward = true;
+  c.expect.clear();
+  c.known_failure.reset();
+  Problem problem(c);
+  const CaseResult forward =
+      verify_graph(problem, verification.target, verification.harness, options);
+  CaseResult& result = verification.result;
+  std::ranges::copy_if(forward.checks, std::back_inserter(result.checks), [](const Check& check) {
+    return check.status == Status::kFailed || (check.order > 0 && check.kind != "memory");
+  });
+  std::ranges::copy_if(forward.notes, std::back_inserter(result.notes),
+                       [&](const std::string& note) { return !contains(result.notes, note); });
+  if (forward.status == Status::kPassed) return;
+  if (forward.status != Status::kFailed) return verification.doubt(forward.reason);
+  verification.failure.emplace().causes = forward.causes;
+  verification.broke = std::ranges::none_of(forward.checks, [](const Check& check) {
+    return check.status == Status::kFailed && check.kind == "reference";
+  });
+  result.reason = forward.reason;
+  result.output = forward.output;
+  result.inputs = forward.inputs;
+}
+
+// In a hunt, a failure says nothing of the kernel if it has declined the trial in its own way, or
+// if no kernel could do better.
+std::string excuse_for(const Verification& verification) {
+  const Invocation& failure = verification.failure.value();
+  if (!verification.broke) {
+    return !failure.causes && verification.is_ill_posed(failure.inputs, failure.order)
+               ? "the maths itself gives NaN, or overflows"
+               : "";
+  }
+  // A reference says nothing of what the kernel takes. Its own checks do.
+  const bool has_empty_input =
+      std::ranges::any_of(failure.inputs, [](const Values& x) { return x && x.size() == 0; });
+  const Outcome& outcome = failure.seen.outcome;
+  const bool declines = verification.program().op().origin &&
+                        verification.target.name.kind == ImplementationName::Kind::kFramework &&
+                        outcome.status == Outcome::Status::kError &&
+                        (failure.seen.is_deliberate || has_empty_input);
+  return declines ? outcome.message.substr(0, outcome.message.find('\n')) : "";
+}
+
+void show_inputs(const Verification& verification, const Invocation& invocation) {
+  const std::vector<Slot>& slots = verification.program().level(invocation.order).inputs;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const Values& x = invocation.inputs[i];
+    if (!x || x.size() > kMostShownElements ||
+        verification.result.inputs.size() >= kMostShownInputs)
+      continue;
+    ShownInput& shown = verification.result.inputs.emplace_back(
+        ShownInput{slots[i].name, dtype_name(slots[i].dtype), x.shape()});
+    for_each([&](double v) { shown.values.push_back({v}); }, x);
+  }
+}
+
+CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness,
                         const VerifyOptions& options) {
   const Case& c = problem.spec();
   const bool is_traced = problem.program().op().typed;
@@ -203,12 +268,20 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
   result.is_empty =
       !verification.first.empty() && std::ranges::none_of(verification.first, gave_an_element);
   if (result.order > 0) note_zeroed_cotangents(verification);
-  if (!verification.failed() && !verification.is_distrusted) {
+  if (!verification.failed() && !verification.is_distrusted && !c.signature.is_forward) {
     run_variations(verification);
     // The trace was held against the function on the first data only.
-    if (is_traced && verification.failure && !verification.broke &&
+    if (is_traced && verification.failure && !verification.broke && !verification.failure->causes &&
         distrusts(verification.failure->inputs, nullptr))
       return result;
+  }
+  if (const std::string excuse =
+          verification.failed() && options.is_trial ? excuse_for(verification) : "";
+      !excuse.empty()) {
+    result.status = verification.broke ? Status::kSkipped : Status::kInconclusive;
+    result.reason = excuse;
+    result.checks.clear();
+    return result;
   }
   if (is_traced && !verification.expected_something && !verification.failed())
     verification.doubt(
@@ -216,9 +289,13 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
   if (!verification.broke && !verification.is_distrusted &&
       result.order < c.order.value_or(problem.program().highest_order()))
     note_lack(verification, lack);
+  if (verification.failure) {
+    show_inputs(verification, *verification.failure);
+    if (!options.dump.empty()) dump(verification, *verification.failure, options.dump);
+  } else if (c.forward_mode && !c.signature.is_forward) {
+    add_forward_mode(verification, options);
+  }
   result.status = verdict(verification);
-  if (verification.failure && !options.dump.empty())
-    dump(verification, *verification.failure, options.dump);
   if (verification.failure && options.diagnose)
     result.causes = diagnose(verification, *verification.failure);
   return result;

@@ -9,6 +9,7 @@ struct VerifyOptions {
   bool diagnose = true;        // look for the cause of a failure
   std::filesystem::path dump;  // where to save a failing call's tensors, if anywhere
   double memory = kInfinity;   // bytes that an order may need
+  bool is_trial = false;       // of a hunt, which may have left the op's or the kernel's domain
 };
 
 // A name for a file or folder that only this result gets.

@@ -6,6 +6,22 @@
 
 namespace opcheck {
 
+namespace {
+
+// A default fill that a range would mostly cut off gives way to one that covers the range.
+Fill within(const Range& range, Fill fill, DType dtype) {
+  if (!is_finite(range.highest - range.lowest) || fill.kind == Fill::Kind::kConstant) return fill;
+  if (!is_float(dtype))
+    return {Fill::Kind::kIntegers, std::ceil(range.lowest), std::floor(range.highest)};
+  const bool is_normal = fill.kind == Fill::Kind::kNormal;
+  const double middle = is_normal ? fill.first : (fill.first + fill.second) / 2;
+  const double deviation = is_normal ? fill.second : fill.second - middle;
+  const bool is_roomy = range.highest - range.lowest > 6 * deviation && range.allows(middle);
+  return is_roomy ? fill : Fill{Fill::Kind::kUniform, range.lowest, range.highest};
+}
+
+}  // namespace
+
 Dataset::Dataset(const Case& c, const Program& program, Device device, int draw,
                  std::set<std::string> broadcast)
     : case_(c), program_(program), device_(device), draw_(draw), broadcast_(std::move(broadcast)) {
@@ -14,15 +30,28 @@ Dataset::Dataset(const Case& c, const Program& program, Device device, int draw,
   }
 }
 
+Dataset Dataset::with_broadcast_cotangents() const {
+  Dataset other = *this;
+  const std::vector<Slot>& slots = program_.level(1).inputs;
+  const size_t count = program_.level(0).inputs.size();
+  for (size_t i = count; i < slots.size(); ++i) other.broadcast_.insert(slots[i].name);
+  other.inputs_.resize(std::min(count, inputs_.size()));
+  other.expected_.erase(other.expected_.upper_bound(0), other.expected_.end());
+  other.products_ = {};
+  return other;
+}
+
 Values Dataset::fitted(const Slot& slot, const Values& values) const {
   const Axes repeated = broadcast_.contains(slot.name) ? broadcast_axis(slot.shape) : 0;
-  return stored_as(values.front(repeated).expanded(slot.shape), slot.dtype);
+  const Values stored = stored_as(values.front(repeated).expanded(slot.shape), slot.dtype);
+  const auto source = case_.sources.find(slot.name);
+  return source == case_.sources.end() ? stored : source->second.range.folded(stored, slot.dtype);
 }
 
 Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
   const auto found = case_.sources.find(slot.name);
   const Source source = found != case_.sources.end() ? found->second : Source{};
-  const Fill fill = source.fill.value_or(otherwise);
+  const Fill fill = source.fill.value_or(within(source.range, otherwise, slot.dtype));
   const std::string stream = draw_ == 0 ? slot.name : cat(slot.name, "#", draw_);
   Values values = source.given ? source.given : draw(fill, slot.shape, case_.seed, stream);
   if (source.given && draw_ > 0 && program_.op().typed) {
@@ -79,9 +108,12 @@ const std::vector<Values>& Dataset::inputs(int order) {
   for (size_t i = first; i < slots.size(); ++i) {
     const Slot& slot = slots[i];
     Values values;
-    if (slot.present())
-      values = order == 0 ? drawn(slot, default_fill(program_, slot))
-                          : cotangent(order, i - first, slot);
+    if (slot.present() && order == 0) {
+      values = drawn(slot, default_fill(program_, slot));
+    } else if (slot.present()) {
+      values =
+          program_.signature().is_forward ? drawn(slot, {}) : cotangent(order, i - first, slot);
+    }
     inputs_.push_back(values);
   }
   return inputs_;

@@ -23,6 +23,9 @@ class Dataset {
   Dataset(const Case& c, const Program& program, Device device, int draw = 0,
           std::set<std::string> broadcast = {});
 
+  // The same inputs, and cotangents of order 1 that the broadcast layout can hold.
+  Dataset with_broadcast_cotangents() const;
+
   // By input slot; it may go on with those of higher orders.
   const std::vector<Values>& inputs(int order);
   const std::vector<Expected>& expected(int order);
@@ -31,7 +34,8 @@ class Dataset {
   const std::map<std::string, double>& zeroed() const { return zeroed_; }
   const Products& products() const { return products_; }
 
-  // Values for a slot as the kernel would hold them: in its dtype, and fit for its layout.
+  // Values for a slot as the kernel would hold them: in its dtype and range, and fit for its
+  // layout.
   Values fitted(const Slot& slot, const Values& values) const;
   Precision precision(const Slot& result) const {
     return precision_of(case_, program_, result, device_);

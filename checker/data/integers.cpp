@@ -41,6 +41,10 @@ double exact_limit(const Program& program, int order, const Dataset& dataset) {
   for (const Slot& slot : program.level(order).outputs) {
     const Precision precision = dataset.precision(slot);
     if (!slot.present()) continue;
+    for (const auto& [number, own] : precision.steps) {
+      for (const std::optional<Format>& format : {own.accumulate, own.intermediate, own.operand})
+        bits = std::min(bits, format.value_or(kF32).fraction_bits);
+    }
     bits = std::min({bits, format_of(slot.dtype).fraction_bits, precision.accumulate.fraction_bits,
                      precision.intermediate.fraction_bits, precision.operand.fraction_bits,
                      precision.short_sums ? limits::kShortSumBits : bits});
@@ -82,8 +86,10 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   const size_t newest = order == 0 ? 0 : program.level(order - 1).inputs.size();
   for (size_t i = 0; i < level.inputs.size(); ++i) {
     const Slot& slot = level.inputs[i];
-    const bool is_kept = c.sources.contains(slot.name) && c.sources.at(slot.name).is_kept;
-    if (is_kept && is_float(slot.dtype)) return std::nullopt;
+    const Source source = c.sources.contains(slot.name) ? c.sources.at(slot.name) : Source{};
+    const bool takes_signs =
+        source.range.allows(-1) && source.range.allows(0) && source.range.allows(1);
+    if ((source.is_kept || !takes_signs) && is_float(slot.dtype)) return std::nullopt;
     const bool is_ours = slot.present() && is_float(slot.dtype) &&
                          (i >= program.level(0).inputs.size() || is_read(program, 0, slot));
     if (!is_ours) {
@@ -92,9 +98,8 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
     }
     data.inputs_.push_back(
         dataset.fitted(slot, draw({Fill::Kind::kSigns}, slot.shape, c.seed, slot.name + "#signs")));
-    const bool is_repeated =
-        c.sources.contains(slot.name) && c.sources.at(slot.name).layout == Layout::kBroadcast;
-    if (i >= newest && !is_repeated && (order > 0 || data.thinned_.empty())) {
+    if (i >= newest && source.layout != Layout::kBroadcast &&
+        (order > 0 || data.thinned_.empty())) {
       data.thinned_[i] = converted<float>(std::exchange(data.inputs_.back(), {}));
     }
   }

@@ -38,34 +38,6 @@ bool is_alarm(const CaseResult& result) {
          std::ranges::any_of(result.checks, contradicts_our_derivative);
 }
 
-// No kernel can be blamed where the maths itself gives NaN, or leaves the range of its numbers.
-bool is_ill_posed(Problem& problem, Dataset& dataset, int order) {
-  const Program& program = problem.program();
-  const Graph& graph = program.graph();
-  for (int n = 0; n <= order; ++n) {
-    const Level& level = program.level(n);
-    const Precision precision = dataset.precision(level.outputs[0]);
-    const auto format_at = [&](int id) {
-      // Any kernel may store a matrix product, with or without its bias.
-      const auto is_product = [&](int at) { return graph[at].is("contract"); };
-      const bool is_stored =
-          problem.spec().mode == Mode::kEager || is_product(id) ||
-          (graph[id].is_addition() && std::ranges::any_of(graph[id].arguments, is_product));
-      return is_stored ? precision.intermediate : precision.compute;
-    };
-    if (may_overflow(program, n, dataset.inputs(n), precision, format_at)) return true;
-    const std::vector<Values> results = evaluate(graph, level.roots(), dataset.inputs(n));
-    for (size_t i = 0; i < results.size(); ++i) {
-      const double limit = format_of(level.outputs[i].dtype).largest;
-      const auto is_lost = [=](double x) {
-        return std::isnan(x) || (n < order && is_finite(x) && std::abs(x) > limit);
-      };
-      if (results[i] && count_if(is_lost, results[i]) > 0) return true;
-    }
-  }
-  return false;
-}
-
 class Hunter {
  public:
   Hunter(const Case& c, const Target& target, Harness& harness, double memory)
@@ -80,18 +52,14 @@ class Hunter {
     Problem problem(trial->spec);
     if (memory_needed(problem.program(), 0) > memory_) return {.status = Status::kSkipped};
     options.memory = memory_;
+    options.is_trial = true;
     CaseResult result;
     try {
       result = verify(problem, target_, harness_, options);
     } catch (const UnfitData&) {
       return {.status = Status::kSkipped};
     }
-    const auto has_no_answer = [&](int draw) {
-      return is_ill_posed(problem, problem.dataset(target_.device, draw),
-                          failed_check(result)->order);
-    };
-    if ((result.status == Status::kInconclusive && !is_alarm(result)) ||
-        (is_about_values(result) && (has_no_answer(0) || has_no_answer(1))))
+    if (result.status == Status::kInconclusive && !is_alarm(result))
       result.status = Status::kSkipped;
     return result;
   }

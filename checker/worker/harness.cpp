@@ -1,5 +1,7 @@
 #include "checker/worker/harness.h"
 
+#include <chrono>
+
 #include "checker/worker/python.h"
 #include "ops/support/text.h"
 
@@ -25,17 +27,21 @@ Message open_request(const Case& c, const Program& program, const Target& target
                   {"defined", target.defined},
                   {"device", device_names().at(static_cast<size_t>(target.device))},
                   {"place", place},
+                  {"forward", program.signature().is_forward},
                   {"compiled", c.mode_stated && c.mode == Mode::kFused}};
   const Reference* reference = reference_of(program.op());
   request["reference"] = reference != nullptr ? Message::parse(reference->source()) : Message();
-  request["inputs"] = request["wanted"] = Message::array();
+  request["inputs"] = request["wanted"] = request["overwritten"] = Message::array();
   for (const InputDeclaration& input : program.op().inputs) {
     request["inputs"].push_back(
         {{"name", input.name},
          {"kind", kKinds.at(static_cast<size_t>(input.kind))},
          {"slots", std::ranges::count(program.level(0).inputs, input.name, &Slot::origin)}});
   }
-  for (const Slot& slot : program.level(0).inputs) request["wanted"].push_back(slot.differentiable);
+  for (const Slot& slot : program.level(0).inputs) {
+    request["wanted"].push_back(slot.differentiable);
+    request["overwritten"].push_back(c.contract.may_overwrite(slot, "inputs"));
+  }
   for (const Slot& slot : program.level(0).outputs) {
     request["outputs"].push_back({{"name", slot.name}, {"in_place", slot.in_place}});
   }
@@ -55,26 +61,28 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   program_ = &program;
   target_ = &target;
   connected_ = false;
+  quickest_seconds_ = kInfinity;
+  met_own_jvp_ = false;
   if (!target.missing.empty()) return {-1, target.missing};
-  Support support;
   try {
-    support = connect();
+    support_ = connect();
   } catch (const CannotStart& error) {
     if (target.name.kind != ImplementationName::Kind::kFramework) throw;
     return {-1, cat(error.what(), " Set OPCHECK_PYTHON to the Python that has ", target.name.name,
                     ".")};
   }
   const Level& level = program.level(
-      std::clamp(support.highest_order, 0, c.order.value_or(program.highest_order())));
+      std::clamp(support_.highest_order, 0, c.order.value_or(program.highest_order())));
   std::vector<Slot> slots = level.inputs;
-  for (const auto* more : {&level.outputs, &program.level(0).outputs})
+  for (const auto* more :
+       {&level.outputs, &program.level(0).outputs, &program.level(0).inputs, &c.contract.saved})
     slots.insert(slots.end(), more->begin(), more->end());
   const int64_t huge = (contains(c.layouts, Layout::kHugeStride) ? 1 : 0) +
                        std::ranges::count_if(slots, [&](const Slot& slot) {
                          return layout_of(slot, {}) == Layout::kHugeStride;
                        });
-  if (support.highest_order >= 0) arena_.reserve(slots, target.device == Device::kCpu ? huge : 0);
-  return support;
+  if (support_.highest_order >= 0) arena_.reserve(slots, target.device == Device::kCpu ? huge : 0);
+  return support_;
 }
 
 Support Harness::connect() {
@@ -106,7 +114,9 @@ Support Harness::connect() {
     throw Error("the worker's reply is garbled.");
   connected_ = true;
   worker.take_output();
-  return {reply["highest_order"], reply["reason"]};
+  const std::vector<std::string> none;
+  return {reply["highest_order"], reply["reason"], reply.value("fixed_attributes", none),
+          reply.value("fixed_inputs", none), reply.value("sees_strides", true)};
 }
 
 void Harness::restart() {
@@ -117,6 +127,32 @@ void Harness::restart() {
 Layout Harness::layout_of(const Slot& slot, const CallPlan& plan) const {
   if (plan.layouts.contains(slot.name)) return plan.layouts.at(slot.name);
   return case_->sources.contains(slot.name) ? case_->sources.at(slot.name).layout : Layout::kDense;
+}
+
+bool Harness::adds_to(const Slot& result, int order) const {
+  return target_->name.fills_buffers() && case_->contract.adds_to(result, order) &&
+         (order == 0 || !program_->signature().is_forward);
+}
+
+// What order 0 writes and the others are given.
+std::vector<Slot> Harness::saved_slots() const {
+  std::vector<Slot> slots = program_->level(0).outputs;
+  const std::vector<Slot>& buffers = case_->contract.saved;
+  if (target_->name.fills_buffers()) slots.insert(slots.end(), buffers.begin(), buffers.end());
+  return slots;
+}
+
+// Python makes its forward pass anew in each call, so it has to make the other one too.
+std::vector<TensorView> Harness::lay_out_between(const CallPlan& plan) {
+  std::vector<TensorView> views;
+  if (plan.between.empty() || target_->name.kind != ImplementationName::Kind::kFramework)
+    return views;
+  for (const Slot& slot : program_->level(0).inputs) {
+    views.push_back(slot.present()
+                        ? arena_.add_input(slot, Layout::kDense, plan.between[views.size()], true)
+                        : TensorView{});
+  }
+  return views;
 }
 
 Call Harness::lay_out(int order, const std::vector<Values>& inputs,
@@ -132,21 +168,31 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
     const Slot& slot = level.inputs[i];
     const bool in_place =
         std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0;
-    call.inputs.push_back(slot.present() ? arena_.add_input(slot, layout(slot), inputs[i], in_place)
-                                         : absent(slot));
+    const char* group = i < program_->level(0).inputs.size() ? "inputs" : "cotangents";
+    const bool may_change = in_place || case_->contract.may_overwrite(slot, group);
+    call.inputs.push_back(slot.present()
+                              ? arena_.add_input(slot, layout(slot), inputs[i], may_change)
+                              : absent(slot));
   }
+  const std::vector<Slot> kept = saved_slots();
   for (size_t i = 0; order > 0 && i < saved.size(); ++i) {
-    const Slot& slot = program_->level(0).outputs[i];
-    call.saved.push_back(arena_.add_input(slot, layout(slot), saved[i], false));
+    call.saved.push_back(arena_.add_input(kept[i], layout(kept[i]), saved[i],
+                                          case_->contract.may_overwrite(kept[i], "")));
   }
   for (const Slot& slot : level.outputs) {
     if (!slot.present() || plan.unwanted.contains(slot.name)) {
       call.outputs.push_back(absent(slot));
+    } else if (adds_to(slot, order)) {
+      const Values start = plan.starts.contains(slot.name) ? plan.starts.at(slot.name)
+                                                           : Values::constant(slot.shape, 0);
+      call.outputs.push_back(arena_.add_input(slot, layout(slot), start, true));
     } else {
       call.outputs.push_back(slot.in_place >= 0 ? call.inputs[slot.in_place]
                                                 : arena_.add_output(slot, layout(slot)));
     }
   }
+  for (size_t i = level.outputs.size(); order == 0 && i < kept.size(); ++i)
+    call.outputs.push_back(arena_.add_output(kept[i], Layout::kDense));
   return call;
 }
 
@@ -160,22 +206,31 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   if (target_->device != Device::kCpu &&
       (std::ranges::any_of(level.inputs, is_huge) || std::ranges::any_of(level.outputs, is_huge)))
     return {{Outcome::Status::kUnsupported, "this layout can be tried on the CPU only"}};
+  if (!plan.between.empty() && target_->name.fills_buffers()) {
+    call(0, inputs, {});
+    call(0, plan.between, {});
+  }
   if (!connected_) connect();
   const Call call = lay_out(order, inputs, saved, plan);
+  const std::vector<TensorView> between = lay_out_between(plan);
   const auto tensors = [&](const std::vector<TensorView>& views) {
     return tensors_message(views, arena_.data());
   };
   Worker& worker = *workers_.back().second;
   Observation seen;
+  const auto start = std::chrono::steady_clock::now();
   try {
     const Message reply = worker.ask({{"call", order},
                                       {"arena", arena_.size()},
                                       {"used", arena_.used()},
                                       {"inputs", tensors(call.inputs)},
                                       {"outputs", tensors(call.outputs)},
-                                      {"saved", tensors(call.saved)}},
+                                      {"saved", tensors(call.saved)},
+                                      {"between", tensors(between)}},
                                      timeout_);
     seen.outcome = read_outcome(reply);
+    seen.is_deliberate = reply.contains("deliberate");
+    met_own_jvp_ = met_own_jvp_ || reply.value("has_jvp", Message()) == true;
     spoilt_ = spoilt_ || reply.contains("spoilt");
     for (const Message& name : reply.value("dtypes", Message::array()))
       seen.result_dtypes.push_back(name.is_string() ? name.get<std::string>() : "");
@@ -186,7 +241,11 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   }
   if (seen.done()) {
     for (const TensorView& output : call.outputs) seen.outputs.push_back(load<double>(output));
+    if (order == 0) seen.saved = seen.outputs;
+    seen.outputs.resize(level.outputs.size());
     seen.faults = arena_.inspect();
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    quickest_seconds_ = std::min(quickest_seconds_, taken.count());
   }
   seen.printed = worker.take_output();
   // Whatever it broke may lie in its own memory too. A CUDA error can outlast the call.

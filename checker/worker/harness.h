@@ -15,14 +15,20 @@ struct CallPlan {
   Poison poison;
   std::map<std::string, Layout> layouts;  // by tensor, over the case's own
   std::set<std::string> unwanted;         // gradients that are not asked for
+  std::map<std::string, Values> starts;   // of results that are added to; zeros otherwise
+  // The inputs of another forward pass, which comes between this call's own and its backward pass.
+  std::vector<Values> between;
 };
 
 struct Observation {
   Outcome outcome;
   std::vector<Values> outputs;  // by slot; none where absent or unwanted
+  std::vector<Values> saved;    // of order 0: those, then the buffers of the case's `saved`
   std::vector<MemoryFault> faults;
   std::string printed;
-  std::vector<std::string> result_dtypes;  // of a Python function that went wrong
+  // Of a Python function that went wrong.
+  std::vector<std::string> result_dtypes;
+  bool is_deliberate = false;  // its own `assert` or `raise` did that
 
   bool done() const { return outcome.status == Outcome::Status::kDone; }
 };
@@ -46,9 +52,20 @@ class Harness {
   // The next call gets a new process.
   void restart();
 
+  // Of the latest `open`.
+  const Support& support() const { return support_; }
+  // Whether the kernel adds to this result, by the case's contract.
+  bool adds_to(const Slot& result, int order) const;
+  // Whether a call since then met a forward-mode rule of the kernel's own.
+  bool met_own_jvp() const { return met_own_jvp_; }
+  // The least that a call has taken since then.
+  double quickest_seconds() const { return quickest_seconds_; }
+
  private:
   Support connect();
   Layout layout_of(const Slot& slot, const CallPlan& plan) const;
+  std::vector<Slot> saved_slots() const;
+  std::vector<TensorView> lay_out_between(const CallPlan& plan);
   Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
                const CallPlan& plan);
 
@@ -56,6 +73,9 @@ class Harness {
   int place_;
   Arena arena_;
   std::vector<std::pair<std::string, std::unique_ptr<Worker>>> workers_;  // the latest is last
+  Support support_;
+  double quickest_seconds_ = kInfinity;
+  bool met_own_jvp_ = false;
   bool connected_ = false;
   bool spoilt_ = false;  // the latest worker must serve no other case
   const Case* case_ = nullptr;

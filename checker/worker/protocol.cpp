@@ -8,7 +8,8 @@ namespace opcheck {
 namespace {
 
 // In the order of Outcome::Status. A worker cannot report its own timeout.
-constexpr std::array kStatusNames{"done", "unsupported", "error", "out_of_bounds", "crashed"};
+constexpr std::array kStatusNames{"done",          "unsupported", "error",
+                                  "out_of_bounds", "crashed",     "timeout"};
 constexpr uint32_t kLongestMessage = uint32_t{1} << 27;
 
 }  // namespace

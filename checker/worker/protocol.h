@@ -1,17 +1,16 @@
 // What the checker and a worker say to each other: JSON objects, each after its length as four
 // little-endian bytes. A worker gets the socket as descriptor 3 and the arena as descriptor 4.
 //
-//   {"open": {...}}  ->  {"highest_order": n, "reason": "..."}, or {"error": "..."} if it cannot
-//   load
-//   {"call": order, "arena": bytes, "used": bytes, "inputs": [...], "outputs": [...], "saved":
-//   [...]}
-//                    ->  {"status": "done", "message": "..."}
+//   {"open": {...}}  ->  the fields of Support, or {"error": "..."} if it cannot load
+//   {"call": order, "arena": bytes, "used": bytes, "inputs": [...], "outputs": [...],
+//    "saved": [...], "between": [...]}  ->  {"status": "done", "message": "..."}
 //
 // A reply has "spoilt": true if the call forked, or changed how its process rounds. That worker
 // serves no further case. A "file" is in the form of path_text.
 //
-// A Python worker that reports an error adds the "dtypes" of its results. It also answers the
-// questions of specs/references.h.
+// A Python worker that reports an error adds the "dtypes" of its results, and "deliberate": true if
+// the kernel's own code raised it. After a call that met a forward-mode rule it adds "has_jvp":
+// true. It also answers the questions of specs/references.h.
 //
 // A tensor is [offset or null, dtype, shape, strides]. Tensor data never passes through the socket,
 // and a worker is never told the reference.

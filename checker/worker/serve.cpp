@@ -68,7 +68,8 @@ class Server {
   Message open(const Message& request) {
     try {
       if (!implementation_) implementation_ = make_implementation(request);
-      const Case c = parse_spec(request["spec"], "a case").front();
+      Case c = parse_spec(request["spec"], "a case").front();
+      c.signature.is_forward = request["forward"];
       program_ = std::make_unique<Program>(c.signature);
       const Support support = implementation_->open(*program_, settings_of(c));
       return {{"highest_order", support.highest_order}, {"reason", support.reason}};

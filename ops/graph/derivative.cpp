@@ -81,4 +81,25 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
   return result;
 }
 
+// A gradient is linear in its cotangents u, so its own gradient with respect to u is the product
+// with the Jacobian, and does not depend on u.
+std::vector<Expr> push_forward(const std::vector<std::pair<Expr, Expr>>& tangents,
+                               const std::vector<Expr>& outputs) {
+  std::vector<std::pair<Expr, Expr>> seeds;
+  std::vector<Expr> cotangents;
+  for (const Expr y : outputs) {
+    const int no_slot = -1 - y.graph->size();
+    cotangents.push_back(input(*y.graph, no_slot, y.shape(), y.node().dtype));
+    seeds.emplace_back(y, cotangents.back());
+  }
+  std::vector<Expr> inputs;
+  inputs.reserve(tangents.size());
+  for (const auto& [x, tangent] : tangents) inputs.push_back(x);
+  const std::vector<Expr> gradients = pull_back(seeds, inputs);
+  seeds.clear();
+  for (size_t i = 0; i < gradients.size(); ++i)
+    seeds.emplace_back(gradients[i], tangents[i].second);
+  return pull_back(seeds, cotangents);
+}
+
 }  // namespace opcheck

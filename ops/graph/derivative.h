@@ -13,4 +13,8 @@ namespace opcheck {
 std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
                             const std::vector<Expr>& inputs);
 
+// For pairs (input, tangent), the derivative of each of `outputs` along all the tangents.
+std::vector<Expr> push_forward(const std::vector<std::pair<Expr, Expr>>& tangents,
+                               const std::vector<Expr>& outputs);
+
 }  // namespace opcheck

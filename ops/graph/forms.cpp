@@ -255,6 +255,7 @@ class Rewriter {
       }
     }
     for (const int id : order) {
+      const NamedStep step(graph, graph[id].step);
       forms_[id] = rewritten({&graph, id});
       if (graph.typed && is_float(graph[id].dtype) && forms_[id].node().dtype != graph[id].dtype)
         forms_[id] = cast(forms_[id], graph[id].dtype);

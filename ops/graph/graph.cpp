@@ -24,9 +24,21 @@ int Graph::add(Node node) {
     throw UnfitData(
         cat("the op and its derivatives pass the graph limit of ", kMaxNodes, " steps"));
   }
+  if (node.step < 0) node.step = step_;
   const auto [place, is_new] = known_.try_emplace(node, size());
   if (is_new) nodes_.push_back(std::move(node));
   return place->second;
+}
+
+NamedStep::NamedStep(Graph& graph, int step) : graph_(graph), before_(graph.step_) {
+  if (before_ < 0) graph.step_ = step;
+}
+
+NamedStep::NamedStep(Graph& graph, const std::string& name) : NamedStep(graph, -1) {
+  if (before_ >= 0) return;
+  const auto [place, is_new] = graph.step_numbers_.try_emplace(name, graph.step_names_.size());
+  if (is_new) graph.step_names_.push_back(name);
+  graph.step_ = place->second;
 }
 
 int Graph::behind_views(int id) const {

@@ -36,6 +36,8 @@ struct Node {
   std::shared_ptr<const Values> table;
   bool fused = false;  // part of the step that uses it, so that no kernel has to store it
 
+  int step = -1;  // among the graph's named steps; no part of what makes two nodes equal
+
   bool is(std::string_view name) const { return primitive == &primitive_named(name); }
   bool is(Family family) const { return primitive->family == family; }
   bool is_move() const { return is(Family::kView) || is(Family::kCopy); }
@@ -77,12 +79,32 @@ class Graph {
   // The graph was written for data on which these are all true, and holds for no other.
   std::vector<int> assumptions;
 
+  const std::vector<std::string>& step_names() const { return step_names_; }
+
  private:
+  friend class NamedStep;
   struct Before {
     bool operator()(const Node& a, const Node& b) const;
   };
   std::deque<Node> nodes_;  // References stay valid as it grows.
   std::map<Node, int, Before> known_;
+  std::vector<std::string> step_names_;
+  std::map<std::string, int> step_numbers_;
+  int step_ = -1;
+};
+
+// While it lives, new nodes belong to this step, which `precision` can name. The outermost holds.
+class NamedStep {
+ public:
+  NamedStep(Graph& graph, int step);
+  NamedStep(Graph& graph, const std::string& name);
+  NamedStep(const NamedStep&) = delete;
+  NamedStep& operator=(const NamedStep&) = delete;
+  ~NamedStep() { graph_.step_ = before_; }
+
+ private:
+  Graph& graph_;
+  int before_;
 };
 
 // Computes `step(id, arguments)` for each node that `roots` need, and drops each result after its

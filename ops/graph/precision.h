@@ -1,12 +1,23 @@
 // What a right kernel may do to the numbers.
 #pragma once
 
+#include <map>
+
 #include "ops/tensor/dtype.h"
 
 namespace opcheck {
 
 // Truncating sums are what tensor cores do; kTruncate extends that to every rounding.
 enum class Rounding : uint8_t { kNearest, kTruncateSums, kTruncate };
+
+// What one named step may do, in place of what the others may.
+struct StepPrecision {
+  std::optional<Format> accumulate;
+  std::optional<Format> intermediate;
+  std::optional<Format> operand;
+  std::optional<bool> fast_functions;
+  bool operator==(const StepPrecision&) const = default;
+};
 
 struct Precision {
   Format compute = kF32;       // what functions are evaluated in
@@ -24,7 +35,19 @@ struct Precision {
   bool typed_accumulate = false;
   bool typed_intermediate = false;
   bool typed_operand = false;
+  std::map<int, StepPrecision> steps;  // by Node::step
 
+  Precision of_named_step(int number) const {
+    Precision step = *this;
+    if (!steps.contains(number)) return step;
+    const StepPrecision& own = steps.at(number);
+    step.accumulate = own.accumulate.value_or(accumulate);
+    step.intermediate = own.intermediate.value_or(intermediate);
+    step.operand = own.operand.value_or(operand);
+    step.operands_truncated = own.operand ? own.operand == kTF32 : operands_truncated;
+    step.fast_functions = own.fast_functions.value_or(fast_functions);
+    return step;
+  }
   // For a step of a typed graph. f64 asks for no more than the case computes in.
   Precision of_step(DType dtype) const {
     const Format& own = is_fp8(dtype) ? kF32 : format_of(dtype);

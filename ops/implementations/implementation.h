@@ -72,6 +72,11 @@ struct Outcome {
 struct Support {
   int highest_order = -1;  // negative: nothing
   std::string reason;      // why it goes no further
+
+  // Of a Python function, what its signature rules out.
+  std::vector<std::string> fixed_attributes;  // it is not told them
+  std::vector<std::string> fixed_inputs;      // optional ones that it needs, or has no place for
+  bool sees_strides = true;
 };
 
 class Implementation {

@@ -100,13 +100,19 @@ std::vector<Expr> define(const Arguments& in) {
   require_shapes(in);
   const Expr q = in["q"];
   const Expr k = for_each_query_head(in["k"], q);
+  std::optional<NamedStep> step(std::in_place, *q.graph, "scores");
   const Expr scores = masked(in, capped(in, matmul(in.number("scale") * q, transpose(k))));
+  step.emplace(*q.graph, "weights");
   const Axes keys = axis_bit(scores.rank() - 1);
   const Expr largest = detached_max(scores, keys);
   const Expr nothing_kept = equal(largest, -kInfinity);
   const Expr weights = exp(scores - where(nothing_kept, 0.0, largest));
+  step.emplace(*q.graph, "total");
   const Expr total = where(nothing_kept, 1.0, sum(weights, keys));
-  const Expr out = matmul(weights, for_each_query_head(in["v"], q)) / total;
+  step.emplace(*q.graph, "weighted_sum");
+  const Expr weighted_sum = matmul(weights, for_each_query_head(in["v"], q));
+  step.reset();
+  const Expr out = weighted_sum / total;
   if (!in.flag("lse")) return {out};
   return {out, squeeze(log(total) + largest, keys)};
 }

@@ -14,6 +14,10 @@ Shape turning_order(const Signature& signature, const InputDeclaration& input, s
   return is_turned ? rotated_order(rank) : inverse_order(rotated_order(rank));
 }
 
+std::string product_name(const std::string& output, int order) {
+  return cat("jvp", order == 1 ? "" : std::to_string(order), "_", output);
+}
+
 std::vector<int> Level::roots() const {
   std::vector<int> nodes;
   nodes.reserve(outputs.size());
@@ -122,9 +126,38 @@ Level Program::differentiate(const Level& last, int order) const {
   return level;
 }
 
+Level Program::differentiate_forward(const Level& last, int order) const {
+  Level level{.inputs = last.inputs};
+  std::vector<std::pair<Expr, Expr>> tangents;
+  for (Slot slot : levels_[0].inputs) {
+    slot.name = cat("t", order == 1 ? "" : std::to_string(order), "_", slot.name);
+    const Expr x{graph_.get(), std::exchange(slot.node, -1)};
+    if (slot.differentiable) {
+      const Expr t = input(*graph_, static_cast<int>(level.inputs.size()), slot.shape, slot.dtype);
+      tangents.emplace_back(x, t);
+      slot.node = t.id;
+    }
+    level.inputs.push_back(slot);
+  }
+  std::vector<Expr> moved;
+  for (const Slot& slot : last.outputs) {
+    if (slot.differentiable) moved.push_back({graph_.get(), slot.node});
+  }
+  const std::vector<Expr> products = push_forward(tangents, moved);
+  auto product = products.begin();
+  for (Slot slot : last.outputs) {
+    slot.name = product_name(slot.origin, order);
+    slot.node = slot.differentiable ? (product++)->id : -1;
+    slot.in_place = -1;
+    level.outputs.push_back(slot);
+  }
+  return level;
+}
+
 const Level& Program::level(int order) const {
-  while (std::ssize(levels_) <= order) {
-    levels_.push_back(differentiate(levels_.back(), static_cast<int>(levels_.size())));
+  for (auto next = static_cast<int>(levels_.size()); next <= order; ++next) {
+    levels_.push_back(signature_.is_forward ? differentiate_forward(levels_.back(), next)
+                                            : differentiate(levels_.back(), next));
   }
   return levels_[order];
 }

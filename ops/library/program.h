@@ -2,6 +2,9 @@
 //
 // Order n takes the inputs of order n-1, then one cotangent for each output of order n-1, and gives
 // one gradient for each input of order n-1. So each order's inputs begin with those of the last.
+//
+// In forward mode, order n takes one more tangent for each input of order 0, and gives for each
+// output the derivative of order n-1's along them.
 #pragma once
 
 #include "ops/library/op.h"
@@ -25,7 +28,11 @@ struct Signature {
   DType dtype = DType::kF32;
   std::optional<DType> out_dtype;       // of every output of order 0
   std::map<std::string, DType> dtypes;  // of single results, by name
+  bool is_forward = false;              // derivatives are Jacobian-vector products
 };
+
+// In forward mode: jvp_out, jvp2_out, jvp3_out.
+std::string product_name(const std::string& output, int order);
 
 // The order of axes that stores an input the other way, as flipping its flag would have it.
 Shape turning_order(const Signature& signature, const InputDeclaration& input, size_t rank);
@@ -65,6 +72,8 @@ class Program {
   const Arguments& arguments() const { return arguments_; }
   const Graph& graph() const { return *graph_; }
   const Level& level(int order) const;
+  // Whether it is one of the matrix ops, whose kernels are written by hand.
+  bool has_matrix_kernels() const { return !op().matrix_axes.empty() && !signature_.is_forward; }
   // 0 if there is nothing to differentiate.
   int highest_order() const;
 
@@ -72,6 +81,7 @@ class Program {
   void add_inputs(Level& level);
   void add_outputs(Level& level);
   Level differentiate(const Level& last, int order) const;
+  Level differentiate_forward(const Level& last, int order) const;
   DType result_dtype(const std::string& name, DType otherwise) const;
 
   Signature signature_;

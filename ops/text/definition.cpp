@@ -155,6 +155,7 @@ class Interpreter {
  private:
   // What a statement assigns, or loops over.
   Value right_side(const Statement& statement) {
+    const NamedStep step(graph_, statement.targets[0]);
     Value value = value_of(statement.value);
     return reporting(statement.value, [&] {
       if (statement.is_loop) value.list();

@@ -1,28 +1,43 @@
 """check and hunt. The program runs as a child, and this process serves its kernel calls."""
 
+import contextlib
 import json
 import os
 import re
 import socket
 import subprocess
 import tempfile
+import unittest
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from opcheck import frameworks
 from opcheck.calling import parameters_of
+from opcheck.child import Child
 from opcheck.importing.nests import leaves
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport
 from opcheck.program import program_path
 from opcheck.spec import is_tensor, make_spec, name_of, reference_spec, title_of
-from opcheck.worker import Server
+from opcheck.worker import Answer, Server, serve
+
+_ISOLATED_SECONDS = 60.0
 
 
 class SpecError(ValueError):
     """The arguments do not make a case."""
+
+
+class NotVerified(AssertionError):
+    """The function failed, or got no verdict. `report` is the JSON report."""
+
+    report: dict[str, Any]
+
+
+class Skipped(NotVerified, unittest.SkipTest):
+    """Nothing could run here. pytest and unittest count the test as skipped."""
 
 
 class UnverifiedWarning(UserWarning):
@@ -34,6 +49,7 @@ def check(
     *,
     reference: Callable[..., Any] | None = None,
     framework: str | None = None,
+    isolate: bool | float = False,
     **case: Any,
 ) -> dict[str, Any]:
     """Checks `function`, and raises AssertionError unless it is verified.
@@ -42,10 +58,11 @@ def check(
     the arguments of both. Without one, give a library `op`, or `define` and as needed `outputs`,
     `in_place` and `aux`. The other keywords are those of a case in a spec: dtype, order, sweep and
     so on. `framework` is torch, jax, paddle, mindspore or numpy, if the function does not show
-    which. Returns the JSON report.
+    which. With `isolate` it runs in a child process, where a crash is a failure and a call may take
+    60 seconds, or as many as `isolate` says. Returns the JSON report.
     """
     __tracebackhide__ = True
-    return _run(["run"], function, reference, framework, case)
+    return _run(["run"], function, reference, framework, isolate, case)
 
 
 def hunt(
@@ -55,12 +72,13 @@ def hunt(
     trials: int | None = None,
     time: float | None = None,
     framework: str | None = None,
+    isolate: bool | float = False,
     **case: Any,
 ) -> dict[str, Any]:
     """Like `check`, but searches around the case for `trials` trials or `time` seconds."""
     __tracebackhide__ = True
     limits = [f"--{key}={n}" for key, n in (("trials", trials), ("time", time)) if n is not None]
-    return _run(["hunt", *limits], function, reference, framework, case)
+    return _run(["hunt", *limits], function, reference, framework, isolate, case)
 
 
 def _bind(function: Callable[..., Any], framework: str | None, case: dict[str, Any]) -> Reference:
@@ -82,9 +100,10 @@ def _bind(function: Callable[..., Any], framework: str | None, case: dict[str, A
         swept | case.get("attrs", {}),
     )
     case["inputs"] = reference.entries
-    if case.get("no_grad"):
-        given = [case["no_grad"]] if isinstance(case["no_grad"], str) else case["no_grad"]
-        case["no_grad"] = [each for name in given for each in reference.inputs_under(name)]
+    for key in ("no_grad", "may_overwrite"):
+        if case.get(key):
+            given = [case[key]] if isinstance(case[key], str) else case[key]
+            case[key] = [each for name in given for each in reference.inputs_under(name)]
     return reference
 
 
@@ -93,6 +112,7 @@ def _run(
     function: Callable[..., Any],
     reference: Callable[..., Any] | None,
     framework: str | None,
+    isolate: bool | float,
     case: dict[str, Any],
 ) -> dict[str, Any]:
     __tracebackhide__ = True
@@ -100,6 +120,8 @@ def _run(
         raise SpecError(f"the first argument must be a function, but is {function!r}")
     if framework is not None and framework not in frameworks.NAMES:
         raise SpecError(f"framework must be one of {', '.join(frameworks.NAMES)}")
+    if not isinstance(isolate, int | float) or not 0 <= isolate < 1e6:
+        raise SpecError("isolate must be True, False or the seconds that a call may take")
     with tempfile.TemporaryDirectory(prefix="opcheck-") as name:
         folder = Path(name)
         try:
@@ -113,7 +135,8 @@ def _run(
             raise SpecError(str(error)) from None
         (folder / "case.json").write_text(spec)
         command = [*words, "case.json", f"--impl=caller:{title_of(function)}", "--json=report"]
-        code = _serve(command, folder, lambda arena: Server(arena, framework, function, bound))
+        with _answering(framework, function, bound, isolate) as (arena, answer):
+            code = _serve(command, folder, arena, answer)
         text = (folder / "output").read_text(errors="replace")
         if code not in (0, 1, 3):
             # The places in a spec that the caller never saw say nothing.
@@ -124,9 +147,22 @@ def _run(
         for gap in _gaps(report, function, framework, bound):
             warnings.warn(f"{title_of(function)}: {gap}", UnverifiedWarning, stacklevel=3)
         return report
+    is_skipped = all(each["status"] == "skipped" for each in report["cases"])
+    failure = (Skipped if is_skipped else NotVerified)(f"\n{text.rstrip()}{_shrunk_cases(report)}")
+    failure.report = report
+    raise failure
+
+
+def _shrunk_cases(report: dict[str, Any]) -> str:
+    """The long ones are left to the report."""
     found = [each["spec"] for each in report["cases"] if each.get("hunt", {}).get("found")]
-    shrunk = "".join(f"\nThe shrunk case: {json.dumps(spec['cases'][0])}" for spec in found)
-    raise AssertionError(f"\n{text.rstrip()}{shrunk}")
+    texts = [json.dumps(spec["cases"][0]) for spec in found]
+    return "".join(
+        f"\nThe shrunk case: {text}"
+        if len(text) < 2000
+        else '\nThe shrunk case is the "spec" in this exception\'s `report`.'
+        for text in texts
+    )
 
 
 def _gaps(
@@ -171,11 +207,26 @@ def _parameters_behind(function: Callable[..., Any]) -> list[tuple[str, Any]]:
     return [(name, each) for name, each in named if getattr(each, "requires_grad", True)]
 
 
-def _serve(words: Sequence[str], folder: Path, server: Callable[[int], Server]) -> int:
+@contextlib.contextmanager
+def _answering(
+    framework: str, function: Callable[..., Any], bound: Reference | None, isolate: bool | float
+) -> Iterator[tuple[int, Answer]]:
+    """Gives the arena, and what answers the program's requests."""
+    with open(os.memfd_create("opcheck"), "rb") as arena:
+        served = arena.fileno(), framework, function, bound
+        if not isolate:
+            yield arena.fileno(), Server(*served).answer
+            return
+        seconds = _ISOLATED_SECONDS if isolate is True else isolate
+        with contextlib.closing(Child(*served, seconds)) as child:
+            yield arena.fileno(), child.answer
+
+
+def _serve(words: Sequence[str], folder: Path, arena: int, answer: Answer) -> int:
     ours, theirs = socket.socketpair()
-    with ours, open(os.memfd_create("opcheck"), "rb") as arena, open(folder / "output", "w") as out:
+    with ours, open(folder / "output", "w") as out:
         with theirs:
-            shared = {"SOCKET": theirs.fileno(), "ARENA": arena.fileno()}
+            shared = {"SOCKET": theirs.fileno(), "ARENA": arena}
             # A call in this process cannot be stopped, so it has no time limit.
             child = subprocess.Popen(
                 [program_path(), *words, "--jobs=1", "--timeout=1e9"],
@@ -186,7 +237,7 @@ def _serve(words: Sequence[str], folder: Path, server: Callable[[int], Server]) 
                 stderr=out,
             )
         try:
-            server(arena.fileno()).serve(ours)
+            serve(ours, answer)
             return child.wait()
         finally:
             child.kill()

@@ -1,6 +1,7 @@
 """Calls a Python function as an op: inputs by position, attributes by keyword."""
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,13 +36,43 @@ def _call_function_class(function: Any, arguments: list[Any], attributes: dict[s
     return function.apply(*arguments)
 
 
+def _function_class(function: Any) -> Any:
+    """The autograd function that this is, or is the `apply` of; else None."""
+    is_apply = getattr(function, "__name__", "") == "apply"
+    owner = getattr(function, "__self__", None) if is_apply else function
+    is_one = inspect.isclass(owner) and hasattr(owner, "apply") and hasattr(owner, "forward")
+    return owner if is_one else None
+
+
+def ruled_out(
+    function: Any, inputs: list[dict[str, Any]], case: dict[str, Any]
+) -> dict[str, list[str]]:
+    """The attributes that `function` is not told, and the optional inputs that it needs or has no
+    place for."""
+    owner = _function_class(function)
+    parameters = parameters_of(getattr(owner or function, "forward", function)) or []
+    if owner is not None:
+        parameters = parameters["setup_context" not in vars(owner) :]
+    kinds = {each.kind for each in parameters}
+    positional = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    fixed = []
+    for place, name in enumerate(each["name"] for each in inputs):
+        if place >= len(positional):
+            is_fixed = inspect.Parameter.VAR_POSITIONAL not in kinds
+        elif name in case["inputs"]:
+            own = positional[place]
+            takes_none = re.search(r"Optional|None", str(own.annotation))
+            is_fixed = own.default is own.empty and not takes_none
+        else:
+            is_fixed = positional[place].name in case["attrs"]
+        fixed += [name] * is_fixed
+    told = {each.name for each in parameters}
+    untold = [] if inspect.Parameter.VAR_KEYWORD in kinds else sorted(case["attrs"].keys() - told)
+    return {"fixed_attributes": untold, "fixed_inputs": fixed}
+
+
 def call(function: Any, arguments: list[Any], attributes: dict[str, Any]) -> Any:
-    owner = (
-        getattr(function, "__self__", None)
-        if getattr(function, "__name__", "") == "apply"
-        else function
-    )
-    if inspect.isclass(owner) and hasattr(owner, "apply") and hasattr(owner, "forward"):
+    if (owner := _function_class(function)) is not None:
         return _call_function_class(owner, arguments, attributes)
     parameters = parameters_of(getattr(function, "forward", function))
     positional = [p for p in parameters or [] if p.kind <= p.POSITIONAL_OR_KEYWORD]

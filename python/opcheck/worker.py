@@ -2,7 +2,6 @@
 
 import json
 import mmap
-import re
 import socket
 import sys
 from collections.abc import Callable
@@ -10,26 +9,31 @@ from pathlib import Path
 from typing import Any
 
 from opcheck import frameworks
-from opcheck.calling import Unsupported, WrongResult, as_op
+from opcheck.calling import Unsupported, as_op, ruled_out
 from opcheck.frameworks.base import Framework, Place
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport
 from opcheck.importing.service import References
 from opcheck.isolation import isolated
 from opcheck.loading import load_file, users_traceback
+from opcheck.refusals import reply_to
 
 _SOCKET = 3
 _ARENA = 4
-# How the frameworks say that they cannot differentiate something.
-_NO_DERIVATIVE = re.compile(
-    r"not implemented|differentiate twice|double backward|do(es)? not support (JVP|autodiff)"
-    r"|no autograd formula|[Dd]ifferentiation rule|TracerArrayConversionError|doesn't have any grad"
-    r"|must implement either the backward|Linearization failed|cannot be differentiated"
-)
+
+Answer = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class _NoFunction(Exception):
     pass
+
+
+def serve(channel: socket.socket, answer: Answer) -> None:
+    with channel.makefile("rb") as requests:
+        while header := requests.read(4):
+            request = json.loads(requests.read(int.from_bytes(header, "little")))
+            data = json.dumps(answer(request)).encode()
+            channel.sendall(len(data).to_bytes(4, "little") + data)
 
 
 class Server:
@@ -50,14 +54,7 @@ class Server:
         self._framework: Framework | None = None
         self._is_own = False
 
-    def serve(self, channel: socket.socket) -> None:
-        with channel.makefile("rb") as requests:
-            while header := requests.read(4):
-                request = json.loads(requests.read(int.from_bytes(header, "little")))
-                data = json.dumps(self._answer(request)).encode()
-                channel.sendall(len(data).to_bytes(4, "little") + data)
-
-    def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if "ask" in request:
             return self._references.answer(request)
         if "open" in request:
@@ -79,6 +76,7 @@ class Server:
             source = None
         try:
             function = self._find(name, request, case["op"], source)
+            limits = {} if self._is_own else ruled_out(function, request["inputs"], case)
             function = backend.compile_source(function) if request["compiled"] else function
             bind = as_op if source is None else self._references.find(source).as_op
             op = bind(function, request, case["attrs"])
@@ -91,7 +89,12 @@ class Server:
             return {"error": f"{error}."}
         except Exception as error:
             return {"error": f"cannot load {request['label']}: {users_traceback(error)}"}
-        return {"highest_order": backend.highest_order, "reason": f"{name} has no autodiff"}
+        return {
+            "highest_order": backend.highest_order,
+            "reason": f"{name} has no autodiff",
+            "sees_strides": backend.sees_strides,
+            **limits,
+        }
 
     def _find(self, name: str, request: dict[str, Any], op: str, source: Any) -> Any:
         if self._function is not None:
@@ -117,27 +120,18 @@ class Server:
         if self._memory is None or len(self._memory) != request["arena"]:
             self._memory = mmap.mmap(self._arena, request["arena"])
         memory = self._memory
-        inputs, outputs = (
+        framework = self._framework
+        inputs, outputs, framework.between = (
             [None if each[0] is None else Place(memory, *each) for each in request[key]]
-            for key in ("inputs", "outputs")
+            for key in ("inputs", "outputs", "between")
         )
         try:
-            self._framework.call(request["call"], inputs, outputs)
+            framework.call(request["call"], inputs, outputs)
         except Exception as error:
-            return self._refusal(error, request["call"]) | {"dtypes": self._framework.result_dtypes}
-        return {"status": "done", "message": self._framework.note()}
-
-    def _refusal(self, error: Exception, order: int) -> dict[str, Any]:
-        text = f"{type(error).__name__}: {error}"
-        lacks = isinstance(error, Unsupported | NotImplementedError)
-        lacks = lacks or (order > 0 and _NO_DERIVATIVE.search(text) is not None)
-        # A framework that refuses loudly has given no wrong result.
-        if lacks or (self._is_own and not isinstance(error, AssertionError)):
-            reason = " ".join(str(error).split())[:300] or type(error).__name__
-            return {"status": "unsupported", "message": reason}
-        message = str(error) if isinstance(error, WrongResult) else users_traceback(error)
-        return {"status": "error", "message": message}
+            reply = reply_to(error, request["call"], self._is_own)
+            return reply | {"dtypes": framework.result_dtypes}
+        return {"status": "done", "message": framework.note(), "has_jvp": framework.has_own_jvp}
 
 
 def main() -> None:
-    Server(_ARENA).serve(socket.socket(fileno=_SOCKET))
+    serve(socket.socket(fileno=_SOCKET), Server(_ARENA).answer)

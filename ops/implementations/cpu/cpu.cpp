@@ -15,7 +15,7 @@ class Cpu : public Implementation {
   }
 
   Outcome call(const Call& call) override {
-    if (program_->op().matrix_axes.empty()) {
+    if (!program_->has_matrix_kernels()) {
       run<double>(call, [&](const Arrays& inputs) { return execute_graph(call, inputs); });
       return {};
     }

@@ -38,7 +38,7 @@ class Cuda : public Implementation {
     inputs.reserve(call.inputs.size());
     for (const TensorView& tensor : call.inputs) inputs.emplace_back(context, tensor);
     std::vector<DeviceArray> results =
-        program_->op().matrix_axes.empty()
+        !program_->has_matrix_kernels()
             ? execute_graph(context, *program_, call.roots(*program_), inputs)
             : matrix_kernel(*program_, call, inputs);
     // A result may be a view of an input whose place another output takes.

@@ -108,7 +108,8 @@ class Plugin : public Implementation {
       attributes_.push_back({declared.name, attribute_text(value), attribute_number(value)});
     }
     const std::string& op = program.op().name;
-    if (op != op_) find_kernels(op);
+    const bool was_forward = std::exchange(is_forward_, program.signature().is_forward);
+    if (op != op_ || is_forward_ != was_forward) find_kernels(op);
     const int count = static_cast<int>(kernels_.size());
     return {count - 1, cat(library_.name(), " has no ", plugin_symbol(op, count))};
   }
@@ -158,6 +159,11 @@ class Plugin : public Implementation {
   }
 
  private:
+  std::string plugin_symbol(const std::string& op, int order) const {
+    const char* kind = is_forward_ ? "_jvp" : "_grad";
+    return cat("opcheck_", op, order > 0 ? kind : "", order > 1 ? std::to_string(order) : "");
+  }
+
   // An order that could never be reached must not go unchecked in silence.
   void find_kernels(const std::string& op) {
     op_.clear();
@@ -182,15 +188,12 @@ class Plugin : public Implementation {
   };
   SharedLibrary library_;
   std::string op_;
+  bool is_forward_ = false;
   std::vector<Kernel> kernels_;
   std::vector<PassedAttribute> attributes_;
 };
 
 }  // namespace
-
-std::string plugin_symbol(const std::string& op, int order) {
-  return cat("opcheck_", op, order > 0 ? "_grad" : "", order > 1 ? std::to_string(order) : "");
-}
 
 std::unique_ptr<Implementation> make_plugin(SharedLibrary library) {
   return std::make_unique<Plugin>(std::move(library));

@@ -12,7 +12,4 @@ std::unique_ptr<Implementation> make_plugin(SharedLibrary library);
 // One function with the signature of MindSpore's ahead-of-time custom ops.
 std::unique_ptr<Implementation> make_aot(const SharedLibrary& library, const std::string& function);
 
-// opcheck_NAME, opcheck_NAME_grad, opcheck_NAME_grad2 or opcheck_NAME_grad3.
-std::string plugin_symbol(const std::string& op, int order);
-
 }  // namespace opcheck

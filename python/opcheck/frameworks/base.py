@@ -1,9 +1,11 @@
 """What a framework must offer, and how orders 1 to 3 come from its autodiff.
 
 Order n takes the inputs of order n-1 and a cotangent for each of its outputs, and gives a gradient
-for each of those inputs. None stands for an absent tensor, and among results for zeros.
+for each of those inputs. In forward mode it takes a tangent for each input of order 0 instead, and
+gives a product for each output. None stands for an absent tensor, and among results for zeros.
 """
 
+import contextlib
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -43,6 +45,7 @@ class Place:
 
 class Framework(ABC):
     highest_order = 3
+    sees_strides = False
 
     def __init__(self, op: Op, request: dict[str, Any], is_own: bool) -> None:
         self.op = op
@@ -55,8 +58,13 @@ class Framework(ABC):
         # How many inputs each order has, and which of order 0's get a gradient.
         self.counts: list[int] = [sum(each["slots"] for each in request["inputs"])]
         self.wanted: list[bool] = request["wanted"]
+        self.overwritten: list[bool] = request["overwritten"]
+        self.is_forward: bool = request["forward"]
+        self.has_own_jvp = False  # the last call met a forward-mode rule of the kernel's
+        self.between: list[Place | None] = []  # the inputs of another forward pass, if any
         for order in range(3):
-            self.counts.append(self.counts[-1] + (self.counts[-2] if order else len(self.outputs)))
+            more = self.counts[-2] if order else len(self.outputs)
+            self.counts.append(self.counts[-1] + (self.counts[0] if self.is_forward else more))
         self.prepare()
 
     @staticmethod
@@ -79,16 +87,49 @@ class Framework(ABC):
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
         """`varied` are the slots of the inputs that are differentiated."""
 
+    def jvp(
+        self, function: Callable[..., tuple[Any, ...]], at: list[Any], along: list[Any], depth: int
+    ) -> Sequence[Any]:
+        """`depth` such products are nested in all."""
+        raise Unsupported("forward mode is checked in PyTorch and JAX only")
+
+    def _products(self, order: int, inputs: list[Any], wanted: list[int], depth: int) -> list[Any]:
+        if order == 0:
+            return self.op(self.writable(inputs))
+        count = self.counts[order - 1]
+        slots = [i for i, tangent in enumerate(inputs[count:]) if tangent is not None]
+
+        def below(*values: Any) -> tuple[Any, ...]:
+            moved = dict(zip(slots, values, strict=True))
+            at = [moved.get(i, inputs[i]) for i in range(count)]
+            results = self._products(order - 1, at, wanted, depth)
+            return tuple(results[i] for i in wanted)
+
+        along = [inputs[count + i] for i in slots]
+        found = self.jvp(below, [inputs[i] for i in slots], along, depth)
+        products = dict(zip(wanted, found, strict=True))
+        return [products.get(i) for i in range(len(self.outputs))]
+
+    def writable(self, arguments: list[Any]) -> list[Any]:
+        """The inputs of order 0, such that autodiff lets the op change those that it may."""
+        return arguments
+
     def note(self) -> str:
         """On how the last call ran."""
         return ""
 
     def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
+        tensors = [place and self.read(place) for place in inputs]
+        if self.is_forward and order > 0:
+            asked = [i for i, place in enumerate(outputs) if place]
+            return self._deliver(self._products(order, tensors, asked, order), outputs, order)
         below = self.counts[order - 1] if order else 0
         wanted = (self.wanted + [True] * below)[:below]
         # A gradient that is not wanted is not asked of the framework either.
         varied = [i for i in range(below) if inputs[i] and wanted[i] and (outputs[i] or order > 1)]
-        results = self.evaluate(order, [place and self.read(place) for place in inputs], varied)
+        return self._deliver(self.evaluate(order, tensors, varied), outputs, order)
+
+    def _deliver(self, results: list[Any], outputs: list[Place | None], order: int) -> None:
         if order == 0:
             self.result_dtypes = [dtype_name(each.dtype) for each in results]
         for index, (result, place) in enumerate(zip(results, outputs, strict=True)):
@@ -126,14 +167,33 @@ class TapeFramework(Framework):
     ) -> Sequence[Any]:
         """With `again` the result can be differentiated. The tape is always kept."""
 
-    def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
+    def alias(self, tensor: Any) -> Any:
+        """Not a leaf of the tape, so that it can be changed in place."""
+        return tensor.clone()
+
+    def writable(self, arguments: list[Any]) -> list[Any]:
+        in_place = {each["in_place"] for each in self.outputs}
+
+        def prepared(i: int, x: Any) -> Any:
+            if i in in_place or (self.overwritten[i] and self.is_forward):
+                return x.clone()
+            return self.alias(x) if self.overwritten[i] and self.is_tracked(x) else x
+
+        return [None if x is None else prepared(i, x) for i, x in enumerate(arguments)]
+
+    def forward_pass(self, inputs: list[Any], varied: list[int]) -> list[Any]:
         for i in varied:
             self.track(inputs[i])
-        arguments = inputs[: self.counts[0]]
-        for each in self.outputs:
-            if order > 0 and each["in_place"] >= 0:
-                arguments[each["in_place"]] = arguments[each["in_place"]].clone()
-        results = self.op(arguments)
+        return self.op(self.writable(inputs[: self.counts[0]]))
+
+    def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
+        if order == 0:
+            return self.op(inputs)
+        results = self.forward_pass(inputs, varied)
+        if self.between:
+            # The op need not be defined on those values.
+            with contextlib.suppress(Exception):
+                self.forward_pass([x and self.read(x) for x in self.between], varied)
         for n in range(order):
             cotangents = inputs[self.counts[n] : self.counts[n + 1]]
             pairs = [
@@ -153,7 +213,7 @@ class TapeFramework(Framework):
             if pairs:
                 found = self.grad(
                     [y for y, _ in pairs],
-                    [v for _, v in pairs],
+                    [self.alias(v) if self.is_tracked(v) else v for _, v in pairs],
                     [inputs[i] for i in slots],
                     n + 1 < order,
                 )
@@ -167,7 +227,7 @@ class TapeFramework(Framework):
         sources = [v for v in cotangents if v is not None]
         for gradient in gradients:
             found = (
-                self.grad([gradient], [gradient.detach()], sources, False)
+                self.grad([gradient], [gradient.detach().clone()], sources, False)
                 if self.is_tracked(gradient)
                 else []
             )

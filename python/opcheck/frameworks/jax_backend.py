@@ -51,3 +51,8 @@ class Backend(FunctionalFramework):
         self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]
     ) -> Sequence[Any]:
         return list(jax.vjp(function, *at)[1](tuple(cotangents)))
+
+    def jvp(
+        self, function: Callable[..., tuple[Any, ...]], at: list[Any], along: list[Any], depth: int
+    ) -> Sequence[Any]:
+        return list(jax.jvp(function, at, along)[1])

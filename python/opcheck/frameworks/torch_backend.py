@@ -1,13 +1,15 @@
 """PyTorch. On the CPU its inputs are the arena's own memory, with the case's strides."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opcheck.calling import Unsupported
+from opcheck.frameworks import triton_interpreter
 from opcheck.frameworks.base import LONG_NAMES, Place, TapeFramework
 
 
@@ -44,7 +46,35 @@ class _PoisonedAllocations(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
+class _Alias(torch.autograd.Function):  # type: ignore[misc]
+    """The same memory, as a result of the tape that is no view."""
+
+    @staticmethod
+    def forward(_: Any, x: Any) -> Any:
+        return x.detach()
+
+    @staticmethod
+    def backward(_: Any, gradient: Any) -> Any:
+        return gradient
+
+
+def _has_own_jvp(results: list[Any]) -> bool:
+    seen: set[Any] = set()
+    waiting = [each.grad_fn for each in results]
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if getattr(node, "_forward_cls", _Alias).jvp is not _Alias.jvp:
+            return True
+        waiting += [each for each, _ in node.next_functions]
+    return False
+
+
 class Backend(TapeFramework):
+    sees_strides = True
+
     def prepare(self) -> None:
         if self.on_gpu and not torch.cuda.is_available():
             raise Unsupported("PyTorch sees no CUDA device")
@@ -59,6 +89,7 @@ class Backend(TapeFramework):
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
+            self.notes = stack.enter_context(triton_interpreter.mended())
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self.on_gpu:
                 stack.enter_context(torch.cuda.device(self.device))
@@ -66,7 +97,8 @@ class Backend(TapeFramework):
 
     def note(self) -> str:
         graphs = getattr(self.op, "graphs", 1)
-        return f"compiled as {graphs} graphs, with eager code between them" * (graphs > 1)
+        breaks = [f"compiled as {graphs} graphs, with eager code between them"] * (graphs > 1)
+        return "; ".join(breaks + self.notes)
 
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
         copies, self.copies = self.copies, []
@@ -76,6 +108,28 @@ class Backend(TapeFramework):
         for host, device in copies:
             host.copy_(device.detach())
         return results
+
+    def forward_pass(self, inputs: list[Any], varied: list[int]) -> list[Any]:
+        results = super().forward_pass(inputs, varied)
+        self.has_own_jvp = self.has_own_jvp or _has_own_jvp(results)
+        return results
+
+    def alias(self, tensor: Any) -> Any:
+        return _Alias.apply(tensor)
+
+    def jvp(
+        self, function: Callable[..., tuple[Any, ...]], at: list[Any], along: list[Any], depth: int
+    ) -> Sequence[Any]:
+        self.copies.clear()
+        if depth > 1:
+            return list(torch.func.jvp(function, tuple(at), tuple(along))[1])
+        # Dual tensors do not nest, but they also serve a Function without setup_context.
+        with forward_ad.dual_level():
+            results = function(*map(forward_ad.make_dual, at, along))
+            products = [forward_ad.unpack_dual(each).tangent for each in results]
+        if all(each is None for each in products):
+            raise Unsupported("the result is not connected to the inputs by autodiff")
+        return products
 
     def read(self, place: Place) -> Any:
         host = _span(place)

@@ -21,6 +21,15 @@ class Held:
     is_parameter: bool
 
 
+@dataclass
+class Probe:
+    """What one run of a function showed."""
+
+    steps: int = 0
+    largest: int = 0  # elements in a tensor
+    overruns: int = 0  # slices that were cut short at the end of an axis
+
+
 class Importer(ABC):
     @abstractmethod
     def trace(
@@ -29,6 +38,17 @@ class Importer(ABC):
         """`names` stand for `tensors` in the text, and `taken` are all the names in use.
 
         An input that the function changes is a further result, NAME_after, in its place."""
+
+    def probe(
+        self,
+        function: Flat,
+        names: Sequence[str],
+        tensors: Sequence[Any],
+        taken: Sequence[str],
+        most_steps: int,
+    ) -> Probe:
+        """Raises if the function refuses the tensors. It may stop after `most_steps`."""
+        return Probe(len(self.trace(function, names, tensors, taken).statements))
 
     @abstractmethod
     def to_bytes(self, tensor: Any) -> bytes:

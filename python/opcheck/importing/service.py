@@ -98,6 +98,7 @@ def _describe(reference: Reference, file: Path, limit: int) -> dict[str, Any]:
     for entry, (name, each) in zip(entries, examples.items(), strict=True):
         entry |= {"name": name, "differentiable": each.differentiable}
         entry |= {"kept": each.is_kept, "signed": each.is_signed}
+        entry["held"] = name not in reference.arguments()
     return {"inputs": reference.inputs, "attrs": reference.attributes, "examples": entries}
 
 
@@ -115,8 +116,11 @@ def _run(reference: Reference, request: dict[str, Any]) -> dict[str, Any]:
             )
             for each in slots
         ]
+        names = [each and each["name"] for each in slots]
+        if request["ask"] == "probe":
+            probe = importer.probe(flat, names, tensors, reference.names(), request["most_steps"])
+            return dataclasses.asdict(probe)
         if request["ask"] == "trace":
-            names = [each and each["name"] for each in slots]
             trace = importer.trace(flat, names, tensors, reference.names())
             if not trace.outputs:
                 raise CannotImport("the reference returns no tensor")

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from opcheck.importing import importer
-from opcheck.importing.importer import Flat, Held
+from opcheck.importing.importer import Flat, Held, Probe
 from opcheck.importing.script import CannotImport, Trace
 from opcheck.importing.torch_tracer import Tracer
 
@@ -17,11 +18,51 @@ def _stores(module: Any) -> tuple[dict[str, Any], ...]:
     return module._parameters, module._buffers, vars(module)
 
 
+class _Watcher(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, most_steps: int) -> None:
+        super().__init__()
+        self.seen = Probe()
+        self._most_steps = most_steps
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "") in ("__getitem__", "__setitem__"):
+            self.seen.overruns += _overruns(args[0].shape, args[1])
+        if isinstance(result, torch.Tensor):
+            self.seen.steps += 1
+            self.seen.largest = max(self.seen.largest, result.numel())
+        if self.seen.steps > self._most_steps:
+            raise CannotImport("the reference takes too many steps")
+        return result
+
+
+def _overruns(shape: Sequence[int], index: Any) -> int:
+    parts = [each for each in (index if type(index) is tuple else (index,)) if each is not None]
+    gap = next((i for i, each in enumerate(parts) if each is ...), len(parts))
+    pairs = [
+        *zip(parts[:gap], shape, strict=False),
+        *zip(parts[:gap:-1], shape[::-1], strict=False),
+    ]
+    return sum(isinstance(x, slice) and x.stop is not None and int(x.stop) > n for x, n in pairs)
+
+
 class Importer(importer.Importer):
     def trace(
         self, function: Flat, names: Sequence[str], tensors: Sequence[Any], taken: Sequence[str]
     ) -> Trace:
         return Tracer(taken).run(function, names, tensors)
+
+    def probe(
+        self,
+        function: Flat,
+        names: Sequence[str],
+        tensors: Sequence[Any],
+        taken: Sequence[str],
+        most_steps: int,
+    ) -> Probe:
+        with torch.no_grad(), _Watcher(most_steps) as watcher:
+            function(tensors)
+        return watcher.seen
 
     def to_bytes(self, tensor: Any) -> bytes:
         tensor = torch.as_tensor(tensor)

@@ -1,0 +1,25 @@
+// The calls after the first. They stop at the first failure, which diagnosis then takes up.
+#pragma once
+
+#include "checker/checks/verification.h"
+
+namespace opcheck {
+
+// All of them: those below, new data, integers, fewer gradients, other layouts and equal bits.
+void run_variations(Verification& verification);
+
+// Results that the kernel adds to start with other values than zero.
+void run_accumulation(Verification& verification);
+// Another forward pass comes between the first and its backward pass.
+void run_interleaved(Verification& verification);
+// Cotangents are expanded and transposed, as autograd sends them.
+void run_autograd_layouts(Verification& verification);
+// The arguments of activations reach into their tails.
+void run_tails(Verification& verification);
+// One row of an input holds NaN, and the results of the other rows must stay as they were.
+void run_nan_rows(Verification& verification);
+
+// Such a case gets fewer calls, and no second reference where it can do without.
+bool is_large(const Program& program);
+
+}  // namespace opcheck

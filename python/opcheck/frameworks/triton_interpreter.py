@@ -1,0 +1,80 @@
+"""Makes Triton's interpreter compute as a GPU does, for the length of a call.
+
+Only the two ways into a kernel are replaced here: its launch and its autotuner. The other mends
+are imported by the first launch and last as long as a launch, so other checks never meet them.
+"""
+
+import contextlib
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+_INTERPRETER = "triton.runtime.interpreter"
+_NOTE = "ran in Triton's interpreter, with its bf16 arithmetic, conversions and libdevice mended"
+_TF32_NOTE = _NOTE + ", and tl.dot in f32 where a GPU would use TF32"
+
+
+def replace(stack: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
+    """Sets an attribute until the stack closes."""
+    if name in vars(owner):
+        stack.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        stack.callback(delattr, owner, name)
+    setattr(owner, name, value)
+
+
+def _interpreted_function_class() -> Any:
+    """None unless the interpreter is in use, or will be once a kernel imports Triton."""
+    is_asked = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+    if is_asked and _INTERPRETER not in sys.modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(_INTERPRETER)
+    return getattr(sys.modules.get(_INTERPRETER), "InterpretedFunction", None)
+
+
+def _mend_launches(stack: contextlib.ExitStack, interpreted: Any, notes: list[str]) -> None:
+    def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+        if warmup:
+            return
+        try:
+            from opcheck.frameworks.triton_launch import launch
+        except (ImportError, AttributeError) as error:
+            raise NotImplementedError(f"cannot mend this Triton's interpreter: {error}") from error
+        notes[:] = notes or [_NOTE]
+        if launch(kernel, grid, args, kwargs).asked_for_tf32:
+            notes[:] = [_TF32_NOTE]
+
+    replace(stack, interpreted, "run", run)
+
+
+def _mend_autotuning(stack: contextlib.ExitStack, interpreted: Any) -> None:
+    """Timing needs a GPU, so the first configuration that pruning leaves is taken."""
+    autotuner = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
+    prune = getattr(autotuner, "prune_configs", None)
+    if prune is None:
+        return
+
+    def first(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        configurations = prune(tuner, *args, **kwargs)
+        kernel = tuner
+        while not isinstance(kernel, interpreted) and hasattr(kernel, "fn"):
+            kernel = kernel.fn
+        if not isinstance(kernel, interpreted):
+            return configurations
+        replace(stack, tuner, "cache", dict(tuner.cache))
+        return list(configurations)[:1]
+
+    replace(stack, autotuner, "prune_configs", first)
+
+
+@contextlib.contextmanager
+def mended() -> Iterator[list[str]]:
+    """Gives a list, which afterwards holds a note if a kernel ran in the interpreter."""
+    notes: list[str] = []
+    with contextlib.ExitStack() as stack:
+        if (interpreted := _interpreted_function_class()) is not None:
+            _mend_launches(stack, interpreted, notes)
+            _mend_autotuning(stack, interpreted)
+        yield notes

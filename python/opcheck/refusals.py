@@ -1,0 +1,60 @@
+"""What an exception from a kernel call means."""
+
+import dis
+import re
+import traceback
+from typing import Any
+
+from opcheck.calling import Unsupported, WrongResult
+from opcheck.loading import users_traceback
+
+# How the frameworks say that they cannot differentiate something.
+_NO_DERIVATIVE = re.compile(
+    r"not implemented|differentiate twice|double backward|do(es)? not support (JVP|autodiff)"
+    r"|no autograd formula|[Dd]ifferentiation rule|TracerArrayConversionError|doesn't have any grad"
+    r"|must implement either the backward|Linearization failed|cannot be differentiated"
+    r"|forward[- ]mode (AD|autodiff)|forward AD|override the setup_context"
+    r"|Cannot access data pointer"
+)
+_FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy", "paddle", "mindspore", "opcheck")
+
+
+def _places(error: Exception) -> list[tuple[str, str]]:
+    """The module and the function of each frame."""
+    return [
+        (frame.f_globals.get("__name__", ""), frame.f_code.co_name)
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+
+
+def _lacks_derivative(error: Exception) -> bool:
+    """Pallas has no words for it: its rules fail in whatever way they happen to."""
+    return _NO_DERIVATIVE.search(f"{type(error).__name__}: {error}") is not None or any(
+        module.startswith("jax._src.pallas") and re.search("jvp|transpose|lineariz", function)
+        for module, function in _places(error)
+    )
+
+
+def _is_deliberate(error: Exception) -> bool:
+    """Whether an `assert` or a `raise` of the kernel's own did it, and not a framework's op."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    if last is None:
+        return False
+    module, function = _places(error)[-1]
+    if module.split(".")[0] in _FRAMEWORKS:
+        return module == "torch" and function in ("_check_with", "_assert")
+    return last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+
+
+def reply_to(error: Exception, order: int, is_frameworks_own: bool) -> dict[str, Any]:
+    lacks = isinstance(error, Unsupported | NotImplementedError)
+    lacks = lacks or (order > 0 and _lacks_derivative(error))
+    # A framework that refuses loudly has given no wrong result.
+    if lacks or (is_frameworks_own and not isinstance(error, AssertionError)):
+        reason = " ".join(str(error).split())[:300] or type(error).__name__
+        return {"status": "unsupported", "message": reason}
+    message = str(error) if isinstance(error, WrongResult) else users_traceback(error)
+    reply = {"status": "error", "message": message}
+    return reply | {"deliberate": True} if _is_deliberate(error) else reply
