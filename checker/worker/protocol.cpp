@@ -8,8 +8,7 @@ namespace opcheck {
 namespace {
 
 // In the order of Outcome::Status. A worker cannot report its own timeout.
-constexpr std::array kStatusNames{"done",          "unsupported", "error",
-                                  "out_of_bounds", "crashed",     "timeout"};
+constexpr std::array kStatusNames{"done", "unsupported", "error", "out_of_bounds", "crashed"};
 constexpr uint32_t kLongestMessage = uint32_t{1} << 27;
 
 }  // namespace

@@ -60,7 +60,7 @@ class Child:
                 f"things that pickle can send, such as functions of a module: {error}"
             }
         seconds = self._timeout if "call" in request else _LOADING_SECONDS
-        status, message = "timeout", f"the call did not return within {seconds:g} s"
+        message = f"the kernel's process was ended, as it gave no answer within {seconds:g} s"
         try:
             pipe.send(request)
             if pipe.poll(seconds):
@@ -70,9 +70,11 @@ class Child:
             process.join()
             code = process.exitcode
             how = f"by {signal.Signals(-code).name}" if code < 0 else f"with exit code {code}"
-            status, message = "crashed", f"the kernel's process ended {how}"
+            message = f"the kernel's process ended {how}"
         self.close()
-        return {"status": status, "message": message} if "call" in request else {"error": message}
+        return (
+            {"status": "crashed", "message": message} if "call" in request else {"error": message}
+        )
 
     def _start(self) -> tuple[Any, Connection]:
         ours, theirs = self._context.Pipe()
