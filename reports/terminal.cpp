@@ -33,6 +33,10 @@ std::vector<std::string> hunt_lines(const HuntSummary& hunt, bool verbose) {
   std::vector<std::string> lines{counted(hunt.trials, "trial") + ", " + grouped(hunt.set_aside) +
                                  " set aside; " + grouped(hunt.pairs_covered) + " of " +
                                  grouped(hunt.pairs) + " pairs of choices covered"};
+  // A few trials are always set aside. Where many are, the reasons say what to state.
+  for (const auto& [reason, count] : hunt.set_aside_for) {
+    if (verbose || 10 * count > hunt.trials) lines.push_back("  " + grouped(count) + ": " + reason);
+  }
   for (const auto& [what, choices] : hunt.covered) {
     if (!verbose) break;
     lines.push_back(what + ":");

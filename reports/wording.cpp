@@ -36,6 +36,25 @@ std::string index_text(const std::vector<int64_t>& index) {
   return "[" + text + "]";
 }
 
+// As Python writes a list of lists.
+std::string nested_text(const ShownInput& input) {
+  const int digits = input.dtype == "f64" || input.dtype.starts_with('i') ? 17
+                     : input.dtype == "f32"                               ? 8
+                                                                          : 5;
+  std::vector<std::string> parts;
+  parts.reserve(input.values.size());
+  for (const Exact& each : input.values) parts.push_back(figure(each.value, digits));
+  for (auto size = input.shape.rbegin(); size != input.shape.rend() && *size > 0; ++size) {
+    std::vector<std::string> groups;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      (i % *size == 0 ? groups.emplace_back("[") : groups.back() += ", ") += parts[i];
+    }
+    for (std::string& group : groups) group += "]";
+    parts = groups;
+  }
+  return parts[0];
+}
+
 void add_lines(std::vector<std::string>& lines, const std::string& text, const std::string& first,
                const std::string& rest) {
   std::istringstream in(text);
@@ -95,6 +114,26 @@ void add_roll_call(std::vector<std::string>& lines, const CaseResult& result) {
       names += " and " + grouped(static_cast<int64_t>(count - kMostNamed)) + " more";
     if (count == 0) return;
     lines.push_back((status == Status::kFailed ? "wrong: " : "right: ") + names);
+  }
+}
+
+// Only a few numbers can be taken in at a glance. The JSON report and the page have more.
+void add_inputs(std::vector<std::string>& lines, const CaseResult& result) {
+  constexpr size_t kMostValues = 12;
+  constexpr size_t kMostInputs = 8;
+  size_t shown = 0;
+  for (const ShownInput& input : result.inputs) {
+    if (input.values.empty() || input.values.size() > kMostValues || ++shown > kMostInputs)
+      continue;
+    lines.push_back((shown == 1 ? "given " : "      ") + input.name + " = " + nested_text(input));
+  }
+}
+
+void add_further_faults(std::vector<std::string>& lines, const HuntSummary& hunt) {
+  for (const Finding& finding : hunt.further) {
+    lines.push_back("another fault, at: " + finding.found);
+    for (const std::string& line : finding.lines) lines.push_back("  " + line);
+    if (!finding.repro.empty()) lines.push_back("  rerun: " + finding.repro);
   }
 }
 
@@ -160,6 +199,7 @@ std::vector<std::string> explanation(const CaseResult& result) {
   add_lines(lines, result.reason, "", "  ");
   add_checks(lines, result);
   add_roll_call(lines, result);
+  add_inputs(lines, result);
   bool is_first = true;
   for (const Cause& cause : result.causes) {
     // These repeat a line above.
@@ -176,6 +216,7 @@ std::vector<std::string> explanation(const CaseResult& result) {
   lines.insert(lines.end(),
                printed.end() - static_cast<int64_t>(std::min(printed.size(), kOutputLines)),
                printed.end());
+  if (result.hunt) add_further_faults(lines, *result.hunt);
   return lines;
 }
 

@@ -5,6 +5,7 @@
 
 #include "ops/implementations/implementation.h"
 #include "specs/contract.h"
+#include "specs/likeness.h"
 
 namespace opcheck {
 
@@ -27,6 +28,7 @@ struct Source {
   bool is_kept = false;    // they get the same ones
   bool is_signed = false;  // one gets both signs
   bool is_held = false;    // by a module, so that its shape is part of the kernel
+  Likeness likeness;
 };
 
 struct Tolerance {

@@ -141,7 +141,8 @@ Reference::Reference(AskPython ask, std::string name, ImplementationName functio
                                                      {.given = values,
                                                       .is_kept = entry.at("kept"),
                                                       .is_signed = entry.at("signed"),
-                                                      .is_held = entry.at("held")},
+                                                      .is_held = entry.at("held"),
+                                                      .likeness = likeness_of(values, dtype)},
                                                      entry.at("differentiable")});
   }
 }

@@ -200,7 +200,7 @@ void add_forward_mode(Verification& verification, const VerifyOptions& options) 
 
 // In a hunt, a failure says nothing of the kernel if it has declined the trial in its own way, or
 // if no kernel could do better.
-std::string excuse_for(const Verification& verification) {
+std::string excuse_for(const Verification& verification, const VerifyOptions& options) {
   const Invocation& failure = verification.failure.value();
   if (!verification.broke) {
     return !failure.causes && verification.is_ill_posed(failure.inputs, failure.order)
@@ -211,10 +211,10 @@ std::string excuse_for(const Verification& verification) {
   const bool has_empty_input =
       std::ranges::any_of(failure.inputs, [](const Values& x) { return x && x.size() == 0; });
   const Outcome& outcome = failure.seen.outcome;
-  const bool declines = verification.program().op().origin &&
-                        verification.target.name.kind == ImplementationName::Kind::kFramework &&
-                        outcome.status == Outcome::Status::kError &&
-                        (failure.seen.is_deliberate || has_empty_input);
+  const bool is_unclaimed = options.may_raise || (verification.program().op().origin &&
+                                                  (failure.seen.is_deliberate || has_empty_input));
+  const bool declines = is_unclaimed && outcome.status == Outcome::Status::kError &&
+                        verification.target.name.kind == ImplementationName::Kind::kFramework;
   return declines ? outcome.message.substr(0, outcome.message.find('\n')) : "";
 }
 
@@ -276,7 +276,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
       return result;
   }
   if (const std::string excuse =
-          verification.failed() && options.is_trial ? excuse_for(verification) : "";
+          verification.failed() && options.is_trial ? excuse_for(verification, options) : "";
       !excuse.empty()) {
     result.status = verification.broke ? Status::kSkipped : Status::kInconclusive;
     result.reason = excuse;

@@ -10,6 +10,7 @@ struct VerifyOptions {
   std::filesystem::path dump;  // where to save a failing call's tensors, if anywhere
   double memory = kInfinity;   // bytes that an order may need
   bool is_trial = false;       // of a hunt, which may have left the op's or the kernel's domain
+  bool may_raise = false;  // it goes beyond what the kernel claims, so any exception declines it
 };
 
 // A name for a file or folder that only this result gets.

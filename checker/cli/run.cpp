@@ -71,7 +71,7 @@ std::string pasteable(const std::string& word) {
 }
 
 std::string rerun_command(const Options& options, const Job& job, const Target& target,
-                          const CaseResult& result) {
+                          const std::string& found_spec) {
   if (target.name.name == "caller") return "";
   const auto operand = [](const std::string& file) {
     return pasteable(file.starts_with('-') ? "./" + file : file);
@@ -81,8 +81,8 @@ std::string rerun_command(const Options& options, const Job& job, const Target& 
   };
   std::string command = pasteable(options.program) + " run ";
   const Selection& selection = options.selection;
-  if (result.hunt && !result.hunt->spec_file.empty()) {
-    command += operand(result.hunt->spec_file);
+  if (!found_spec.empty()) {
+    command += operand(found_spec);
   } else {
     command += operand(job.spec->file.string());
     const bool is_given = !selection.implementations.empty();
@@ -152,7 +152,11 @@ int run_command(const Options& options) {
 
   Terminal terminal = make_terminal(options);
   const auto deliver = [&](const Job& job, const Target& target, CaseResult result) {
-    result.repro = rerun_command(options, job, target, result);
+    result.repro = rerun_command(options, job, target, result.hunt ? result.hunt->spec_file : "");
+    for (size_t i = 0; result.hunt && i < result.hunt->further.size(); ++i) {
+      Finding& finding = result.hunt->further[i];
+      finding.repro = rerun_command(options, job, target, finding.spec_file);
+    }
     if (job.spec->implementations.empty() && options.selection.implementations.empty())
       result.defaulted.emplace_back("impl");
     if (!job.spec->order) result.defaulted.emplace_back("order");

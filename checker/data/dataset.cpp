@@ -22,6 +22,11 @@ Fill within(const Range& range, Fill fill, DType dtype) {
 
 }  // namespace
 
+Source source_of(const Case& c, const Slot& slot) {
+  const auto found = c.sources.find(slot.name);
+  return found != c.sources.end() ? found->second : Source{};
+}
+
 Dataset::Dataset(const Case& c, const Program& program, Device device, int draw,
                  std::set<std::string> broadcast)
     : case_(c), program_(program), device_(device), draw_(draw), broadcast_(std::move(broadcast)) {
@@ -43,19 +48,20 @@ Dataset Dataset::with_broadcast_cotangents() const {
 
 Values Dataset::fitted(const Slot& slot, const Values& values) const {
   const Axes repeated = broadcast_.contains(slot.name) ? broadcast_axis(slot.shape) : 0;
-  const Values stored = stored_as(values.front(repeated).expanded(slot.shape), slot.dtype);
-  const auto source = case_.sources.find(slot.name);
-  return source == case_.sources.end() ? stored : source->second.range.folded(stored, slot.dtype);
+  const Source source = source_of(case_, slot);
+  const Values formed =
+      values.data() == source.given.data() ? values : source.likeness.imposed(values);
+  return source.range.folded(stored_as(formed.front(repeated).expanded(slot.shape), slot.dtype),
+                             slot.dtype);
 }
 
 Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
-  const auto found = case_.sources.find(slot.name);
-  const Source source = found != case_.sources.end() ? found->second : Source{};
+  const Source source = source_of(case_, slot);
   const Fill fill = source.fill.value_or(within(source.range, otherwise, slot.dtype));
   const std::string stream = draw_ == 0 ? slot.name : cat(slot.name, "#", draw_);
   Values values = source.given ? source.given : draw(fill, slot.shape, case_.seed, stream);
   if (source.given && draw_ > 0 && program_.op().typed) {
-    if (!source.is_kept) values = drawn_like(values, program_, slot, case_.seed, stream);
+    if (!source.is_kept) values = drawn_like(source, program_, slot, case_.seed, stream);
     if (source.is_signed && draw_ == kSignedDraw && is_float(slot.dtype) &&
         values.data() != source.given.data())
       values = map(std::multiplies(), values,
@@ -80,8 +86,7 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
 
 Values Dataset::cotangent(int order, size_t output, const Slot& slot) {
   const std::vector<Slot>& results = program_.level(order - 1).outputs;
-  const auto found = case_.sources.find(slot.name);
-  const Source source = found != case_.sources.end() ? found->second : Source{};
+  const Source source = source_of(case_, slot);
   if (!source.from.empty()) {
     const auto copied = std::ranges::find(results, source.from, &Slot::name);
     return fitted(slot,

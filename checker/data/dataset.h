@@ -13,6 +13,8 @@ Fill default_fill(const Program& program, const Slot& slot);
 // Whether any result of this order depends on the slot.
 bool is_read(const Program& program, int order, const Slot& slot);
 
+Source source_of(const Case& c, const Slot& slot);
+
 class Dataset {
  public:
   // The draw in which a reference's examples get both signs, if they are to.

@@ -5,7 +5,7 @@ namespace opcheck {
 namespace {
 
 // The node behind moves, signs and constant factors.
-int source_of(const Graph& graph, int id) {
+int factor_behind(const Graph& graph, int id) {
   while (true) {
     id = graph.behind_views(id);
     const Node& node = graph[id];
@@ -46,8 +46,8 @@ double product_scale(const Graph& graph, const std::vector<int>& order, int inpu
   for (const int id : order) {
     const Node& node = graph[id];
     if (!node.primitive->rounds_operands) continue;
-    const int left = source_of(graph, node.arguments[0]);
-    const int right = source_of(graph, node.arguments[1]);
+    const int left = factor_behind(graph, node.arguments[0]);
+    const int right = factor_behind(graph, node.arguments[1]);
     if (left != input && right != input) continue;
     const int64_t terms = node.is("contract")
                               ? extent(graph[node.arguments[0]].shape, node.contraction.summed())

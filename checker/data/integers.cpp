@@ -86,10 +86,13 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   const size_t newest = order == 0 ? 0 : program.level(order - 1).inputs.size();
   for (size_t i = 0; i < level.inputs.size(); ++i) {
     const Slot& slot = level.inputs[i];
-    const Source source = c.sources.contains(slot.name) ? c.sources.at(slot.name) : Source{};
+    const Source source = source_of(c, slot);
     const bool takes_signs =
         source.range.allows(-1) && source.range.allows(0) && source.range.allows(1);
-    if ((source.is_kept || !takes_signs) && is_float(slot.dtype)) return std::nullopt;
+    const bool is_normalised = source.likeness.form == Likeness::Form::kUnitSum ||
+                               source.likeness.form == Likeness::Form::kUnitLength;
+    if ((source.is_kept || !takes_signs || is_normalised) && is_float(slot.dtype))
+      return std::nullopt;
     const bool is_ours = slot.present() && is_float(slot.dtype) &&
                          (i >= program.level(0).inputs.size() || is_read(program, 0, slot));
     if (!is_ours) {
@@ -99,7 +102,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
     data.inputs_.push_back(
         dataset.fitted(slot, draw({Fill::Kind::kSigns}, slot.shape, c.seed, slot.name + "#signs")));
     if (i >= newest && source.layout != Layout::kBroadcast &&
-        (order > 0 || data.thinned_.empty())) {
+        source.likeness.form == Likeness::Form::kFree && (order > 0 || data.thinned_.empty())) {
       data.thinned_[i] = converted<float>(std::exchange(data.inputs_.back(), {}));
     }
   }

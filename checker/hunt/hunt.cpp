@@ -1,232 +1,193 @@
 #include "checker/hunt/hunt.h"
 
-#include <chrono>
-
-#include "checker/checks/differences.h"
 #include "checker/hunt/explorer.h"
-#include "checker/run/plan.h"
-#include "ops/graph/evaluate.h"
+#include "checker/hunt/faults.h"
 #include "ops/support/text.h"
+#include "reports/wording.h"
 
 namespace opcheck {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using Kind = Factor::Kind;
-
 constexpr int64_t kUsualTrials = 300;
-constexpr int kShrinkingTrials = 400;
 constexpr double kShrinkingSeconds = 30;
+constexpr size_t kMostFaults = 5;
+constexpr int64_t kTrialsAfterAFault = 100;  // unless a time is given
+constexpr int kMostUnmade = 200;             // in a row
+constexpr int64_t kLeastVerdicts = 5;
+constexpr double kSlowBreak = 5;  // seconds
 
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-const Check* failed_check(const CaseResult& result) {
-  const auto found = std::ranges::find(result.checks, Status::kFailed, &Check::status);
-  return found == result.checks.end() ? nullptr : &*found;
-}
-
-bool is_about_values(const CaseResult& result) {
-  const Check* check = failed_check(result);
-  return check != nullptr && check->kind != "memory";
-}
-
-// The kernel is wrong, or opcheck is.
-bool is_alarm(const CaseResult& result) {
-  return result.status == Status::kFailed ||
-         std::ranges::any_of(result.checks, contradicts_our_derivative);
+// Reasons that differ only in their numbers are one.
+void count_reason(const std::string& reason, std::map<std::string, int64_t>& counts) {
+  constexpr size_t kMostReasons = 12;
+  constexpr size_t kLongestReason = 160;
+  const auto pattern = [](const std::string& text) {
+    std::string letters;
+    std::ranges::copy_if(text, std::back_inserter(letters),
+                         [](unsigned char c) { return std::isalpha(c) != 0; });
+    return letters;
+  };
+  const std::string line = reason.substr(0, std::min(reason.find('\n'), kLongestReason));
+  const auto known = std::ranges::find_if(
+      counts, [&](const auto& each) { return pattern(each.first) == pattern(line); });
+  if (known != counts.end()) {
+    ++known->second;
+  } else {
+    ++counts[counts.size() < kMostReasons ? line : "other reasons"];
+  }
 }
 
 class Hunter {
  public:
-  Hunter(const Case& c, const Target& target, Harness& harness, double memory)
-      : space_(c), target_(target), harness_(harness), memory_(memory) {}
+  Hunter(const Case& c, const Target& target, Harness& harness, const HuntOptions& options,
+         const VerifyOptions& verifying)
+      : target_(target),
+        harness_(harness),
+        options_(options),
+        space_(c, harness.support(), harness.met_own_jvp()),
+        trials_(space_, target, harness, verifying.memory),
+        explorer_(space_, c.seed),
+        faults_(trials_, verifying,
+                std::clamp(options.seconds.value_or(kInfinity) / 4, 5.0, kShrinkingSeconds)),
+        limit_(options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials)) {}
 
-  const Space& space() const { return space_; }
-
-  // Skipped stands for every trial that is set aside.
-  CaseResult run_trial(const Variant& variant, VerifyOptions options = {.diagnose = false}) {
-    const std::optional<Trial> trial = space_.build(variant);
-    if (!trial) return {.status = Status::kSkipped};
-    Problem problem(trial->spec);
-    if (memory_needed(problem.program(), 0) > memory_) return {.status = Status::kSkipped};
-    options.memory = memory_;
-    options.is_trial = true;
-    CaseResult result;
-    try {
-      result = verify(problem, target_, harness_, options);
-    } catch (const UnfitData&) {
-      return {.status = Status::kSkipped};
+  // `written` is the verdict on the case itself.
+  CaseResult run(const CaseResult& written, const Stopwatch& watch) {
+    if (!is_alarm(written)) {
+      search(watch);
+    } else if (written.status == Status::kFailed) {
+      const std::optional<CaseResult> again = trials_.run(space_.as_written());
+      if (again && is_alarm(*again)) faults_.add({space_.as_written(), *again});
     }
-    if (result.status == Status::kInconclusive && !is_alarm(result))
-      result.status = Status::kSkipped;
+    explorer_.summarise(summary_);
+    CaseResult result = faults_.found().empty() ? written : report_faults();
+    if (const std::string lack = what_lacks(); result.status == Status::kPassed && !lack.empty()) {
+      result.status = Status::kInconclusive;
+      result.reason = "the hunt tried too little: " + lack;
+    }
+    result.hunt = summary_;
     return result;
   }
 
-  Variant shrink(Variant variant, CaseResult result) {
-    best_ = std::move(variant);
-    result_ = std::move(result);
-    start_ = Clock::now();
-    for (bool shrunk = true; shrunk;) {
-      shrunk = focus();
-      shrunk = simplify_choices() || shrunk;
-      for (size_t i = 0; i < best_.sizes.size(); ++i) shrunk = shrink_size(i) || shrunk;
-    }
-    return best_;
-  }
-
  private:
-  bool improve(const Variant& variant) {
-    if (++shrinking_trials_ > kShrinkingTrials || seconds_since(start_) > kShrinkingSeconds)
-      return false;
-    CaseResult result = run_trial(variant);
-    if (result.status != Status::kFailed) return false;
-    // A failure that first shows at a higher order is another fault.
-    const Check* before = failed_check(result_);
-    const Check* after = failed_check(result);
-    if (before != nullptr && after != nullptr && after->order > before->order) return false;
-    best_ = variant;
-    result_ = std::move(result);
-    return true;
-  }
-
-  // In a sweep, the worst element alone may be enough.
-  bool focus() {
-    const Check* check = failed_check(result_);
-    if (check == nullptr || check->worst.empty()) return false;
-    Variant variant = best_;
-    const Shape strides = dense_strides(check->shape);
-    for (size_t i = 0; i < strides.size(); ++i)
-      variant.window += strides[i] * check->worst[0].index[i];
-    for (size_t i = 0; i < variant.sizes.size(); ++i)
-      variant.sizes[i] = std::min(variant.sizes[i], space_.geometry().dimensions[i].nearest(1));
-    return variant.sizes != best_.sizes && improve(variant);
-  }
-
-  // Earlier choices are plainer: the written one, then for values, normal ones and ones.
-  bool simplify_choices() {
-    bool shrunk = false;
-    for (size_t i = 0; i < best_.choices.size(); ++i) {
-      const Kind kind = space_.factors()[i].kind;
-      const size_t plainest = kind == Kind::kValues ? 3 : 1;
-      for (size_t choice = 0; kind != Kind::kSize && choice < std::min(plainest, best_.choices[i]);
-           ++choice) {
-        Variant variant = best_;
-        variant.choices[i] = choice;
-        shrunk = improve(variant) || shrunk;
-      }
+  void search(const Stopwatch& watch) {
+    note_time(space_.as_written());
+    int64_t last = limit_;
+    for (int unmade = 0; summary_.trials < last && unmade < kMostUnmade;) {
+      if (interrupted()) throw Interrupted();
+      ran_out_of_time_ = watch.seconds() >= options_.seconds.value_or(kInfinity);
+      if (ran_out_of_time_) return;
+      const std::optional<Variant> variant = explorer_.next();
+      const std::optional<CaseResult> result = variant ? trials_.run(*variant) : std::nullopt;
+      unmade = result ? 0 : unmade + 1;
+      if (variant && !result) explorer_.set_aside(*variant);
+      if (!variant || !result) continue;
+      count(*variant, *result);
+      if (!is_alarm(*result)) continue;
+      const Failure failure{*variant, *result};
+      if (!faults_.add(failure)) continue;
+      // Each further timeout would take as long.
+      const bool is_slow = failure.check() == nullptr && result->seconds > kSlowBreak;
+      if (is_slow || result->status != Status::kFailed || faults_.found().size() >= kMostFaults)
+        return;
+      if (!options_.seconds) last = std::min(limit_, summary_.trials + kTrialsAfterAFault);
     }
-    return shrunk;
   }
 
-  // Small sizes and the edges of tiles first, then bisection. Equal sizes may have to stay equal.
-  bool shrink_size(size_t i) {
-    const int64_t before = best_.sizes[i];
-    std::set<int64_t> tried;
-    const auto try_size = [&](int64_t wanted) {
-      const int64_t size = space_.geometry().dimensions[i].nearest(wanted);
-      if (size >= best_.sizes[i] || !tried.insert(size).second) return false;
-      Variant alone = best_;
-      Variant together = best_;
-      alone.sizes[i] = size;
-      for (size_t k = 0; k < best_.sizes.size(); ++k) {
-        if (best_.sizes[k] == best_.sizes[i])
-          together.sizes[k] = space_.geometry().dimensions[k].nearest(size);
-      }
-      return improve(alone) || (together.sizes != alone.sizes && improve(together));
+  // Python can be a thousand times slower than its reference, as in an interpreter.
+  void note_time(const Variant& variant) {
+    if (target_.name.kind == ImplementationName::Kind::kFramework &&
+        is_finite(harness_.quickest_seconds()))
+      explorer_.note_time(variant, harness_.quickest_seconds());
+  }
+
+  void count(const Variant& variant, const CaseResult& result) {
+    const bool is_reshaped = variant.sizes != space_.as_written().sizes;
+    ++summary_.trials;
+    reshaped_ += is_reshaped ? 1 : 0;
+    if (result.status == Status::kSkipped) {
+      ++summary_.set_aside;
+      count_reason(result.reason, summary_.set_aside_for);
+      return explorer_.set_aside(variant);
+    }
+    has_reshaped_verdict_ = has_reshaped_verdict_ || is_reshaped;
+    explorer_.cover(variant);
+    if (result.status == Status::kPassed) note_time(variant);
+  }
+
+  std::string what_lacks() const {
+    const int64_t verdicts = summary_.trials - 1 - summary_.set_aside;
+    const int64_t needed = std::max(std::min(kLeastVerdicts, limit_ / 3),
+                                    std::min(summary_.trials / 10, 6 * kLeastVerdicts));
+    if (verdicts < needed) {
+      return cat(counted(verdicts, "trial"), " beyond the case gave a verdict. ",
+                 ran_out_of_time_ && summary_.set_aside <= verdicts
+                     ? "Give it more time, or a smaller case"
+                     : R"(Say what the kernel takes, with "constraints" or "vary")");
+    }
+    return reshaped_ >= 2 * kLeastVerdicts && !has_reshaped_verdict_
+               ? R"(no other shape gave a verdict. State "constraints", or leave shapes out of "vary")"
+               : "";
+  }
+
+  std::filesystem::path save(const std::string& id, size_t index, const std::string& spec) const {
+    if (target_.name.name == "caller") return {};
+    std::error_code ignored;  // write_file says what is wrong
+    std::filesystem::create_directories(options_.folder, ignored);
+    std::string name = index == 0 ? file_name_for(id) : cat(file_name_for(id), "-", index + 1);
+    const auto is_taken = [&](const std::filesystem::path& input) {
+      return std::filesystem::equivalent(options_.folder / (name + ".json"), input, ignored);
     };
-    int64_t passes = 0;
-    for (int64_t tile = 1; tile < best_.sizes[i] && !try_size(tile) && !try_size(tile + 1);
-         tile *= 2)
-      passes = tile + 1;
-    while (best_.sizes[i] - passes > std::max<int64_t>(1, passes / 16)) {
-      const int64_t middle = (passes + best_.sizes[i]) / 2;
-      if (!try_size(middle)) passes = middle;
-    }
-    return best_.sizes[i] < before;
+    while (std::ranges::any_of(options_.inputs, is_taken)) name += "-again";
+    write_file(options_.folder / (name + ".json"), spec);
+    return options_.folder / (name + ".json");
   }
 
-  Space space_;
+  // The first is the case's result, and the others go into the summary.
+  CaseResult report_faults() {
+    const std::vector<Failure>& found = faults_.found();
+    CaseResult first = found[0].result;
+    for (size_t i = 0; i < found.size(); ++i) {
+      const CaseResult& result = found[i].result;
+      const std::optional<Trial> trial = space_.build(found[i].variant);
+      const std::string spec = trial ? space_.spec_text(*trial, target_.name) : result.spec;
+      const Finding finding{space_.describe(found[i].variant), explanation(result), result.causes,
+                            spec, save(result.id, i, spec)};
+      if (i > 0) {
+        summary_.further.push_back(finding);
+        continue;
+      }
+      first.spec = spec;
+      summary_.found = finding.found;
+      summary_.spec_file = finding.spec_file;
+    }
+    return first;
+  }
+
   const Target& target_;
   Harness& harness_;
-  double memory_;
-  Variant best_;
-  CaseResult result_;
-  Clock::time_point start_;
-  int shrinking_trials_ = 0;
+  const HuntOptions& options_;
+  Space space_;
+  Trials trials_;
+  Explorer explorer_;
+  Faults faults_;
+  int64_t limit_;
+  HuntSummary summary_{.trials = 1};
+  int64_t reshaped_ = 0;
+  bool has_reshaped_verdict_ = false;
+  bool ran_out_of_time_ = false;
 };
-
-// Shrinks the failure, explains it and writes its spec.
-CaseResult conclude(Hunter& hunter, const Variant& failing, const CaseResult& failure,
-                    const Target& target, const HuntOptions& options,
-                    const VerifyOptions& verifying) {
-  Variant variant = failure.status == Status::kFailed ? hunter.shrink(failing, failure) : failing;
-  CaseResult result = hunter.run_trial(variant, verifying);
-  // A kernel that fails only now and then has failed all the same.
-  if (result.status != Status::kFailed) {
-    variant = failing;
-    result = failure;
-  }
-  // A tensor of one element says little about a cause: there every fault is a factor, or a zero.
-  const std::vector<Cause> before =
-      variant.sizes != failing.sizes ? hunter.run_trial(failing, {}).causes : result.causes;
-  const auto first = [](const std::vector<Cause>& causes) {
-    return causes.empty() ? "" : causes[0].cause;
-  };
-  if (first(result.causes) != first(before) && (!before.empty() || is_about_values(result))) {
-    result.causes = before;
-    for (Cause& cause : result.causes) cause.text += " (Seen before shrinking.)";
-  }
-  result.spec =
-      hunter.space().spec_text(hunter.space().build(variant).value_or(Trial{}), target.name);
-  result.hunt = {.found = hunter.space().describe(variant)};
-  if (target.name.name == "caller") return result;
-  std::error_code ignored;  // write_file says what is wrong
-  std::filesystem::create_directories(options.folder, ignored);
-  std::string name = file_name_for(result.id);
-  const auto is_taken = [&](const std::filesystem::path& input) {
-    return std::filesystem::equivalent(options.folder / (name + ".json"), input, ignored);
-  };
-  while (std::ranges::any_of(options.inputs, is_taken)) name += "-again";
-  result.hunt->spec_file = options.folder / (name + ".json");
-  write_file(result.hunt->spec_file, result.spec);
-  return result;
-}
 
 }  // namespace
 
 CaseResult hunt(Problem& problem, const Target& target, Harness& harness,
                 const HuntOptions& options, const VerifyOptions& verifying) {
-  const Clock::time_point start = Clock::now();
+  const Stopwatch whole;
   CaseResult result = verify(problem, target, harness, verifying);
   if (result.status == Status::kSkipped || problem.spec().known_failure) return result;
-  Hunter hunter(problem.spec(), target, harness, verifying.memory);
-  Explorer explorer(hunter.space(), problem.spec().seed);
-  HuntSummary summary{.trials = 1};
-  std::optional<Variant> variant = hunter.space().as_written();
-  CaseResult latest = result.status == Status::kFailed ? hunter.run_trial(*variant) : result;
-  const int64_t limit = options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials);
-  while (!is_alarm(result) && !is_alarm(latest) && summary.trials < limit &&
-         seconds_since(start) < options.seconds.value_or(kInfinity)) {
-    if (interrupted()) throw Interrupted();
-    ++summary.trials;
-    variant = explorer.next();
-    latest = variant ? hunter.run_trial(*variant) : CaseResult{.status = Status::kSkipped};
-    if (!variant || latest.status == Status::kSkipped) {
-      ++summary.set_aside;
-      if (variant) explorer.set_aside(*variant);
-    } else {
-      explorer.cover(*variant);
-    }
-  }
-  if (variant && is_alarm(latest))
-    result = conclude(hunter, *variant, latest, target, options, verifying);
-  explorer.summarise(summary);
-  summary.found = result.hunt.value_or(summary).found;
-  summary.spec_file = result.hunt.value_or(summary).spec_file;
-  result.hunt = summary;
-  result.seconds = seconds_since(start);
+  // Loading a framework, and compiling for the first call, take none of the hunt's time.
+  const Stopwatch search;
+  result = Hunter(problem.spec(), target, harness, options, verifying).run(result, search);
+  result.seconds = whole.seconds();
   return result;
 }
 

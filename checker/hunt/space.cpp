@@ -2,13 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "checker/hunt/values.h"
 #include "ops/support/text.h"
-#include "specs/spec.h"
 
 namespace opcheck {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Kind = Factor::Kind;
 
 std::vector<Attribute> other_values(const AttributeDeclaration& declared, const Attribute& given) {
@@ -24,21 +23,24 @@ std::vector<Attribute> other_values(const AttributeDeclaration& declared, const 
   return {declared.initial, 0.0, 1.0, -*number, 2.5 * *number};
 }
 
-Json fill_json(const Fill& fill) {
-  constexpr std::array kNames{"normal", "uniform", "integers", "constant", "xavier"};
-  const bool has_one = fill.kind == Fill::Kind::kConstant || fill.kind == Fill::Kind::kXavier;
-  Json json;
-  json[kNames.at(static_cast<size_t>(fill.kind))] =
-      has_one ? Json(fill.first) : Json::array({fill.first, fill.second});
-  return json;
+// Infinity stands for the bound, which may be the size of a dimension.
+std::vector<Attribute> values_within(const Constraint& constraint, std::vector<Attribute> values) {
+  if (!constraint.one_of.empty()) return constraint.one_of;
+  std::erase_if(values, [&](const Attribute& value) {
+    return !constraint.numbers.allows(attribute_number(value));
+  });
+  const Range widest = constraint.at([](const std::string&) { return 1; });
+  if (is_finite(widest.lowest)) values.emplace_back(-kInfinity);
+  if (is_finite(widest.highest)) values.emplace_back(kInfinity);
+  return values;
 }
 
-// Where a slot's entry stands among a case's inputs.
-Json& entry_of(Json& c, const std::string& slot) {
-  const size_t bracket = slot.find('[');
-  Json& entry = c["inputs"][slot.substr(0, bracket)];
-  return bracket == std::string::npos ? entry : entry[std::stoul(slot.substr(bracket + 1))];
+std::string choice_text(const Attribute& value) {
+  if (is_finite(attribute_number(value))) return attribute_text(value);
+  return attribute_number(value) < 0 ? "its least" : "its largest";
 }
+
+}  // namespace
 
 std::vector<const Slot*> present_slots(const Program& program,
                                        const std::vector<TensorForm>& tensors) {
@@ -50,34 +52,6 @@ std::vector<const Slot*> present_slots(const Program& program,
   }
   return slots;
 }
-
-// Drops the keys that hold only for the case as written. `results` are the trial's.
-void loosen(Json& c, const Program& program, bool keeps_cotangents) {
-  for (const char* key :
-       {"expect", "inputs", "dims", "no_grad", "known_failure", "finite_difference"})
-    c.erase(key);
-  if (program.highest_order() == 0) c["order"] = 0;
-  const auto is_result = [&](const std::string& name) {
-    for (int order = 0; order <= kMaxOrder; ++order) {
-      const auto is_it = [&](const Slot& slot) {
-        return slot.present() && (slot.name == name || "v_" + slot.name == name);
-      };
-      if (std::ranges::any_of(program.level(order).outputs, is_it)) return true;
-    }
-    return false;
-  };
-  if (!c.contains("cotangents")) return;
-  const Json given = std::exchange(c["cotangents"], Json::object());
-  for (const auto& [name, entry] : given.items()) {
-    for (const char* key : {"fill", "from", "layout"}) {
-      if (entry.contains(key) && (keeps_cotangents || key == std::string("layout")) &&
-          is_result(name))
-        c["cotangents"][name][key] = entry[key];
-    }
-  }
-}
-
-}  // namespace
 
 const std::vector<std::string>& size_choices() {
   static const std::vector<std::string> choices{"0",
@@ -93,60 +67,93 @@ const std::vector<std::string>& size_choices() {
   return choices;
 }
 
-Space::Space(const Case& c) : case_(c), geometry_(c) {
-  const auto add = [&](Kind kind, const std::string& name, const std::vector<std::string>& choices,
-                       size_t subject = 0) {
-    Factor factor{.kind = kind, .name = name, .subject = subject};
-    factor.choices.insert(factor.choices.end(), choices.begin(), choices.end());
-    if (!choices.empty()) factors_.push_back(factor);
-  };
-  for (size_t i = 0; i < geometry_.dimensions.size(); ++i)
-    add(Kind::kSize, geometry_.dimensions[i].name, size_choices(), i);
+Space::Space(const Case& c, const Support& support, bool has_own_jvp)
+    : case_(c),
+      geometry_(c, support),
+      stated_sizes_(
+          nlohmann::json::parse(c.json)["cases"][0].value("dims", decltype(stated_sizes_){})) {
+  const Program program(c.signature);
+  const Contract& contract = c.contract;
+  // The first factors are the dimensions, in their order.
+  for (size_t i = 0; i < geometry_.dimensions.size(); ++i) {
+    factors_.push_back({.name = geometry_.dimensions[i].name, .subject = i});
+    std::vector<std::string>& choices = factors_.back().choices;
+    if (geometry_.dimensions[i].one_of.size() != 1)
+      choices.insert(choices.end(), size_choices().begin(), size_choices().end());
+  }
   add(Kind::kRank, "rank", names_of(geometry_.ranks));
   add(Kind::kBroadcast, "broadcast", names_of(geometry_.broadcasts));
-  add_attribute_factors();
-  add_tensor_factors();
-  if (c.json.find("\"cotangents\"") != std::string::npos)
+  if (contract.varies(Aspect::kAttributes))
+    add_attribute_factors(program, support.fixed_attributes);
+  add_tensor_factors(program, support.fixed_inputs);
+  // Other kernels are given only the layouts that they claim.
+  if (contract.varies(Aspect::kLayouts) && program.op().origin && support.sees_strides &&
+      c.layouts.empty())
+    add_layout_factor(program);
+  if (has_own_jvp && !c.forward_mode) add(Kind::kFurtherCheck, "forward_mode", {"true"});
+  if (!contract.varies(Aspect::kValues)) return;
+  if (c.json.find("\"cotangents\":") != std::string::npos)
     add(Kind::kCotangents, "cotangents", {"random"});
+  if (c.json.find("\"nan_rows\":") == std::string::npos)
+    add(Kind::kFurtherCheck, "nan_rows", {"true"});
 }
 
-void Space::add_attribute_factors() {
-  const Program program(case_.signature);
+void Space::add(Kind kind, const std::string& name, const std::vector<std::string>& choices,
+                size_t subject) {
+  Factor factor{.kind = kind, .name = name, .subject = subject};
+  factor.choices.insert(factor.choices.end(), choices.begin(), choices.end());
+  if (!choices.empty()) factors_.push_back(factor);
+}
+
+void Space::add_attribute_factors(const Program& program,
+                                  const std::vector<std::string>& ruled_out) {
   for (const AttributeDeclaration& declared : program.op().attributes) {
+    if (contains(ruled_out, declared.name)) continue;
     const Attribute& given = case_.signature.attributes.at(declared.name);
     Factor factor{.kind = Kind::kAttribute, .name = declared.name, .values = {given}};
-    for (const Attribute& value :
-         other_values(declared, program.signature().attributes.at(declared.name))) {
+    std::vector<Attribute> values =
+        other_values(declared, program.signature().attributes.at(declared.name));
+    if (case_.contract.constraints.contains(declared.name))
+      values = values_within(case_.contract.constraints.at(declared.name), values);
+    for (const Attribute& value : values) {
       if (contains(factor.values, value)) continue;
       factor.values.push_back(value);
-      factor.choices.push_back(attribute_text(value));
+      factor.choices.push_back(choice_text(value));
     }
     if (factor.values.size() > 1) factors_.push_back(factor);
   }
 }
 
-void Space::add_tensor_factors() {
-  const Program program(case_.signature);
+void Space::add_tensor_factors(const Program& program, const std::vector<std::string>& ruled_out) {
   const std::vector<const Slot*> slots = present_slots(program, geometry_.tensors);
-  Factor gradients{.kind = Kind::kGradients, .name = "no_grad"};
+  std::vector<std::string> differentiated;
   for (size_t i = 0; i < geometry_.tensors.size(); ++i) {
     const TensorForm& tensor = geometry_.tensors[i];
-    if (program.op().find_input(tensor.input)->kind == InputDeclaration::Kind::kOptional) {
-      factors_.push_back({Kind::kPresence,
-                          tensor.input,
-                          {"as written", tensor.written ? "absent" : "present"},
-                          i});
-    }
-    if (is_float(tensor.dtype) && !contains(gradients.choices, tensor.input))
-      gradients.choices.push_back(tensor.input);
-    Factor values{.kind = Kind::kValues,
-                  .name = cat("values of ", slots[i] != nullptr ? slots[i]->name : tensor.input),
-                  .subject = i};
-    for (const std::string& choice : value_choices(program, tensor.input, tensor.dtype))
-      values.choices.push_back(choice);
-    if (values.choices.size() > 1) factors_.push_back(values);
+    if (program.op().find_input(tensor.input)->kind == InputDeclaration::Kind::kOptional &&
+        case_.contract.varies(Aspect::kOptional) && !contains(ruled_out, tensor.input))
+      add(Kind::kPresence, tensor.input, {tensor.written ? "absent" : "present"}, i);
+    if (is_float(tensor.dtype) && tensor.wants_gradient && !contains(differentiated, tensor.input))
+      differentiated.push_back(tensor.input);
+    if (tensor.source.is_kept || !case_.contract.varies(Aspect::kValues)) continue;
+    add(Kind::kValues, cat("values of ", slots[i] != nullptr ? slots[i]->name : tensor.input),
+        is_integer(tensor.dtype)
+            ? tensor.role.choices()
+            : value_choices(program, tensor.input, tensor.dtype, tensor.source),
+        i);
   }
-  if (gradients.choices.size() > 2 && case_.order != 0) factors_.push_back(gradients);
+  if (differentiated.size() > 1 && case_.order != 0)
+    add(Kind::kGradients, "no_grad", differentiated);
+}
+
+void Space::add_layout_factor(const Program& program) {
+  std::vector<std::string> choices;
+  for (const Slot& slot : program.level(0).inputs) {
+    if (!slot.present() || slot.shape.size() < 2) continue;
+    const Source& source = case_.sources.at(slot.name);
+    if (source.is_held || source.layout != Layout::kDense) continue;
+    for (const char* layout : {" padded", " column_major"}) choices.push_back(slot.name + layout);
+  }
+  add(Kind::kLayout, "layout", choices);
 }
 
 Variant Space::as_written() const {
@@ -159,7 +166,7 @@ std::vector<TensorForm> Space::forms(const Variant& variant, Attributes& attribu
   for (size_t i = 0; i < factors_.size(); ++i) {
     const Factor& factor = factors_[i];
     const size_t choice = variant.choices[i];
-    if (choice == 0) continue;
+    if (choice == 0 || factor.kind == Kind::kSize) continue;
     if (factor.kind == Kind::kRank) geometry_.ranks[choice - 1].apply(tensors);
     if (factor.kind == Kind::kBroadcast) geometry_.broadcasts[choice - 1].apply(tensors);
     if (factor.kind == Kind::kAttribute) attributes[factor.name] = factor.values[choice];
@@ -184,113 +191,56 @@ std::vector<TensorForm> Space::forms(const Variant& variant, Attributes& attribu
   return tensors;
 }
 
-std::optional<Program> Space::program(const Variant& variant) const {
-  Attributes attributes;
-  const std::vector<TensorForm> tensors = forms(variant, attributes);
-  return geometry_.program(tensors, variant.sizes, attributes);
+Range Space::range_of(const std::string& name, const Variant& variant) const {
+  const auto constraint = case_.contract.constraints.find(name);
+  if (constraint == case_.contract.constraints.end()) return {};
+  return constraint->second.at([&](const std::string& dimension) {
+    const std::vector<Dimension>& all = geometry_.dimensions;
+    const auto found = std::ranges::find(all, dimension, &Dimension::name);
+    return found != all.end() ? variant.sizes[found - all.begin()] : stated_sizes_.at(dimension);
+  });
 }
 
-std::optional<Trial> Space::build(const Variant& variant) const {
-  Attributes attributes;
-  const std::vector<TensorForm> tensors = forms(variant, attributes);
-  const std::optional<Program> program = geometry_.program(tensors, variant.sizes, attributes);
-  if (!program) return std::nullopt;
-  const auto chosen = [&](Kind kind, size_t subject) -> std::string {
-    for (size_t i = 0; i < factors_.size(); ++i) {
-      if (factors_[i].kind == kind && factors_[i].subject == subject && variant.choices[i] > 0)
-        return factors_[i].choices[variant.choices[i]];
-    }
-    return "";
-  };
-  Json spec = Json::parse(case_.json);
-  Json& c = spec["cases"][0];
-  const Json constraints = c.value("constraints", Json::object());
-  c.erase("constraints");
-  loosen(c, *program, chosen(Kind::kCotangents, 0).empty());
-  for (const auto& [name, value] : attributes) {
-    c["attrs"][name] = std::holds_alternative<std::string>(value)
-                           ? Json(attribute_text(value))
-                           : Json::parse(attribute_text(value));
+// An attribute that may be varied gives way to its bounds.
+bool Space::keeps_to_constraints(const Variant& variant, Attributes& attributes) const {
+  for (auto& [name, value] : attributes) {
+    double* number = std::get_if<double>(&value);
+    const Range range = range_of(name, variant);
+    if (number == nullptr || range.is_open()) continue;
+    const auto is_it = [&, &name = name](const Factor& factor) {
+      return factor.kind == Kind::kAttribute && factor.name == name;
+    };
+    if (std::ranges::any_of(factors_, is_it))
+      *number = std::min(std::max(*number, range.lowest), range.highest);
+    if (!range.allows(*number)) return false;
   }
-  std::map<std::string, Values> values;
-  const std::vector<const Slot*> slots = present_slots(*program, tensors);
-  for (size_t t = 0; t < tensors.size(); ++t) {
-    if (slots[t] == nullptr) continue;
-    const Slot& slot = *slots[t];
-    Json entry{{"shape", Json::array()}};
-    for (const Axis& axis : geometry_.stored_axes(tensors[t], attributes)) {
-      const int64_t size = slot.shape[entry["shape"].size()];
-      const std::string name = axis.dimension >= 0 && geometry_.dimensions[axis.dimension].named
-                                   ? geometry_.dimensions[axis.dimension].name
-                                   : "";
-      entry["shape"].push_back(name.empty() ? Json(size) : Json(name));
-      if (!name.empty()) c["dims"][name] = size;
-      if (constraints.contains(name)) c["constraints"][name] = constraints[name];
-    }
-    if (slot.dtype != case_.signature.dtype || slot.origin == "mask")
-      entry["dtype"] = dtype_name(slot.dtype);
-    const Source source =
-        case_.sources.contains(slot.name) ? case_.sources.at(slot.name) : Source{};
-    if (source.layout != Layout::kDense)
-      entry["layout"] = layout_names().at(static_cast<size_t>(source.layout));
-    const std::string choice = chosen(Kind::kValues, t);
-    const std::optional<Fill> fill = choice.empty() ? source.fill : plain_fill(choice);
-    if (fill && fill->kind == Fill::Kind::kConstant && !std::isfinite(fill->first)) {
-      values[slot.name] = draw(*fill, slot.shape, 0, "");
-    } else if (fill) {
-      entry["fill"] = fill_json(*fill);
-    } else if (!choice.empty()) {
-      values[slot.name] = special_values(choice, *program, slot, variant.seed, variant.window);
-    } else if (source.given && source.given.shape() == slot.shape) {
-      values[slot.name] = source.given;
-    }
-    if (!tensors[t].wants_gradient) c["no_grad"].push_back(slot.name);
-    entry_of(c, slot.name) = entry;
-  }
-  try {
-    // Values that suited the written sizes, such as lengths, may not suit these.
-    for (const auto& [name, given] : values) {
-      if (program->op().validate) program->op().validate(name, given, program->arguments());
-    }
-    Trial trial{parse_spec(spec.dump(), case_.file, {.references = case_.references}).front(),
-                values};
-    trial.spec.id = case_.id;
-    trial.spec.seed = variant.seed;
-    trial.spec.device = case_.device;
-    for (const auto& [name, given] : values) trial.spec.sources[name].given = given;
-    return trial;
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+  return true;
 }
 
-std::string Space::spec_text(const Trial& trial, const ImplementationName& implementation) const {
-  Json spec = Json::parse(standalone_spec(trial.spec, implementation));
-  for (const auto& [name, values] : trial.values) {
-    Json& list = entry_of(spec["cases"][0], name)["values"] = Json::array();
-    for_each(
-        [&](double x) {
-          list.push_back(std::isfinite(x) ? Json(x)
-                                          : Json(std::isnan(x) ? "nan" : (x > 0 ? "inf" : "-inf")));
-        },
-        values);
-    if (values.shape().empty()) list = Json(list[0]);
+std::shared_ptr<const Program> Space::program(const Variant& variant) const {
+  Attributes attributes;
+  const std::vector<TensorForm> tensors = forms(variant, attributes);
+  if (!keeps_to_constraints(variant, attributes) || !geometry_.is_safe_to_ask(variant.sizes))
+    return nullptr;
+  const std::string key = cat(join(variant.sizes), ";", join(variant.choices));
+  if (key == latest_.first) return latest_.second;
+  Signature signature = geometry_.signature(tensors, variant.sizes, attributes);
+  auto input = signature.inputs.begin();
+  for (const TensorForm& tensor : tensors) {
+    // The example's lengths may not fit these sizes.
+    if (tensor.present && tensor.role.kind == Role::Kind::kLengths)
+      input->example = Values::constant(input->shape, 1);
+    input += tensor.present ? 1 : 0;
   }
-  // One key of the case to a line.
-  const auto line = [](const Json& value) {
-    return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-  };
-  std::vector<std::string> lines;
-  for (const auto& [key, value] : spec["cases"][0].items())
-    lines.push_back(cat("    \"", key, "\": ", line(value)));
-  return cat("{\n  \"version\": 1,\n",
-             spec.contains("ops") ? cat("  \"ops\": ", line(spec["ops"]), ",\n") : "",
-             "  \"cases\": [{\n", join(lines, ",\n"), "\n  }]\n}\n");
+  std::optional<Program> found;
+  if (!signature.op->origin || geometry_.probe(signature)) found = geometry_.program(signature);
+  latest_ = {key, found ? std::make_shared<const Program>(std::move(*found)) : nullptr};
+  return latest_.second;
 }
 
 std::string Space::describe(const Variant& variant) const {
   std::vector<std::string> parts;
-  if (const std::optional<Program> found = program(variant)) {
+  if (const auto found = program(variant)) {
     for (const Slot& slot : found->level(0).inputs) {
       if (slot.present()) parts.push_back(cat(slot.name, " ", shape_text(slot.shape)));
     }

@@ -22,7 +22,9 @@ struct Factor {
     kPresence,
     kGradients,
     kValues,
-    kCotangents
+    kCotangents,
+    kLayout,
+    kFurtherCheck,  // `name` is the key of a case that turns it on
   };
   Kind kind = Kind::kSize;
   std::string name;
@@ -34,12 +36,15 @@ struct Factor {
 // A case made from a variant, with the values that no fill can give.
 struct Trial {
   Case spec;
-  std::map<std::string, Values> values;  // by slot
+  std::vector<std::string> valued;  // the slots whose values the spec's text lacks
+  bool strays = false;     // its values are unlike any that the kernel is known to be meant for
+  bool may_raise = false;  // it asks what the kernel has never claimed
 };
 
 class Space {
  public:
-  explicit Space(const Case& c);
+  // `has_own_jvp` if the kernel has a rule for forward mode.
+  explicit Space(const Case& c, const Support& support = {}, bool has_own_jvp = false);
 
   const std::vector<Factor>& factors() const { return factors_; }
   const Geometry& geometry() const { return geometry_; }
@@ -51,27 +56,33 @@ class Space {
   std::string spec_text(const Trial& trial, const ImplementationName& implementation) const;
   // "K = 0, trans_x true"
   std::string describe(const Variant& variant) const;
-  // The signature alone, which is cheap to make.
-  std::optional<Program> program(const Variant& variant) const;
+  // The signature alone, which is cheaper to make. Null if the op does not take it.
+  std::shared_ptr<const Program> program(const Variant& variant) const;
 
  private:
-  void add_attribute_factors();
-  void add_tensor_factors();
+  friend class TrialBuilder;
+
+  void add(Factor::Kind kind, const std::string& name, const std::vector<std::string>& choices,
+           size_t subject = 0);
+  void add_attribute_factors(const Program& program, const std::vector<std::string>& ruled_out);
+  void add_tensor_factors(const Program& program, const std::vector<std::string>& ruled_out);
+  void add_layout_factor(const Program& program);
   std::vector<TensorForm> forms(const Variant& variant, Attributes& attributes) const;
+  Range range_of(const std::string& name, const Variant& variant) const;
+  bool keeps_to_constraints(const Variant& variant, Attributes& attributes) const;
 
   const Case& case_;
   Geometry geometry_;
   std::vector<Factor> factors_;
+  std::map<std::string, int64_t> stated_sizes_;  // by name
+  mutable std::pair<std::string, std::shared_ptr<const Program>> latest_;
 };
+
+// The slot of each form, or null for an absent one.
+std::vector<const Slot*> present_slots(const Program& program,
+                                       const std::vector<TensorForm>& tensors);
 
 // The kinds of size that a dimension is tried at, after "as written".
 const std::vector<std::string>& size_choices();
-
-// The kinds of values that suit an input, and those values. `window` moves a sweep along.
-std::vector<std::string> value_choices(const Program& program, const std::string& input,
-                                       DType dtype);
-std::optional<Fill> plain_fill(const std::string& choice);
-Values special_values(const std::string& choice, const Program& program, const Slot& slot,
-                      uint64_t seed, int64_t window);
 
 }  // namespace opcheck

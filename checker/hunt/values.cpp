@@ -1,8 +1,9 @@
-// Values that kernels trip over.
+#include "checker/hunt/values.h"
+
 #include <bit>
 
 #include "checker/data/dataset.h"
-#include "checker/hunt/space.h"
+#include "checker/data/examples.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -16,6 +17,7 @@ const std::vector<std::pair<std::string, Fill>>& plain_fills() {
       {"ties", {Fill::Kind::kIntegers, -2, 2}},
       {"positive", {Fill::Kind::kUniform, 0, 1}},
       {"in [-4, -2]", {Fill::Kind::kUniform, -4, -2}},
+      {"in [2, 4]", {Fill::Kind::kUniform, 2, 4}},
       {"tiny", {Fill::Kind::kNormal, 0, 1e-3}},
       {"tiny variance", {Fill::Kind::kNormal, 1, 0.01}},
       {"large", {Fill::Kind::kNormal, 0, 30}},
@@ -28,8 +30,21 @@ const std::vector<std::pair<std::string, Fill>>& plain_fills() {
   return fills;
 }
 
-// Whether the input reaches the maximum of a softmax through nothing but moves and additions.
-bool may_hold_minus_infinity(const Program& program, int input) {
+// Past the numbers that people start a maximum or a minimum from.
+const std::vector<std::pair<std::string, Fill>>& far_fills() {
+  static const std::vector<std::pair<std::string, Fill>> fills{
+      {"near -30,000", {Fill::Kind::kNormal, -3e4, 8}},
+      {"near -60,000", {Fill::Kind::kNormal, -6e4, 16}},
+      {"near -2e6", {Fill::Kind::kNormal, -2e6, 4}},
+      {"near -1e10", {Fill::Kind::kNormal, -1e10, 1e3}},
+      {"near 1e10", {Fill::Kind::kNormal, 1e10, 1e3}},
+      {"near -1e35", {Fill::Kind::kNormal, -1e35, 1e28}},
+  };
+  return fills;
+}
+
+// Whether the input gets to such a primitive through nothing but moves and additions.
+bool reaches(const Program& program, int input, std::string_view primitive) {
   const Graph& graph = program.graph();
   std::vector<bool> reached(graph.size());
   reached[input] = true;
@@ -37,8 +52,9 @@ bool may_hold_minus_infinity(const Program& program, int input) {
     const Node& node = graph[id];
     if (std::ranges::none_of(graph[id].arguments, [&](int argument) { return reached[argument]; }))
       continue;
-    if (node.is("detached_max")) return true;
-    reached[id] = node.is_move() || node.is_addition() || node.is("where");
+    if (node.is(primitive)) return true;
+    reached[id] = node.is_move() || node.is_addition() || node.is("where") || node.is("cast") ||
+                  (primitive == "max" && node.is("negate"));
   }
   return false;
 }
@@ -94,32 +110,37 @@ Values shifts(const std::string& choice, const Shape& shape, const Values& chanc
 }  // namespace
 
 std::vector<std::string> value_choices(const Program& program, const std::string& input,
-                                       DType dtype) {
+                                       DType dtype, const Source& source) {
+  const bool is_example = source.given && program.op().typed;
   if (dtype == DType::kBool) return {"mostly masked", "masked rows"};
-  if (!is_float(dtype))
-    return program.op().find_attribute("ignore_index") != nullptr
-               ? std::vector<std::string>{"some ignored"}
-               : std::vector<std::string>{};
+  if (is_example && is_coded(source.given)) return {};
   std::vector<std::string> choices;
-  for (const auto& [name, fill] : plain_fills()) {
-    if (std::abs(fill.first) + (4 * fill.second) <= format_of(dtype).largest)
-      choices.push_back(name);
-  }
+  const auto add_fills = [&](const auto& fills) {
+    for (const auto& [name, fill] : fills) {
+      if (std::abs(fill.first) + (4 * fill.second) <= format_of(dtype).largest)
+        choices.push_back(name);
+    }
+  };
+  add_fills(plain_fills());
+  if (is_example) choices.emplace_back(kLikeTheExample);
   choices.emplace_back("half zeros");
   if (!is_elementwise(program))
     choices.insert(choices.end(), {"an outlier in each row", "rising rows", "rows far apart"});
   const std::optional<Expr> x = program.arguments().optional(input);
-  if (x && format_of(dtype).has_infinity && may_hold_minus_infinity(program, x->id))
-    choices.emplace_back("runs of -inf");
+  const bool is_shifted = x && reaches(program, x->id, "detached_max");
+  if (is_shifted || (x && reaches(program, x->id, "max"))) add_fills(far_fills());
+  if (is_shifted && format_of(dtype).has_infinity) choices.emplace_back("runs of -inf");
   if (is_elementwise(program))
     choices.insert(choices.end(), {"sweep to 65,504", "sweep to 1e12", "sweep of every value"});
   return choices;
 }
 
 std::optional<Fill> plain_fill(const std::string& choice) {
-  const auto found =
-      std::ranges::find_if(plain_fills(), [&](const auto& each) { return each.first == choice; });
-  return found == plain_fills().end() ? std::nullopt : std::optional(found->second);
+  for (const auto* fills : {&plain_fills(), &far_fills()}) {
+    const auto found = std::ranges::find(*fills, choice, &std::pair<std::string, Fill>::first);
+    if (found != fills->end()) return found->second;
+  }
+  return std::nullopt;
 }
 
 Values special_values(const std::string& choice, const Program& program, const Slot& slot,
@@ -136,8 +157,23 @@ Values special_values(const std::string& choice, const Program& program, const S
                kept(slot.shape, chance, false));
   if (const Values shift = shifts(choice, slot.shape, chance))
     return stored_as(map(std::plus(), usual, shift), slot.dtype);
-  const double blank = choice == "some ignored" ? program.arguments().number("ignore_index") : 0;
-  return map([blank](double x, double p) { return p < 0.5 ? blank : x; }, usual, chance);
+  return map([](double x, double p) { return p < 0.5 ? 0 : x; }, usual, chance);
+}
+
+bool strays(const std::string& choice, const Values& values, const Values& example) {
+  constexpr int64_t kLeastEvidence = 8;
+  if (std::ranges::count(far_fills(), choice, &std::pair<std::string, Fill>::first) > 0)
+    return true;
+  if (!example || largest_size(std::identity(), example) == 0) return false;
+  for (const double sign : {1, -1}) {
+    const auto is_opposed = [sign](double x) { return sign * x < 0; };
+    const auto is_beyond = [](double x) { return std::abs(x) > 1; };
+    if (count_if(is_opposed, example) > 0) continue;
+    const bool is_share = sign > 0 && example.size() >= kLeastEvidence &&
+                          count_if([](double x) { return x >= 1; }, example) == 0;
+    return count_if(is_opposed, values) > 0 || (is_share && count_if(is_beyond, values) > 0);
+  }
+  return false;
 }
 
 }  // namespace opcheck

@@ -116,7 +116,7 @@ Support Harness::connect() {
   worker.take_output();
   const std::vector<std::string> none;
   return {reply["highest_order"], reply["reason"], reply.value("fixed_attributes", none),
-          reply.value("fixed_inputs", none), reply.value("sees_strides", true)};
+          reply.value("fixed_inputs", none), reply.value("sees_strides", false)};
 }
 
 void Harness::restart() {

@@ -76,7 +76,7 @@ struct Support {
   // Of a Python function, what its signature rules out.
   std::vector<std::string> fixed_attributes;  // it is not told them
   std::vector<std::string> fixed_inputs;      // optional ones that it needs, or has no place for
-  bool sees_strides = true;
+  bool sees_strides = false;                  // its framework hands it tensors with any
 };
 
 class Implementation {

@@ -1,0 +1,97 @@
+#include "checker/hunt/faults.h"
+
+#include "ops/support/text.h"
+
+namespace opcheck {
+
+Faults::Symptom Faults::symptom_of(const Failure& failure) {
+  return {failure.check() != nullptr ? failure.check()->order : -1, failure.is_about_values(),
+          contains(failure.variant.sizes, 0)};
+}
+
+// The factors that differ from the case. The floats' values count together, since one overflow can
+// be reached through any input.
+std::vector<size_t> Faults::triggers_of(const Variant& variant) const {
+  const Space& space = trials_.space();
+  const Shape written = space.as_written().sizes;
+  const auto is_of_floats = [&](size_t i) {
+    const Factor& factor = space.factors()[i];
+    return factor.kind == Factor::Kind::kValues &&
+           is_float(space.geometry().tensors[factor.subject].dtype);
+  };
+  bool needs_floats = false;
+  for (size_t i = 0; i < variant.choices.size(); ++i)
+    needs_floats = needs_floats || (is_of_floats(i) && variant.choices[i] > 0);
+  std::vector<size_t> triggers;
+  for (size_t i = 0; i < variant.choices.size(); ++i) {
+    const bool differs =
+        i < written.size() ? variant.sizes[i] != written[i] : variant.choices[i] > 0;
+    if (differs || (needs_floats && is_of_floats(i))) triggers.push_back(i);
+  }
+  return triggers;
+}
+
+// Takes away what triggers each known fault of the same look. What still fails then is another.
+bool Faults::is_cured_as_known(Failure& failure) const {
+  const Shape written = trials_.space().as_written().sizes;
+  for (const Known& known : known_) {
+    if (known.symptom != symptom_of(failure)) continue;
+    Variant without = failure.variant;
+    for (const size_t i : known.triggers) {
+      without.choices[i] = 0;
+      if (i < written.size()) without.sizes[i] = written[i];
+    }
+    if (triggers_of(without) == triggers_of(failure.variant)) continue;
+    const std::optional<CaseResult> result = trials_.run(without);
+    if (!result || result->status != Status::kFailed) return true;
+    failure = {without, *result};
+  }
+  return false;
+}
+
+Failure Faults::explained(const Failure& failing, const Failure& small) const {
+  VerifyOptions options = verifying_;
+  if (!found_.empty()) options.dump.clear();
+  Failure failure{small.variant, trials_.run(small.variant, options).value_or(CaseResult{})};
+  // A kernel that fails only now and then has failed all the same.
+  if (failure.result.status != Status::kFailed) return failing;
+  if (small.variant.sizes == failing.variant.sizes) return failure;
+  // A tensor of one element says little about a cause: there every fault is a factor, or a zero.
+  const std::vector<Cause> before = trials_.run(failing.variant, {}).value_or(CaseResult{}).causes;
+  const auto first = [](const std::vector<Cause>& causes) {
+    return causes.empty() ? "" : causes[0].cause;
+  };
+  std::vector<Cause>& causes = failure.result.causes;
+  if (first(causes) != first(before) && (!before.empty() || failure.is_about_values())) {
+    causes = before;
+    for (Cause& cause : causes) cause.text += " (Seen before shrinking.)";
+  }
+  return failure;
+}
+
+bool Faults::add(Failure failure) {
+  if (failure.result.status != Status::kFailed) {
+    if (found_.empty()) found_.push_back(failure);
+    return true;
+  }
+  if (is_cured_as_known(failure)) return false;
+  const Failure essence = essence_of(trials_, failure, seconds_ / 2);
+  const Known known{symptom_of(essence), triggers_of(essence.variant)};
+  const auto is_like = [&](const Known& other) {
+    return other.symptom == known.symptom &&
+           (std::ranges::includes(known.triggers, other.triggers) ||
+            std::ranges::includes(other.triggers, known.triggers));
+  };
+  const bool is_known = std::ranges::any_of(known_, is_like);
+  if (is_known) return false;
+  known_.push_back(known);
+  const Failure small = shrunk(trials_, essence, seconds_);
+  const auto is_same = [&](const Failure& other) {
+    return trials_.space().describe(other.variant) == trials_.space().describe(small.variant);
+  };
+  if (std::ranges::any_of(found_, is_same)) return false;
+  found_.push_back(explained(essence, small));
+  return true;
+}
+
+}  // namespace opcheck

@@ -1,0 +1,66 @@
+#include "checker/hunt/trials.h"
+
+#include "checker/checks/differences.h"
+#include "checker/run/plan.h"
+
+namespace opcheck {
+
+const Check* Failure::check() const {
+  const auto found = std::ranges::find(result.checks, Status::kFailed, &Check::status);
+  return found == result.checks.end() ? nullptr : &*found;
+}
+
+bool is_alarm(const CaseResult& result) {
+  return result.status == Status::kFailed ||
+         std::ranges::any_of(result.checks, contradicts_our_derivative);
+}
+
+double grossness(const CaseResult& result) {
+  double most = 0;
+  for (const Check& check : result.checks) {
+    if (check.status == Status::kFailed)
+      most = std::max(most, std::isnan(check.worst_ratio) ? kInfinity : check.worst_ratio);
+  }
+  return most > 0 ? most : kInfinity;
+}
+
+bool is_plainly_wrong(const CaseResult& result) {
+  const double unit = format_of(parse_dtype(result.dtype).value_or(DType::kF32)).unit();
+  const auto is_plain = [&](const Check& check) {
+    if (check.status != Status::kFailed || check.worst.empty()) return false;
+    const Element& worst = check.worst[0];
+    return !(check.worst_ratio < std::min(1000.0, 0.1 / unit)) &&
+           !(std::abs(worst.got - worst.expected) < 0.1 * std::abs(worst.expected));
+  };
+  return std::ranges::any_of(result.checks, is_plain);
+}
+
+std::optional<CaseResult> Trials::run(const Variant& variant, VerifyOptions options) const {
+  const std::optional<Trial> trial = space_.build(variant);
+  if (!trial) return std::nullopt;
+  options.memory = memory_;
+  options.is_trial = true;
+  options.may_raise = trial->may_raise;
+  Failure seen;
+  try {
+    Problem problem(trial->spec);
+    if (memory_needed(problem.program(), 0) > memory_) return std::nullopt;
+    seen.result = verify(problem, target_, harness_, options);
+  } catch (const UnfitData&) {
+    return std::nullopt;
+  } catch (const Error&) {
+    // A reference is traced anew on some data, and may refuse that.
+    if (!trial->spec.signature.op->origin) throw;
+    return std::nullopt;
+  }
+  CaseResult& result = seen.result;
+  if (trial->strays && seen.is_about_values() && !is_plainly_wrong(result))
+    return CaseResult{.status = Status::kSkipped,
+                      .reason = "slightly off, on values that it may not be meant for"};
+  if (result.status != Status::kInconclusive || is_alarm(result)) return result;
+  return CaseResult{
+      .status = Status::kSkipped,
+      .reason = result.reason.empty() ? "the data could not have shown a fault" : result.reason};
+}
+
+}  // namespace opcheck

@@ -1,0 +1,23 @@
+// Floats and masks that kernels trip over.
+#pragma once
+
+#include "specs/case.h"
+
+namespace opcheck {
+
+// New values in the likeness of a reference's example.
+inline constexpr std::string_view kLikeTheExample = "like the example";
+
+// The kinds of values that suit an input, the plainest first.
+std::vector<std::string> value_choices(const Program& program, const std::string& input,
+                                       DType dtype, const Source& source);
+std::optional<Fill> plain_fill(const std::string& choice);
+// Those that no fill gives. `window` moves a sweep along.
+Values special_values(const std::string& choice, const Program& program, const Slot& slot,
+                      uint64_t seed, int64_t window);
+
+// Whether these values are so far out that right kernels differ on them, or leave what the example
+// may stand for: a sign, or a share between 0 and 1.
+bool strays(const std::string& choice, const Values& values, const Values& example);
+
+}  // namespace opcheck
