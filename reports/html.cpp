@@ -20,6 +20,7 @@ void drop_plots(CaseResult& result) {
     check.convergence = {};
     check.worst = {};
   }
+  result.inputs = {};
   result.notes.push_back("Only the first " + std::to_string(kMostPlotted) +
                          " failures have plots here. The JSON report has the data of all.");
 }
@@ -37,7 +38,8 @@ std::string data_of(const Report& report, const Verdict& verdict) {
   int64_t failures = 0;
   for (const CaseResult& result : report.cases) {
     CaseResult shown = result;
-    shown.spec.clear();  // it may hold whole tensors
+    shown.spec.clear();                           // it may hold whole tensors
+    if (shown.hunt) shown.hunt->further.clear();  // the lines have them
     const auto is_plotted = [](const Check& x) {
       return !x.worst.empty() || !x.convergence.empty();
     };

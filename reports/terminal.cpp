@@ -23,7 +23,7 @@ std::string check_line(const Check& check) {
                      status_name(check.status);
   if (check.kind != "memory") line += ", " + figure(check.worst_ratio, 2) + " of budget";
   if (std::isfinite(check.smallest_fault))
-    line += "; sees a fault of " + figure(check.smallest_fault, 2) + " overall";
+    line += "; would catch an error of " + figure(check.smallest_fault, 2) + " overall";
   if (std::isfinite(check.smallest_lone_fault))
     line += ", " + figure(check.smallest_lone_fault, 2) + " on one element";
   return line;
@@ -85,7 +85,9 @@ void Terminal::add(const CaseResult& result) {
   for (const Check& check : result.checks) {
     if (options_.verbose) lines.push_back(check_line(check));
   }
-  if (is_explained && !result.repro.empty()) lines.push_back("rerun: " + result.repro);
+  const bool is_one_of_several = result.hunt && !result.hunt->further.empty();
+  if (is_explained && !result.repro.empty())
+    lines.push_back((is_one_of_several ? "rerun the first: " : "rerun: ") + result.repro);
   for (const std::string& line : lines) out_ << "  " << printable(line, true) << "\n";
   out_.flush();
 }

@@ -129,14 +129,6 @@ void add_inputs(std::vector<std::string>& lines, const CaseResult& result) {
   }
 }
 
-void add_further_faults(std::vector<std::string>& lines, const HuntSummary& hunt) {
-  for (const Finding& finding : hunt.further) {
-    lines.push_back("another fault, at: " + finding.found);
-    for (const std::string& line : finding.lines) lines.push_back("  " + line);
-    if (!finding.repro.empty()) lines.push_back("  rerun: " + finding.repro);
-  }
-}
-
 }  // namespace
 
 std::string grouped(int64_t count) {
@@ -216,7 +208,12 @@ std::vector<std::string> explanation(const CaseResult& result) {
   lines.insert(lines.end(),
                printed.end() - static_cast<int64_t>(std::min(printed.size(), kOutputLines)),
                printed.end());
-  if (result.hunt) add_further_faults(lines, *result.hunt);
+  for (size_t i = 0; result.hunt && i < result.hunt->further.size(); ++i) {
+    const Finding& finding = result.hunt->further[i];
+    lines.push_back("another fault, at: " + finding.found);
+    for (const std::string& line : finding.lines) lines.push_back("  " + line);
+    if (!finding.repro.empty()) lines.push_back("  rerun it: " + finding.repro);
+  }
   return lines;
 }
 

@@ -81,8 +81,14 @@ Sampler::Sampler(const Program& program, int order, std::vector<int> roots, cons
     }
   }
   for (const Slot& slot : program.level(0).outputs) {
-    if (order > 0 && !is_fp8(slot.dtype))
-      saved_[behind_whole_views(graph_, slot.node)] = format_of(slot.dtype);
+    if (order == 0 || is_fp8(slot.dtype)) continue;
+    int id = behind_whole_views(graph_, slot.node);
+    saved_[id] = format_of(slot.dtype);
+    // A reference that computes in f32 and then converts has the same result.
+    while (graph_.typed && graph_[id].is("cast")) {
+      id = behind_whole_views(graph_, graph_[id].arguments[0]);
+      if (!graph_[id].is("input")) saved_[id] = format_of(slot.dtype);
+    }
   }
 }
 

@@ -64,14 +64,21 @@ std::optional<Case> with_tails(Verification& verification, const std::vector<int
 }
 
 // Right kernels differ in how well they keep a tiny result, so there errors count against the
-// tensor's typical element.
+// tensor's typical element. They also differ in how they form a large argument, such as by a
+// difference of two running sums, and an exponential turns that into a relative error.
 void count_against_typical(Expected& expected) {
+  constexpr double kArgumentUnits = 128;
   if (!is_float(expected.dtype) || expected.value.size() == 0) return;
+  const Values sizes = map([](double v) { return is_finite(v) ? std::abs(v) : 0; }, expected.value);
   const Values finite = map([](double v) { return is_finite(v); }, expected.value);
   const double typical = std::min(
       1.0, product_norm(expected.value, finite) / std::sqrt(static_cast<double>(finite.size())));
   const double least = format_of(expected.dtype).unit() * typical;
-  expected.spread = map([least](double s) { return quadrature(s, least); }, expected.spread);
+  const double share = kArgumentUnits * (expected.dtype == DType::kF64 ? kF64 : kF32).unit();
+  const auto widened = [=](double s, double size) {
+    return quadrature(quadrature(s, least), share * std::max(size, typical));
+  };
+  expected.spread = map(widened, expected.spread, sizes);
 }
 
 // 1 in the slab of a result that the NaN reaches, if it keeps to one along an axis of that size.

@@ -218,12 +218,17 @@ std::string excuse_for(const Verification& verification, const VerifyOptions& op
   return declines ? outcome.message.substr(0, outcome.message.find('\n')) : "";
 }
 
+// Beside large tensors, a few floats say nothing; lengths and factors still do.
 void show_inputs(const Verification& verification, const Invocation& invocation) {
   const std::vector<Slot>& slots = verification.program().level(invocation.order).inputs;
-  for (size_t i = 0; i < slots.size(); ++i) {
+  const auto is_large = [](const Slot& x) { return element_count(x.shape) > kMostShownElements; };
+  const bool is_small_case = std::ranges::none_of(slots, is_large);
+  for (size_t i = 0; i < slots.size() && verification.result.inputs.size() < kMostShownInputs;
+       ++i) {
     const Values& x = invocation.inputs[i];
-    if (!x || x.size() > kMostShownElements ||
-        verification.result.inputs.size() >= kMostShownInputs)
+    const bool is_factor =
+        slots[i].shape.empty() && i < verification.program().level(0).inputs.size();
+    if (!x || is_large(slots[i]) || !(is_small_case || is_integer(slots[i].dtype) || is_factor))
       continue;
     ShownInput& shown = verification.result.inputs.emplace_back(
         ShownInput{slots[i].name, dtype_name(slots[i].dtype), x.shape()});

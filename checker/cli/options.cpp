@@ -95,7 +95,7 @@ po::options_description describe(const std::string& command) {
     add("strict",
         "Exit 3 for anything that was asked for and not verified, such as a skipped case, and for "
         "a case that leaves impl or order to the default.");
-    add("verbose,v", "List every check, and the smallest fault that it would have seen.");
+    add("verbose,v", "List every check, and the least error that it would have caught.");
   }
   if (command == "init") add("lang", one("LANG"), "cpp (default), cuda, torch or jax.");
   add("help,h", "Show this.");

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "checker/hunt/values.h"
 #include "ops/support/text.h"
 
 namespace opcheck {

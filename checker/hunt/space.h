@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checker/hunt/geometry.h"
+#include "checker/hunt/values.h"
 
 namespace opcheck {
 
@@ -37,7 +38,7 @@ struct Factor {
 struct Trial {
   Case spec;
   std::vector<std::string> valued;  // the slots whose values the spec's text lacks
-  bool strays = false;     // its values are unlike any that the kernel is known to be meant for
+  Distance distance = Distance::kNear;
   bool may_raise = false;  // it asks what the kernel has never claimed
 };
 

@@ -3,7 +3,6 @@
 
 #include "checker/data/examples.h"
 #include "checker/hunt/space.h"
-#include "checker/hunt/values.h"
 #include "ops/support/text.h"
 #include "specs/spec.h"
 
@@ -188,7 +187,8 @@ class TrialBuilder {
     if (source.fill && example)
       source.given = draw(*std::exchange(source.fill, {}), slot.shape, variant_.seed, slot.name);
     const Values formed = source.given ? source.likeness.imposed(source.given) : Values();
-    trial_.strays = trial_.strays || (is_float(slot.dtype) && strays(choice, formed, example));
+    if (is_float(slot.dtype))
+      trial_.distance = std::max(trial_.distance, distance_of(choice, formed, example));
   }
 
   void choose_values(size_t t) {
@@ -270,7 +270,7 @@ class TrialBuilder {
 
   void note_unclaimed() {
     const std::vector<Dimension>& all = space_.geometry_.dimensions;
-    trial_.may_raise = trial_.strays || !chosen(Kind::kLayout).empty();
+    trial_.may_raise = trial_.distance == Distance::kFar || !chosen(Kind::kLayout).empty();
     for (size_t i = 0; i < variant_.choices.size(); ++i) {
       const Factor& factor = space_.factors_[i];
       if (factor.kind == Kind::kFurtherCheck && variant_.choices[i] > 0) {

@@ -4,6 +4,20 @@
 #include "checker/run/plan.h"
 
 namespace opcheck {
+namespace {
+
+// So many budgets, or in a narrow dtype as many as make about a tenth of a result.
+double many_budgets(double count, const CaseResult& result) {
+  const DType dtype = parse_dtype(result.dtype).value_or(DType::kF32);
+  return std::min(count, 0.1 / format_of(dtype).unit() / 4);
+}
+
+bool counts_at(Distance distance, const CaseResult& result) {
+  if (distance == Distance::kFar) return is_plainly_wrong(result);
+  return distance == Distance::kNear || grossness(result) >= many_budgets(100, result);
+}
+
+}  // namespace
 
 const Check* Failure::check() const {
   const auto found = std::ranges::find(result.checks, Status::kFailed, &Check::status);
@@ -25,11 +39,10 @@ double grossness(const CaseResult& result) {
 }
 
 bool is_plainly_wrong(const CaseResult& result) {
-  const double unit = format_of(parse_dtype(result.dtype).value_or(DType::kF32)).unit();
   const auto is_plain = [&](const Check& check) {
     if (check.status != Status::kFailed || check.worst.empty()) return false;
     const Element& worst = check.worst[0];
-    return !(check.worst_ratio < std::min(1000.0, 0.1 / unit)) &&
+    return !(check.worst_ratio < many_budgets(1000, result)) &&
            !(std::abs(worst.got - worst.expected) < 0.1 * std::abs(worst.expected));
   };
   return std::ranges::any_of(result.checks, is_plain);
@@ -54,7 +67,7 @@ std::optional<CaseResult> Trials::run(const Variant& variant, VerifyOptions opti
     return std::nullopt;
   }
   CaseResult& result = seen.result;
-  if (trial->strays && seen.is_about_values() && !is_plainly_wrong(result))
+  if (seen.is_about_values() && !counts_at(trial->distance, result))
     return CaseResult{.status = Status::kSkipped,
                       .reason = "slightly off, on values that it may not be meant for"};
   if (result.status != Status::kInconclusive || is_alarm(result)) return result;

@@ -61,6 +61,13 @@ bool reaches(const Program& program, int input, std::string_view primitive) {
 
 bool is_elementwise(const Program& program) {
   const Graph& graph = program.graph();
+  const auto largest = [](const std::vector<Slot>& slots) {
+    int64_t most = 0;
+    for (const Slot& slot : slots) most = std::max(most, element_count(slot.shape));
+    return most;
+  };
+  // A loop may reduce too. A gate takes two halves of its input.
+  if (2 * largest(program.level(0).outputs) < largest(program.level(0).inputs)) return false;
   return std::ranges::none_of(graph.needed_by(program.level(0).roots()), [&](int id) {
     return graph[id].is(Family::kSum) || graph[id].is(Family::kExtremum);
   });
@@ -160,20 +167,20 @@ Values special_values(const std::string& choice, const Program& program, const S
   return map([](double x, double p) { return p < 0.5 ? 0 : x; }, usual, chance);
 }
 
-bool strays(const std::string& choice, const Values& values, const Values& example) {
+Distance distance_of(const std::string& choice, const Values& values, const Values& example) {
   constexpr int64_t kLeastEvidence = 8;
   if (std::ranges::count(far_fills(), choice, &std::pair<std::string, Fill>::first) > 0)
-    return true;
-  if (!example || largest_size(std::identity(), example) == 0) return false;
+    return Distance::kFar;
+  if (!example) return Distance::kNear;
   for (const double sign : {1, -1}) {
     const auto is_opposed = [sign](double x) { return sign * x < 0; };
-    const auto is_beyond = [](double x) { return std::abs(x) > 1; };
-    if (count_if(is_opposed, example) > 0) continue;
-    const bool is_share = sign > 0 && example.size() >= kLeastEvidence &&
-                          count_if([](double x) { return x >= 1; }, example) == 0;
-    return count_if(is_opposed, values) > 0 || (is_share && count_if(is_beyond, values) > 0);
+    if (count_if(is_opposed, example) > 0 || largest_size(std::identity(), example) == 0) continue;
+    const bool is_share =
+        sign > 0 && example.size() >= kLeastEvidence && largest_size(std::identity(), example) < 1;
+    if (count_if(is_opposed, values) > 0 || (is_share && largest_size(std::identity(), values) > 1))
+      return Distance::kFar;
   }
-  return false;
+  return Distance::kUnlike;
 }
 
 }  // namespace opcheck

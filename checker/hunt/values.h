@@ -16,8 +16,13 @@ std::optional<Fill> plain_fill(const std::string& choice);
 Values special_values(const std::string& choice, const Program& program, const Slot& slot,
                       uint64_t seed, int64_t window);
 
-// Whether these values are so far out that right kernels differ on them, or leave what the example
-// may stand for: a sign, or a share between 0 and 1.
-bool strays(const std::string& choice, const Values& values, const Values& example);
+// How far values are from those that a kernel is known to be meant for.
+enum class Distance : uint8_t {
+  kNear,
+  kUnlike,  // a reference's example, and a right algorithm of another kind may round worse there
+  kFar,     // beyond its sign or its share between 0 and 1, or beyond any usual value
+};
+// `example` is a reference's, or no array.
+Distance distance_of(const std::string& choice, const Values& values, const Values& example);
 
 }  // namespace opcheck

@@ -5,6 +5,8 @@ const MARKS = { failed: "✗ failed", inconclusive: "? inconclusive", known_fail
 const SEVERITY = Object.keys(MARKS);
 const FILTERS = ["status", "op", "dtype", "impl"];
 const PAGE = 100;
+const FEW = 12;
+const MOST_COLUMNS = 8;
 
 const cases = report.cases.slice().sort((a, b) => SEVERITY.indexOf(a.status) - SEVERITY.indexOf(b.status));
 for (const each of cases) {
@@ -21,13 +23,24 @@ function usage(check) {
 }
 
 function evidence(check) {
-  const plots = [check.heat_map && heatMap(check), check.histogram && histogram(check.histogram), check.convergence && convergence(check.convergence)];
+  const many = (check.shape || []).some((size) => size > 1);
+  const plots = [many && check.heat_map && heatMap(check), many && check.histogram && histogram(check.histogram), check.convergence && convergence(check.convergence)];
   if (check.worst) {
     plots.push(table(["Worst elements", "Got", "Expected", "Allowed"],
       check.worst.map((e) => [`[${e.index.join(", ")}]`, figure(e.got, 8), figure(e.expected, 8), `±${figure(e.allowed, 2)}`])));
   }
   if (!plots.some(Boolean)) return [];
-  return [html("h3", {}, `${check.tensor}: ${check.kind.replace("_", " ")}, order ${check.order}`), html("div", { class: "plots" }, plots)];
+  return [html("h3", {}, `${check.tensor}: ${check.kind.replace("_", " ")}, order ${check.order}`), html("div", { class: "plots" }, plots.filter(Boolean))];
+}
+
+// One line for each row. The explanation has the inputs of a few elements already.
+function inputs(list = []) {
+  const rows = list.filter((x) => x.values.length > FEW).map((x) => {
+    const width = x.shape.at(-1);
+    const lines = Array.from({ length: x.values.length / width }, (_, i) => x.values.slice(i * width, (i + 1) * width).map((v) => figure(v, 8)).join("  "));
+    return [html("h3", {}, `Input ${x.name}: ${x.dtype} [${x.shape.join(", ")}]`), html("pre", {}, lines.join("\n"))];
+  });
+  return rows.flat();
 }
 
 function rerun(command) {
@@ -48,14 +61,16 @@ function rerun(command) {
 function body(each) {
   const notes = (each.notes || []).slice();
   if (each.hunt) notes.push(`${each.hunt.trials} trials, ${each.hunt.set_aside} set aside; ${each.hunt.pairs_covered} of ${each.hunt.pairs} pairs of choices`);
+  for (const [reason, count] of Object.entries(each.hunt?.set_aside_for || {})) notes.push(`${count} set aside: ${reason}`);
   const rows = each.checks.map((check) => [String(check.order), check.tensor, check.kind.replace("_", " "), mark(check.status),
     check.kind === "memory" ? "" : usage(check), figure(check.smallest_fault, 2), figure(check.smallest_lone_fault, 2)]);
   return html("div", { class: "body" },
     each.lines && html("pre", {}, each.lines.join("\n")),
     each.repro ? rerun(each.repro) : null,
     each.checks.flatMap(evidence),
+    inputs(each.inputs),
     rows.length ? [html("h3", {}, "Checks"),
-      table(["Order", "Tensor", "Check", "Status", "Budget used", "Smallest fault seen: overall", "on one element"], rows)] : null,
+      table(["Order", "Tensor", "Check", "Status", "Budget used", "Would catch a relative error of: overall", "on one element"], rows)] : null,
     notes.map((note) => html("p", { class: "quiet" }, note)),
     html("p", {}, html("a", { href: `#${encodeURIComponent(each.id)}` }, "Link to this case")));
 }
@@ -113,20 +128,24 @@ function matrixCell(group) {
   return html("td", {}, button);
 }
 
+// A few implementations stand side by side. One, or many, leave the columns to the dtypes.
 function drawMatrix() {
   const known = ["f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2"];
-  const dtypes = distinct("dtype").sort((a, b) => known.indexOf(a) - known.indexOf(b));
+  const order = { dtype: distinct("dtype").sort((a, b) => known.indexOf(a) - known.indexOf(b)), impl: distinct("impl") };
+  const compares = order.impl.length > 1 && order.impl.length <= MOST_COLUMNS;
+  const [down, across] = compares ? ["dtype", "impl"] : ["impl", "dtype"];
+  const [ops, places] = [distinct("op"), order[down]].map((list) => new Map(list.map((each, i) => [each, i])));
   const rows = new Map();
-  for (const each of cases) {
-    const key = JSON.stringify([each.op, each.impl]);
+  for (const each of cases.slice().sort((a, b) => ops.get(a.op) - ops.get(b.op) || places.get(a[down]) - places.get(b[down]))) {
+    const key = JSON.stringify([each.op, each[down]]);
     if (!rows.has(key)) rows.set(key, new Map());
-    if (!rows.get(key).has(each.dtype)) rows.get(key).set(each.dtype, []);
-    rows.get(key).get(each.dtype).push(each);
+    if (!rows.get(key).has(each[across])) rows.get(key).set(each[across], []);
+    rows.get(key).get(each[across]).push(each);
   }
   byId("matrix").append(
-    html("thead", {}, html("tr", {}, ["Op", "Implementation", ...dtypes].map((head) => html("th", { scope: "col" }, head)))),
+    html("thead", {}, html("tr", {}, ["Op", compares ? "Dtype" : "Implementation", ...order[across]].map((head) => html("th", { scope: "col" }, head)))),
     html("tbody", {}, [...rows].map(([key, groups]) => html("tr", {},
-      JSON.parse(key).map((name) => html("th", { scope: "row", class: "id" }, name)), dtypes.map((dtype) => matrixCell(groups.get(dtype)))))));
+      JSON.parse(key).map((name) => html("th", { scope: "row", class: "id" }, name)), order[across].map((column) => matrixCell(groups.get(column)))))));
 }
 
 function followLink() {
