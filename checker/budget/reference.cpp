@@ -231,6 +231,10 @@ bool may_overflow(const Program& program, int order, const Arrays& inputs,
     for (const Values& value : y.runs)
       found = found || count_if(is_beyond, value ? value : y.exact, y.exact, own) > 0;
     const Node& node = program.graph()[id];
+    // An exponential can leave fp64 itself.
+    const auto is_lost = [](double x, double e) { return is_finite(x) && std::isinf(e); };
+    if (node.is("exp") || node.is("expm1"))
+      found = found || count_if(is_lost, arguments[0], y.exact) > 0;
     if (found || !node.is(Family::kSum)) return;
     // In some order of adding, a partial sum holds all the terms of one sign.
     for (Values& each : arguments) each = map([](double x) { return std::abs(x); }, each);

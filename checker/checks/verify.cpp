@@ -203,7 +203,9 @@ void add_forward_mode(Verification& verification, const VerifyOptions& options) 
 std::string excuse_for(const Verification& verification, const VerifyOptions& options) {
   const Invocation& failure = verification.failure.value();
   if (!verification.broke) {
-    return !failure.causes && verification.is_ill_posed(failure.inputs, failure.order)
+    // A call that names its own cause differs from the first in a way that is meant.
+    const Arrays& inputs = failure.causes ? verification.first[0].inputs : failure.inputs;
+    return verification.is_ill_posed(inputs, failure.causes ? 0 : failure.order)
                ? "the maths itself gives NaN, or overflows"
                : "";
   }

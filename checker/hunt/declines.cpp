@@ -34,16 +34,16 @@ std::vector<Declines::Trait> Declines::traits_of(const Variant& variant) const {
   return traits;
 }
 
-void Declines::add(const Variant& variant, bool gave_verdict) {
+void Declines::add(const Variant& variant, bool is_wanted) {
   constexpr size_t kMostKept = 400;
   const std::vector<Trait> traits = traits_of(variant);
-  if (gave_verdict) harmless_.insert(traits.begin(), traits.end());
-  if (!gave_verdict && declined_.size() < kMostKept) declined_.push_back(traits);
+  if (is_wanted) harmless_.insert(traits.begin(), traits.end());
+  if (!is_wanted && declined_.size() < kMostKept) declined_.push_back(traits);
   const auto is_blamed = [&](const Trait& trait) { return blamed_.contains(trait); };
-  if (!gave_verdict || std::ranges::any_of(traits, is_blamed)) explain();
+  if (!is_wanted || std::ranges::any_of(traits, is_blamed)) explain();
 }
 
-// Takes the trait that explains the most declines and was in no trial with a verdict, and again.
+// Takes the trait that explains the most declines and was in no trial that was wanted, and again.
 void Declines::explain() {
   constexpr size_t kLeastEvidence = 3;
   for (std::vector<Trait>& traits : declined_)

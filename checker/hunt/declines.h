@@ -1,4 +1,4 @@
-// Learns what the trials that give no verdict have in common, so that few more are made.
+// Learns what the trials that teach nothing new have in common, so that few more are made.
 #pragma once
 
 #include <random>
@@ -12,7 +12,7 @@ class Declines {
  public:
   explicit Declines(const Space& space) : space_(space) {}
 
-  void add(const Variant& variant, bool gave_verdict);
+  void add(const Variant& variant, bool is_wanted);
   // Moves a variant away from what is thought to be declined. Now and then it leaves such a trait
   // in, the less often the more evidence there is.
   void avoid(Variant& variant, std::mt19937_64& random) const;

@@ -124,7 +124,33 @@ void Geometry::find_dimensions() {
   // What is left may keep a ratio, as packed codes do to their columns.
   bind(loose_where([](const TensorForm& tensor, size_t a) { return tensor.axes[a].size > 1; }),
        twice);
+  join_batches(named);
   for (size_t i = named; i < dimensions.size(); ++i) find_steps(dimensions[i]);
+}
+
+// An op may treat two batches apart that any kernel takes for one, as a rotary embedding does with
+// those of its queries and keys.
+void Geometry::join_batches(size_t first) {
+  const auto is_batch = [&](int dimension) {
+    return std::ranges::any_of(tensors, [&](const TensorForm& tensor) {
+      return tensor.axes.size() > 2 && tensor.axes[0].dimension == dimension;
+    });
+  };
+  for (int later = static_cast<int>(dimensions.size()) - 1; later > 0; --later) {
+    for (auto kept = static_cast<int>(first); kept < later; ++kept) {
+      if (dimensions[kept].written != dimensions[later].written || !is_batch(kept) ||
+          !is_batch(later))
+        continue;
+      for (TensorForm& tensor : tensors) {
+        for (Axis& axis : tensor.axes) {
+          if (axis.dimension >= later)
+            axis.dimension = axis.dimension == later ? kept : axis.dimension - 1;
+        }
+      }
+      dimensions.erase(dimensions.begin() + later);
+      break;
+    }
+  }
 }
 
 // The op may take only multiples of something, or only the written size halved and doubled.

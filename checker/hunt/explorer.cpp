@@ -162,7 +162,7 @@ double Explorer::growth_of(const Shape& sizes) const {
 
 // Time is taken to grow with each size at most in proportion.
 void Explorer::note_time(const Variant& variant, double seconds) {
-  constexpr double kLongestCall = 0.1;
+  constexpr double kLongestCall = 0.03;
   if (contains(variant.sizes, 0)) return;
   const double room = kLongestCall / seconds;
   longest_.resize(variant.sizes.size());
@@ -290,9 +290,9 @@ std::optional<Variant> Explorer::next() {
   return fit(variant, kept) ? std::optional(variant) : std::nullopt;
 }
 
-void Explorer::cover(const Variant& variant) {
+void Explorer::cover(const Variant& variant, bool passed) {
   for (const Pair& pair : pairs_of(variant)) covered_.insert(pair);
-  declines_.add(variant, true);
+  declines_.add(variant, passed);
 }
 
 void Explorer::set_aside(const Variant& variant) {

@@ -17,8 +17,8 @@ class Explorer {
 
   // A variant that the op takes, if a few attempts find one.
   std::optional<Variant> next();
-  // The variant gave a verdict, so its pairs are covered.
-  void cover(const Variant& variant);
+  // The variant gave a verdict, so its pairs are covered. What failures have in common is avoided.
+  void cover(const Variant& variant, bool passed);
   // The variant gave none, so its pairs get a second chance.
   void set_aside(const Variant& variant);
   // A call of this variant took so long. From the first such note on, sizes are held back to keep

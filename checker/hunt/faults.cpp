@@ -3,6 +3,13 @@
 #include "ops/support/text.h"
 
 namespace opcheck {
+namespace {
+
+std::string first_cause(const Failure& failure) {
+  return failure.result.causes.empty() ? "" : failure.result.causes[0].cause;
+}
+
+}  // namespace
 
 Faults::Symptom Faults::symptom_of(const Failure& failure) {
   return {failure.check() != nullptr ? failure.check()->order : -1, failure.is_about_values(),
@@ -31,6 +38,13 @@ std::vector<size_t> Faults::triggers_of(const Variant& variant) const {
   return triggers;
 }
 
+// Whether it differs from the case in nothing but sizes, ranks and broadcasting.
+bool Faults::is_of_form(const Variant& variant) const {
+  return std::ranges::all_of(triggers_of(variant), [&](size_t i) {
+    return trials_.space().factors()[i].kind <= Factor::Kind::kBroadcast;
+  });
+}
+
 // Takes away what triggers each known fault of the same look. What still fails then is another.
 bool Faults::is_cured_as_known(Failure& failure) const {
   const Shape written = trials_.space().as_written().sizes;
@@ -57,13 +71,11 @@ Failure Faults::explained(const Failure& failing, const Failure& small) const {
   if (failure.result.status != Status::kFailed) return failing;
   if (small.variant.sizes == failing.variant.sizes) return failure;
   // A tensor of one element says little about a cause: there every fault is a factor, or a zero.
-  const std::vector<Cause> before = trials_.run(failing.variant, {}).value_or(CaseResult{}).causes;
-  const auto first = [](const std::vector<Cause>& causes) {
-    return causes.empty() ? "" : causes[0].cause;
-  };
+  const Failure before{.result = trials_.run(failing.variant, {}).value_or(CaseResult{})};
   std::vector<Cause>& causes = failure.result.causes;
-  if (first(causes) != first(before) && (!before.empty() || failure.is_about_values())) {
-    causes = before;
+  if (first_cause(failure) != first_cause(before) &&
+      (!before.result.causes.empty() || failure.is_about_values())) {
+    causes = before.result.causes;
     for (Cause& cause : causes) cause.text += " (Seen before shrinking.)";
   }
   return failure;
@@ -82,15 +94,23 @@ bool Faults::add(Failure failure) {
            (std::ranges::includes(known.triggers, other.triggers) ||
             std::ranges::includes(other.triggers, known.triggers));
   };
-  const bool is_known = std::ranges::any_of(known_, is_like);
-  if (is_known) return false;
+  if (std::ranges::any_of(known_, is_like)) return false;
   known_.push_back(known);
   const Failure small = shrunk(trials_, essence, seconds_);
   const auto is_same = [&](const Failure& other) {
     return trials_.space().describe(other.variant) == trials_.space().describe(small.variant);
   };
   if (std::ranges::any_of(found_, is_same)) return false;
-  found_.push_back(explained(essence, small));
+  const Failure fresh = explained(essence, small);
+  // One slip in an index shows along many axes.
+  const auto looks_the_same = [&](const Failure& other) {
+    return is_of_form(other.variant) && is_of_form(fresh.variant) &&
+           symptom_of(other) == symptom_of(fresh) &&
+           (first_cause(other).empty() || first_cause(fresh).empty() ||
+            first_cause(other) == first_cause(fresh));
+  };
+  if (std::ranges::any_of(found_, looks_the_same)) return false;
+  found_.push_back(fresh);
   return true;
 }
 

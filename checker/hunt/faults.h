@@ -30,6 +30,7 @@ class Faults {
 
   static Symptom symptom_of(const Failure& failure);
   std::vector<size_t> triggers_of(const Variant& variant) const;
+  bool is_of_form(const Variant& variant) const;
   bool is_cured_as_known(Failure& failure) const;
   Failure explained(const Failure& failing, const Failure& small) const;
 

@@ -82,6 +82,7 @@ class Geometry {
   // Makes a dimension of each set of these axes that takes all the sizes tried.
   void bind(const std::vector<Place>& places, const Sizes& tried, bool largest_first = false);
   bool try_binding(const std::vector<Place>& places, const Sizes& tried);
+  void join_batches(size_t first);
   void find_steps(Dimension& dimension);
   void find_families();
   void limit_loops();

@@ -11,8 +11,9 @@ namespace {
 constexpr int64_t kUsualTrials = 300;
 constexpr double kShrinkingSeconds = 30;
 constexpr size_t kMostFaults = 5;
-constexpr int64_t kTrialsAfterAFault = 100;  // unless a time is given
-constexpr int kMostUnmade = 200;             // in a row
+constexpr int64_t kTrialsAfterAFault = 60;  // unless a time is given
+constexpr int64_t kCostOfARepeat = 8;       // of those trials
+constexpr int kMostUnmade = 200;            // in a row
 constexpr int64_t kLeastVerdicts = 5;
 constexpr double kSlowBreak = 5;  // seconds
 
@@ -84,7 +85,10 @@ class Hunter {
       count(*variant, *result);
       if (!is_alarm(*result)) continue;
       const Failure failure{*variant, *result};
-      if (!faults_.add(failure)) continue;
+      if (!faults_.add(failure)) {
+        if (!options_.seconds) last -= kCostOfARepeat;
+        continue;
+      }
       // Each further timeout would take as long.
       const bool is_slow = failure.check() == nullptr && result->seconds > kSlowBreak;
       if (is_slow || result->status != Status::kFailed || faults_.found().size() >= kMostFaults)
@@ -110,7 +114,7 @@ class Hunter {
       return explorer_.set_aside(variant);
     }
     has_reshaped_verdict_ = has_reshaped_verdict_ || is_reshaped;
-    explorer_.cover(variant);
+    explorer_.cover(variant, result.status == Status::kPassed);
     if (result.status == Status::kPassed) note_time(variant);
   }
 

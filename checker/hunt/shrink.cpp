@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "checker/hunt/trials.h"
 
 namespace opcheck {
@@ -17,7 +19,13 @@ class Shrinker {
 
   Failure essence() {
     const Variant written = space_.as_written();
-    for (size_t i = best_.choices.size(); i-- > 0;) {
+    // The longest axes go first, which makes the other trials cheap.
+    std::vector<size_t> order(best_.choices.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](size_t i) {
+      return i < written.sizes.size() ? best_.sizes[i] - written.sizes[i] : 0;
+    });
+    for (const size_t i : order) {
       Variant variant = best_;
       variant.choices[i] = 0;
       if (i < variant.sizes.size()) variant.sizes[i] = written.sizes[i];

@@ -54,6 +54,19 @@ def test_failures_come_first_with_their_evidence_and_filters_work(opcheck):
     assert seen["found"] == seen["linked"] == seen["cases"][:1]
 
 
+def test_implementations_stand_side_by_side_and_one_element_gets_no_chart(opcheck):
+    dims = {"M": 1, "N": 1, "K": 20}
+    cases = [opcheck.matmul(each, dims=dims, order=0) for each in ("forward", "one_percent")]
+    opcheck("run", opcheck.spec(*cases), "--html", "r.html", code=1)
+    rows, charts, titles = in_browser("""
+        const all = (kind) => [...document.querySelectorAll(kind)];
+        return [all("#matrix tbody tr").map((row) => [...row.cells].map((x) => x.textContent)),
+                all("svg").length, all("h3").map((x) => x.textContent)];""")
+    assert rows == [["matmul", "f32", "✗ 1 failed, order 0", "✓ 1, order 0"]]
+    assert charts == 0
+    assert "Input x: f32 [1, 20]" in titles
+
+
 def test_ten_thousand_cases_are_drawn_a_page_at_a_time(opcheck):
     case = {"op": "relu", "inputs": {"x": [4]}, "order": 0, "sweep": {"seed": list(range(10_000))}}
     opcheck("run", opcheck.spec(case), "--html", "r.html")
