@@ -102,12 +102,13 @@ bool Faults::add(Failure failure) {
   };
   if (std::ranges::any_of(found_, is_same)) return false;
   const Failure fresh = explained(essence, small);
-  // One slip in an index shows along many axes.
+  // One slip in an index shows along many axes, and one wild pointer in many ways.
   const auto looks_the_same = [&](const Failure& other) {
+    const bool has_same_cause = first_cause(other) == first_cause(fresh);
+    if (!other.is_about_values() && !fresh.is_about_values()) return has_same_cause;
     return is_of_form(other.variant) && is_of_form(fresh.variant) &&
            symptom_of(other) == symptom_of(fresh) &&
-           (first_cause(other).empty() || first_cause(fresh).empty() ||
-            first_cause(other) == first_cause(fresh));
+           (has_same_cause || first_cause(other).empty() || first_cause(fresh).empty());
   };
   if (std::ranges::any_of(found_, looks_the_same)) return false;
   found_.push_back(fresh);

@@ -246,6 +246,7 @@ Role role_of(const Case& c, const Program& program, const Slot& slot) {
   } else if (!has_negative &&
              (use.room || is_made_from(program.graph(), program.graph().assumptions, slot.node))) {
     role.kind = RoleKind::kLengths;
+    role.meets_positions = use.room.has_value();
   }
   return role;
 }

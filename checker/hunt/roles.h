@@ -18,6 +18,7 @@ struct Role {
   Likeness likeness;
   bool may_repeat = true;  // of an index
   bool has_blanks = false;
+  bool meets_positions = false;  // of lengths: the graph shows their room
   // Of offsets and counts: the axis that they divide, by input and from the end.
   size_t whole = 0;
   size_t whole_from_end = 0;

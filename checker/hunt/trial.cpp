@@ -147,7 +147,7 @@ class TrialBuilder {
     const IntegerUse use = integer_use(program_, *slots_[t]);
     int64_t reach = use.places.value_or(0);
     if (role.kind == Role::Kind::kLengths)
-      reach = use.room || !role.example ? use.room.value_or(0) : room_for(t);
+      reach = role.meets_positions || !role.example ? use.room.value_or(-1) : room_for(t);
     if (role.whole_from_end > 0 && slots_[role.whole] != nullptr) {
       const Shape& whole = slots_[role.whole]->shape;
       reach = role.whole_from_end <= whole.size() ? whole[whole.size() - role.whole_from_end] : 0;

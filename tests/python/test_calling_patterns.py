@@ -108,7 +108,7 @@ def test_a_backward_pass_may_start_from_its_narrow_result():
 @pytest.mark.parametrize(
     ("kernel", "admitted", "other"),
     [
-        (exp_with(lambda g, x, _: g.mul_(x.exp())), "cotangents", "inputs"),
+        (exp_with(lambda g, x, _: g.contiguous().mul_(x.exp())), "cotangents", "inputs"),
         (lambda x: x.exp_(), "x", "v_out"),
     ],
 )

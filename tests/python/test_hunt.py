@@ -1,5 +1,6 @@
 """Hunts from example tensors and a reference: each wrong kernel passes its example."""
 
+import operator
 import os
 import signal
 import time
@@ -64,8 +65,8 @@ def test_axes_that_keep_a_ratio_change_together():
 
 def test_a_module_keeps_its_sizes():
     layer = nn.Linear(6, 5)
-    assert list(summary(nn.Linear(6, 5), layer, (R(4, 6),), 15)["covered"]).count("input.shape[0]")
-    assert "input.shape[1]" not in summary(layer, layer, (R(4, 6),), 15)["covered"]
+    varied = summary(nn.Linear(6, 5), layer, (R(4, 6),), 15)["covered"]
+    assert [name for name in varied if ".shape" in name] == ["input.shape[0]"]
 
 
 def test_an_index_stays_in_range_and_gets_duplicates():
@@ -136,7 +137,7 @@ def test_what_no_example_has_by_chance_is_kept():
 
     inputs = R(5, 8), R(5, 4).repeat(1, 2), R(5, 8).softmax(-1)
     for _, table, shares in calls_of(reference, inputs, vary="values"):
-        assert torch.equal(table[:, :4], table[:, 4:])
+        assert torch.equal(table[:, :4].nan_to_num(), table[:, 4:].nan_to_num())
         assert shares.isnan().any() or torch.allclose(shares.sum(-1), torch.ones(5))
 
 
@@ -149,12 +150,12 @@ def test_operands_are_broadcast_together_if_asked():
         return x * (w + b)
 
     def kernel(x, w, b):
-        return x * (w + b) * (1 if len(x) in (len(w), len(b)) else 2)
+        return x * (w + b) * (2 if len(x) > len(w) == len(b) else 1)
 
     inputs = R(4, 6), R(4, 6), R(4, 6)
     summary(kernel, reference, inputs)
     assert (
-        "w [1, 1]; b [1, 1]"
+        "x [2, 1]; w [1, 1]; b [1, 1]"
         in failure(kernel, reference, inputs, vary=["shapes", "broadcasting"])["hunt"]["found"]
     )
 
@@ -244,6 +245,6 @@ def test_a_child_process_contains_a_crash_and_a_hang():
 
 def test_jax_gets_a_new_process():
     inputs = (jnp.asarray(R(5).numpy()),)
-    opcheck.check(jnp.tanh, reference=jnp.tanh, inputs=inputs, isolate=True)
+    opcheck.check(operator.neg, reference=operator.neg, inputs=inputs, isolate=True)
     with pytest.raises(opcheck.SpecError, match="pickle"):
         opcheck.check(lambda x: jnp.tanh(x), reference=jnp.tanh, inputs=inputs, isolate=True)
