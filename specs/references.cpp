@@ -117,9 +117,8 @@ Arrays examples_in(const Signature& signature) {
   return data;
 }
 
-bool are_the_same(const Arrays& a, const Arrays& b) {
-  return std::ranges::equal(a, b,
-                            [](const Values& x, const Values& y) { return x.data() == y.data(); });
+bool are_the_same(const Values& a, const Values& b) {
+  return a.data() == b.data() || (a && b && count_if(std::not_equal_to(), a, b) == 0);
 }
 
 }  // namespace
@@ -166,8 +165,10 @@ OpPointer Reference::traced(const Signature& signature) {
     key += cat(name, attribute_json_text(value));
   const std::scoped_lock lock(mutex_);
   const auto known = traces_.find(key);
-  if (known == traces_.end() ||
-      !(known->second.data.empty() || are_the_same(known->second.data, data))) {
+  const auto is_unchanged = [&](const auto& each) {
+    return are_the_same(each.second, data[each.first]);
+  };
+  if (known == traces_.end() || !std::ranges::all_of(known->second.deciding, is_unchanged)) {
     Exchange exchange("trace", source_);
     exchange.add_inputs(signature, data, false);
     const Json answer = without_error(exchange.send(ask_, function_.name));
@@ -183,7 +184,10 @@ OpPointer Reference::traced(const Signature& signature) {
     if (traces_.size() >= kMostTracesKept) traces_.clear();
     Op op = *read_defined_op(Document(text.dump(), "the reference's text").root(), name_, {});
     op.text = text.dump();
-    traces_[key] = {op, op.assumes_data() ? data : Arrays()};
+    Trace& trace = traces_[key] = {op};
+    for (size_t i = 0; i < data.size(); ++i) {
+      if (contains(answer.at("deciding"), signature.inputs[i].input)) trace.deciding[i] = data[i];
+    }
   }
   Op op = traces_.at(key).op;
   op.origin = shared_from_this();

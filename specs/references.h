@@ -57,7 +57,7 @@ class Reference : public Origin, public std::enable_shared_from_this<Reference> 
  private:
   struct Trace {
     Op op;
-    Arrays data;  // if it holds for no other
+    std::map<size_t, Values> deciding;  // by input, the values that it holds for alone
   };
 
   AskPython ask_;

@@ -235,6 +235,9 @@ bool may_overflow(const Program& program, int order, const Arrays& inputs,
     const auto is_lost = [](double x, double e) { return is_finite(x) && std::isinf(e); };
     if (node.is("exp") || node.is("expm1"))
       found = found || count_if(is_lost, arguments[0], y.exact) > 0;
+    // A reference may hide log(0) behind a zero, but it has no derivative there.
+    if (order > 0 && program.graph().typed && node.is("log"))
+      found = found || count_if([](double x) { return x == 0; }, arguments[0]) > 0;
     if (found || !node.is(Family::kSum)) return;
     // In some order of adding, a partial sum holds all the terms of one sign.
     for (Values& each : arguments) each = map([](double x) { return std::abs(x); }, each);

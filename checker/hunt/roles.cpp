@@ -151,8 +151,9 @@ Numbers segments_for(const std::string& choice, int64_t count, int64_t total, Di
   const int64_t spare = total - (least * count);
   Shape cuts{0, spare};
   for (int64_t i = 1; i < count; ++i) {
-    const bool repeats = choice == "one long" || (least == 0 && dice.between(0, 1) == 0);
-    cuts.push_back(repeats ? cuts[dice.between(0, i)] : dice.between(0, spare));
+    const bool repeats = choice == "one long" || (least == 0 && (i == count - 1 || i % 3 == 2));
+    cuts.push_back(repeats ? cuts[least == 0 && i > 1 ? dice.between(2, i) : dice.between(0, i)]
+                           : dice.between(0, spare));
   }
   std::ranges::sort(cuts);
   Numbers lengths;
@@ -215,6 +216,13 @@ IntegerUse integer_use(const Program& program, const Slot& slot) {
       if (holds[node.arguments[side]] && !is_made_from(graph, other, std::nullopt))
         note_comparison(evaluate(graph, other, {})[0], node, side, use);
     }
+  }
+  // A loop over experts tests for each place in turn.
+  int64_t tested = 0;
+  while (contains(use.blanks, tested)) ++tested;
+  if (tested > 1 && !use.places) {
+    use.places = tested;
+    std::erase_if(use.blanks, [&](double x) { return x >= 0 && x < static_cast<double>(tested); });
   }
   return use;
 }

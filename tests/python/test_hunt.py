@@ -248,3 +248,20 @@ def test_jax_gets_a_new_process():
     opcheck.check(operator.neg, reference=operator.neg, inputs=inputs, isolate=True)
     with pytest.raises(opcheck.SpecError, match="pickle"):
         opcheck.check(lambda x: jnp.tanh(x), reference=jnp.tanh, inputs=inputs, isolate=True)
+
+
+def test_experts_that_a_loop_tests_for_are_places():
+    def reference(x, w, ids):
+        out = torch.zeros_like(x)
+        for expert, weight in enumerate(w):
+            out = out + (ids == expert)[:, None] * x * weight
+        return out
+
+    summary(lambda x, w, ids: x * w[ids], reference, (R(9, 3), R(4, 3), torch.randint(4, (9,))))
+
+
+def test_no_derivative_is_asked_for_where_there_is_none():
+    def entropy(p):
+        return torch.xlogy(p, p).sum(-1)
+
+    summary(entropy, entropy, (torch.rand(4, 6),), 60, order=1, vary="values")

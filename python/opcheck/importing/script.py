@@ -68,14 +68,15 @@ class Trace:
     outputs: list[str]
     aux: list[str] = field(default_factory=list)
     in_place: dict[str, str] = field(default_factory=dict)
+    deciding: list[str] = field(default_factory=list)  # the inputs that its assumptions read
 
 
 class Script:
     def __init__(self, taken: Iterable[str]) -> None:
         """`taken` are the names of inputs and attributes."""
         self._prefix = "t"
-        names = list(taken)
-        while any(re.fullmatch(rf"{self._prefix}\d+", name) for name in names):
+        self._taken = set(taken)
+        while any(re.fullmatch(rf"{self._prefix}\d+", name) for name in self._taken):
             self._prefix += "t"
         self._names: dict[str, str] = {}  # by formula, in the order of their making
         self._assumed: list[str] = []
@@ -143,6 +144,14 @@ class Script:
             value = "None" if x.dtype in FLOATS else self.constant(elements, x.shape, x.dtype)
             self._assumed.append(self.name(f"assume({x}, {value})"))
 
+    def _statements_for(self, needed: set[str]) -> list[str]:
+        kept = []
+        for formula, name in reversed(self._names.items()):
+            if name in needed:
+                needed.update(re.findall(rf"\b{self._prefix}\d+\b", formula))
+                kept.append(f"{name} = {formula}")
+        return kept[::-1]
+
     def finish(self, results: dict[str, Value]) -> Trace:
         """Keeps the statements that the results need."""
         last = [
@@ -151,11 +160,7 @@ class Script:
             else f"{name} = cast({x}, {x.dtype})"
             for name, x in results.items()
         ]
-        needed = set(re.findall(r"\w+", " ".join(last))) | set(self._assumed)
-        kept = []
-        for formula, name in reversed(self._names.items()):
-            if name in needed:
-                needed.update(re.findall(rf"\b{self._prefix}\d+\b", formula))
-                kept.append(f"{name} = {formula}")
+        kept = self._statements_for(set(re.findall(r"\w+", " ".join(last))) | set(self._assumed))
+        read = set(re.findall(r"\w+", " ".join(self._statements_for(set(self._assumed)))))
         aux = [name for name, x in results.items() if not x.differentiable]
-        return Trace([*reversed(kept), *last], list(results), aux)
+        return Trace([*kept, *last], list(results), aux, deciding=sorted(read & self._taken))
