@@ -247,3 +247,17 @@ def test_hunt_traces_each_trial():
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 def test_a_recurrent_module(kind):
     opcheck.check(kind(4, 5, 2), reference=kind(4, 5, 2), inputs=(R(3, 2, 4),))
+
+
+@pytest.mark.parametrize("doubled", [lambda t: t.repeat(1, 2), lambda t: t.repeat_interleave(2, 1)])
+def test_a_table_that_holds_each_value_twice_keeps_its_values(doubled):
+    table = doubled(torch.rand(3, 4))
+    first = doubled(torch.arange(4)[None])[0].argsort(stable=True)[::2]
+    case = {"reference": lambda x, table: x * table, "no_grad": ["table"]}
+
+    def kernel(x, table):
+        return x * doubled(table[:, first])
+
+    opcheck.check(kernel, **case, inputs=(torch.randn(3, 8), table))
+    with pytest.raises(AssertionError, match="FAIL"):
+        opcheck.check(kernel, **case, inputs=(torch.randn(3, 8), torch.rand(3, 8)))

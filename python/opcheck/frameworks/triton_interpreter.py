@@ -13,7 +13,8 @@ from typing import Any
 
 _INTERPRETER = "triton.runtime.interpreter"
 _NOTE = "ran in Triton's interpreter, with its bf16 arithmetic, conversions and libdevice mended"
-_TF32_NOTE = _NOTE + ", and tl.dot in f32 where a GPU would use TF32"
+_TF32_NOTE = "tl.dot ran in f32, where an NVIDIA GPU would use TF32"
+_AUTOTUNING_NOTE = "only the first configuration of each autotuner ran"
 
 
 def replace(stack: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
@@ -34,7 +35,7 @@ def _interpreted_function_class() -> Any:
     return getattr(sys.modules.get(_INTERPRETER), "InterpretedFunction", None)
 
 
-def _mend_launches(stack: contextlib.ExitStack, interpreted: Any, notes: list[str]) -> None:
+def _mend_launches(stack: contextlib.ExitStack, interpreted: Any, notes: set[str]) -> None:
     def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
         if warmup:
             return
@@ -42,14 +43,14 @@ def _mend_launches(stack: contextlib.ExitStack, interpreted: Any, notes: list[st
             from opcheck.frameworks.triton_launch import launch
         except (ImportError, AttributeError) as error:
             raise NotImplementedError(f"cannot mend this Triton's interpreter: {error}") from error
-        notes[:] = notes or [_NOTE]
+        notes.add(_NOTE)
         if launch(kernel, grid, args, kwargs).asked_for_tf32:
-            notes[:] = [_TF32_NOTE]
+            notes.add(_TF32_NOTE)
 
     replace(stack, interpreted, "run", run)
 
 
-def _mend_autotuning(stack: contextlib.ExitStack, interpreted: Any) -> None:
+def _mend_autotuning(stack: contextlib.ExitStack, interpreted: Any, notes: set[str]) -> None:
     """Timing needs a GPU, so the first configuration that pruning leaves is taken."""
     autotuner = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
     prune = getattr(autotuner, "prune_configs", None)
@@ -64,6 +65,8 @@ def _mend_autotuning(stack: contextlib.ExitStack, interpreted: Any) -> None:
         if not isinstance(kernel, interpreted):
             return configurations
         replace(stack, tuner, "cache", dict(tuner.cache))
+        if len(configurations) > 1:
+            notes.add(_AUTOTUNING_NOTE)
         return list(configurations)[:1]
 
     replace(stack, autotuner, "prune_configs", first)
@@ -71,10 +74,12 @@ def _mend_autotuning(stack: contextlib.ExitStack, interpreted: Any) -> None:
 
 @contextlib.contextmanager
 def mended() -> Iterator[list[str]]:
-    """Gives a list, which afterwards holds a note if a kernel ran in the interpreter."""
-    notes: list[str] = []
+    """Gives a list, which afterwards holds notes if a kernel ran in the interpreter."""
+    notes: set[str] = set()
+    ordered: list[str] = []
     with contextlib.ExitStack() as stack:
         if (interpreted := _interpreted_function_class()) is not None:
             _mend_launches(stack, interpreted, notes)
-            _mend_autotuning(stack, interpreted)
-        yield notes
+            _mend_autotuning(stack, interpreted, notes)
+        yield ordered
+    ordered += [each for each in (_NOTE, _TF32_NOTE, _AUTOTUNING_NOTE) if each in notes]

@@ -97,7 +97,7 @@ def _describe(reference: Reference, file: Path, limit: int) -> dict[str, Any]:
     entries = _write(reference, [each.tensor for each in examples.values()], file)
     for entry, (name, each) in zip(entries, examples.items(), strict=True):
         entry |= {"name": name, "differentiable": each.differentiable}
-        entry |= {"kept": each.is_kept, "signed": each.is_signed}
+        entry |= {"kept": each.is_kept or each.is_doubled(), "signed": each.is_signed}
         entry["held"] = name not in reference.arguments()
     return {"inputs": reference.inputs, "attrs": reference.attributes, "examples": entries}
 
