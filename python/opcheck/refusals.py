@@ -16,6 +16,11 @@ _NO_DERIVATIVE = re.compile(
     r"|forward[- ]mode (AD|autodiff)|forward AD|override the setup_context"
     r"|Cannot access data pointer"
 )
+# How Triton and Pallas say that there is no GPU, and what runs them without one.
+_WITHOUT_GPU = {
+    "0 active drivers": "Triton sees no GPU. Set TRITON_INTERPRET=1 before the kernel is defined",
+    "Only interpret mode is supported": "Pallas sees no GPU. Give pallas_call interpret=True",
+}
 _FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy", "paddle", "mindspore", "opcheck")
 
 
@@ -49,6 +54,9 @@ def _is_deliberate(error: Exception) -> bool:
 
 
 def reply_to(error: Exception, order: int, is_frameworks_own: bool) -> dict[str, Any]:
+    for words, remedy in _WITHOUT_GPU.items():
+        if str(error).startswith(words):
+            return {"status": "unsupported", "message": remedy}
     lacks = isinstance(error, Unsupported | NotImplementedError)
     lacks = lacks or (order > 0 and _lacks_derivative(error))
     # A framework that refuses loudly has given no wrong result.

@@ -67,6 +67,15 @@ def test_a_backward_kernel_that_raises_fails():
         opcheck.check(cube(lambda x, g: times(x, g[:, :5])), **CUBE)
 
 
+def test_without_interpret_a_kernel_is_skipped_on_a_cpu():
+    def kernel(x, out):
+        out[...] = x[...] ** 3
+
+    function = pl.pallas_call(kernel, jax.ShapeDtypeStruct((2, 32), jnp.float32))
+    with pytest.raises(opcheck.Skipped, match="interpret=True"):
+        opcheck.check(function, **CUBE, framework="jax")
+
+
 def matmul(total_dtype):
     def kernel(a, b, out):
         def step(k, total):

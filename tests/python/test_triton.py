@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -425,8 +426,8 @@ def test_what_the_interpreter_lacks_is_skipped(body, reason):
 
 
 @jit
-def syntax_kernel(out, n, factor):
-    i = tl.arange(0, 4)
+def syntax_kernel(out, n, factor, SIZE: tl.constexpr):
+    i = tl.arange(0, SIZE.value)
     tl.store(out + i, i > 0 and i < 3)
     tl.store(out + 4 + i, not (i < 1 or i > 2))
     tl.store(out + 8 + i, min(i, n))
@@ -436,8 +437,15 @@ def syntax_kernel(out, n, factor):
 
 def test_python_means_what_it_does_to_the_compiler():
     out = torch.zeros(14)
-    inside_a_call(lambda: syntax_kernel[(1,)](out, 2, 1.5))
+    inside_a_call(lambda: syntax_kernel[(1,)](out, 2, 1.5, 4))
     assert out.tolist() == [0, 1, 1, 0, 0, 1, 1, 0, 0, 1, 2, 2, 0, 1.5]
+
+
+def test_anything_with_a_data_pointer_is_an_argument():
+    x, out = torch.arange(4.0), torch.zeros(3)
+    tail = SimpleNamespace(data_ptr=x[1:].data_ptr, dtype=x.dtype, device=x.device)
+    inside_a_call(lambda: map_kernel[(1,)](tail, out, 3, unchanged, 4))
+    assert out.tolist() == [1, 2, 3]
 
 
 def tuned(*sizes):
@@ -463,14 +471,14 @@ def test_an_autotuner_takes_its_first_configuration_and_says_so(dtype):
 
 
 @jit
-def unmasked_kernel(x, out):
+def unmasked_kernel(x):
     i = tl.arange(0, 8)
     tl.store(x + i, tl.load(x + i) * 2)
 
 
 def test_a_store_past_the_end_fails():
     def function(x):
-        unmasked_kernel[(1,)](x, x)
+        unmasked_kernel[(1,)](x)
         return x
 
     with fails("past"):
@@ -498,6 +506,14 @@ def test_the_mend_lasts_only_for_the_call(body):
         opcheck.check(mapped(body), define="x * tanh(log1p(exp(x)))", inputs={"x": [8]}, order=0)
     assert state() == before
     assert set(globals()) == names
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_without_the_variable_a_kernel_is_skipped(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    kernel = triton.jit(unmasked_kernel.fn)
+    with pytest.raises(opcheck.Skipped, match="Set TRITON_INTERPRET=1"):
+        opcheck.check(lambda x: kernel[(1,)](x), define="x", inputs={"x": torch.ones(8)})
 
 
 def test_a_kernel_without_triton_gets_no_note():

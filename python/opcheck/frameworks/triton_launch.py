@@ -24,7 +24,7 @@ _SCALAR_TYPES = {
 }
 _convert_argument = interpreter._implicit_cvt
 _patch_language = interpreter._patch_lang
-_unpack_scaled = getattr(interpreter, "_mxfp_value_handle_to_float32", None)
+_unpack_scaled: Any = getattr(interpreter, "_mxfp_value_handle_to_float32", None)
 
 
 def _argument(value: Any) -> Any:
@@ -39,6 +39,12 @@ def _as_annotated(value: Any, annotation: Any) -> Any:
     if dtype is None:
         return value
     return interpreter.interpreter_semantic.scalar_constant(value, dtype)
+
+
+def _as_pointer(value: Any) -> Any:
+    """A kernel takes anything that has a `data_ptr`, but the interpreter copies only tensors."""
+    is_on_host = hasattr(value, "data_ptr") and str(getattr(value, "device", "")) == "cpu"
+    return _convert_argument(value) if is_on_host and not hasattr(value, "new_empty") else value
 
 
 def _patch_whole_language(_: Any) -> Any:
@@ -98,9 +104,9 @@ def launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     with contextlib.ExitStack() as stack:
         _mend(stack, usage)
         executor = interpreter.GridExecutor(as_compiled(kernel.fn), kernel.arg_names, grid)
-        for name, annotation in kernel.fn.__annotations__.items():
-            if name in bound.arguments:
-                bound.arguments[name] = _as_annotated(bound.arguments[name], annotation)
+        for name, value in bound.arguments.items():
+            annotation = kernel.fn.__annotations__.get(name, "")
+            bound.arguments[name] = _as_annotated(_as_pointer(value), annotation)
         try:
             executor(*bound.args, **bound.kwargs)
         except InterpreterError as error:

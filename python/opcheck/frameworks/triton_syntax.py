@@ -67,8 +67,14 @@ def _assigned(value: Any) -> Any:
     return _semantic.to_tensor(value, False)
 
 
+def _value(constant: Any) -> Any:
+    """The compiler wraps each constant in a constexpr, whose `.value` a kernel may read."""
+    return getattr(constant, "value", constant)
+
+
 _HELPERS = {
-    f"_opcheck{each.__name__}": each for each in (_callee, _counter, _logical, _negation, _assigned)
+    f"_opcheck{each.__name__}": each
+    for each in (_callee, _counter, _logical, _negation, _assigned, _value)
 }
 
 
@@ -81,6 +87,12 @@ class _Transformer(interpreter.ASTTransformer):  # type: ignore[misc]
         self.generic_visit(node)
         node.func = ast.copy_location(_call_of(_callee, node.func), node.func)
         return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        if node.attr != "value" or not isinstance(node.ctx, ast.Load):
+            return node
+        return ast.copy_location(_call_of(_value, node.value), node)
 
     def visit_For(self, node: ast.For) -> ast.AST:
         loop = node.iter
