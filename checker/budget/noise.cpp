@@ -62,18 +62,22 @@ Values map_with_hash(const Function& function, Run run, uint32_t salt, const Val
 struct RoundingError {
   RoundingError(const OwnError& error, const Precision& precision)
       : unit(error.rounding ? error.rounding->unit() : 0),
-        tiny(error.rounding ? precision.smallest(*error.rounding) : 0),
+        tiny(error.rounding ? error.rounding->smallest() : 0),
+        flushed(error.rounding ? precision.smallest(*error.rounding) : 0),
         cut(precision.rounding == Rounding::kTruncate ? unit : 0) {}
 
   // No draw of it turns a sign.
   double random(double v) const {
     const double size = std::abs(v);
-    return std::copysign(std::min(std::max(unit * size, tiny), size * std::numbers::inv_sqrt3), v);
+    // Flushing leaves a number alone that is clearly normal.
+    const double least = size < 2 * flushed ? flushed : tiny;
+    return std::copysign(std::min(std::max(unit * size, least), size * std::numbers::inv_sqrt3), v);
   }
   double systematic(double v) const { return cut * v; }
 
   double unit;
   double tiny;
+  double flushed;
   double cut;
 };
 

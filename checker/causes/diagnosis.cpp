@@ -1,9 +1,11 @@
 #include "checker/causes/diagnosis.h"
 
-#include "checker/causes/hypothesis.h"
+#include <ranges>
+
+#include "checker/causes/advice.h"
+#include "checker/causes/evidence.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/quotient.h"
-#include "checker/data/integers.h"
 #include "ops/support/text.h"
 #include "ops/tensor/algebra.h"
 #include "reports/wording.h"
@@ -65,14 +67,14 @@ std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
   const double reverse =
       best_factor(symptom.expected().value, symptom.got(), symptom.expected().spread);
   if (std::abs(factor) < 1e-7 || factor * reverse < 0.9) {
-    return {{{"zeros", symptom.slot().name + " is zero but for rounding errors."},
+    return {{{{"zeros", symptom.slot().name + " is zero but for rounding errors."}},
              [&symptom](const Inputs&) { return Values::constant(symptom.slot().shape, 0); }}};
   }
   for (const int digits : {3, 5, 8, 15}) {
     const double rounded = std::stod(figure(factor, digits));
     all.push_back(
-        {{"scaled",
-          cat(symptom.slot().name, " is ", figure(factor, digits), " times the right result.")},
+        {{{"scaled",
+          cat(symptom.slot().name, " is ", figure(factor, digits), " times the right result.")}},
          [&symptom, rounded](const Inputs& inputs) {
            return map([rounded](double v) { return rounded * v; }, evaluate_with(symptom, inputs));
          }});
@@ -93,27 +95,36 @@ std::optional<Cause> zeros(const Symptom& symptom) {
   return Cause{"zeros", cat(symptom.slot().name, " holds zeros in ", pattern, ".")};
 }
 
+// A lost term may be no larger than the rounding beside it, yet its pattern shows at full size.
+bool stands_out(const Symptom& symptom, const Values& predicted) {
+  Regression fit;
+  fit.add(symptom, symptom.error(), predicted);
+  return std::abs(fit.factor() - 1) < 0.15 && fit.significance() > 10;
+}
+
 class Explainer {
  public:
-  Explainer(const Symptom& symptom, const std::vector<Invocation>& witnesses)
+  Explainer(const Symptom& symptom, const Witnesses& witnesses)
       : symptom_(symptom), witnesses_(witnesses) {}
 
-  std::vector<Cause> run() {
-    if (const std::optional<Cause> cut = truncating_store(symptom_)) return {*cut};
+  std::optional<Explanation> run() {
+    if (std::optional<Explanation> cut = truncating_store(symptom_)) return cut;
+    if (std::optional<Explanation> flushed = flushed_subnormals(symptom_, witnesses_)) return flushed;
     const std::optional<Cause> zeroed = zeros(symptom_);
-    if (zeroed && zeroed->text.ends_with("all zeros.")) return {*zeroed};
+    if (zeroed && zeroed->text.ends_with("all zeros.")) return Explanation{*zeroed};
     // The plainest first. A later family must fit clearly better to displace an earlier one.
     for (const auto family :
          {attribute_hypotheses, transposition_hypotheses, scale_hypotheses, narrow_input_hypotheses,
-          missing_term_hypotheses, fitted_attribute_hypotheses, accumulator_hypotheses}) {
+          missing_term_hypotheses, fitted_attribute_hypotheses, narrow_step_hypotheses, accumulator_hypotheses}) {
       if (interrupted()) throw Interrupted();
       test(family(symptom_));
       if (best_ && best_residual_ < 0.05 * static_cast<double>(symptom_.got().size())) break;
     }
     if (!best_ && !zeroed) test_where_it_fails();
-    if (best_) return {*best_};
-    const std::optional<Cause> last = zeroed ? zeroed : unknown_narrow_sums(symptom_);
-    return last ? std::vector{*last} : std::vector<Cause>{};
+    if (best_) return best_;
+    if (zeroed) return Explanation{*zeroed};
+    std::optional<Explanation> rounding = narrow_rounding(symptom_, witnesses_);
+    return rounding ? rounding : shortcut(symptom_, witnesses_);
   }
 
  private:
@@ -133,7 +144,8 @@ class Explainer {
     for (const auto family : {attribute_hypotheses, missing_term_hypotheses}) {
       std::vector<Hypothesis> hypotheses = family(symptom_);
       for (Hypothesis& each : hypotheses) {
-        each.cause = {each.cause.cause, cat("in ", pattern, ", ", each.cause.text)};
+        const Cause& cause = each.explanation.cause;
+        each.explanation = {{cause.cause, cat("in ", pattern, ", ", cause.text)}};
         each.predict = [&, wrong = each.predict](const Inputs& inputs) {
           const Values inside = wrong(inputs);
           return inside ? map([](double in, double a, double b) { return in != 0 ? a : b; }, box,
@@ -150,119 +162,50 @@ class Explainer {
     for (const Hypothesis& hypothesis : hypotheses) {
       if (left < 0) return;
       left -= hypothesis.cost;
-      const Fit fit =
-          fit_of(symptom_, hypothesis.predict(symptom_.invocation.inputs), hypothesis.is_chaotic);
-      if (!fit.holds || fit.residual > 0.3 * fit.before) continue;
+      const Values predicted = hypothesis.predict(symptom_.invocation.inputs);
+      const Fit fit = fit_of(symptom_, predicted, hypothesis.is_chaotic);
+      const bool is_faint = fit.residual > 0.3 * fit.before;
+      const bool may_be_faint = hypothesis.explanation.cause.cause == "missing_terms";
+      if (!fit.holds || (is_faint && !(may_be_faint && stands_out(symptom_, predicted)))) continue;
       double residual = fit.residual;
       const auto confirms = [&](const Invocation& witness) {
-        const Fit again = fit_of({symptom_.verification, witness, symptom_.output},
-                                 hypothesis.predict(witness.inputs), hypothesis.is_chaotic);
+        const Symptom seen = symptom_.on(witness);
+        const Values there = hypothesis.predict(witness.inputs);
+        const Fit again = fit_of(seen, there, hypothesis.is_chaotic);
         residual += again.residual;
-        return again.holds && again.residual <= again.before + 1;
+        return again.holds && again.residual <= again.before + 1 && (!is_faint || stands_out(seen, there));
       };
-      if (!std::ranges::all_of(witnesses_, confirms)) continue;
+      if (!std::ranges::all_of(witnesses_.calls, confirms)) continue;
       if (best_ && residual + 0.5 > 0.6 * best_residual_) continue;
-      best_ = hypothesis.cause;
+      best_ = hypothesis.explanation;
       best_residual_ = residual;
     }
   }
 
   const Symptom& symptom_;
-  const std::vector<Invocation>& witnesses_;  // the same call on new data
-  std::optional<Cause> best_;
+  const Witnesses& witnesses_;
+  std::optional<Explanation> best_;
   double best_residual_ = 0;
 };
 
-// On data of one size, one fault can mimic another: a variance near 1 turns a factor into an eps.
-void scale_down(Verification& verification, Dataset& dataset, Invocation& invocation) {
-  const std::vector<Slot>& slots = verification.program().level(0).inputs;
-  const auto is_no_mask = [](double x) { return x != 0 && x != 1; };
-  for (size_t i = 0; i < slots.size(); ++i) {
-    Values& x = invocation.inputs[i];
-    if (x && is_float(slots[i].dtype) && count_if(is_no_mask, x) > 0)
-      x = dataset.fitted(slots[i], map([](double v) { return v / 4; }, x));
-  }
-  invocation.expected = reference(verification.program(), invocation.order, invocation.inputs,
-                                  [&](const Slot& slot) { return dataset.precision(slot); });
-}
-
-// Special values let one fault mimic another too: on ones, a lost term is a factor.
-std::optional<Case> with_default_fills(const Verification& verification) {
-  Case plain = verification.spec();
-  bool differs = false;
-  for (const Slot& slot : verification.program().level(0).inputs) {
-    const auto found = plain.sources.find(slot.name);
-    if (found == plain.sources.end() || !is_float(slot.dtype)) continue;
-    Source& source = found->second;
-    differs = differs || source.fill || source.given;
-    source = {.layout = source.layout};
-  }
-  return differs ? std::optional(plain) : std::nullopt;
-}
-
-std::optional<Invocation> on_new_data(Verification& verification, const Case& c,
-                                      const Invocation& failure, int draw) try {
-  if (verification.is_pinned()) return std::nullopt;
-  std::set<std::string> broadcast;
-  for (const auto& [name, layout] : failure.plan.layouts) {
-    if (layout == Layout::kBroadcast) broadcast.insert(name);
-  }
-  Dataset dataset(c, verification.program(), verification.target.device, draw, broadcast);
-  Invocation invocation = verification.prepare(dataset, failure.order, "", failure.plan);
-  if (draw % 2 == 1) scale_down(verification, dataset, invocation);
-  if (failure.order > 0) {
-    const Observation forward = verification.harness.call(0, invocation.inputs, {});
-    if (!forward.done()) return std::nullopt;
-    invocation.saved = forward.saved;
-  }
-  invocation.seen = verification.harness.call(invocation.order, invocation.inputs, invocation.saved,
-                                              invocation.plan);
-  return invocation.seen.done() ? std::optional(invocation) : std::nullopt;
-} catch (const UnfitData&) {
-  return std::nullopt;
-}
-
-std::vector<Cause> explain_values(Verification& verification, const Invocation& failure) {
-  std::vector<Cause> causes = probe(verification, failure);
+std::vector<Cause> explain_values(Verification& verification, const Invocation& failure,
+                                  const VerifyOptions& options) {
+  std::vector<Cause> causes = probe(verification, failure, options);
   if (!causes.empty()) return causes;
-  // A few elements can fit an explanation by chance, so they need more witnesses.
-  const bool is_small =
-      std::ranges::any_of(failure.seen.outputs, [](const Values& x) { return x && x.size() < 16; });
-  std::vector<Invocation> witnesses;
-  for (int draw = 2; draw < (is_small ? 8 : 4); ++draw) {
-    if (std::optional<Invocation> witness =
-            on_new_data(verification, verification.spec(), failure, draw))
-      witnesses.push_back(std::move(*witness));
-  }
-  if (const std::optional<Case> plain = with_default_fills(verification)) {
-    const auto has_nan = [](const Expected& x) {
-      return x.value && count_if([](double v) { return std::isnan(v); }, x.value) > 0;
-    };
-    std::optional<Invocation> witness = on_new_data(verification, *plain, failure, 2);
-    if (witness && std::ranges::none_of(witness->expected, has_nan))
-      witnesses.push_back(std::move(*witness));
-  }
-  int explained = 0;
-  for (size_t i = 0; i < failure.expected.size() && explained < kMostTensors; ++i) {
-    if (!failure.seen.outputs[i] ||
-        score(failure.seen.outputs[i], verification.criterion(failure, i)).passed())
-      continue;
-    ++explained;
-    const Symptom symptom{verification, failure, i};
-    for (const Cause& cause : Explainer(symptom, witnesses).run()) {
-      if (std::ranges::count(causes, cause.cause, &Cause::cause) == 0) causes.push_back(cause);
-    }
-    if (!causes.empty() || !verification.result.reason.empty()) continue;
-    const std::string line = admitting_shortcut(symptom);
-    if (!line.empty())
-      verification.result.reason = cat(symptom.slot().name, " would pass with  ", line);
+  const Witnesses witnesses = witnesses_of(verification, failure);
+  const std::vector<Symptom> symptoms = symptoms_of(verification, failure);
+  for (const Symptom& symptom : symptoms | std::views::take(kMostTensors)) {
+    const std::optional<Explanation> found = Explainer(symptom, witnesses).run();
+    if (!found || std::ranges::count(causes, found->cause.cause, &Cause::cause) > 0) continue;
+    Cause& cause = causes.emplace_back(found->cause);
+    if (found->remedy) cause.allow = remedy_line(symptom, witnesses, *found->remedy, options);
   }
   return causes;
 }
 
 }  // namespace
 
-std::vector<Cause> diagnose(Verification& verification, const Invocation& failure) {
+std::vector<Cause> diagnose(Verification& verification, const Invocation& failure, const VerifyOptions& options) {
   const Outcome& outcome = failure.seen.outcome;
   switch (outcome.status) {
     case Outcome::Status::kCrashed: return {{"crash", outcome.message}};
@@ -274,9 +217,12 @@ std::vector<Cause> diagnose(Verification& verification, const Invocation& failur
   std::vector<Cause> causes;
   causes.reserve(failure.seen.faults.size());
   for (const MemoryFault& fault : failure.seen.faults) causes.push_back({fault.cause, fault.text});
+  const auto is_overwrite = [](const Cause& cause) { return cause.cause == "input_changed"; };
+  if (!causes.empty() && std::ranges::all_of(causes, is_overwrite))
+    causes[0].allow = may_overwrite_line(verification, options);
   if (!causes.empty() || failure.causes) return causes.empty() ? *failure.causes : causes;
   if (!would_pass(verification, failure, failure.seen.outputs))
-    return explain_values(verification, failure);
+    return explain_values(verification, failure, options);
   const auto is_unsteady = [](const Check& check) {
     return check.kind == "same_bits" && check.status == Status::kFailed &&
            check.run == "when repeated";

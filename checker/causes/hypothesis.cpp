@@ -1,8 +1,20 @@
 #include "checker/causes/hypothesis.h"
 
+#include "checker/data/integers.h"
 #include "ops/graph/evaluate.h"
 
 namespace opcheck {
+namespace {
+
+// Tiny spreads would let a few elements decide a fit.
+Values padded_spread(const Values& spread) {
+  const Values finite = map([](double s) { return is_finite(s) ? s : 0; }, spread);
+  const double floor =
+      sum_over(finite, all_axes(finite.shape()))[0] / static_cast<double>(finite.size());
+  return map([floor](double s) { return s + floor; }, finite);
+}
+
+}  // namespace
 
 std::vector<size_t> Symptom::input_slots() const {
   std::vector<size_t> slots;
@@ -34,6 +46,25 @@ double Symptom::affordable() const {
   return std::max(kPerFamily / work, 8.0);
 }
 
+Values Symptom::error() const {
+  return map([](double g, double v) { return is_finite(g - v) ? g - v : 0; }, got(),
+             expected().value);
+}
+
+bool Symptom::has_budget() const {
+  return !invocation.exact && !tolerance_of(verification.spec(), slot());
+}
+
+std::vector<Symptom> symptoms_of(Verification& verification, const Invocation& invocation) {
+  std::vector<Symptom> symptoms;
+  for (size_t i = 0; i < invocation.expected.size(); ++i) {
+    const Values& got = invocation.seen.outputs[i];
+    if (got && !score(got, verification.criterion(invocation, i)).passed())
+      symptoms.push_back({verification, invocation, i});
+  }
+  return symptoms;
+}
+
 Values evaluate_with(const Symptom& symptom, const Inputs& inputs, const Override& change) {
   const Graph& graph = symptom.graph();
   return traverse<Values>(graph, std::array{symptom.slot().node},
@@ -44,20 +75,30 @@ Values evaluate_with(const Symptom& symptom, const Inputs& inputs, const Overrid
 }
 
 double best_factor(const Values& data, const Values& model, const Values& spread) {
-  // Tiny spreads would let a few elements decide.
-  const Values finite = map([](double s) { return is_finite(s) ? s : 0; }, spread);
-  const double floor =
-      sum_over(finite, all_axes(finite.shape()))[0] / static_cast<double>(finite.size());
   double along = 0;
   double norm = 0;
   for_each(
       [&](double d, double m, double s) {
         if (!is_finite(d) || !is_finite(m)) return;
-        along += d / (s + floor) * (m / (s + floor));
-        norm += m / (s + floor) * (m / (s + floor));
+        along += d / s * (m / s);
+        norm += m / s * (m / s);
       },
-      data, model, finite);
+      data, model, padded_spread(spread));
   return along / norm;
+}
+
+void Regression::add(const Symptom& symptom, const Values& error, const Values& predicted) {
+  if (!predicted) return;
+  for_each(
+      [&](double e, double p, double v, double s) {
+        const double d = (p - v) / s;
+        if (!is_finite(d) || !is_finite(e / s)) return;
+        ++count_;
+        errors_ += e / s * (e / s);
+        along_ += e / s * d;
+        predicted_ += d * d;
+      },
+      error, predicted, symptom.expected().value, padded_spread(symptom.expected().spread));
 }
 
 }  // namespace opcheck

@@ -18,6 +18,8 @@ struct Symptom {
   const Graph& graph() const { return verification.program().graph(); }
   const Values& got() const { return invocation.seen.outputs[output]; }
   const Expected& expected() const { return invocation.expected[output]; }
+  // The same result of another call.
+  Symptom on(const Invocation& other) const { return {verification, other, output}; }
   // The nodes behind the result, and the input slots among them.
   std::vector<int> nodes() const { return graph().needed_by(std::array{slot().node}); }
   std::vector<size_t> input_slots() const;
@@ -25,21 +27,41 @@ struct Symptom {
   double relative_error() const;
   // How many evaluations of the graph one family of hypotheses may spend.
   double affordable() const;
+  // The kernel's result less the exact one; zero where that is not finite.
+  Values error() const;
+  // Whether an allowance can bear on it at all.
+  bool has_budget() const;
 };
+
+// One for each result of the call that fails.
+std::vector<Symptom> symptoms_of(Verification& verification, const Invocation& invocation);
 
 using Inputs = std::vector<Values>;
 
-struct Hypothesis {
+// Gives a node another value, or no array to leave it as it is.
+using Override = std::function<Values(int id, const std::vector<Values>& arguments)>;
+Values evaluate_with(const Symptom& symptom, const Inputs& inputs, const Override& change = {});
+
+// What a case would have to say, if a cause is intended.
+struct Remedy {
+  Allowances precision;
+  std::string step;  // the one that `precision` is for, if that is known
+  Attributes attributes;
+  Override model;  // the kernel's own arithmetic, where a hypothesis has reproduced it
+};
+
+struct Explanation {
   Cause cause;
+  std::optional<Remedy> remedy;
+};
+
+struct Hypothesis {
+  Explanation explanation;
   std::function<Values(const Inputs&)> predict;  // no array if it does not apply
   // It rounds coarsely, so a last bit may tip a rounding and spoil a few elements.
   bool is_chaotic = false;
   double cost = 1;  // in evaluations of the graph
 };
-
-// Gives a node another value, or no array to leave it as it is.
-using Override = std::function<Values(int id, const std::vector<Values>& arguments)>;
-Values evaluate_with(const Symptom& symptom, const Inputs& inputs, const Override& change = {});
 
 std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom);
 // `attribute` is fitted to the kernel's output.
@@ -47,16 +69,33 @@ std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom);
 std::vector<Hypothesis> transposition_hypotheses(const Symptom& symptom);
 std::vector<Hypothesis> missing_term_hypotheses(const Symptom& symptom);
 std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom);
+std::vector<Hypothesis> narrow_step_hypotheses(const Symptom& symptom);
 std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom);
 
-// Rounding in an order that no hypothesis guessed, told by its statistics.
-std::optional<Cause> truncating_store(const Symptom& symptom);
-std::optional<Cause> unknown_narrow_sums(const Symptom& symptom);
-
-// The line of spec for a shortcut that has no cause's name, if the result passes with it.
-std::string admitting_shortcut(const Symptom& symptom);
+std::optional<Explanation> truncating_store(const Symptom& symptom);
 
 // The c for which c times `model` fits `data` best, weighing each element by the spread.
 double best_factor(const Values& data, const Values& model, const Values& spread);
+
+// Fits the kernel's errors, on one call or several, by a multiple of those that a fault would give.
+class Regression {
+ public:
+  void add(const Symptom& symptom, const Values& error, const Values& predicted);
+
+  double factor() const { return along_ / predicted_; }
+  // Of the errors' sum of squares.
+  double explained() const { return along_ * factor() / errors_; }
+  // The factor over its standard error.
+  double significance() const { return std::sqrt(count_ * explained() / left()); }
+  double count() const { return count_; }
+
+ private:
+  double left() const { return std::max(1 - explained(), 1e-9); }
+
+  double count_ = 0;
+  double errors_ = 0;
+  double along_ = 0;
+  double predicted_ = 0;
+};
 
 }  // namespace opcheck

@@ -93,8 +93,8 @@ void add_gaps(const Symptom& symptom, int id, Axes axes, std::vector<Hypothesis>
                          kept.expanded(shape));
       return value_of(node, arguments);
     };
-    all.push_back({{"missing_terms", cat("a sum in ", symptom.slot().name, " leaves out ",
-                                         gap_text(gap, length, is_batch), ".")},
+    all.push_back({{{"missing_terms", cat("a sum in ", symptom.slot().name, " leaves out ",
+                                         gap_text(gap, length, is_batch), ".")}},
                    [&symptom, change](const Inputs& inputs) {
                      return evaluate_with(symptom, inputs, change);
                    }});
@@ -118,7 +118,7 @@ void add_dropped_operands(const Symptom& symptom, int id, std::vector<Hypothesis
     const std::string text =
         name.empty() ? cat("one term of the formula for ", symptom.slot().name, " is left out.")
                      : cat(name, " is not added.");
-    all.push_back({{"missing_terms", text}, [&symptom, id, kept](const Inputs& inputs) {
+    all.push_back({{{"missing_terms", text}}, [&symptom, id, kept](const Inputs& inputs) {
                      return evaluate_with(symptom, inputs,
                                           [=](int at, const std::vector<Values>& x) {
                                             return at == id ? x[kept] : Values();

@@ -1,8 +1,7 @@
-// Fewer bits than the case allows: in the inputs, in the sums or in the store.
+// Fewer bits than the case allows: in the inputs, the steps, the sums or the store.
 #include <bit>
 
-#include "checker/causes/hypothesis.h"
-#include "checker/checks/quotient.h"
+#include "checker/causes/allowance.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
 
@@ -24,30 +23,6 @@ Values shortened(const Values& x, int bits, Cut cut) {
       x);
 }
 
-std::string allowance(const std::string& key, std::string_view value) {
-  return cat(R"("precision": {")", key, "\": \"", value, "\"}");
-}
-
-bool passes_with(const Symptom& symptom, const std::function<void(Precision&)>& allow) {
-  const auto precision = [&](const Slot& slot) {
-    Precision wider = symptom.verification.dataset().precision(slot);
-    const Precision before = wider;
-    allow(wider);
-    wider.typed_accumulate &= wider.accumulate == before.accumulate;
-    wider.typed_intermediate &= wider.intermediate == before.intermediate;
-    return wider;
-  };
-  const Invocation& invocation = symptom.invocation;
-  Scores scores;
-  for (const int samples : {limits::kSamples, limits::kMoreSamples}) {
-    const Expected expected = reference(symptom.verification.program(), invocation.order,
-                                        invocation.inputs, precision, samples)[symptom.output];
-    scores = score(symptom.got(), {&expected});
-    if (!scores.in_doubt) break;
-  }
-  return scores.passed();
-}
-
 std::string bits_text(int bits, Cut cut) {
   const std::map<int, std::string> known{
       {23, "f32"}, {10, "TF32 or f16"}, {7, "bf16"}, {3, "fp8 e4m3"}, {2, "fp8 e5m2"}};
@@ -56,100 +31,115 @@ std::string bits_text(int bits, Cut cut) {
              known.contains(bits) ? cat(known.at(bits), " (", size, ")") : size);
 }
 
-// Adds along the last summed axis in blocks, rounding each block and, if `running`, each total.
-Values narrow_sum(const Node& node, const std::vector<Values>& x, const Format& format,
-                  int64_t block, bool running) {
-  const bool is_product = node.is("contract");
-  const Axes summed =
-      (is_product ? node.contraction.summed() : node.axes) & long_axes(x[0].shape());
-  if (summed == 0) return {};
-  const int64_t axis = std::bit_width(summed) - 1;
-  const int64_t length = x[0].shape()[axis];
-  Values total = Values::constant(node.shape, 0);
-  for (int64_t start = 0; start < length; start += block) {
-    std::vector<Values> part = x;
-    Slice slice{axis, start, 1, std::min(block, length - start)};
-    part[0] = x[0].sliced(slice);
-    if (is_product) {
-      slice.axis = std::countr_zero(node.contraction.opposite(axis_bit(axis)));
-      part[1] = x[1].sliced(slice);
-    }
-    total =
-        map([=](double t,
-                double p) { return running ? round_to(format, t + p) : t + round_to(format, p); },
-            total, value_of(node, part));
-  }
-  return total;
+// A hypothesis that the kernel computes as the remedy's model does.
+Hypothesis modelled(const Symptom& symptom, const Cause& cause, const Remedy& remedy) {
+  return {{cause, remedy},
+          [&symptom, model = remedy.model](const Inputs& inputs) {
+            return evaluate_with(symptom, inputs, model);
+          },
+          true};
 }
 
-int64_t longest_sum(const Symptom& symptom) {
-  int64_t longest = 0;
-  for (const int id : symptom.nodes()) {
-    const Node& node = symptom.graph()[id];
-    if (node.discrete || !node.is(Family::kSum)) continue;
-    if (!node.adds_along_axes()) {
-      longest =
-          std::max(longest, node.is("convolve")
-                                ? node.terms
-                                : symptom.graph()[node.arguments.back()].shape[node.slice.axis]);
-      continue;
-    }
-    const Axes summed = node.is("sum") ? node.axes : node.contraction.summed();
-    longest = std::max(longest, extent(symptom.graph()[node.arguments[0]].shape, summed));
-  }
-  return longest;
-}
-
-// The formats narrower than the case's accumulator whose budget the result fits, widest first.
-std::vector<Format> fitting_accumulators(const Symptom& symptom) {
-  std::vector<Format> formats;
-  const int allowed =
-      symptom.verification.dataset().precision(symptom.slot()).accumulate.fraction_bits;
-  if (longest_sum(symptom) < 2 || symptom.invocation.exact) return formats;
-  for (const Format& format : {kF32, kF16, kBF16}) {
-    if (format.fraction_bits < allowed &&
-        passes_with(symptom, [&](Precision& p) { p.accumulate = format; }))
-      formats.push_back(format);
-  }
-  return formats;
-}
-
-// The format, narrower than its dtype, that a result which is right otherwise has passed through.
-std::optional<Format> narrow_result(const Symptom& symptom) {
-  const Values& got = symptom.got();
-  for (const Format& format : {kBF16, kF16, kF32}) {
-    const auto matches = [format](double g, double v) { return g == round_to(format, v); };
-    if (format.fraction_bits < format_of(symptom.slot().dtype).fraction_bits && got.size() >= 16 &&
-        10 * count_if(matches, got, symptom.expected().value) >= 9 * got.size() &&
-        passes_with(symptom, [&](Precision& p) { p.intermediate = format; }))
-      return format;
+// The format that admits this shortening, if one does. Only TF32 is cut as a matter of course.
+std::optional<Format> admitting_format(int bits, Cut cut, bool is_operand) {
+  if (is_operand && bits == kTF32.fraction_bits) return kTF32;
+  for (const Format& format : {kF32, kF16, kBF16, kF8E4M3, kF8E5M2}) {
+    if (format.fraction_bits == bits && cut != Cut::kTowardZero) return format;
   }
   return std::nullopt;
 }
 
-// The kernel's error on other inputs, and whether that is within budget.
-std::pair<Values, bool> error_at(const Symptom& symptom,
-                                 const std::function<Values(const Values&)>& change) {
-  Verification& verification = symptom.verification;
-  const Invocation& invocation = symptom.invocation;
-  Inputs inputs = invocation.inputs;
-  for (const size_t i : symptom.input_slots())
-    inputs[i] = stored_as(change(inputs[i]),
-                          verification.program().level(invocation.order).inputs[i].dtype);
-  const Observation forward = invocation.order > 0
-                                  ? verification.harness.call(0, inputs, {}, invocation.plan)
-                                  : Observation{};
-  const Observation seen =
-      forward.done()
-          ? verification.harness.call(invocation.order, inputs, forward.saved, invocation.plan)
-          : forward;
-  if (!seen.done()) return {};
-  const Expected expected = reference(
-      verification.program(), invocation.order, inputs,
-      [&](const Slot& slot) { return verification.dataset().precision(slot); })[symptom.output];
-  const Values& got = seen.outputs[symptom.output];
-  return {map([](double g, double v) { return g - v; }, got, expected.value),
-          score(got, {&expected}).passed()};
+Hypothesis narrow_operands(const Symptom& symptom, int bits, Cut cut) {
+  const auto model = [&graph = symptom.graph(), bits, cut](int id, const Arrays& x) {
+    return graph[id].primitive->rounds_operands
+               ? value_of(graph[id], {shortened(x[0], bits, cut), shortened(x[1], bits, cut)})
+               : Values();
+  };
+  const std::optional<Format> format = admitting_format(bits, cut, true);
+  Hypothesis hypothesis = modelled(
+      symptom, {"narrow_inputs", cat("the operands of the products are ", bits_text(bits, cut), ".")},
+      {.precision = {.multiply = format}, .model = model});
+  if (!format) hypothesis.explanation.remedy.reset();
+  return hypothesis;
+}
+
+// The node's value, if it is computed from these input slots after they are shortened.
+Values from_narrow_inputs(const Graph& graph, int id, Arrays x, const std::vector<size_t>& slots,
+                          const std::function<Values(const Values&)>& shorten) {
+  bool reads = false;
+  for (size_t i = 0; i < x.size(); ++i) {
+    const Node& source = graph[graph[id].arguments[i]];
+    if (!source.is("input") || !contains(slots, static_cast<size_t>(source.number))) continue;
+    x[i] = shorten(x[i]);
+    reads = true;
+  }
+  return reads ? value_of(graph[id], x) : Values();
+}
+
+Hypothesis narrow_inputs(const Symptom& symptom, const std::vector<size_t>& group, int bits,
+                         Cut cut) {
+  const Graph& graph = symptom.graph();
+  const Level& level = symptom.verification.program().level(symptom.invocation.order);
+  std::vector<std::string> names;
+  names.reserve(group.size());
+  for (const size_t i : group) names.push_back(level.inputs[i].name);
+  const auto shorten = [bits, cut](const Values& x) { return shortened(x, bits, cut); };
+  Hypothesis hypothesis{{{"narrow_inputs", cat(join(names, " and "), names.size() == 1 ? " is " : " are ",
+                                               bits_text(bits, cut), ".")}},
+                        [&symptom, group, shorten](Inputs inputs) {
+                          for (const size_t i : group) inputs[i] = shorten(inputs[i]);
+                          return evaluate_with(symptom, inputs);
+                        }};
+  const std::optional<Format> format = admitting_format(bits, cut, false);
+  if (!format) return hypothesis;
+  Remedy& remedy = hypothesis.explanation.remedy.emplace();
+  const auto multiplies = [&](int id) { return graph[id].primitive->rounds_operands; };
+  (std::ranges::any_of(symptom.nodes(), multiplies) ? remedy.precision.multiply
+                                                    : remedy.precision.intermediate) = format;
+  remedy.model = [&graph, group, shorten](int id, const Arrays& x) {
+    return from_narrow_inputs(graph, id, x, group, shorten);
+  };
+  return hypothesis;
+}
+
+// The result's own step first, then the sums, which kernels most often store.
+std::vector<int> likely_stored(const Symptom& symptom) {
+  constexpr size_t kMostNodes = 24;
+  const Graph& graph = symptom.graph();
+  std::vector<int> nodes = symptom.nodes();
+  std::erase_if(nodes, [&](int id) { return !graph[id].rounds(); });
+  std::ranges::reverse(nodes);
+  if (!nodes.empty())
+    std::stable_partition(nodes.begin() + 1, nodes.end(), [&](int id) { return graph[id].terms > 0; });
+  if (nodes.size() > kMostNodes) nodes.erase(nodes.begin() + kMostNodes, nodes.end());
+  return nodes;
+}
+
+void add_narrow_steps(const Symptom& symptom, const Format& format, std::vector<Hypothesis>& all) {
+  const Graph& graph = symptom.graph();
+  const std::vector<int> nodes = likely_stored(symptom);
+  if (nodes.empty()) return;
+  const auto add = [&](const std::string& what, const std::string& step, const Override& model) {
+    all.push_back(modelled(symptom, {"narrow_intermediate", cat(what, " rounded to ", format.name, " on the way.")},
+                           {.precision = {.intermediate = format}, .step = step, .model = model}));
+  };
+  const std::string& name = symptom.slot().name;
+  for (const int id : nodes) {
+    const std::string step = step_of(symptom, id);
+    const std::string what = graph[id].is(Family::kSum) ? "a sum" : "a value";
+    add(id == nodes[0] ? name + " is" : cat(what, step.empty() ? " behind " + name : " in the step " + step, " is"), step,
+        [&graph, id, format](int at, const Arrays& x) {
+          return at == id ? rounded(value_of(graph[id], x), format) : Values();
+        });
+  }
+  add("every step is", "", model_of(symptom, {{.intermediate = format}}));
+  // As a table of 16-bit numbers has it.
+  add(cat("the inputs and ", name, " are"), "",
+      [&graph, format, last = nodes[0], slots = symptom.input_slots()](int id, const Arrays& x) {
+        const auto shorten = [&](const Values& v) { return rounded(v, format); };
+        const Values y = from_narrow_inputs(graph, id, x, slots, shorten);
+        return id == last ? shorten(y ? y : value_of(graph[id], x)) : y;
+      });
 }
 
 }  // namespace
@@ -167,43 +157,33 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
     const Node& node = symptom.graph()[id];
     return node.is("constant") ? Values::constant({}, round_to(kF32, node.number)) : Values();
   };
-  all.push_back({{"narrow_inputs", "the op's constants and attributes are rounded to f32."},
+  all.push_back({{{"narrow_inputs", "the op's constants and attributes are rounded to f32."}},
                  [&symptom, single](const Inputs& inputs) {
                    return evaluate_with(symptom, inputs, single);
                  }});
   const int near = -std::ilogb(error) - 2;
-  const std::map<int, std::string> formats{
-      {23, "f32"}, {10, "tf32"}, {7, "bf16"}, {3, "f8e4m3fn"}, {2, "f8e5m2"}};
   // A bit or two fewer than the dtype has looks like any other rounding.
   const int most = format_of(slots[read[0]].dtype).fraction_bits - 3;
   for (int bits = std::max(1, near - 3); bits <= std::min(near + 4, most); ++bits) {
     for (const Cut cut : {Cut::kNearestEven, Cut::kNearestAway, Cut::kTowardZero}) {
-      const auto change = [&symptom, bits, cut](int id, const std::vector<Values>& x) {
-        const Node& node = symptom.graph()[id];
-        return node.primitive->rounds_operands
-                   ? value_of(node, {shortened(x[0], bits, cut), shortened(x[1], bits, cut)})
-                   : Values();
-      };
-      all.push_back(
-          {{"narrow_inputs", cat("the operands of the products are ", bits_text(bits, cut), "."),
-            formats.contains(bits) ? allowance("multiply", formats.at(bits)) : ""},
-           [&symptom, change](const Inputs& inputs) {
-             return evaluate_with(symptom, inputs, change);
-           },
-           true});
-      for (const std::vector<size_t>& group : groups) {
-        std::vector<std::string> names;
-        names.reserve(group.size());
-        for (const size_t i : group) names.push_back(slots[i].name);
-        all.push_back(
-            {{"narrow_inputs", cat(join(names, " and "), names.size() == 1 ? " is " : " are ",
-                                   bits_text(bits, cut), ".")},
-             [&symptom, group, bits, cut](Inputs inputs) {
-               for (const size_t i : group) inputs[i] = shortened(inputs[i], bits, cut);
-               return evaluate_with(symptom, inputs);
-             }});
-      }
+      all.push_back(narrow_operands(symptom, bits, cut));
+      for (const std::vector<size_t>& group : groups)
+        all.push_back(narrow_inputs(symptom, group, bits, cut));
     }
+  }
+  return all;
+}
+
+std::vector<Hypothesis> narrow_step_hypotheses(const Symptom& symptom) {
+  // Later steps may damp or swell one rounding about this much.
+  constexpr double kGain = 256;
+  const Precision own = symptom.verification.dataset().precision(symptom.slot());
+  const double error = symptom.relative_error();
+  std::vector<Hypothesis> all;
+  if (symptom.invocation.exact) return all;
+  for (const Format& format : formats_below(own.typed_intermediate ? own.compute : own.intermediate)) {
+    if (error > format.unit() / kGain && error < std::min(0.5, kGain * format.unit()))
+      add_narrow_steps(symptom, format, all);
   }
   return all;
 }
@@ -211,32 +191,29 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
 std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom) {
   const int64_t length = longest_sum(symptom);
   std::vector<Hypothesis> all;
-  for (const Format& format : fitting_accumulators(symptom)) {
+  if (length < 2 || symptom.invocation.exact) return all;
+  const Precision own = symptom.verification.dataset().precision(symptom.slot());
+  for (const Format& format : formats_below(own.accumulate)) {
+    if (!coverage_of(symptom, {{.accumulate = format}}).passes) continue;
     for (int64_t block = 1; block < length; block *= 2) {
       for (const bool running : {true, false}) {
-        const auto change = [&symptom, format, block, running](int id,
-                                                               const std::vector<Values>& x) {
-          const Node& node = symptom.graph()[id];
-          const bool adds = !node.discrete && node.adds_along_axes();
-          return adds ? narrow_sum(node, x, format, block, running) : Values();
-        };
         if (block == 1 && !running) continue;
+        const auto model = [&graph = symptom.graph(), format, block, running](int id, const Arrays& x) {
+          return narrow_sum(graph[id], x, format, block, running);
+        };
         const std::string text = block == 1 ? cat("sums are accumulated in ", format.name, ".")
                                             : cat("partial sums are rounded to ", format.name,
                                                   ", every ", block, " terms.");
-        all.push_back({{"narrow_accumulator", text, allowance("accumulate", format.name)},
-                       [&symptom, change](const Inputs& inputs) {
-                         return evaluate_with(symptom, inputs, change);
-                       },
-                       true,
-                       1 + (32.0 / static_cast<double>(block))});
+        all.push_back(modelled(symptom, {"narrow_accumulator", text},
+                               {.precision = {.accumulate = format}, .model = model}));
+        all.back().cost += 32.0 / static_cast<double>(block);
       }
     }
   }
   return all;
 }
 
-std::optional<Cause> truncating_store(const Symptom& symptom) {
+std::optional<Explanation> truncating_store(const Symptom& symptom) {
   const Format& format = format_of(symptom.slot().dtype);
   if (format == kF64) return std::nullopt;
   // Only the elements that rounding would have sent away from zero tell the two apart.
@@ -255,57 +232,21 @@ std::optional<Cause> truncating_store(const Symptom& symptom) {
                    double c) { return n == c && std::abs(g) < std::abs(c) && tells(1, c); },
                symptom.got(), nearest, cut);
   if (telling < 8 || 10 * cut_off < 9 * telling || 10 * below > telling) return std::nullopt;
-  if (!passes_with(symptom, [](Precision& p) { p.rounding = Rounding::kTruncate; }))
-    return std::nullopt;
-  return Cause{"truncation",
-               cat(symptom.slot().name, " is cut toward zero when it is stored as ", format.name,
-                   ", not rounded to nearest."),
-               allowance("rounding", "truncate")};
-}
-
-std::string admitting_shortcut(const Symptom& symptom) {
-  if (symptom.invocation.exact || !symptom.verification.spec().tolerance.empty()) return "";
-  if (const std::optional<Format> format = narrow_result(symptom))
-    return allowance("intermediate", format->name);
-  if (passes_with(symptom, [](Precision& p) { p.flush = true; }))
-    return R"("precision": {"flush": true})";
-  if (passes_with(symptom, [](Precision& p) { p.logsumexp = true; }))
-    return R"("precision": {"logsumexp": true})";
-  return passes_with(symptom, [](Precision& p) { p.fast_functions = true; })
-             ? allowance("functions", "fast")
-             : "";
-}
-
-std::optional<Cause> unknown_narrow_sums(const Symptom& symptom) {
-  const std::vector<Format> formats =
-      symptom.got().size() >= 16 ? fitting_accumulators(symptom) : std::vector<Format>{};
-  if (formats.empty()) return std::nullopt;
-  const Format& own = format_of(symptom.slot().dtype);
-  const Format format = contains(formats, own) ? own : formats.front();
-  // Sums that are rounded on the way err by about one such rounding at the least.
-  if (symptom.relative_error() < format.unit() / 10 || narrow_result(symptom)) return std::nullopt;
-  // Some other step may be the narrow one.
-  if (passes_with(symptom, [&](Precision& p) { p.intermediate = format; })) return std::nullopt;
-  // Rounding errors spread over the tensor, and are new ones once the inputs move by a percent. The
-  // error of a wrong formula is not. Nor do they go away on inputs that have few bits already.
-  const Values before =
-      map([](double g, double v) { return g - v; }, symptom.got(), symptom.expected().value);
-  const Values after = error_at(symptom, [](const Values& x) {
-                         return map([](double v) { return 1.013 * v; }, x);
-                       }).first;
-  const Values ones = Values::constant(before.shape(), 1);
-  const double norm = product_norm(before, ones);
-  const double typical = norm / std::sqrt(static_cast<double>(before.size()));
-  if (!after ||
-      2 * count_if([=](double e) { return std::abs(e) > typical / 8; }, before) < before.size())
-    return std::nullopt;
-  if (!(std::abs(dot(before, after)) < 0.6 * norm * product_norm(after, ones))) return std::nullopt;
-  if (error_at(symptom, [&](const Values& x) { return rounded(x, format); }).second)
-    return std::nullopt;
-  return Cause{"narrow_accumulator",
-               cat("sums are rounded on the way, about as if accumulated in ", format.name,
-                   ". Allowing that, every element passes."),
-               allowance("accumulate", format.name)};
+  Remedy remedy{{.rounding = Rounding::kTruncate}};
+  if (!coverage_of(symptom, remedy).passes) return std::nullopt;
+  remedy.model = [&program = symptom.verification.program(), orders = symptom.verification.orders()](int id, const Arrays& x) {
+    for (int order = 0; order < orders; ++order) {
+      for (const Slot& slot : program.level(order).outputs) {
+        if (!slot.present() || x.empty() || program.graph().behind_views(slot.node) != id) continue;
+        return map([&](double v) { return is_finite(v) ? cut_to(format_of(slot.dtype), v) : v; },
+                   value_of(program.graph()[id], x));
+      }
+    }
+    return Values();
+  };
+  return Explanation{{"truncation", cat(symptom.slot().name, " is cut toward zero when it is stored as ",
+                                        format.name, ", not rounded to nearest.")},
+                     remedy};
 }
 
 }  // namespace opcheck

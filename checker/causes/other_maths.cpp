@@ -39,10 +39,10 @@ Hypothesis attribute_hypothesis(const Symptom& symptom, const std::string& name,
   };
   const Attribute& given = symptom.verification.program().signature().attributes.at(name);
   return {
-      {"other_attribute",
+      {{"other_attribute",
        cat(symptom.slot().name, " is the result for ", name, " = ", json(value), ", not ",
-           json(given), "."),
-       symptom.invocation.order == 0 ? cat(R"("attrs": {")", name, "\": ", json(value), "}") : ""},
+           json(given), ".")},
+       symptom.invocation.order == 0 ? std::optional(Remedy{.attributes = {{name, value}}}) : std::nullopt},
       [&symptom, name, value](const Inputs& inputs) {
         return with_attribute(symptom, name, value, inputs);
       }};
@@ -123,7 +123,7 @@ std::vector<Hypothesis> transposition_hypotheses(const Symptom& symptom) {
     for (const size_t i : symptom.input_slots()) {
       if (!is_matrix(slots[i].shape)) continue;
       all.push_back(
-          {{"transposed", cat(slots[i].name, " is read with its rows and columns swapped.")},
+          {{{"transposed", cat(slots[i].name, " is read with its rows and columns swapped.")}},
            [&symptom, i, from_memory](Inputs inputs) {
              inputs[i] = turned(inputs[i], from_memory);
              return evaluate_with(symptom, inputs);
@@ -131,7 +131,7 @@ std::vector<Hypothesis> transposition_hypotheses(const Symptom& symptom) {
     }
     if (!is_matrix(symptom.slot().shape)) continue;
     all.push_back(
-        {{"transposed", cat(symptom.slot().name, " is written with its rows and columns swapped.")},
+        {{{"transposed", cat(symptom.slot().name, " is written with its rows and columns swapped.")}},
          [&symptom, from_memory](const Inputs& inputs) {
            return turned(evaluate_with(symptom, inputs), from_memory);
          }});

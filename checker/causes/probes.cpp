@@ -1,3 +1,4 @@
+#include "checker/causes/advice.h"
 #include "checker/causes/diagnosis.h"
 #include "checker/checks/comparison.h"
 #include "ops/support/text.h"
@@ -10,9 +11,10 @@ using Outputs = std::vector<Values>;
 
 class Prober {
  public:
-  Prober(Verification& verification, const Invocation& failure)
+  Prober(Verification& verification, const Invocation& failure, const VerifyOptions& options)
       : verification_(verification),
         failure_(failure),
+        options_(options),
         slots_(verification.program().level(failure.order).outputs) {}
 
   std::vector<Cause> run() {
@@ -67,6 +69,7 @@ class Prober {
     const auto guards_only = call({0, failure_.plan.poison.guards});
     if (!finite || !outputs_only || !guards_only || differing(failing, *clean).empty()) return {};
     std::vector<Cause> causes;
+    std::set<std::string> read;
     for (const size_t i : differing(*clean, *outputs_only)) {
       const Values kept =
           map([](double a, double b) { return a == 0 && b == kFinitePoison ? 2 : 0; }, (*clean)[i],
@@ -76,6 +79,7 @@ class Prober {
         return (moved != 0 || also != 0) && k == 0;
       };
       if (count_if(is_read, apart(*clean, *outputs_only, i), apart(*clean, *finite, i), kept) > 0) {
+        read.insert(slots_[i].name);
         causes.push_back({"reads_output", cat(slots_[i].name,
                                               " depends on what its memory held before the call. "
                                               "Overwrite it; do not add to it.")});
@@ -96,6 +100,8 @@ class Prober {
                         "the result depends on memory outside the tensors' elements: the kernel "
                         "reads past an end, or ignores a stride."});
     }
+    if (read.size() == causes.size() && !read.empty())
+      causes[0].allow = accumulates_line(verification_, read, options_);
     return causes;
   }
 
@@ -127,6 +133,7 @@ class Prober {
 
   Verification& verification_;
   const Invocation& failure_;
+  const VerifyOptions& options_;
   const std::vector<Slot>& slots_;
 };
 
@@ -141,8 +148,8 @@ bool would_pass(const Verification& verification, const Invocation& invocation,
   return true;
 }
 
-std::vector<Cause> probe(Verification& verification, const Invocation& failure) {
-  return Prober(verification, failure).run();
+std::vector<Cause> probe(Verification& verification, const Invocation& failure, const VerifyOptions& options) {
+  return Prober(verification, failure, options).run();
 }
 
 }  // namespace opcheck

@@ -297,7 +297,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
   }
   result.status = verdict(verification);
   if (verification.failure && options.diagnose)
-    result.causes = diagnose(verification, *verification.failure);
+    result.causes = diagnose(verification, *verification.failure, options);
   return result;
 }
 

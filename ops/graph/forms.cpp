@@ -104,10 +104,12 @@ Form normaliser(Expr total, std::string_view name) {
   return elementwise(name, {total, *top}, std::log(std::max(count, 1.0)));
 }
 
-// exp(x - m) and its normaliser, for m the maximum of x.
+// For sum(exp(x)): exp(x - m) and its normaliser, for m the maximum of x. Both stay in the named
+// steps in which they were written.
 struct Exponentials {
-  Exponentials(Expr x, Expr m, Axes axes)
-      : weights(exp(x - m)), total(*normaliser(sum(weights, axes), "normaliser")) {}
+  Exponentials(Expr plain, Expr m)
+      : weights(with_argument(plain.argument(0), 0, plain.argument(0).argument(0) - m)),
+        total(*normaliser(with_argument(plain, 0, weights), "normaliser")) {}
   Expr weights;
   Expr total;
 };
@@ -135,7 +137,7 @@ Form as_softmax(Expr y) {
     if (y.graph->behind_views(divisor->id) != plain.value_or(*total).id) continue;
     if (plain) return softmax(weights.argument(0), weights, *plain, axes);
     const Expr x = weights.argument(0);
-    const Exponentials stable(x, detached_max(x, axes), axes);
+    const Exponentials stable(*total, detached_max(x, axes));
     return softmax(stable.weights.argument(0), stable.weights, stable.total, axes);
   }
   return std::nullopt;
@@ -151,7 +153,7 @@ Form as_logsumexp(Expr total) {
   const Expr x = total.argument(0).argument(0);
   if (x.node().discrete) return std::nullopt;
   const Expr largest = finite_max(x, total.node().axes);
-  return log(Exponentials(x, largest, total.node().axes).total) + largest;
+  return log(Exponentials(total, largest).total) + largest;
 }
 
 // The axes of a view that hold any of its argument's `axes`.

@@ -1,0 +1,226 @@
+#include "checker/causes/advice.h"
+
+#include <nlohmann/json.hpp>
+
+#include "checker/causes/allowance.h"
+#include "checker/causes/evidence.h"
+#include "ops/support/text.h"
+#include "specs/spec.h"
+
+namespace opcheck {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// As a person would write it.
+std::string spaced(const Json& json) {
+  if (!json.is_structured()) return json.dump();
+  std::vector<std::string> parts;
+  for (const auto& [key, value] : json.items())
+    parts.push_back(json.is_object() ? cat(Json(key).dump(), ": ", spaced(value)) : spaced(value));
+  return json.is_object() ? cat("{", join(parts), "}") : cat("[", join(parts), "]");
+}
+
+std::string spec_line(const std::string& key, const Json& value) {
+  return cat("\"", key, "\": ", spaced(value));
+}
+
+// The whole verification of another case, after which the harness serves the first one again.
+CaseResult tried(Verification& verification, Case c, const VerifyOptions& options) {
+  c.known_failure.reset();
+  c.signature.is_forward = false;
+  CaseResult result{.status = Status::kSkipped};
+  try {
+    Problem problem(c);
+    result = verify(problem, verification.target, verification.harness,
+                    {.diagnose = false, .memory = options.memory, .is_trial = options.is_trial});
+  } catch (const Error&) {
+    result.status = Status::kSkipped;  // The op or the kernel does not take it.
+  }
+  verification.harness.open(verification.spec(), verification.program(), verification.target);
+  // A pass that leaves out an order is no pass of this case.
+  if (result.status == Status::kPassed && result.order < verification.result.order &&
+      !verification.spec().signature.is_forward)
+    result.status = Status::kInconclusive;
+  return result;
+}
+
+Json allowances_json(const Allowances& allowed) {
+  Json json = Json::object();
+  if (allowed.accumulate) json["accumulate"] = allowed.accumulate->name;
+  if (allowed.multiply) json["multiply"] = allowed.multiply->name;
+  if (allowed.intermediate) json["intermediate"] = allowed.intermediate->name;
+  if (allowed.rounding == Rounding::kTruncate) json["rounding"] = "truncate";
+  if (allowed.flush) json["flush"] = true;
+  if (allowed.fast_functions) json["functions"] = "fast";
+  if (allowed.logsumexp) json["logsumexp"] = true;
+  return json;
+}
+
+// The allowances go under each of `names`, or with none, hold for all.
+std::string precision_line(Verification& verification, const Allowances& allowed,
+                           const std::vector<std::string>& names, const VerifyOptions& options) try {
+  Case c = verification.spec();
+  Json spec = Json::parse(c.json);
+  Json& precision = spec["cases"][0]["precision"];
+  if (names.empty()) precision.merge_patch(allowances_json(allowed));
+  for (const std::string& name : names) precision[name].merge_patch(allowances_json(allowed));
+  c.json = spec.dump();
+  // The line means what the spec's reader makes of it.
+  const Case read = parse_spec(signature_spec(c, verification.program().signature()), "advice")[0];
+  c.precision = read.precision;
+  c.step_precision = read.step_precision;
+  return tried(verification, c, options).status == Status::kPassed
+             ? spec_line("precision", precision)
+             : "";
+} catch (const Error&) {
+  return "";
+}
+
+std::string attribute_line(Verification& verification, const std::string& name,
+                           const Attribute& value, const VerifyOptions& options) {
+  Case c = verification.spec();
+  if (const auto found = c.contract.constraints.find(name); found != c.contract.constraints.end()) {
+    const Constraint& rule = found->second;
+    const double* number = std::get_if<double>(&value);
+    if ((!rule.one_of.empty() && !contains(rule.one_of, value)) ||
+        (number != nullptr && !rule.numbers.allows(*number)))
+      return "";
+  }
+  c.signature.attributes[name] = value;
+  if (tried(verification, c, options).status != Status::kPassed) return "";
+  const std::string text = attribute_text(value);
+  return cat(R"("attrs": {")", name, "\": ",
+             std::holds_alternative<std::string>(value) ? Json(text).dump() : text, "}");
+}
+
+// The step whose own allowance covers the result in every call, and widens its budget least.
+std::string narrowest_step(const Symptom& symptom, const Witnesses& witnesses,
+                           const Allowances& allowed) {
+  std::vector<std::pair<double, std::string>> covering;
+  for (const std::string& step : steps_for(symptom, allowed)) {
+    const Coverage coverage = coverage_of(symptom, {allowed, step});
+    if (coverage.passes && coverage.count > 0)
+      covering.emplace_back(coverage.log_spreads / coverage.count, step);
+  }
+  std::ranges::sort(covering);
+  for (const auto& [width, step] : covering) {
+    const Remedy remedy{allowed, step};
+    const auto passes = [&](const Invocation& call) {
+      return coverage_of(symptom.on(call), remedy).passes;
+    };
+    if (std::ranges::all_of(witnesses.calls, passes)) return step;
+  }
+  return "";
+}
+
+// Those of the failing call, and of the first call of each other order.
+std::vector<Symptom> all_symptoms(const Symptom& symptom) {
+  Verification& verification = symptom.verification;
+  std::vector<Symptom> all = symptoms_of(verification, symptom.invocation);
+  for (const Invocation& call : verification.first) {
+    if (call.order == symptom.invocation.order) continue;
+    for (const Symptom& each : symptoms_of(verification, call)) all.push_back(each);
+  }
+  return all;
+}
+
+// The results that fail, if they are a few among others that pass.
+std::vector<std::string> results_to_name(const Verification& verification,
+                                         const std::vector<Symptom>& failing) {
+  constexpr size_t kMostNamed = 3;
+  const auto judged = std::ranges::count(verification.result.checks, "reference", &Check::kind);
+  std::vector<std::string> names;
+  if (failing.size() > kMostNamed || std::ssize(failing) >= judged) return names;
+  for (const Symptom& each : failing) names.push_back(each.slot().name);
+  return names;
+}
+
+// Adds names to one of the contract's lists until the case passes, since a verification stops at
+// its first failure. `more` finds them in a failure.
+std::string contract_line(Verification& verification, const std::string& key,
+                          std::set<std::string> Contract::* list, std::set<std::string> names,
+                          const std::function<std::set<std::string>(const CaseResult&)>& more,
+                          const VerifyOptions& options) {
+  Case c = verification.spec();
+  std::set<std::string>& listed = c.contract.*list;
+  for (int attempt = 0; attempt <= kMaxOrder + 1; ++attempt) {
+    const size_t before = listed.size();
+    listed.merge(names);
+    if (listed.size() == before) break;
+    const CaseResult result = tried(verification, c, options);
+    if (result.status == Status::kPassed) return spec_line(key, listed);
+    names = more(result);
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, const Remedy& remedy,
+                        const VerifyOptions& options) {
+  constexpr size_t kMostExamined = 16;
+  Verification& verification = symptom.verification;
+  if (verification.broke) return "";
+  for (const auto& [name, value] : remedy.attributes)
+    return attribute_line(verification, name, value, options);
+  if (!symptom.has_budget()) return "";
+  // The line would cover a fault in any other result too.
+  const std::vector<Symptom> failing = all_symptoms(symptom);
+  for (const Symptom& each : std::span(failing).first(std::min(failing.size(), kMostExamined))) {
+    const bool has_witnesses = &each.invocation == &symptom.invocation;
+    if (hides_a_fault(each, has_witnesses ? witnesses : Witnesses{}, remedy)) return "";
+  }
+  std::vector<std::vector<std::string>> scopes;
+  const std::string step =
+      remedy.step.empty() ? narrowest_step(symptom, witnesses, remedy.precision) : remedy.step;
+  if (!step.empty()) scopes.push_back({step});
+  // Flushing is a mode of the whole kernel.
+  if (std::vector<std::string> names = results_to_name(verification, failing);
+      !names.empty() && !remedy.precision.flush)
+    scopes.push_back(std::move(names));
+  scopes.emplace_back();
+  for (const std::vector<std::string>& names : scopes) {
+    std::string line = precision_line(verification, remedy.precision, names, options);
+    if (!line.empty()) return line;
+  }
+  return "";
+}
+
+std::string may_overwrite_line(Verification& verification, const VerifyOptions& options) {
+  const auto changed = [](const CaseResult& result) {
+    std::set<std::string> names;
+    for (const Check& check : result.checks) {
+      if (check.kind == "memory" && check.status == Status::kFailed) names.insert(check.tensor);
+    }
+    return names;
+  };
+  return contract_line(verification, "may_overwrite", &Contract::overwritten,
+                       changed(verification.result), changed, options);
+}
+
+std::string accumulates_line(Verification& verification, const std::set<std::string>& read,
+                             const VerifyOptions& options) {
+  const auto is_barred = [&](const Slot& slot) {
+    return read.contains(slot.name) && (slot.in_place >= 0 || slot.dtype == DType::kBool);
+  };
+  if (!verification.target.name.fills_buffers() ||
+      std::ranges::any_of(verification.program().level(0).outputs, is_barred))
+    return "";
+  // Later orders may fail only because they were given a spoilt result.
+  const auto first_to_fail = [](const CaseResult& result) {
+    std::set<std::string> names;
+    int order = kMaxOrder;
+    for (const Check& check : result.checks) {
+      if (check.kind != "reference" || check.status != Status::kFailed || check.order > order)
+        continue;
+      order = check.order;
+      if (order > 0) names.insert(check.tensor);
+    }
+    return names;
+  };
+  return contract_line(verification, "accumulates", &Contract::accumulated, read, first_to_fail,
+                       options);
+}
+
+}  // namespace opcheck

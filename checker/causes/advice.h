@@ -1,0 +1,22 @@
+// The lines of spec that a report offers. Each has been tried: with it, the whole case passes. A
+// line holds all that the case says under its key already, so it can take that key's place. Each
+// function gives an empty text if there is no such line.
+#pragma once
+
+#include "checker/causes/hypothesis.h"
+#include "checker/causes/witnesses.h"
+#include "checker/checks/verify.h"
+
+namespace opcheck {
+
+// The narrowest that passes: for one step, for the results that fail, or for the whole op.
+std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, const Remedy& remedy,
+                        const VerifyOptions& options);
+
+std::string may_overwrite_line(Verification& verification, const VerifyOptions& options);
+
+// `read` are the results that are known to depend on what their memory held.
+std::string accumulates_line(Verification& verification, const std::set<std::string>& read,
+                             const VerifyOptions& options);
+
+}  // namespace opcheck

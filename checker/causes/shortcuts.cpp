@@ -1,0 +1,95 @@
+// What kernels do for speed, other than round: flush subnormals, and approximate functions.
+#include "checker/causes/allowance.h"
+#include "checker/causes/evidence.h"
+#include "checker/causes/persistence.h"
+#include "ops/graph/evaluate.h"
+#include "ops/support/text.h"
+
+namespace opcheck {
+namespace {
+
+bool covers_witnesses(const Symptom& symptom, const Witnesses& witnesses, const Remedy& remedy) {
+  return std::ranges::all_of(witnesses.calls, [&](const Invocation& call) {
+    return coverage_of(symptom.on(call), remedy).passes;
+  });
+}
+
+// The result of a kernel that takes subnormal inputs as zero, gives zero for subnormal results, or
+// does both.
+Values with_flushing(const Symptom& symptom, bool of_inputs, bool of_results) {
+  const Inputs& inputs = symptom.invocation.inputs;
+  const Format compute = symptom.verification.dataset().precision(symptom.slot()).compute;
+  const auto flushed = [](const Values& x, const Format& format) {
+    return map([least = format.smallest_normal()](double v) { return std::abs(v) < least ? 0 : v; }, x);
+  };
+  const Values y = evaluate_with(symptom, inputs, [&](int id, const Arrays& x) {
+    const Node& node = symptom.graph()[id];
+    if (of_inputs && node.is("input") && !node.discrete)
+      return flushed(value_of(node, x, inputs), format_of(node.dtype));
+    return of_results && node.rounds() ? flushed(value_of(node, x), compute) : Values();
+  });
+  return of_results ? flushed(y, format_of(symptom.slot().dtype)) : y;
+}
+
+// Whether flushing gives most of the elements that fail.
+bool looks_flushed(const Symptom& symptom, bool of_inputs, bool of_results) {
+  const Values ratios = error_ratios(
+      symptom.got(), symptom.verification.criterion(symptom.invocation, symptom.output));
+  const auto is_nearer = [](double ratio, double g, double v, double flushed) {
+    return ratio > 1 && std::abs(g - flushed) < std::abs(g - v) / 4;
+  };
+  return 2 * count_if(is_nearer, ratios, symptom.got(), symptom.expected().value,
+                      with_flushing(symptom, of_inputs, of_results)) >
+         count_if([](double ratio) { return ratio > 1; }, ratios);
+}
+
+// An approximation's error is smooth, or as small as the roundings inside it. One that is new after
+// every small move comes from a narrow format.
+bool is_coarse_rounding(const Symptom& symptom, const Witnesses& witnesses) {
+  constexpr double kInnerRoundings = 256;
+  const Symptom plain = on_plain_data(symptom, witnesses);
+  const Precision own = symptom.verification.dataset().precision(symptom.slot());
+  if (plain.relative_error() < kInnerRoundings * own.intermediate.unit()) return false;
+  const MovedCalls moved(plain, 8 * kF16.unit(), std::nullopt, 3 * kPersistenceAccuracy);
+  return !(moved.persistence() > 0.5);
+}
+
+}  // namespace
+
+std::optional<Explanation> flushed_subnormals(const Symptom& symptom, const Witnesses& witnesses) {
+  if (!symptom.has_budget() || !is_float(symptom.slot().dtype)) return std::nullopt;
+  const Remedy remedy{{.flush = true}};
+  for (const auto& [of_inputs, of_results] : {std::pair(true, true), {false, true}, {true, false}}) {
+    if (!looks_flushed(symptom, of_inputs, of_results)) continue;
+    if (!coverage_of(symptom, remedy).passes || !covers_witnesses(symptom, witnesses, remedy)) break;
+    return Explanation{{"flushed_subnormals",
+                        "subnormal numbers become zero, as they do after -Ofast or -ffast-math, "
+                        "or with a GPU's flush-to-zero."},
+                       remedy};
+  }
+  return std::nullopt;
+}
+
+std::optional<Explanation> shortcut(const Symptom& symptom, const Witnesses& witnesses) {
+  // Allowances for functions are their worst cases.
+  constexpr double kLeastUsed = 0.01;
+  if (!symptom.has_budget() || witnesses.calls.empty()) return std::nullopt;
+  const std::array<Explanation, 2> shortcuts{
+      Explanation{{"rounded_logsumexp",
+                   "the errors are those of subtracting logsumexp(x) in place of the maximum, "
+                   "which loses digits where x is large."},
+                  Remedy{{.logsumexp = true}}},
+      Explanation{{"approximate_function",
+                   "the errors are those of a fast approximation of a function, such as exp or tanh."},
+                  Remedy{{.fast_functions = true}}}};
+  for (const Explanation& each : shortcuts) {
+    const Coverage coverage = coverage_of(symptom, *each.remedy);
+    if (coverage.passes && coverage.root_mean_square() > kLeastUsed &&
+        covers_witnesses(symptom, witnesses, *each.remedy) &&
+        !is_coarse_rounding(symptom, witnesses) && !hides_a_fault(symptom, witnesses, *each.remedy))
+      return each;
+  }
+  return std::nullopt;
+}
+
+}  // namespace opcheck
