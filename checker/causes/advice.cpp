@@ -131,14 +131,16 @@ std::vector<std::string> results_to_name(const Verification& verification,
   constexpr size_t kMostNamed = 3;
   const auto judged = std::ranges::count(verification.result.checks, "reference", &Check::kind);
   std::vector<std::string> names;
-  if (failing.size() > kMostNamed || std::ssize(failing) >= judged) return names;
+  // A kernel that is narrow in its values and in its derivatives is most likely so throughout.
+  const auto values = std::ranges::count_if(failing, [](const Symptom& each) { return each.invocation.order == 0; });
+  if (failing.size() > kMostNamed || std::ssize(failing) >= judged || (values > 0 && values < std::ssize(failing))) return names;
   for (const Symptom& each : failing) names.push_back(each.slot().name);
   return names;
 }
 
 // Adds names to one of the contract's lists until the case passes, since a verification stops at
-// its first failure. `more` finds them in a failure.
-std::string contract_line(Verification& verification, const std::string& key,
+// its first failure. `more` finds them in a failure. Empty if it never does.
+std::set<std::string> passing_list(Verification& verification,
                           std::set<std::string> Contract::* list, std::set<std::string> names,
                           const std::function<std::set<std::string>(const CaseResult&)>& more,
                           const VerifyOptions& options) {
@@ -149,10 +151,25 @@ std::string contract_line(Verification& verification, const std::string& key,
     listed.merge(names);
     if (listed.size() == before) break;
     const CaseResult result = tried(verification, c, options);
-    if (result.status == Status::kPassed) return spec_line(key, listed);
+    if (result.status == Status::kPassed) return listed;
     names = more(result);
   }
-  return "";
+  return {};
+}
+
+// The same list, with "gradients" in place of their names if it holds several, and all that were
+// judged.
+std::set<std::string> with_gradients_as_one(const Verification& verification,
+                                            const std::set<std::string>& names) {
+  std::set<std::string> others = names;
+  for (int order = 1; order < verification.orders(); ++order) {
+    for (const Slot& slot : verification.program().level(order).outputs) {
+      if (slot.present() && others.erase(slot.name) == 0) return names;
+    }
+  }
+  if (others.size() + 1 >= names.size()) return names;
+  others.insert("gradients");
+  return others;
 }
 
 }  // namespace
@@ -195,8 +212,9 @@ std::string may_overwrite_line(Verification& verification, const VerifyOptions& 
     }
     return names;
   };
-  return contract_line(verification, "may_overwrite", &Contract::overwritten,
+  const std::set<std::string> names = passing_list(verification, &Contract::overwritten,
                        changed(verification.result), changed, options);
+  return names.empty() ? "" : spec_line("may_overwrite", names);
 }
 
 std::string accumulates_line(Verification& verification, const std::set<std::string>& read,
@@ -219,8 +237,9 @@ std::string accumulates_line(Verification& verification, const std::set<std::str
     }
     return names;
   };
-  return contract_line(verification, "accumulates", &Contract::accumulated, read, first_to_fail,
-                       options);
+  const std::set<std::string> names =
+      passing_list(verification, &Contract::accumulated, read, first_to_fail, options);
+  return names.empty() ? "" : spec_line("accumulates", with_gradients_as_one(verification, names));
 }
 
 }  // namespace opcheck

@@ -52,30 +52,31 @@ Coverage& Coverage::operator+=(const Coverage& other) {
 }
 
 Coverage coverage_of(const Symptom& symptom, const Remedy& remedy) {
-  // More samples move no verdict that is this many times past its limit.
-  constexpr double kSettled = 2.5;
-  if (interrupted()) throw Interrupted();
   const Invocation& call = symptom.invocation;
   const Precision precision = precision_with(symptom, remedy);
-  Expected wider;
-  Scores scores;
+  Coverage coverage;
   for (const int samples : {limits::kSamples, limits::kMoreSamples}) {
-    wider = reference(
+    if (interrupted()) throw Interrupted();
+    Expected wider = reference(
         symptom.verification.program(), call.order, call.inputs,
         [&](const Slot&) -> const Precision& { return precision; }, samples)[symptom.output];
     if (call.coarsen) call.coarsen(wider);
-    scores = score(symptom.got(), {.expected = &wider, .elements_only = call.coarsen != nullptr});
-    if (scores.passed() || !scores.in_doubt || scores.worst() > kSettled) break;
+    const Scores scores =
+        score(symptom.got(), {.expected = &wider, .elements_only = call.coarsen != nullptr});
+    coverage = {.passes = scores.passed()};
+    for_each(
+        [&](double g, double v, double s) {
+          const double z = (g - v) / s;
+          // A masked element is exact whatever is allowed.
+          if (!is_finite(z) || !is_finite(s) || (g == 0 && v == 0)) return;
+          coverage += {true, 1, std::abs(z), z * z, std::log(s)};
+        },
+        symptom.got(), wider.value, wider.spread);
+    // More samples are dear, and worth it only if a few elements spoil a good fit.
+    constexpr double kSettled = 4;
+    const bool is_poor = coverage.count >= limits::kEnoughElements && coverage.root_mean_square() > 1;
+    if (scores.passed() || is_poor || scores.worst() > kSettled) break;
   }
-  Coverage coverage{.passes = scores.passed()};
-  for_each(
-      [&](double g, double v, double s) {
-        const double z = (g - v) / s;
-        // A masked element is exact whatever is allowed.
-        if (!is_finite(z) || !is_finite(s) || (g == 0 && v == 0)) return;
-        coverage += {true, 1, std::abs(z), z * z, std::log(s)};
-      },
-      symptom.got(), wider.value, wider.spread);
   return coverage;
 }
 

@@ -176,13 +176,15 @@ std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
 
 std::vector<Hypothesis> narrow_step_hypotheses(const Symptom& symptom) {
   // Later steps may damp or swell one rounding about this much.
-  constexpr double kGain = 256;
+  constexpr double kGain = 1024;
   const Precision own = symptom.verification.dataset().precision(symptom.slot());
   const double error = symptom.relative_error();
   std::vector<Hypothesis> all;
   if (symptom.invocation.exact) return all;
   for (const Format& format : formats_below(own.typed_intermediate ? own.compute : own.intermediate)) {
-    if (error > format.unit() / kGain && error < std::min(0.5, kGain * format.unit()))
+    // A few errors may be tiny by chance.
+    const bool is_too_small = symptom.got().size() >= 16 && error < format.unit() / kGain;
+    if (!is_too_small && error < std::min(0.5, kGain * format.unit()))
       add_narrow_steps(symptom, format, all);
   }
   return all;

@@ -9,18 +9,25 @@
 
 namespace opcheck {
 namespace {
+#define DBG(...) if (getenv("DBG")) fprintf(stderr, "%s\n", cat(__VA_ARGS__).c_str()) //DBG
+std::string dn(const Remedy& r) { auto& a = r.precision; return cat(r.step, " a:", a.accumulate.value_or(kF64).name, " m:", a.multiply.value_or(kF64).name, " i:", a.intermediate.value_or(kF64).name, " t=", clock()/1000); } //DBG
 
 // In spreads. A kernel that adds in many lanes errs less than the budget's sum does.
 constexpr double kLeastError = kOneRounding / 6;
 constexpr double kLargestError = 2.25 * kOneRounding;
 // The mean |z| over its root mean square is 0.8 for noise, and less if few elements hold the errors.
 constexpr double kLeastEvenness = 0.4;
+constexpr double kMostMismatch = 0.35;
+constexpr double kMismatchWeight = 2;
+// In misfit on the failing call: a candidate further behind a confirmed one is not examined.
+constexpr double kBehind = 0.3;
 constexpr size_t kMostCompared = 5;
 constexpr size_t kMostInputsMoved = 4;
 
 struct Candidate {
   Remedy remedy;
   Coverage coverage;
+  double handicap = 0;  // of an account that is less likely from the start
   double mismatch = 0;  // in persistence, with the input that differs most moved alone
 
   const Format& format() const {
@@ -29,12 +36,12 @@ struct Candidate {
                               : (allowed.intermediate ? *allowed.intermediate : *allowed.multiply);
   }
   // Less is likelier: the errors' log likelihood for each element, if their scale is free, and then
-  // how far that scale is from one rounding. One step is a plainer account than all.
+  // how far that scale is from one rounding. A kernel may well err less than that, but hardly more.
   double misfit() const {
     const double size = coverage.root_mean_square();
+    const double excess = std::log(size / kOneRounding);
     return (coverage.log_spreads / coverage.count) + std::log(size) +
-           (0.25 * std::abs(std::log(size / kOneRounding))) + mismatch +
-           (remedy.step.empty() ? 0.15 : 0);
+           (excess > 0 ? excess : -excess / 4) + handicap + (kMismatchWeight * mismatch);
   }
 };
 
@@ -68,25 +75,26 @@ class RoundingSearch {
     // No format here has fewer bits, or less range.
     constexpr Format kCoarsest{"", kBF16.fraction_bits, kF16.min_exponent, kInfinity};
     if (!coverage_of(symptom_, {{kCoarsest, kCoarsest, kCoarsest}}).passes) return std::nullopt;
+    DBG("coarsest passes ", clock()/1000); //DBG
     for (const Allowances& allowed : allowances()) consider(allowed);
     const auto by_misfit = [](const Candidate& each) { return each.misfit(); };
     std::ranges::stable_sort(candidates_, {}, by_misfit);
     std::vector<Candidate> fitting;
+    double bar = kInfinity;
     for (Candidate& candidate : candidates_) {
-      // A mismatch only adds to the misfit.
-      const bool is_beaten = !fitting.empty() && candidate.misfit() > fitting[0].misfit() + kBehind;
-      if (!is_beaten && fitting.size() < kMostCompared && confirm(candidate))
-        fitting.push_back(candidate);
-      std::ranges::stable_sort(fitting, {}, by_misfit);
+      const double first_misfit = candidate.misfit();
+      if (first_misfit > bar || fitting.size() == kMostCompared) break;
+      if (!confirm(candidate)) continue;
+      fitting.push_back(candidate);
+      bar = std::min(bar, first_misfit + kBehind + (kMismatchWeight * candidate.mismatch));
     }
+    std::ranges::stable_sort(fitting, {}, by_misfit);
     if (fitting.empty() || is_ambiguous(fitting)) return std::nullopt;
     const Candidate& best = in_own_dtype(fitting);
     return Explanation{rounding_cause(best), best.remedy};
   }
 
  private:
-  static constexpr double kBehind = 0.4;
-
   std::vector<Allowances> allowances() const {
     const Precision own = symptom_.verification.dataset().precision(symptom_.slot());
     const auto multiplies = [&](int id) { return symptom_.graph()[id].primitive->rounds_operands; };
@@ -109,15 +117,34 @@ class RoundingSearch {
 
   void consider(const Allowances& allowed) {
     const Coverage everywhere = coverage_of(symptom_, {allowed});
+    DBG(symptom_.slot().name, " ", dn({allowed}), " pass ", everywhere.passes, " rms ", everywhere.root_mean_square(), " even ", everywhere.sizes/everywhere.count/everywhere.root_mean_square()); //DBG
     if (!everywhere.passes) return;
     // A kernel whose errors are far smaller makes none of these roundings.
     const double size = everywhere.root_mean_square();
     if (!(size > kLeastError / 16)) return;
-    if (has_the_size(everywhere)) candidates_.push_back({{allowed}, everywhere});
+    if (has_the_size(everywhere)) add({allowed}, everywhere);
+    // One step allows less, and two keys are for a kernel that is narrow throughout.
+    if (size > kLargestError || (allowed.multiply && allowed.intermediate)) return;
     for (const std::string& step : steps_for(symptom_, allowed)) {
       const Coverage alone = coverage_of(symptom_, {allowed, step});
-      if (has_the_size(alone)) candidates_.push_back({{allowed, step}, alone});
+      DBG("   ", dn({allowed, step}), " pass ", alone.passes, " rms ", alone.root_mean_square()); //DBG
+      if (has_the_size(alone)) add({allowed, step}, alone);
     }
+  }
+
+  void add(const Remedy& remedy, const Coverage& coverage) {
+    constexpr double kForAllSteps = 0.15;
+    constexpr double kForOneRounding = 0.5;
+    constexpr double kForTwoKeys = 0.15;
+    const bool has_two_keys = remedy.precision.intermediate && remedy.precision.multiply;
+    // A hypothesis would most likely have reproduced a single rounding.
+    const auto is_rounded = [&](int id) {
+      return symptom_.graph()[id].rounds() && (remedy.step.empty() || step_of(symptom_, id) == remedy.step);
+    };
+    const bool is_single = remedy.precision.intermediate && !has_two_keys &&
+                           std::ranges::count_if(symptom_.nodes(), is_rounded) == 1;
+    candidates_.push_back({remedy, coverage,
+                           (remedy.step.empty() ? kForAllSteps : 0) + (is_single ? kForOneRounding : 0) + (has_two_keys ? kForTwoKeys : 0)});
   }
 
   const MovedCalls& moved(const Allowances& allowed, std::optional<size_t> only) {
@@ -129,38 +156,62 @@ class RoundingSearch {
   bool confirm(Candidate& candidate) {
     const Remedy& remedy = candidate.remedy;
     const Override model = model_of(plain_, remedy);
+    DBG("confirm ", dn(remedy), " misfit ", candidate.misfit(), " rho ", moved(remedy.precision, std::nullopt).persistence(), " excess ", excess_share(plain_)); //DBG
     if (persists(plain_, moved(remedy.precision, std::nullopt), model)) return false;
     Coverage own = candidate.coverage;
     Coverage plain;
     for (size_t i = 0; i < witnesses_.calls.size(); ++i)
       (i < witnesses_.own ? own : plain) += coverage_of(symptom_.on(witnesses_.calls[i]), remedy);
+    DBG("   own ", own.passes, own.root_mean_square(), " plain ", plain.passes, plain.root_mean_square()); //DBG
     if (!has_the_size(own) || (plain.count > 0 && !has_the_size(plain))) return false;
     candidate.coverage = own;
-    candidate.mismatch = mismatch(remedy, model);
-    // A kernel may make only some of the roundings that are allowed everywhere.
-    return candidate.mismatch < (remedy.step.empty() ? 0.6 : 0.35) && holds_on_few_bits(candidate);
+    const auto hangs_alike = [&](const Override& each) { return hangs_on_the_same_inputs(candidate, each); };
+    return std::ranges::any_of(models_within(remedy, model), hangs_alike) && holds_on_few_bits(candidate);
   }
 
-  double mismatch(const Remedy& remedy, const Override& model) {
+  // Where steps have no names, one narrow sum can only be allowed with all the others.
+  std::vector<Override> models_within(const Remedy& remedy, const Override& whole) const {
+    constexpr size_t kMostSums = 4;
+    std::vector<int> sums = symptom_.nodes();
+    std::erase_if(sums, [&](int id) { return !symptom_.graph()[id].adds_along_axes(); });
+    std::vector<Override> models{whole};
+    if (!remedy.step.empty() || !remedy.precision.accumulate || sums.size() < 2) return models;
+    for (const int id : sums | std::views::reverse | std::views::take(kMostSums)) {
+      models.emplace_back([whole, id](int at, const Arrays& x) { return at == id ? whole(at, x) : Values(); });
+    }
+    return models;
+  }
+
+  bool hangs_on_the_same_inputs(Candidate& candidate, const Override& model) {
     const Verification& verification = plain_.verification;
     const std::vector<Slot>& slots = verification.program().level(plain_.invocation.order).inputs;
     std::vector<size_t> inputs = plain_.input_slots();
     std::erase_if(inputs, [&](size_t i) {
       return !is_movable(verification, slots[i], plain_.invocation.inputs[i]);
     });
-  
-    double worst = 0;
-    if (inputs.size() < 2) return worst;
+    candidate.mismatch = 0;
+    if (inputs.size() < 2) return true;
+    // Of the roundings that are allowed everywhere, a kernel may make only some.
+    const double gain = candidate.remedy.step.empty() ? 2 : 1;
     for (const size_t i : inputs | std::views::take(kMostInputsMoved)) {
-      const MovedCalls& calls = moved(remedy.precision, i);
-      const double predicted = excess_share(plain_) * calls.persistence_of(model);
-      worst = std::max(worst, std::abs(calls.persistence() - predicted));
+      const MovedCalls& calls = moved(candidate.remedy.precision, i);
+      const double own = calls.persistence();
+      const double modelled = calls.persistence_of(model);
+      if (is_finite(own) && !is_finite(modelled)) return false;
+      const double predicted = std::max(0.0, excess_share(plain_) * modelled);
+      DBG("   input ", i, " ", own, " vs ", predicted); //DBG
+      if (own > kMostMismatch + (gain * predicted) || 1 - own > kMostMismatch + (gain * (1 - predicted)))
+        return false;
+      if (is_finite(own)) candidate.mismatch = std::max(candidate.mismatch, std::abs(own - predicted));
     }
-    return worst;
+    return true;
   }
 
   // Inputs that fit the format already lose nothing as operands, but their sums and steps still do.
   bool holds_on_few_bits(const Candidate& candidate) {
+    // A kernel may scale its operands before it rounds them. Each then brings its share of the error.
+    const bool shares_match = candidate.mismatch > 0 && candidate.mismatch < kMostMismatch / 2;
+    if (candidate.remedy.precision.multiply && shares_match) return true;
     Verification& verification = plain_.verification;
     Invocation call{.order = plain_.invocation.order,
                     .inputs = plain_.invocation.inputs,
@@ -173,6 +224,7 @@ class RoundingSearch {
     }
     if (!call_again(verification, call)) return false;
     const Coverage coverage = coverage_of(plain_.on(call), candidate.remedy);
+    DBG("   few ", coverage.passes, coverage.root_mean_square(), " misfit ", candidate.misfit()); //DBG
     const Allowances& allowed = candidate.remedy.precision;
     return coverage.passes && (!(allowed.accumulate || allowed.intermediate) || coverage.count < 16 ||
                                coverage.root_mean_square() > kLeastError / 2);

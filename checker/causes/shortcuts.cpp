@@ -38,9 +38,9 @@ bool looks_flushed(const Symptom& symptom, bool of_inputs, bool of_results) {
   const auto is_nearer = [](double ratio, double g, double v, double flushed) {
     return ratio > 1 && std::abs(g - flushed) < std::abs(g - v) / 4;
   };
-  return 2 * count_if(is_nearer, ratios, symptom.got(), symptom.expected().value,
+  return 5 * count_if(is_nearer, ratios, symptom.got(), symptom.expected().value,
                       with_flushing(symptom, of_inputs, of_results)) >
-         count_if([](double ratio) { return ratio > 1; }, ratios);
+         4 * count_if([](double ratio) { return ratio > 1; }, ratios);
 }
 
 // An approximation's error is smooth, or as small as the roundings inside it. One that is new after
@@ -63,8 +63,7 @@ std::optional<Explanation> flushed_subnormals(const Symptom& symptom, const Witn
     if (!looks_flushed(symptom, of_inputs, of_results)) continue;
     if (!coverage_of(symptom, remedy).passes || !covers_witnesses(symptom, witnesses, remedy)) break;
     return Explanation{{"flushed_subnormals",
-                        "subnormal numbers become zero, as they do after -Ofast or -ffast-math, "
-                        "or with a GPU's flush-to-zero."},
+                        "subnormal numbers are flushed to zero, as after linking with -Ofast or -ffast-math."},
                        remedy};
   }
   return std::nullopt;

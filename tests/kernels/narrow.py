@@ -51,6 +51,11 @@ attention_bf16_weights = attention(weights=bf16)
 attention_f16_sum_lost_key = attention(weighted_sum=f16, lost=1)
 
 
+def attention_bf16_operands(q, k, v):
+    p = np.exp2(bf16(q * F32(np.log2(np.e) / np.sqrt(q.shape[-1]))) @ bf16(k).swapaxes(-1, -2))
+    return p @ v / p.sum(-1, keepdims=True)
+
+
 def matmul_f16_lanes(x, y):
     return product(x, y, f16, lanes=3)
 
@@ -67,8 +72,10 @@ def matmul_cut_operands(x, y):
     return cut(x, 7) @ cut(y, 7)
 
 
-def matmul_scaled_bf16_operands(x, y):
-    return bf16(x * F32(1.3)) @ bf16(y / F32(1.3))
+def biased_f16_sum(x, w, b):
+    for k in range(len(w)):
+        b = f16(b + x[:, k, None] * w[k])
+    return -b
 
 
 def matmul_int8(x, y):
@@ -155,3 +162,22 @@ def mul_halves_subnormals(x, y):
 
 def mul_drops_small(x, y):
     return np.where(np.abs(x * y) < 1e-30, F32(0), x * y)
+
+
+def centred_bf16_logits(x, w):
+    logits = bf16(x @ w.T)
+    return logits - logits.max(-1, keepdims=True)
+
+
+def blocks_f16_scale(x, scale):
+    return (x * f16(scale)).sum(-1)
+
+
+def blocks_scaled(x, scale):
+    return blocks_f16_scale(x, scale) * F32(1.002)
+
+
+def rms_norm_lost_square(x, weight):
+    x = x.astype(F32)
+    mean = (x * x)[:, :-1].sum(-1, keepdims=True) / F32(x.shape[-1])
+    return (x / np.sqrt(mean + F32(1e-6)) * weight).astype(np.float16)
