@@ -59,7 +59,8 @@ Json allowances_json(const Allowances& allowed) {
 
 // The allowances go under each of `names`, or with none, hold for all.
 std::string precision_line(Verification& verification, const Allowances& allowed,
-                           const std::vector<std::string>& names, const VerifyOptions& options) try {
+                           const std::vector<std::string>& names,
+                           const VerifyOptions& options) try {
   Case c = verification.spec();
   Json spec = Json::parse(c.json);
   Json& precision = spec["cases"][0]["precision"];
@@ -90,8 +91,8 @@ std::string attribute_line(Verification& verification, const std::string& name,
   c.signature.attributes[name] = value;
   if (tried(verification, c, options).status != Status::kPassed) return "";
   const std::string text = attribute_text(value);
-  return cat(R"("attrs": {")", name, "\": ",
-             std::holds_alternative<std::string>(value) ? Json(text).dump() : text, "}");
+  return cat(R"("attrs": {")", name,
+             "\": ", std::holds_alternative<std::string>(value) ? Json(text).dump() : text, "}");
 }
 
 // The step whose own allowance covers the result in every call, and widens its budget least.
@@ -132,18 +133,21 @@ std::vector<std::string> results_to_name(const Verification& verification,
   const auto judged = std::ranges::count(verification.result.checks, "reference", &Check::kind);
   std::vector<std::string> names;
   // A kernel that is narrow in its values and in its derivatives is most likely so throughout.
-  const auto values = std::ranges::count_if(failing, [](const Symptom& each) { return each.invocation.order == 0; });
-  if (failing.size() > kMostNamed || std::ssize(failing) >= judged || (values > 0 && values < std::ssize(failing))) return names;
+  const auto values = std::ranges::count_if(
+      failing, [](const Symptom& each) { return each.invocation.order == 0; });
+  if (failing.size() > kMostNamed || std::ssize(failing) >= judged ||
+      (values > 0 && values < std::ssize(failing)))
+    return names;
   for (const Symptom& each : failing) names.push_back(each.slot().name);
   return names;
 }
 
 // Adds names to one of the contract's lists until the case passes, since a verification stops at
 // its first failure. `more` finds them in a failure. Empty if it never does.
-std::set<std::string> passing_list(Verification& verification,
-                          std::set<std::string> Contract::* list, std::set<std::string> names,
-                          const std::function<std::set<std::string>(const CaseResult&)>& more,
-                          const VerifyOptions& options) {
+std::set<std::string> passing_list(
+    Verification& verification, std::set<std::string> Contract::* list, std::set<std::string> names,
+    const std::function<std::set<std::string>(const CaseResult&)>& more,
+    const VerifyOptions& options) {
   Case c = verification.spec();
   std::set<std::string>& listed = c.contract.*list;
   for (int attempt = 0; attempt <= kMaxOrder + 1; ++attempt) {
@@ -185,7 +189,8 @@ std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, cons
   // The line would cover a fault in any other result too.
   const std::vector<Symptom> failing = all_symptoms(symptom);
   for (const Symptom& each : std::span(failing).first(std::min(failing.size(), kMostExamined))) {
-    const bool has_witnesses = &each.invocation == &symptom.invocation;
+    const bool has_witnesses =
+        &each.invocation == &symptom.invocation && each.output == symptom.output;
     if (hides_a_fault(each, has_witnesses ? witnesses : Witnesses{}, remedy)) return "";
   }
   std::vector<std::vector<std::string>> scopes;
@@ -213,7 +218,7 @@ std::string may_overwrite_line(Verification& verification, const VerifyOptions& 
     return names;
   };
   const std::set<std::string> names = passing_list(verification, &Contract::overwritten,
-                       changed(verification.result), changed, options);
+                                                   changed(verification.result), changed, options);
   return names.empty() ? "" : spec_line("may_overwrite", names);
 }
 

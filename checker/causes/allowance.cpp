@@ -74,7 +74,8 @@ Coverage coverage_of(const Symptom& symptom, const Remedy& remedy) {
         symptom.got(), wider.value, wider.spread);
     // More samples are dear, and worth it only if a few elements spoil a good fit.
     constexpr double kSettled = 4;
-    const bool is_poor = coverage.count >= limits::kEnoughElements && coverage.root_mean_square() > 1;
+    const bool is_poor =
+        coverage.count >= limits::kEnoughElements && coverage.root_mean_square() > 1;
     if (scores.passed() || is_poor || scores.worst() > kSettled) break;
   }
   return coverage;
@@ -113,12 +114,14 @@ Override model_of(const Symptom& symptom, const Remedy& remedy) {
   return [&graph = symptom.graph(), allowed = remedy.precision, step = remedy.step, block](
              int id, Arrays x) {
     const Node& node = graph[id];
-    const bool is_inside = step.empty() || (node.step >= 0 && graph.step_names()[node.step] == step);
+    const bool is_inside =
+        step.empty() || (node.step >= 0 && graph.step_names()[node.step] == step);
     if (!is_inside || !is_affected(node, allowed)) return Values();
     if (allowed.multiply && node.primitive->rounds_operands) {
       for (Values& each : x) each = rounded(each, *allowed.multiply);
     }
-    Values y = allowed.accumulate ? narrow_sum(node, x, *allowed.accumulate, block, true) : Values();
+    Values y =
+        allowed.accumulate ? narrow_sum(node, x, *allowed.accumulate, block, true) : Values();
     if (!y) y = value_of(node, x);
     return allowed.intermediate && node.rounds() ? rounded(y, *allowed.intermediate) : y;
   };

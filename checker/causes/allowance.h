@@ -14,6 +14,8 @@ struct Coverage {
   double log_spreads = 0;  // of log(spread)
 
   double root_mean_square() const { return std::sqrt(squares / count); }
+  // The mean |z| is 0.8 of that for noise, and less if a few elements hold all the errors.
+  bool is_even() const { return sizes / count >= 0.4 * root_mean_square(); }
   Coverage& operator+=(const Coverage& other);
 };
 

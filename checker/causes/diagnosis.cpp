@@ -74,7 +74,7 @@ std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
     const double rounded = std::stod(figure(factor, digits));
     all.push_back(
         {{{"scaled",
-          cat(symptom.slot().name, " is ", figure(factor, digits), " times the right result.")}},
+           cat(symptom.slot().name, " is ", figure(factor, digits), " times the right result.")}},
          [&symptom, rounded](const Inputs& inputs) {
            return map([rounded](double v) { return rounded * v; }, evaluate_with(symptom, inputs));
          }});
@@ -109,13 +109,15 @@ class Explainer {
 
   std::optional<Explanation> run() {
     if (std::optional<Explanation> cut = truncating_store(symptom_)) return cut;
-    if (std::optional<Explanation> flushed = flushed_subnormals(symptom_, witnesses_)) return flushed;
+    if (std::optional<Explanation> flushed = flushed_subnormals(symptom_, witnesses_))
+      return flushed;
     const std::optional<Cause> zeroed = zeros(symptom_);
     if (zeroed && zeroed->text.ends_with("all zeros.")) return Explanation{*zeroed};
     // The plainest first. A later family must fit clearly better to displace an earlier one.
     for (const auto family :
          {attribute_hypotheses, transposition_hypotheses, scale_hypotheses, narrow_input_hypotheses,
-          missing_term_hypotheses, fitted_attribute_hypotheses, narrow_step_hypotheses, accumulator_hypotheses}) {
+          missing_term_hypotheses, fitted_attribute_hypotheses, narrow_step_hypotheses,
+          accumulator_hypotheses}) {
       if (interrupted()) throw Interrupted();
       test(family(symptom_));
       if (best_ && best_residual_ < 0.05 * static_cast<double>(symptom_.got().size())) break;
@@ -173,7 +175,8 @@ class Explainer {
         const Values there = hypothesis.predict(witness.inputs);
         const Fit again = fit_of(seen, there, hypothesis.is_chaotic);
         residual += again.residual;
-        return again.holds && again.residual <= again.before + 1 && (!is_faint || stands_out(seen, there));
+        return again.holds && again.residual <= again.before + 1 &&
+               (!is_faint || stands_out(seen, there));
       };
       if (!std::ranges::all_of(witnesses_.calls, confirms)) continue;
       if (best_ && residual + 0.5 > 0.6 * best_residual_) continue;
@@ -205,7 +208,8 @@ std::vector<Cause> explain_values(Verification& verification, const Invocation& 
 
 }  // namespace
 
-std::vector<Cause> diagnose(Verification& verification, const Invocation& failure, const VerifyOptions& options) {
+std::vector<Cause> diagnose(Verification& verification, const Invocation& failure,
+                            const VerifyOptions& options) {
   const Outcome& outcome = failure.seen.outcome;
   switch (outcome.status) {
     case Outcome::Status::kCrashed: return {{"crash", outcome.message}};

@@ -74,8 +74,11 @@ bool holds_a_scaled_step(const Symptom& symptom, const Residuals& residuals) {
 
 double excess_share(const Symptom& symptom) {
   double squares = 0;
-  for_each([&](double e, double s) { squares += s > 0 ? std::pow(std::min(std::abs(e) / s, limits::kElement), 2) : 0; },
-           symptom.error(), symptom.expected().spread);
+  for_each(
+      [&](double e, double s) {
+        squares += s > 0 ? std::pow(std::min(std::abs(e) / s, limits::kElement), 2) : 0;
+      },
+      symptom.error(), symptom.expected().spread);
   const double usual = kOneRounding * kOneRounding * static_cast<double>(symptom.got().size());
   return squares > usual ? 1 - (usual / squares) : 0;
 }
@@ -96,7 +99,7 @@ bool hides_a_fault(const Symptom& symptom, const Witnesses& witnesses, const Rem
   const Allowances& allowed = remedy.precision;
   if (!is_float(symptom.slot().dtype) || allowed.flush) return false;
   const Residuals residuals = residuals_of(symptom, witnesses, remedy.model);
-  if (holds_a_lost_term(symptom, residuals)) return true;
+  if (residuals.size() > 1 && holds_a_lost_term(symptom, residuals)) return true;
   // The error of an approximation persists by its nature.
   if (allowed.fast_functions || allowed.logsumexp) return holds_a_scaled_step(symptom, residuals);
   if (symptom.verification.is_pinned()) return false;

@@ -94,7 +94,7 @@ void add_gaps(const Symptom& symptom, int id, Axes axes, std::vector<Hypothesis>
       return value_of(node, arguments);
     };
     all.push_back({{{"missing_terms", cat("a sum in ", symptom.slot().name, " leaves out ",
-                                         gap_text(gap, length, is_batch), ".")}},
+                                          gap_text(gap, length, is_batch), ".")}},
                    [&symptom, change](const Inputs& inputs) {
                      return evaluate_with(symptom, inputs, change);
                    }});

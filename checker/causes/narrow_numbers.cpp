@@ -57,7 +57,8 @@ Hypothesis narrow_operands(const Symptom& symptom, int bits, Cut cut) {
   };
   const std::optional<Format> format = admitting_format(bits, cut, true);
   Hypothesis hypothesis = modelled(
-      symptom, {"narrow_inputs", cat("the operands of the products are ", bits_text(bits, cut), ".")},
+      symptom,
+      {"narrow_inputs", cat("the operands of the products are ", bits_text(bits, cut), ".")},
       {.precision = {.multiply = format}, .model = model});
   if (!format) hypothesis.explanation.remedy.reset();
   return hypothesis;
@@ -84,12 +85,13 @@ Hypothesis narrow_inputs(const Symptom& symptom, const std::vector<size_t>& grou
   names.reserve(group.size());
   for (const size_t i : group) names.push_back(level.inputs[i].name);
   const auto shorten = [bits, cut](const Values& x) { return shortened(x, bits, cut); };
-  Hypothesis hypothesis{{{"narrow_inputs", cat(join(names, " and "), names.size() == 1 ? " is " : " are ",
-                                               bits_text(bits, cut), ".")}},
-                        [&symptom, group, shorten](Inputs inputs) {
-                          for (const size_t i : group) inputs[i] = shorten(inputs[i]);
-                          return evaluate_with(symptom, inputs);
-                        }};
+  Hypothesis hypothesis{
+      {{"narrow_inputs", cat(join(names, " and "), names.size() == 1 ? " is " : " are ",
+                             bits_text(bits, cut), ".")}},
+      [&symptom, group, shorten](Inputs inputs) {
+        for (const size_t i : group) inputs[i] = shorten(inputs[i]);
+        return evaluate_with(symptom, inputs);
+      }};
   const std::optional<Format> format = admitting_format(bits, cut, false);
   if (!format) return hypothesis;
   Remedy& remedy = hypothesis.explanation.remedy.emplace();
@@ -110,7 +112,8 @@ std::vector<int> likely_stored(const Symptom& symptom) {
   std::erase_if(nodes, [&](int id) { return !graph[id].rounds(); });
   std::ranges::reverse(nodes);
   if (!nodes.empty())
-    std::stable_partition(nodes.begin() + 1, nodes.end(), [&](int id) { return graph[id].terms > 0; });
+    std::stable_partition(nodes.begin() + 1, nodes.end(),
+                          [&](int id) { return graph[id].terms > 0; });
   if (nodes.size() > kMostNodes) nodes.erase(nodes.begin() + kMostNodes, nodes.end());
   return nodes;
 }
@@ -120,19 +123,30 @@ void add_narrow_steps(const Symptom& symptom, const Format& format, std::vector<
   const std::vector<int> nodes = likely_stored(symptom);
   if (nodes.empty()) return;
   const auto add = [&](const std::string& what, const std::string& step, const Override& model) {
-    all.push_back(modelled(symptom, {"narrow_intermediate", cat(what, " rounded to ", format.name, " on the way.")},
-                           {.precision = {.intermediate = format}, .step = step, .model = model}));
+    all.push_back(modelled(
+        symptom, {"narrow_intermediate", cat(what, " rounded to ", format.name, " on the way.")},
+        {.precision = {.intermediate = format}, .step = step, .model = model}));
   };
   const std::string& name = symptom.slot().name;
   for (const int id : nodes) {
     const std::string step = step_of(symptom, id);
     const std::string what = graph[id].is(Family::kSum) ? "a sum" : "a value";
-    add(id == nodes[0] ? name + " is" : cat(what, step.empty() ? " behind " + name : " in the step " + step, " is"), step,
-        [&graph, id, format](int at, const Arrays& x) {
+    add(id == nodes[0]
+            ? name + " is"
+            : cat(what, step.empty() ? " behind " + name : " in the step " + step, " is"),
+        step, [&graph, id, format](int at, const Arrays& x) {
           return at == id ? rounded(value_of(graph[id], x), format) : Values();
         });
   }
-  add("every step is", "", model_of(symptom, {{.intermediate = format}}));
+  const Override everywhere = model_of(symptom, {{.intermediate = format}});
+  add("every step is", "", everywhere);
+  // As before a `.float()`.
+  for (const int id : std::span(nodes).subspan(1)) {
+    add("the first steps are", "",
+        [everywhere, before = graph.needed_by(std::array{id})](int at, const Arrays& x) {
+          return std::ranges::binary_search(before, at) ? everywhere(at, x) : Values();
+        });
+  }
   // As a table of 16-bit numbers has it.
   add(cat("the inputs and ", name, " are"), "",
       [&graph, format, last = nodes[0], slots = symptom.input_slots()](int id, const Arrays& x) {
@@ -181,7 +195,8 @@ std::vector<Hypothesis> narrow_step_hypotheses(const Symptom& symptom) {
   const double error = symptom.relative_error();
   std::vector<Hypothesis> all;
   if (symptom.invocation.exact) return all;
-  for (const Format& format : formats_below(own.typed_intermediate ? own.compute : own.intermediate)) {
+  for (const Format& format :
+       formats_below(own.typed_intermediate ? own.compute : own.intermediate)) {
     // A few errors may be tiny by chance.
     const bool is_too_small = symptom.got().size() >= 16 && error < format.unit() / kGain;
     if (!is_too_small && error < std::min(0.5, kGain * format.unit()))
@@ -200,7 +215,8 @@ std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom) {
     for (int64_t block = 1; block < length; block *= 2) {
       for (const bool running : {true, false}) {
         if (block == 1 && !running) continue;
-        const auto model = [&graph = symptom.graph(), format, block, running](int id, const Arrays& x) {
+        const auto model = [&graph = symptom.graph(), format, block, running](int id,
+                                                                              const Arrays& x) {
           return narrow_sum(graph[id], x, format, block, running);
         };
         const std::string text = block == 1 ? cat("sums are accumulated in ", format.name, ".")
@@ -236,7 +252,8 @@ std::optional<Explanation> truncating_store(const Symptom& symptom) {
   if (telling < 8 || 10 * cut_off < 9 * telling || 10 * below > telling) return std::nullopt;
   Remedy remedy{{.rounding = Rounding::kTruncate}};
   if (!coverage_of(symptom, remedy).passes) return std::nullopt;
-  remedy.model = [&program = symptom.verification.program(), orders = symptom.verification.orders()](int id, const Arrays& x) {
+  remedy.model = [&program = symptom.verification.program(),
+                  orders = symptom.verification.orders()](int id, const Arrays& x) {
     for (int order = 0; order < orders; ++order) {
       for (const Slot& slot : program.level(order).outputs) {
         if (!slot.present() || x.empty() || program.graph().behind_views(slot.node) != id) continue;
@@ -246,9 +263,10 @@ std::optional<Explanation> truncating_store(const Symptom& symptom) {
     }
     return Values();
   };
-  return Explanation{{"truncation", cat(symptom.slot().name, " is cut toward zero when it is stored as ",
-                                        format.name, ", not rounded to nearest.")},
-                     remedy};
+  return Explanation{
+      {"truncation", cat(symptom.slot().name, " is cut toward zero when it is stored as ",
+                         format.name, ", not rounded to nearest.")},
+      remedy};
 }
 
 }  // namespace opcheck

@@ -9,14 +9,10 @@
 
 namespace opcheck {
 namespace {
-#define DBG(...) if (getenv("DBG")) fprintf(stderr, "%s\n", cat(__VA_ARGS__).c_str()) //DBG
-std::string dn(const Remedy& r) { auto& a = r.precision; return cat(r.step, " a:", a.accumulate.value_or(kF64).name, " m:", a.multiply.value_or(kF64).name, " i:", a.intermediate.value_or(kF64).name, " t=", clock()/1000); } //DBG
 
 // In spreads. A kernel that adds in many lanes errs less than the budget's sum does.
 constexpr double kLeastError = kOneRounding / 6;
 constexpr double kLargestError = 2.25 * kOneRounding;
-// The mean |z| over its root mean square is 0.8 for noise, and less if few elements hold the errors.
-constexpr double kLeastEvenness = 0.4;
 constexpr double kMostMismatch = 0.35;
 constexpr double kMismatchWeight = 2;
 // In misfit on the failing call: a candidate further behind a confirmed one is not examined.
@@ -41,16 +37,16 @@ struct Candidate {
     const double size = coverage.root_mean_square();
     const double excess = std::log(size / kOneRounding);
     return (coverage.log_spreads / coverage.count) + std::log(size) +
-           (excess > 0 ? excess : -excess / 4) + handicap + (kMismatchWeight * mismatch);
+           std::max(excess - 0.25, -excess / 4) + handicap + (kMismatchWeight * mismatch);
   }
 };
 
-bool has_the_size(const Coverage& coverage) {
+bool has_the_size(const Coverage& coverage, double least) {
   const double size = coverage.root_mean_square();
   // A few elements say little about their size.
   const double chance = 1 + (2 / std::sqrt(coverage.count));
-  return coverage.passes && size * chance >= kLeastError && size <= chance * kLargestError &&
-         coverage.sizes / coverage.count >= kLeastEvenness * size;
+  return coverage.passes && size * chance >= least && size <= chance * kLargestError &&
+         coverage.is_even();
 }
 
 Cause rounding_cause(const Candidate& candidate) {
@@ -58,12 +54,16 @@ Cause rounding_cause(const Candidate& candidate) {
   const std::string where = remedy.step.empty() ? "" : " in the step " + remedy.step;
   const std::string_view format = candidate.format().name;
   if (remedy.precision.accumulate) {
-    return {"narrow_accumulator", cat("sums", where, " are rounded on the way, about as if accumulated in ", format, ".")};
+    return {
+        "narrow_accumulator",
+        cat("sums", where, " are rounded on the way, about as if accumulated in ", format, ".")};
   }
   if (remedy.precision.intermediate) {
-    return {"narrow_intermediate", cat("the errors are those of values", where, " that are rounded to ", format, " on the way.")};
+    return {"narrow_intermediate", cat("the errors are those of values", where,
+                                       " that are rounded to ", format, " on the way.")};
   }
-  return {"narrow_inputs", cat("the errors are those of products", where, " whose operands are rounded to ", format, ".")};
+  return {"narrow_inputs", cat("the errors are those of products", where,
+                               " whose operands are rounded to ", format, ".")};
 }
 
 class RoundingSearch {
@@ -74,9 +74,10 @@ class RoundingSearch {
   std::optional<Explanation> run() {
     // No format here has fewer bits, or less range.
     constexpr Format kCoarsest{"", kBF16.fraction_bits, kF16.min_exponent, kInfinity};
-    if (!coverage_of(symptom_, {{kCoarsest, kCoarsest, kCoarsest}}).passes) return std::nullopt;
-    DBG("coarsest passes ", clock()/1000); //DBG
-    for (const Allowances& allowed : allowances()) consider(allowed);
+    const std::vector<Allowances> all = allowances();
+    if (all.empty() || !coverage_of(symptom_, {{kCoarsest, kCoarsest, kCoarsest}}).passes)
+      return std::nullopt;
+    for (const Allowances& allowed : all) consider(allowed);
     const auto by_misfit = [](const Candidate& each) { return each.misfit(); };
     std::ranges::stable_sort(candidates_, {}, by_misfit);
     std::vector<Candidate> fitting;
@@ -112,23 +113,35 @@ class RoundingSearch {
       if (operands) all.push_back({.multiply = format});
       if (steps && operands) all.push_back({.multiply = format, .intermediate = format});
     }
+    // A few errors have a size, but no pattern to choose by.
+    if (symptom_.got().size() * static_cast<int64_t>(1 + witnesses_.own) < limits::kEnoughElements)
+      std::erase_if(all, [&](const Allowances& each) { return !is_usual(each); });
     return all;
+  }
+
+  // Steps in the case's own dtype, under a wider result.
+  bool is_usual(const Allowances& allowed) const {
+    return !allowed.multiply &&
+           allowed.intermediate == format_of(symptom_.verification.spec().signature.dtype);
+  }
+
+  // Such a kernel turns to the wider type somewhere, and so lacks the later roundings.
+  double least_error(const Allowances& allowed) const {
+    return is_usual(allowed) ? kLeastError / 32 : kLeastError;
   }
 
   void consider(const Allowances& allowed) {
     const Coverage everywhere = coverage_of(symptom_, {allowed});
-    DBG(symptom_.slot().name, " ", dn({allowed}), " pass ", everywhere.passes, " rms ", everywhere.root_mean_square(), " even ", everywhere.sizes/everywhere.count/everywhere.root_mean_square()); //DBG
     if (!everywhere.passes) return;
     // A kernel whose errors are far smaller makes none of these roundings.
     const double size = everywhere.root_mean_square();
-    if (!(size > kLeastError / 16)) return;
-    if (has_the_size(everywhere)) add({allowed}, everywhere);
+    if (!(size > least_error(allowed) / 16)) return;
+    if (has_the_size(everywhere, least_error(allowed))) add({allowed}, everywhere);
     // One step allows less, and two keys are for a kernel that is narrow throughout.
     if (size > kLargestError || (allowed.multiply && allowed.intermediate)) return;
     for (const std::string& step : steps_for(symptom_, allowed)) {
       const Coverage alone = coverage_of(symptom_, {allowed, step});
-      DBG("   ", dn({allowed, step}), " pass ", alone.passes, " rms ", alone.root_mean_square()); //DBG
-      if (has_the_size(alone)) add({allowed, step}, alone);
+      if (has_the_size(alone, least_error(allowed))) add({allowed, step}, alone);
     }
   }
 
@@ -139,12 +152,15 @@ class RoundingSearch {
     const bool has_two_keys = remedy.precision.intermediate && remedy.precision.multiply;
     // A hypothesis would most likely have reproduced a single rounding.
     const auto is_rounded = [&](int id) {
-      return symptom_.graph()[id].rounds() && (remedy.step.empty() || step_of(symptom_, id) == remedy.step);
+      return symptom_.graph()[id].rounds() &&
+             (remedy.step.empty() || step_of(symptom_, id) == remedy.step);
     };
     const bool is_single = remedy.precision.intermediate && !has_two_keys &&
                            std::ranges::count_if(symptom_.nodes(), is_rounded) == 1;
     candidates_.push_back({remedy, coverage,
-                           (remedy.step.empty() ? kForAllSteps : 0) + (is_single ? kForOneRounding : 0) + (has_two_keys ? kForTwoKeys : 0)});
+                           (remedy.step.empty() ? kForAllSteps : 0) +
+                               (is_single ? kForOneRounding : 0) +
+                               (has_two_keys ? kForTwoKeys : 0)});
   }
 
   const MovedCalls& moved(const Allowances& allowed, std::optional<size_t> only) {
@@ -156,17 +172,20 @@ class RoundingSearch {
   bool confirm(Candidate& candidate) {
     const Remedy& remedy = candidate.remedy;
     const Override model = model_of(plain_, remedy);
-    DBG("confirm ", dn(remedy), " misfit ", candidate.misfit(), " rho ", moved(remedy.precision, std::nullopt).persistence(), " excess ", excess_share(plain_)); //DBG
     if (persists(plain_, moved(remedy.precision, std::nullopt), model)) return false;
     Coverage own = candidate.coverage;
     Coverage plain;
     for (size_t i = 0; i < witnesses_.calls.size(); ++i)
       (i < witnesses_.own ? own : plain) += coverage_of(symptom_.on(witnesses_.calls[i]), remedy);
-    DBG("   own ", own.passes, own.root_mean_square(), " plain ", plain.passes, plain.root_mean_square()); //DBG
-    if (!has_the_size(own) || (plain.count > 0 && !has_the_size(plain))) return false;
+    if (!has_the_size(own, least_error(remedy.precision)) ||
+        (plain.count > 0 && !has_the_size(plain, least_error(remedy.precision))))
+      return false;
     candidate.coverage = own;
-    const auto hangs_alike = [&](const Override& each) { return hangs_on_the_same_inputs(candidate, each); };
-    return std::ranges::any_of(models_within(remedy, model), hangs_alike) && holds_on_few_bits(candidate);
+    const auto hangs_alike = [&](const Override& each) {
+      return hangs_on_the_same_inputs(candidate, each);
+    };
+    return std::ranges::any_of(models_within(remedy, model), hangs_alike) &&
+           holds_on_few_bits(candidate);
   }
 
   // Where steps have no names, one narrow sum can only be allowed with all the others.
@@ -177,7 +196,8 @@ class RoundingSearch {
     std::vector<Override> models{whole};
     if (!remedy.step.empty() || !remedy.precision.accumulate || sums.size() < 2) return models;
     for (const int id : sums | std::views::reverse | std::views::take(kMostSums)) {
-      models.emplace_back([whole, id](int at, const Arrays& x) { return at == id ? whole(at, x) : Values(); });
+      models.emplace_back(
+          [whole, id](int at, const Arrays& x) { return at == id ? whole(at, x) : Values(); });
     }
     return models;
   }
@@ -199,17 +219,19 @@ class RoundingSearch {
       const double modelled = calls.persistence_of(model);
       if (is_finite(own) && !is_finite(modelled)) return false;
       const double predicted = std::max(0.0, excess_share(plain_) * modelled);
-      DBG("   input ", i, " ", own, " vs ", predicted); //DBG
-      if (own > kMostMismatch + (gain * predicted) || 1 - own > kMostMismatch + (gain * (1 - predicted)))
+      if (own > kMostMismatch + (gain * predicted) ||
+          1 - own > kMostMismatch + (gain * (1 - predicted)))
         return false;
-      if (is_finite(own)) candidate.mismatch = std::max(candidate.mismatch, std::abs(own - predicted));
+      if (is_finite(own))
+        candidate.mismatch = std::max(candidate.mismatch, std::abs(own - predicted));
     }
     return true;
   }
 
   // Inputs that fit the format already lose nothing as operands, but their sums and steps still do.
   bool holds_on_few_bits(const Candidate& candidate) {
-    // A kernel may scale its operands before it rounds them. Each then brings its share of the error.
+    // A kernel may scale its operands before it rounds them. Each then brings its share of the
+    // error.
     const bool shares_match = candidate.mismatch > 0 && candidate.mismatch < kMostMismatch / 2;
     if (candidate.remedy.precision.multiply && shares_match) return true;
     Verification& verification = plain_.verification;
@@ -224,10 +246,10 @@ class RoundingSearch {
     }
     if (!call_again(verification, call)) return false;
     const Coverage coverage = coverage_of(plain_.on(call), candidate.remedy);
-    DBG("   few ", coverage.passes, coverage.root_mean_square(), " misfit ", candidate.misfit()); //DBG
     const Allowances& allowed = candidate.remedy.precision;
-    return coverage.passes && (!(allowed.accumulate || allowed.intermediate) || coverage.count < 16 ||
-                               coverage.root_mean_square() > kLeastError / 2);
+    return coverage.passes &&
+           (!(allowed.accumulate || allowed.intermediate) || coverage.count < 16 ||
+            coverage.root_mean_square() > least_error(allowed) / 2);
   }
 
   static bool is_ambiguous(const std::vector<Candidate>& fitting) {
@@ -259,7 +281,7 @@ class RoundingSearch {
 }  // namespace
 
 std::optional<Explanation> narrow_rounding(const Symptom& symptom, const Witnesses& witnesses) try {
-  if (!symptom.has_budget() || !is_float(symptom.slot().dtype) || witnesses.calls.empty())
+  if (!symptom.has_budget() || !is_float(symptom.slot().dtype) || witnesses.own == 0)
     return std::nullopt;
   return RoundingSearch(symptom, witnesses).run();
 } catch (const UnfitData&) {

@@ -38,14 +38,13 @@ Hypothesis attribute_hypothesis(const Symptom& symptom, const std::string& name,
                                                   : attribute_text(x);
   };
   const Attribute& given = symptom.verification.program().signature().attributes.at(name);
-  return {
-      {{"other_attribute",
-       cat(symptom.slot().name, " is the result for ", name, " = ", json(value), ", not ",
-           json(given), ".")},
-       symptom.invocation.order == 0 ? std::optional(Remedy{.attributes = {{name, value}}}) : std::nullopt},
-      [&symptom, name, value](const Inputs& inputs) {
-        return with_attribute(symptom, name, value, inputs);
-      }};
+  return {{{"other_attribute", cat(symptom.slot().name, " is the result for ", name, " = ",
+                                   json(value), ", not ", json(given), ".")},
+           symptom.invocation.order == 0 ? std::optional(Remedy{.attributes = {{name, value}}})
+                                         : std::nullopt},
+          [&symptom, name, value](const Inputs& inputs) {
+            return with_attribute(symptom, name, value, inputs);
+          }};
 }
 
 std::vector<Attribute> usual_values(const AttributeDeclaration& declared, const Attribute& given) {
@@ -130,11 +129,11 @@ std::vector<Hypothesis> transposition_hypotheses(const Symptom& symptom) {
            }});
     }
     if (!is_matrix(symptom.slot().shape)) continue;
-    all.push_back(
-        {{{"transposed", cat(symptom.slot().name, " is written with its rows and columns swapped.")}},
-         [&symptom, from_memory](const Inputs& inputs) {
-           return turned(evaluate_with(symptom, inputs), from_memory);
-         }});
+    all.push_back({{{"transposed",
+                     cat(symptom.slot().name, " is written with its rows and columns swapped.")}},
+                   [&symptom, from_memory](const Inputs& inputs) {
+                     return turned(evaluate_with(symptom, inputs), from_memory);
+                   }});
   }
   return all;
 }

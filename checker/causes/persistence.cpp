@@ -19,7 +19,8 @@ Values finite_difference_of(const Values& a, const Values& b) {
 // count.
 Values error_scales(const Arrays& errors) {
   Values own = Values::constant(errors[0].shape(), 0);
-  for (const Values& each : errors) own = map([](double s, double e) { return quadrature(s, e); }, own, each);
+  for (const Values& each : errors)
+    own = map([](double s, double e) { return quadrature(s, e); }, own, each);
   const double typical = product_norm(own, Values::constant(own.shape(), 1)) /
                          std::sqrt(static_cast<double>(own.size()));
   return map([typical](double s) { return quadrature(s, typical); }, own);
@@ -126,14 +127,16 @@ double MovedCalls::persistence_beyond(const Override& model) const {
   const Moments other(modelled, modelled);
   if (!(other.lasting > 0)) return own.lasting / own.whole;
   // The model's bias comes with roundings that are new in each call, and so must the kernel's.
-  const double most = std::sqrt(2 * (own.whole - own.lasting) / (other.whole - other.lasting));
+  constexpr double kMargin = 1.2;
+  const double renewed = own.whole - own.lasting;
+  const double most = kMargin * std::sqrt(renewed / (other.whole - other.lasting));
   const double share = std::max(0.0, std::min({2.0, most, shared.lasting / other.lasting}));
-  return (own.lasting - (2 * share * shared.lasting) + (share * share * other.lasting)) / own.whole;
+  const double left = own.lasting - (2 * share * shared.lasting) + (share * share * other.lasting);
+  return left / (renewed + std::max(left, 0.0));
 }
 
 double reach_for(const Symptom& symptom, const Allowances& allowed) {
   constexpr double kRoundings = 32;
-  constexpr double kMostReach = 0.25;  // Much further, and a fault's error is a new one too.
   double unit = 0;
   for (const std::optional<Format>& format : {allowed.multiply, allowed.intermediate})
     unit = std::max(unit, format.value_or(kF64).unit());

@@ -12,6 +12,9 @@
 
 namespace opcheck {
 
+// Much further, and a fault's error is a new one too.
+inline constexpr double kMostReach = 0.25;
+
 class MovedCalls {
  public:
   // Moves each element by up to `reach` of itself: in one input slot, or in all. Calls go on until

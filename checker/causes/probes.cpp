@@ -148,7 +148,8 @@ bool would_pass(const Verification& verification, const Invocation& invocation,
   return true;
 }
 
-std::vector<Cause> probe(Verification& verification, const Invocation& failure, const VerifyOptions& options) {
+std::vector<Cause> probe(Verification& verification, const Invocation& failure,
+                         const VerifyOptions& options) {
   return Prober(verification, failure, options).run();
 }
 

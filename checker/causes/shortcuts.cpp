@@ -20,7 +20,8 @@ Values with_flushing(const Symptom& symptom, bool of_inputs, bool of_results) {
   const Inputs& inputs = symptom.invocation.inputs;
   const Format compute = symptom.verification.dataset().precision(symptom.slot()).compute;
   const auto flushed = [](const Values& x, const Format& format) {
-    return map([least = format.smallest_normal()](double v) { return std::abs(v) < least ? 0 : v; }, x);
+    return map([least = format.smallest_normal()](double v) { return std::abs(v) < least ? 0 : v; },
+               x);
   };
   const Values y = evaluate_with(symptom, inputs, [&](int id, const Arrays& x) {
     const Node& node = symptom.graph()[id];
@@ -43,15 +44,26 @@ bool looks_flushed(const Symptom& symptom, bool of_inputs, bool of_results) {
          4 * count_if([](double ratio) { return ratio > 1; }, ratios);
 }
 
-// An approximation's error is smooth, or as small as the roundings inside it. One that is new after
-// every small move comes from a narrow format.
-bool is_coarse_rounding(const Symptom& symptom, const Witnesses& witnesses) {
+// The error of a polynomial or a table swings about as its argument moves, which that of a wrong
+// constant does not. But it is smooth from near by, unless it is as small as the roundings inside:
+// an error that every small move renews comes from a narrow format.
+bool swings_smoothly(const Symptom& symptom) {
   constexpr double kInnerRoundings = 256;
-  const Symptom plain = on_plain_data(symptom, witnesses);
+  const auto persistence = [&](double reach) {
+    return MovedCalls(symptom, reach, std::nullopt, kPersistenceAccuracy).persistence();
+  };
   const Precision own = symptom.verification.dataset().precision(symptom.slot());
-  if (plain.relative_error() < kInnerRoundings * own.intermediate.unit()) return false;
-  const MovedCalls moved(plain, 8 * kF16.unit(), std::nullopt, 3 * kPersistenceAccuracy);
-  return !(moved.persistence() > 0.5);
+  const bool is_coarse = symptom.relative_error() > kInnerRoundings * own.intermediate.unit();
+  if (is_coarse && !(persistence(4 * kF16.unit()) > 0.85)) return false;
+  return persistence(kMostReach / 8) < 0.93 || persistence(kMostReach) < 0.6;
+}
+
+bool is_rounding(const Symptom& symptom) {
+  constexpr double kRoundings = 1024;
+  const double unit = format_of(symptom.slot().dtype).unit();
+  const MovedCalls moved(symptom, std::min(kRoundings * unit, kMostReach / 8), std::nullopt,
+                         kPersistenceAccuracy);
+  return !persists(symptom, moved, {});
 }
 
 }  // namespace
@@ -59,12 +71,20 @@ bool is_coarse_rounding(const Symptom& symptom, const Witnesses& witnesses) {
 std::optional<Explanation> flushed_subnormals(const Symptom& symptom, const Witnesses& witnesses) {
   if (!symptom.has_budget() || !is_float(symptom.slot().dtype)) return std::nullopt;
   const Remedy remedy{{.flush = true}};
-  for (const auto& [of_inputs, of_results] : {std::pair(true, true), {false, true}, {true, false}}) {
+  for (const auto& [of_inputs, of_results] :
+       {std::pair(true, true), {false, true}, {true, false}}) {
     if (!looks_flushed(symptom, of_inputs, of_results)) continue;
-    if (!coverage_of(symptom, remedy).passes || !covers_witnesses(symptom, witnesses, remedy)) break;
-    return Explanation{{"flushed_subnormals",
-                        "subnormal numbers are flushed to zero, as after linking with -Ofast or -ffast-math."},
-                       remedy};
+    if (!coverage_of(symptom, remedy).passes || !covers_witnesses(symptom, witnesses, remedy))
+      break;
+    const bool is_all_tiny = largest_size(std::identity(), symptom.expected().value) <
+                             limits::kElement * format_of(symptom.slot().dtype).smallest_normal();
+    return Explanation{
+        {"flushed_subnormals",
+         cat("subnormal numbers are flushed to zero, as after linking with -Ofast or -ffast-math.",
+             is_all_tiny
+                 ? R"( "flush" in "precision" is for that, but these results are all so small that zeros would then pass.)"
+                 : "")},
+        remedy};
   }
   return std::nullopt;
 }
@@ -78,14 +98,16 @@ std::optional<Explanation> shortcut(const Symptom& symptom, const Witnesses& wit
                    "the errors are those of subtracting logsumexp(x) in place of the maximum, "
                    "which loses digits where x is large."},
                   Remedy{{.logsumexp = true}}},
-      Explanation{{"approximate_function",
-                   "the errors are those of a fast approximation of a function, such as exp or tanh."},
-                  Remedy{{.fast_functions = true}}}};
+      Explanation{
+          {"approximate_function",
+           "the errors are those of a fast approximation of a function, such as exp or tanh."},
+          Remedy{{.fast_functions = true}}}};
   for (const Explanation& each : shortcuts) {
     const Coverage coverage = coverage_of(symptom, *each.remedy);
-    if (coverage.passes && coverage.root_mean_square() > kLeastUsed &&
+    if (coverage.passes && coverage.root_mean_square() > kLeastUsed && coverage.is_even() &&
         covers_witnesses(symptom, witnesses, *each.remedy) &&
-        !is_coarse_rounding(symptom, witnesses) && !hides_a_fault(symptom, witnesses, *each.remedy))
+        (each.remedy->precision.logsumexp ? is_rounding(symptom) : swings_smoothly(symptom)) &&
+        !hides_a_fault(symptom, witnesses, *each.remedy))
       return each;
   }
   return std::nullopt;

@@ -47,7 +47,8 @@ Witnesses witnesses_of(Verification& verification, const Invocation& failure) {
   const bool is_small =
       std::ranges::any_of(failure.seen.outputs, [](const Values& x) { return x && x.size() < 16; });
   for (int draw = 2; draw < (is_small ? 8 : 4); ++draw) {
-    if (std::optional<Invocation> call = on_new_data(verification, verification.spec(), failure, draw))
+    if (std::optional<Invocation> call =
+            on_new_data(verification, verification.spec(), failure, draw))
       witnesses.calls.push_back(std::move(*call));
   }
   witnesses.own = witnesses.calls.size();

@@ -93,7 +93,11 @@ def numpy_case(kernel, case):
 
 
 def lines_of(result):
-    return [json.loads(f"{{{cause['allow']}}}") for cause in result.get("causes", []) if "allow" in cause]
+    return [
+        json.loads(f"{{{cause['allow']}}}")
+        for cause in result.get("causes", [])
+        if "allow" in cause
+    ]
 
 
 def suggested(opcheck, cases, code=1):
@@ -200,7 +204,12 @@ BACKWARD = "OUT[i] = 2 * IN(0)[i] * IN(1)[i]"
     ("forward", "backward", "cause", "lines"),
     [
         (FORWARD, "OUT[i] = IN(1)[i] *= 2 * IN(0)[i]", "input_changed", ["v_out"]),
-        ("OUT[i] = IN(0)[i] *= IN(0)[i]", BACKWARD + "; IN(1)[i] = 0", "input_changed", ["v_out", "x"]),
+        (
+            "OUT[i] = IN(0)[i] *= IN(0)[i]",
+            BACKWARD + "; IN(1)[i] = 0",
+            "input_changed",
+            ["v_out", "x"],
+        ),
         (FORWARD, "OUT[i] = IN(1)[i] *= 3 * IN(0)[i]", "input_changed", None),
         (FORWARD, BACKWARD.replace("=", "+="), "reads_output", ["dx"]),
         (FORWARD.replace("=", "+="), BACKWARD.replace("=", "+="), "reads_output", ["dx", "out"]),
@@ -208,7 +217,9 @@ BACKWARD = "OUT[i] = 2 * IN(0)[i] * IN(1)[i]"
         (FORWARD, BACKWARD + " + OUT[i] / 2", "reads_output", None),
     ],
 )
-def test_a_contract_is_offered_only_to_a_kernel_that_keeps_it(opcheck, forward, backward, cause, lines):
+def test_a_contract_is_offered_only_to_a_kernel_that_keeps_it(
+    opcheck, forward, backward, cause, lines
+):
     Path("k.c").write_text(SQUARE.replace("FORWARD", forward).replace("BACKWARD", backward))
     case = {"name": "k", "op": "square", "impl": "k.c", "inputs": {"x": [64]}, "order": 1}
     (result,) = suggested(opcheck, [case])
@@ -253,7 +264,10 @@ def test_a_step_may_be_held_to_more_than_the_others(opcheck):
     allowed = {"intermediate": "bf16"}
     but_logits = allowed | {"logits": {"intermediate": "f32"}}
     case = {"op": "centred", "inputs": {"x": [8, 32], "w": [96, 32]}}
-    assert statuses(opcheck, "centred_bf16_logits", case, allowed, but_logits) == ["passed", "failed"]
+    assert statuses(opcheck, "centred_bf16_logits", case, allowed, but_logits) == [
+        "passed",
+        "failed",
+    ]
 
 
 @pytest.mark.parametrize(
