@@ -191,18 +191,33 @@ class Explainer {
   double best_residual_ = 0;
 };
 
-std::vector<Cause> explain_values(Verification& verification, const Invocation& failure,
-                                  const VerifyOptions& options) {
-  std::vector<Cause> causes = probe(verification, failure, options);
-  if (!causes.empty()) return causes;
-  const Witnesses witnesses = witnesses_of(verification, failure);
-  const std::vector<Symptom> symptoms = symptoms_of(verification, failure);
+std::vector<Cause> explain_call(Verification& verification, const Invocation& call,
+                                const VerifyOptions& options) {
+  const std::vector<Symptom> symptoms = symptoms_of(verification, call);
+  if (symptoms.empty()) return {};
+  const Witnesses witnesses = witnesses_of(verification, call);
+  std::vector<Cause> causes;
   for (const Symptom& symptom : symptoms | std::views::take(kMostTensors)) {
     const std::optional<Explanation> found = Explainer(symptom, witnesses).run();
     if (!found || std::ranges::count(causes, found->cause.cause, &Cause::cause) > 0) continue;
     Cause& cause = causes.emplace_back(found->cause);
     if (found->remedy) cause.allow = remedy_line(symptom, witnesses, *found->remedy, options);
   }
+  return causes;
+}
+
+std::vector<Cause> explain_values(Verification& verification, const Invocation& failure,
+                                  const VerifyOptions& options) {
+  std::vector<Cause> causes = probe(verification, failure, options);
+  if (causes.empty()) causes = explain_call(verification, failure, options);
+  const auto is_scalar = [](const Values& x) { return !x || x.size() == 1; };
+  if (!causes.empty() || failure.order > 0 || verification.orders() < 2 ||
+      !std::ranges::all_of(failure.seen.outputs, is_scalar))
+    return causes;
+  // A loss says little, and its gradient more. A cause of that is the loss's too if its line
+  // passes.
+  causes = explain_call(verification, verification.first[1], options);
+  std::erase_if(causes, [](const Cause& cause) { return cause.allow.empty(); });
   return causes;
 }
 

@@ -15,6 +15,7 @@ def op(inputs, *define):
 OPS = {
     "times": op(["x", "y"], "out = x * y"),
     "biased": op(["x", "w", "b"], "h = x @ w", "z = h + b", "out = -z"),
+    "squared_error": op(["x", "y"], "out = mean((x - y) ** 2)"),
     "square": op(["x"], "out = x * x"),
     "centred": op(["x", "w"], "logits = x @ w.T", "out = logits - max(logits, -1, keepdims=True)"),
     "cast_blocks": op(["x", "scale"], "out = sum(x * cast(scale, f16), -1)"),
@@ -180,6 +181,15 @@ def test_a_lost_term_is_named_beside_rounding_of_its_size(opcheck):
     case = numpy_case("rms_norm_lost_square", {"op": "rms_norm", "inputs": inputs, "dtype": "f16"})
     (result,) = suggested(opcheck, [case])
     assert [cause["cause"] for cause in result["causes"]] == ["missing_terms"]
+
+
+def test_steps_in_the_inputs_dtype_are_named_under_a_wider_loss(opcheck):
+    case = {"op": "squared_error", "inputs": {"x": [1024], "y": [1024]}, "dtype": "f16"}
+    case["out_dtype"] = {"out": "f32"}
+    kernels = ["error_f16_steps", "error_f16_shifted", "error_f16_unbiased"]
+    line = {"precision": {"intermediate": "f16"}}
+    results = suggested(opcheck, [numpy_case(kernel, case) for kernel in kernels])
+    assert [lines_of(result) for result in results] == [[line], [line], []]
 
 
 SQUARE = r"""

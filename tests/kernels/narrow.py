@@ -181,3 +181,16 @@ def rms_norm_lost_square(x, weight):
     x = x.astype(F32)
     mean = (x * x)[:, :-1].sum(-1, keepdims=True) / F32(x.shape[-1])
     return (x / np.sqrt(mean + F32(1e-6)) * weight).astype(np.float16)
+
+
+def error_f16_steps(x, y):
+    return np.square(x - y).astype(F32).mean()
+
+
+def error_f16_shifted(x, y):
+    difference = f16(F32(1.3) * (x.astype(F32) - y)) / F32(1.3)
+    return np.square(difference).mean()
+
+
+def error_f16_unbiased(x, y):
+    return np.square(x - y).astype(F32).sum() / F32(x.size - 1)
