@@ -90,6 +90,8 @@ class RoundingSearch {
       bar = std::min(bar, first_misfit + kBehind + (kMismatchWeight * candidate.mismatch));
     }
     std::ranges::stable_sort(fitting, {}, by_misfit);
+    for (auto& c : fitting) fprintf(stderr, "%s a%d misfit %g z %g mism %g\n", c.remedy.step.c_str(), !!c.remedy.precision.accumulate, c.misfit(), c.coverage.root_mean_square(), c.mismatch); //DBG
+    for (auto& c : candidates_) fprintf(stderr, "   c %s a%d i%d misfit %g z %g mism %g\n", c.remedy.step.c_str(), !!c.remedy.precision.accumulate, !!c.remedy.precision.intermediate, c.misfit(), c.coverage.root_mean_square(), c.mismatch); //DBG
     if (fitting.empty() || is_ambiguous(fitting)) return std::nullopt;
     const Candidate& best = in_own_dtype(fitting);
     return Explanation{rounding_cause(best), best.remedy};
@@ -165,7 +167,7 @@ class RoundingSearch {
 
   const MovedCalls& moved(const Allowances& allowed, std::optional<size_t> only) {
     const double reach = reach_for(plain_, allowed);
-    const double accuracy = only ? 3 * kPersistenceAccuracy : kPersistenceAccuracy;
+    const double accuracy = only ? 2 * kPersistenceAccuracy : kPersistenceAccuracy;
     return moved_.try_emplace({reach, only}, plain_, reach, only, accuracy).first->second;
   }
 
