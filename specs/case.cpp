@@ -94,6 +94,9 @@ ImplementationName parse_implementation(const std::string& text,
   // The Python process that called opcheck.check, and its function's name.
   if (head == "caller" && has_file)
     return {ImplementationName::Kind::kFramework, text.substr(head.size() + 1), head};
+  // The same for opcheck::Check, whose functions are those of a plug-in.
+  if (head == "cpp_caller" && has_file)
+    return {ImplementationName::Kind::kPlugin, text.substr(head.size() + 1), "caller"};
   if (contains(kCompiled, std::filesystem::path(text).extension().string()) ||
       text.find(".so.") != std::string::npos) {
     return {ImplementationName::Kind::kPlugin, text, "", existing(text, folder)};

@@ -5,6 +5,7 @@
 
 #include "ops/library/library.h"
 #include "ops/support/text.h"
+#include "specs/changes.h"
 #include "specs/reading.h"
 
 namespace opcheck {
@@ -233,6 +234,18 @@ void parse_cases(std::string text, const fs::path& file, const ReadOptions& opti
   }
 }
 
+void parse_changed_cases(std::string text, const fs::path& file, const ReadOptions& options,
+                         const std::function<void(Case)>& take) {
+  text = changed_spec(std::move(text), file.string(), options.changes);
+  try {
+    parse_cases(std::move(text), file, options, take);
+  } catch (const SpecError& error) {
+    // The line and the column are those of the changed text. The path of keys still holds.
+    const std::string message = error.what();
+    throw Error(cat(file.string(), message.substr(message.find(": ", file.string().size()))));
+  }
+}
+
 std::vector<Case> read_problem(const fs::path& file, const ReadOptions& options) try {
   const std::string reference = cat("torch:", path_text(file.filename()), ":Model");
   return parse_spec(cat(R"({"ops": {"Model": {"reference": )", attribute_json_text(reference),
@@ -284,6 +297,7 @@ void read_specs(const std::vector<fs::path>& paths, const ReadOptions& options,
     };
     std::string text = read_file(file);
     sink.take_file(file, text);
+    if (!options.changes.empty()) return parse_changed_cases(std::move(text), file, options, take);
     if (file.extension() != ".py") return parse_cases(std::move(text), file, options, take);
     for (Case& c : read_problem(file, options)) take(std::move(c));
   };

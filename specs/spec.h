@@ -12,6 +12,7 @@ struct ReadOptions {
   std::optional<int> order;
   std::optional<DType> dtype;
   std::map<std::string, Source> sources;  // by slot; their values and marks, not their layouts
+  std::string changes;                    // to each file, as specs/changes.h has them
 };
 
 // `file` names the spec in messages, and its folder is where relative paths start.

@@ -65,3 +65,13 @@ target_include_directories(opcheck_tests SYSTEM PRIVATE ${OPCHECK_DLPACK_HEADERS
 target_compile_options(opcheck_tests PRIVATE -O0)
 set_target_properties(opcheck_tests PROPERTIES UNITY_BUILD ${OPCHECK_UNITY})
 gtest_discover_tests(opcheck_tests DISCOVERY_MODE PRE_TEST)
+
+# opcheck::Check is tested as its users build it: as C++17, and apart from the program's own types.
+file(GLOB check_tests CONFIGURE_DEPENDS cpp/*.cpp)
+add_executable(opcheck_check_tests ${check_tests})
+target_link_libraries(opcheck_check_tests PRIVATE opcheck::gtest)
+target_compile_options(opcheck_check_tests PRIVATE -O0)
+target_compile_definitions(opcheck_check_tests PRIVATE OPCHECK_SIMULATION="$<TARGET_FILE:opcheck_simulation>")
+set_target_properties(opcheck_check_tests PROPERTIES CXX_STANDARD 17 UNITY_BUILD ${OPCHECK_UNITY})
+add_dependencies(opcheck_check_tests opcheck_simulation)
+gtest_discover_tests(opcheck_check_tests DISCOVERY_MODE PRE_TEST)

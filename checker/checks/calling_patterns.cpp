@@ -89,6 +89,26 @@ void run_interleaved(Verification& verification) {
             "workspace. Two layers that share this kernel get wrong gradients."}};
 }
 
+void run_fenced(Verification& verification) {
+  if (!verification.target.name.fills_buffers() || verification.target.device != Device::kCpu)
+    return;
+  CallPlan plan{.is_fenced = true};
+  for (const auto& [name, source] : verification.spec().sources) {
+    if (source.layout == Layout::kHugeStride) plan.layouts[name] = Layout::kDense;
+  }
+  for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {
+    Invocation invocation = verification.prepare(verification.dataset(), order,
+                                                 "with each tensor at the end of a page", plan);
+    Observation& seen = invocation.seen =
+        verification.harness.call(order, invocation.inputs, invocation.saved, plan);
+    // A kernel that lost its way on tensors less aligned than it may expect is not to blame.
+    const bool overread =
+        seen.overread && seen.done() && would_pass(verification, invocation, seen.outputs);
+    if (overread) seen.faults.push_back(*seen.overread);
+    if (overread || seen.outcome.status == Outcome::Status::kCrashed) verification.take(invocation);
+  }
+}
+
 void run_autograd_layouts(Verification& verification) {
   const Case& c = verification.spec();
   if (!verification.program().op().origin || verification.orders() < 2 ||

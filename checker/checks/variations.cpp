@@ -319,6 +319,7 @@ void run_variations(Verification& verification) {
   run_autograd_layouts(verification);
   run_tails(verification);
   run_nan_rows(verification);
+  run_fenced(verification);
 }
 
 }  // namespace opcheck

@@ -18,6 +18,8 @@ void run_autograd_layouts(Verification& verification);
 void run_tails(Verification& verification);
 // One row of an input holds NaN, and the results of the other rows must stay as they were.
 void run_nan_rows(Verification& verification);
+// Each tensor ends at a page that cannot be read.
+void run_fenced(Verification& verification);
 
 // Such a case gets fewer calls, and no second reference where it can do without.
 bool is_large(const Program& program);

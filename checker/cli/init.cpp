@@ -1,7 +1,9 @@
 // Writes a spec, and a kernel that passes as it stands or a skeleton of one.
 #include <iostream>
+#include <nlohmann/json.hpp>
 
 #include "checker/cli/commands.h"
+#include "checker/worker/process.h"
 #include "embedded/checker/cli/starters/kernels.txt.h"
 #include "ops/library/library.h"
 #include "ops/support/text.h"
@@ -57,11 +59,60 @@ std::string skeleton(const Op& op) {
 }
 
 std::string compiled_kernel(const Op& op, const std::string& language) {
-  const std::string body = replaced(section(op.name).value_or(skeleton(op)), "[=](",
-                                    language == "cuda" ? "[=] __device__(" : "[=](");
+  std::string body = replaced(section(op.name).value_or(skeleton(op)), "[=](",
+                              language == "cuda" ? "[=] __device__(" : "[=](");
+  // An input that takes no slot when it is absent has no name then either.
+  for (size_t i = 0; i < op.inputs.size() && language == "gtest"; ++i) {
+    if (op.inputs[i].kind == InputDeclaration::Kind::kList || op.inputs[i].extension) break;
+    for (const char* type : {"T", "int64_t"}) {
+      body = replaced(body, cat("input<", type, ">(", i, ")"),
+                      cat("input<", type, ">(\"", op.inputs[i].name, "\")"));
+    }
+  }
+  if (language == "gtest")
+    body = replaced(body, "output<T>(0)", cat("output<T>(\"", op.outputs[0].name, "\")"));
   return cat(replaced(*section(language), "@OP@", op.name),
-             "\ntemplate <class T>\nint forward(const KernelCall& call) {\n", body,
-             "}\n\nOPCHECK_KERNEL(opcheck_", op.name, ", forward)\n");
+             "\ntemplate <class T>\nint forward(const KernelCall& call) {\n", body, "}\n\n",
+             language == "gtest" ? "" : cat("OPCHECK_KERNEL(opcheck_", op.name, ", forward)\n"));
+}
+
+// The op's example, as calls of opcheck::Check.
+std::string example_calls(const Op& op) {
+  const auto example = nlohmann::ordered_json::parse(cat("{", op.example, "}"));
+  std::string text;
+  for (const auto& [key, members] : example.items()) {
+    text += "  check";
+    for (const auto& [name, value] : members.items()) {
+      const std::string literal =
+          replaced(replaced(replaced(value.dump(), "[", "{"), "]", "}"), ",", ", ");
+      text += cat(".", key.substr(0, key.size() - 1), "(\"", name, "\", ", literal, ")");
+    }
+    text += ";\n";
+  }
+  return text;
+}
+
+void require_new(const std::vector<std::string>& files) {
+  for (const std::string& file : files) {
+    if (std::filesystem::exists(std::filesystem::symlink_status(file)))
+      throw Error(cat(file, " is there already. Move it, or use another folder."));
+  }
+}
+
+int init_gtest(const Op& op) {
+  const std::string test = op.name + "_test.cpp";
+  require_new({test, "CMakeLists.txt"});
+  const auto part = [&op](const char* name) { return replaced(*section(name), "@OP@", op.name); };
+  write_file(test, compiled_kernel(op, "gtest") +
+                       replaced(part("gtest test"), "@CASE@", example_calls(op)));
+  std::string hint = installed("lib/cmake/opcheck");
+  for (const char* special : {"\\", "\"", "$"}) hint = replaced(hint, special, cat("\\", special));
+  write_file("CMakeLists.txt", replaced(part("gtest project"), "@HINT@", cat('"', hint, '"')));
+  std::cout << "Wrote CMakeLists.txt and " << test
+            << (section(op.name) ? ". Check the kernel with:\n"
+                                 : ", a skeleton.\nFill in its body, and check it with:\n")
+            << "  cmake -B build && cmake --build build && build/" << op.name << "_test\n";
+  return 0;
 }
 
 // The imports of the framework's own table of ops, and that op's function.
@@ -91,14 +142,12 @@ int init_command(const Options& options) {
   const std::map<std::string, std::string> extensions{
       {"cpp", ".cpp"}, {"cuda", ".cu"}, {"torch", "_torch.py"}, {"jax", "_jax.py"}};
   const std::string& language = options.language;
+  if (language == "gtest") return init_gtest(*found);
   if (!extensions.contains(language))
-    throw Error(cat("--lang takes cpp, cuda, torch or jax, but is \"", language, "\"."));
+    throw Error(cat("--lang takes cpp, cuda, gtest, torch or jax, but is \"", language, "\"."));
   const std::string kernel = op + extensions.at(language);
   const std::string spec = op + ".json";
-  for (const std::string& file : {spec, kernel}) {
-    if (std::filesystem::exists(std::filesystem::symlink_status(file)))
-      throw Error(cat(file, " is there already. Move it, or use another folder."));
-  }
+  require_new({spec, kernel});
   const bool is_python = kernel.ends_with(".py");
   write_file(kernel, is_python ? python_kernel(op, language) : compiled_kernel(*found, language));
   std::string shapes = found->example;

@@ -97,7 +97,7 @@ po::options_description describe(const std::string& command) {
         "a case that leaves impl or order to the default.");
     add("verbose,v", "List every check, and the smallest fault that it would have seen.");
   }
-  if (command == "init") add("lang", one("LANG"), "cpp (default), cuda, torch or jax.");
+  if (command == "init") add("lang", one("LANG"), "cpp (default), cuda, gtest, torch or jax.");
   add("help,h", "Show this.");
   return all;
 }
@@ -181,6 +181,8 @@ void read_values(const Given& given, Options& options) {
   if (given.has("shard")) options.selection.shard = parse_shard(given.text("shard"));
   options.schedule.jobs = given.number<int>("jobs").value_or(processor_count());
   options.reading = {options.schedule.jobs, python_references(), given.number<int>("order", true)};
+  if (const std::string file = environment("OPCHECK_CALLER_CHANGES"); !file.empty())
+    options.reading.changes = read_file(file);
   if (given.has("order") && (options.reading.order < 0 || options.reading.order > kMaxOrder))
     throw Error(cat("--order takes 0 to ", kMaxOrder, ", but is ", given.text("order"), "."));
   if (given.has("dtype")) {

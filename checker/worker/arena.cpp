@@ -11,7 +11,6 @@
 namespace opcheck {
 namespace {
 
-constexpr int64_t kAlignment = 256;
 constexpr int64_t kSmallestGuard = 4096;
 constexpr int64_t kLargestGuard = int64_t{1} << 20;
 // A multiple of any vector's width, so that padding leaves alignment as it was.
@@ -21,14 +20,6 @@ constexpr int64_t kPadding = 16;
 constexpr int64_t kHugeSpan = int64_t{1} << 32;
 
 int64_t aligned(int64_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
-
-// From the first element to past the last, in elements.
-int64_t span_of(const Shape& shape, const Shape& strides) {
-  if (element_count(shape) == 0) return 0;
-  int64_t span = 1;
-  for (size_t i = 0; i < shape.size(); ++i) span += (shape[i] - 1) * strides[i];
-  return span;
-}
 
 int64_t guard_for(int64_t bytes) {
   return aligned(std::clamp(bytes, kSmallestGuard, kLargestGuard));
@@ -78,23 +69,6 @@ std::optional<std::string> change(const Values& before, const Array<T>& after) {
 }
 
 }  // namespace
-
-void Mapping::cover(int descriptor, int64_t bytes) {
-  if (bytes == size_) return;
-  unmap();
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-  if (address == MAP_FAILED) throw std::bad_alloc();
-  data_ = static_cast<std::byte*>(address);
-  size_ = bytes;
-}
-
-void Mapping::unmap() {
-  if (data_ != nullptr) munmap(data_, size_);
-  data_ = nullptr;
-  size_ = 0;
-}
-
-Descriptor anonymous_file() { return {memfd_create("opcheck", MFD_CLOEXEC), "make shared memory"}; }
 
 Axes broadcast_axis(const Shape& shape) {
   const Axes axes = long_axes(shape);

@@ -2,29 +2,10 @@
 // everything in it that is not an input's element is poisoned.
 #pragma once
 
-#include "checker/worker/process.h"
+#include "checker/worker/mapping.h"
 #include "specs/case.h"
 
 namespace opcheck {
-
-// A whole file, mapped for reading and writing.
-class Mapping {
- public:
-  Mapping() = default;
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() { unmap(); }
-
-  // Maps anew if the size has changed.
-  void cover(int descriptor, int64_t bytes);
-  std::byte* data() const { return data_; }
-  int64_t size() const { return size_; }
-
- private:
-  void unmap();
-  std::byte* data_ = nullptr;
-  int64_t size_ = 0;
-};
 
 // What unused memory holds. NaN stands for all bits set, which is NaN in every format.
 struct Poison {
@@ -88,8 +69,5 @@ class Arena {
   bool was_sparse_ = false;
   std::vector<Region> regions_;
 };
-
-// An arena in memory of its own.
-Descriptor anonymous_file();
 
 }  // namespace opcheck

@@ -16,7 +16,31 @@ Descriptor arena_file() {
   return given ? std::move(*given) : anonymous_file();
 }
 
-// C++ workers read `spec`; Python workers read the rest.
+// A saved buffer may hold anything, such as a packed mask, so its bits are kept as small integers.
+template <class Tensor>
+Tensor as_bits(Tensor tensor) {
+  const int64_t width = byte_size(tensor.dtype);
+  if (width == 8) tensor.shape.push_back(2);
+  tensor.dtype = width >= 4 ? DType::kI32 : (width == 2 ? DType::kI16 : DType::kU8);
+  if constexpr (std::is_same_v<Tensor, TensorView>) tensor.strides = dense_strides(tensor.shape);
+  return tensor;
+}
+
+// What a function of plugin.h is told of the case, and whether its memory is watched.
+void add_naming(Message& request, const Case& c, const Program& program, const Target& target) {
+  const bool is_users = target.name.fills_buffers();
+  request["guarded"] = is_users && target.device == Device::kCpu;
+  request["dims"] = is_users ? Message::parse(c.json)["cases"][0].value("dims", Message::object())
+                             : Message::object();
+  request["attrs"] = Message::array();
+  for (const AttributeDeclaration& declared : program.op().attributes) {
+    const Attribute& value = program.signature().attributes.at(declared.name);
+    request["attrs"].push_back(Message::array(
+        {declared.name, attribute_text(value), std::bit_cast<uint64_t>(attribute_number(value))}));
+  }
+}
+
+// The program's workers read `spec` and the naming; Python workers read the rest.
 Message open_request(const Case& c, const Program& program, const Target& target, int place) {
   constexpr std::array kKinds{"required", "optional", "list"};
   Message request{{"spec", signature_spec(c, program.signature())},
@@ -45,6 +69,7 @@ Message open_request(const Case& c, const Program& program, const Target& target
   for (const Slot& slot : program.level(0).outputs) {
     request["outputs"].push_back({{"name", slot.name}, {"in_place", slot.in_place}});
   }
+  add_naming(request, c, program, target);
   return {{"open", request}};
 }
 
@@ -93,7 +118,7 @@ Support Harness::connect() {
   const bool is_new = known == workers_.end();
   if (is_new) {
     if (workers_.size() == kWorkersKept) workers_.erase(workers_.begin());
-    workers_.emplace_back(key, start_worker(target_->name, arena_.descriptor()));
+    workers_.emplace_back(key, start_worker(target_->name, arena_.descriptor(), target_->library));
   } else {
     std::rotate(known, known + 1, workers_.end());
   }
@@ -176,8 +201,14 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
   }
   const std::vector<Slot> kept = saved_slots();
   for (size_t i = 0; order > 0 && i < saved.size(); ++i) {
-    call.saved.push_back(arena_.add_input(kept[i], layout(kept[i]), saved[i],
-                                          case_->contract.may_overwrite(kept[i], "")));
+    const Slot& slot = kept[i];
+    const bool may_change = case_->contract.may_overwrite(slot, "");
+    if (i < program_->level(0).outputs.size()) {
+      call.saved.push_back(arena_.add_input(slot, layout(slot), saved[i], may_change));
+    } else {
+      call.saved.emplace_back(absent(slot)).data =
+          arena_.add_input(as_bits(slot), Layout::kDense, saved[i], may_change).data;
+    }
   }
   for (const Slot& slot : level.outputs) {
     if (!slot.present() || plan.unwanted.contains(slot.name)) {
@@ -216,6 +247,12 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   const auto tensors = [&](const std::vector<TensorView>& views) {
     return tensors_message(views, arena_.data());
   };
+  const std::vector<std::string> kept = names_of(saved_slots());
+  const Message names =
+      Message::array({names_of(level.inputs), order == 0 ? kept : names_of(level.outputs), kept});
+  Message fence;
+  if (plan.is_fenced)
+    fence = contains(case_->layouts, Layout::kUnaligned) ? "unaligned" : "aligned";
   Worker& worker = *workers_.back().second;
   Observation seen;
   const auto start = std::chrono::steady_clock::now();
@@ -226,12 +263,17 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
                                       {"inputs", tensors(call.inputs)},
                                       {"outputs", tensors(call.outputs)},
                                       {"saved", tensors(call.saved)},
-                                      {"between", tensors(between)}},
+                                      {"between", tensors(between)},
+                                      {"names", names},
+                                      {"fence", fence}},
                                      timeout_);
     seen.outcome = read_outcome(reply);
     seen.is_deliberate = reply.contains("deliberate");
     met_own_jvp_ = met_own_jvp_ || reply.value("has_jvp", Message()) == true;
     spoilt_ = spoilt_ || reply.contains("spoilt");
+    if (const Message read = reply.value("overread", Message());
+        read.is_array() && read.size() == 2 && read[0].is_string() && read[1].is_string())
+      seen.overread = {"out_of_bounds", read[0], "the kernel read " + read[1].get<std::string>()};
     for (const Message& name : reply.value("dtypes", Message::array()))
       seen.result_dtypes.push_back(name.is_string() ? name.get<std::string>() : "");
   } catch (const WorkerLost& lost) {
@@ -239,8 +281,11 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   } catch (const Error& error) {
     seen.outcome = {Outcome::Status::kCrashed, error.what()};
   }
-  if (seen.done()) {
-    for (const TensorView& output : call.outputs) seen.outputs.push_back(load<double>(output));
+  if (seen.done() && (!plan.is_fenced || seen.overread)) {
+    for (const TensorView& output : call.outputs) {
+      const bool is_buffer = seen.outputs.size() >= level.outputs.size();
+      seen.outputs.push_back(load<double>(is_buffer ? as_bits(output) : output));
+    }
     if (order == 0) seen.saved = seen.outputs;
     seen.outputs.resize(level.outputs.size());
     seen.faults = arena_.inspect();

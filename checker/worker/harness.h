@@ -18,13 +18,16 @@ struct CallPlan {
   std::map<std::string, Values> starts;   // of results that are added to; zeros otherwise
   // The inputs of another forward pass, which comes between this call's own and its backward pass.
   std::vector<Values> between;
+  // Each tensor ends at a page that cannot be read. There are results only if one was touched.
+  bool is_fenced = false;
 };
 
 struct Observation {
   Outcome outcome;
   std::vector<Values> outputs;  // by slot; none where absent or unwanted
-  std::vector<Values> saved;    // of order 0: those, then the buffers of the case's `saved`
+  std::vector<Values> saved;    // of order 0: those, then the bits of the case's `saved` buffers
   std::vector<MemoryFault> faults;
+  std::optional<MemoryFault> overread;  // of a fenced call
   std::string printed;
   // Of a Python function that went wrong.
   std::vector<std::string> result_dtypes;

@@ -3,7 +3,11 @@
 //
 //   {"open": {...}}  ->  the fields of Support, or {"error": "..."} if it cannot load
 //   {"call": order, "arena": bytes, "used": bytes, "inputs": [...], "outputs": [...],
-//    "saved": [...], "between": [...]}  ->  {"status": "done", "message": "..."}
+//    "saved": [...], "between": [...], "names": [inputs, outputs, saved], "fence": null}
+//                    ->  {"status": "done", "message": "..."}
+//
+// A "fence" of "aligned" or "unaligned" asks for the call of guards.h. Its reply may add
+// "overread": [tensor, place].
 //
 // A reply has "spoilt": true if the call forked, or changed how its process rounds. That worker
 // serves no further case. A "file" is in the form of path_text.

@@ -2,7 +2,8 @@
 
 #include <fcntl.h>
 
-#include "checker/worker/arena.h"
+#include "checker/worker/mapping.h"
+#include "checker/worker/sanitizers.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -41,17 +42,24 @@ std::optional<Descriptor> callers(const char* variable) {
   return Descriptor(fcntl(std::stoi(number), F_DUPFD_CLOEXEC, 0), "reach the calling process");
 }
 
-std::unique_ptr<Worker> start_worker(const ImplementationName& name, int arena) {
+std::unique_ptr<Worker> start_worker(const ImplementationName& name, int arena,
+                                     const std::filesystem::path& library) {
+  if (name.name == "caller") {
+    std::optional<Descriptor> socket = callers("OPCHECK_CALLER_SOCKET");
+    if (!socket) {
+      throw Error(
+          cat(name.text, " can be run only from ",
+              name.fills_buffers() ? "C++, by opcheck::Check." : "Python, by opcheck.check."));
+    }
+    return std::make_unique<Worker>(std::move(*socket));
+  }
   // Idle OpenMP threads would spin on the cores that the checker needs between calls.
   const std::map<std::string, std::string> quiet{
       {"OMP_WAIT_POLICY", environment("OMP_WAIT_POLICY", "passive")}};
   if (name.kind != ImplementationName::Kind::kFramework) {
-    return std::make_unique<Worker>(Command{{program_path(), "worker"}, {}, quiet}, arena);
-  }
-  if (name.name == "caller") {
-    std::optional<Descriptor> socket = callers("OPCHECK_CALLER_SOCKET");
-    if (!socket) throw Error(cat(name.text, " can be run only from Python, by opcheck.check."));
-    return std::make_unique<Worker>(std::move(*socket));
+    Command command{{program_path(), "worker"}, {}, quiet};
+    if (!library.empty()) command.environment.merge(sanitizer_environment(library));
+    return std::make_unique<Worker>(command, arena);
   }
   const Command command{
       {environment("OPCHECK_PYTHON", "python3"), "-u", "-c",

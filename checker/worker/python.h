@@ -6,10 +6,12 @@
 
 namespace opcheck {
 
-// `opcheck.check` serves calls itself, on descriptors that it names in the environment.
+// `opcheck.check` and `opcheck::Check` serve calls themselves, on descriptors named in the
+// environment.
 std::optional<Descriptor> callers(const char* variable);
 
-std::unique_ptr<Worker> start_worker(const ImplementationName& name, int arena);
+std::unique_ptr<Worker> start_worker(const ImplementationName& name, int arena,
+                                     const std::filesystem::path& library = {});
 
 // They start a Python when one is first needed, and so must be used first on the main thread.
 std::shared_ptr<References> python_references();

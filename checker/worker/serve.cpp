@@ -4,12 +4,9 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cfenv>
 #include <cstdio>
-#include <cstring>
 
-#include "checker/worker/arena.h"
-#include "checker/worker/process.h"
+#include "checker/worker/answer.h"
 #include "checker/worker/worker.h"
 #include "ops/implementations/cpu/cpu.h"
 #include "ops/implementations/cuda/cuda.h"
@@ -19,7 +16,7 @@
 namespace opcheck {
 namespace {
 
-std::unique_ptr<Implementation> make_implementation(const Message& request) {
+std::unique_ptr<Implementation> make_implementation(const Message& request, const Naming& naming) {
   if (request["name"] == "cpu") return make_cpu();
   // The tests name a simulation here.
   const cuda::Site site{environment("OPCHECK_CUDA_MODULE", installed("lib/opcheck/cuda.so")),
@@ -27,21 +24,10 @@ std::unique_ptr<Implementation> make_implementation(const Message& request) {
   if (request["name"] == "cuda") return cuda::make_cuda(site);
   const SharedLibrary library(path_from_text(request["file"]), request["label"],
                               request["defined"]);
-  auto kernels =
-      request["name"] == "aot" ? make_aot(library, request["function"]) : make_plugin(library);
+  auto kernels = request["name"] == "aot" ? make_aot(library, request["function"])
+                                          : make_plugin(library, naming);
   return request["device"] == "cuda" ? cuda::on_gpu(std::move(kernels), site, true)
                                      : std::move(kernels);
-}
-
-// The rounding direction, the flush flags and the traps.
-femode_t float_mode() {
-  femode_t mode{};
-  std::feclearexcept(FE_ALL_EXCEPT);
-  fegetmode(&mode);
-#ifdef __x86_64__
-  mode.__mxcsr &= ~2U;  // says only that a subnormal was met
-#endif
-  return mode;
 }
 
 std::atomic<bool>& has_forked() {
@@ -54,20 +40,19 @@ class Server {
  public:
   Message answer(const Message& request) {
     if (request.contains("open")) return open(request["open"]);
-    const pid_t self = getpid();
-    const femode_t before = float_mode();
-    Message reply = call(request);
-    if (getpid() != self) _exit(0);  // a child of the kernel's, which returned too
-    const femode_t after = float_mode();
-    fesetmode(&before);
-    if (has_forked() || std::memcmp(&before, &after, sizeof before) != 0) reply["spoilt"] = true;
+    const bool had_forked = has_forked();
+    Message reply =
+        calls_.answer(request, [this](const Call& call) { return implementation_->call(call); });
+    if (!request["fence"].is_null()) has_forked() = had_forked;  // that fork is our own
+    if (has_forked()) reply["spoilt"] = true;
     return reply;
   }
 
  private:
   Message open(const Message& request) {
     try {
-      if (!implementation_) implementation_ = make_implementation(request);
+      calls_.open(request);
+      if (!implementation_) implementation_ = make_implementation(request, calls_.naming());
       Case c = parse_spec(request["spec"], "a case").front();
       c.signature.is_forward = request["forward"];
       program_ = std::make_unique<Program>(c.signature);
@@ -78,28 +63,9 @@ class Server {
     }
   }
 
-  Message call(const Message& request) {
-    try {
-      arena_.cover(kWorkerArena, request["arena"]);
-      const auto tensors = [&](const char* key) {
-        return read_tensors(request[key], arena_.data());
-      };
-      return outcome_message(
-          implementation_->call({request["call"],
-                                 tensors("inputs"),
-                                 tensors("outputs"),
-                                 tensors("saved"),
-                                 {arena_.data(), static_cast<size_t>(arena_.size())},
-                                 request["used"]}));
-    } catch (const std::exception& error) {
-      return outcome_message({Outcome::Status::kCrashed,
-                              std::string("the kernel threw an exception: ") + error.what()});
-    }
-  }
-
+  CallServer calls_{kWorkerArena};
   std::unique_ptr<Implementation> implementation_;
   std::unique_ptr<Program> program_;
-  Mapping arena_;
 };
 
 }  // namespace

@@ -5,12 +5,14 @@
 
 #include <chrono>
 
+#include "checker/worker/sanitizers.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
 namespace {
 
-constexpr size_t kOutputKept = 8192;
+constexpr size_t kOutputKept = 65536;  // a sanitizer's whole report
+constexpr size_t kOutputShown = 8192;
 
 }  // namespace
 
@@ -58,7 +60,9 @@ Message Worker::ask(const Message& question, double seconds) {
 std::string Worker::take_output() {
   if (!process_) return "";
   process_->drain(kOutputKept);
-  return process_->take_output();
+  std::string printed = std::exchange(last_words_, {}) + process_->take_output();
+  if (printed.size() > kOutputShown) printed.replace(0, printed.size() - kOutputShown + 3, "...");
+  return printed;
 }
 
 void Worker::lose(Outcome::Status status, const std::string& message) {
@@ -70,8 +74,14 @@ void Worker::lose_to_crash() {
   if (!process_) lose(Outcome::Status::kCrashed, "the calling process is gone");
   // The socket closes a moment before the status is there.
   for (int i = 0; i < 1000 && !process_->has_ended(); ++i) poll(nullptr, 0, 1);
-  lose(Outcome::Status::kCrashed,
-       "the kernel's process ended with " + ending_text(process_->stop()));
+  std::string message = "the kernel's process ended with " + ending_text(process_->stop());
+  process_->drain(kOutputKept);
+  last_words_ = process_->take_output();
+  if (const std::optional<SanitizerReport> report = find_sanitizer_report(last_words_)) {
+    message = report->summary;
+    last_words_ = report->stacks;
+  }
+  lose(Outcome::Status::kCrashed, message);
 }
 
 }  // namespace opcheck

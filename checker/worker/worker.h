@@ -16,7 +16,7 @@ class WorkerLost : public Error {
 class Worker {
  public:
   Worker(Command command, int arena);
-  // A worker that someone else runs: the Python process that called us.
+  // A worker that someone else runs: the process that called us.
   explicit Worker(Descriptor socket) : socket_(std::move(socket)) {}
 
   // Throws WorkerLost, or Interrupted.
@@ -30,6 +30,7 @@ class Worker {
 
   Descriptor socket_;
   std::optional<Process> process_;
+  std::string last_words_;  // what it printed before it crashed
 };
 
 // The worker's own end: serves requests until the socket closes.

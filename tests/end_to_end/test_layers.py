@@ -5,6 +5,7 @@ import re
 import pytest
 
 ALLOWED = {"ops": set(), "reports": set(), "specs": {"ops"}, "checker": {"ops", "specs", "reports"}}
+ALLOWED["cpp"] = {"ops", "checker"}
 
 
 @pytest.mark.parametrize("folder", ALLOWED)

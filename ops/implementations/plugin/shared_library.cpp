@@ -28,12 +28,16 @@ std::vector<Record> records_at(std::ifstream& file, uint64_t offset, uint64_t co
   return records;
 }
 
+std::vector<Elf64_Shdr> sections_of(std::ifstream& file) {
+  const auto header = records_at<Elf64_Ehdr>(file, 0, 1);
+  if (header.empty()) return {};
+  return records_at<Elf64_Shdr>(file, header[0].e_shoff, header[0].e_shnum);
+}
+
 std::vector<std::string> defined_functions(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   std::vector<std::string> names;
-  const auto header = records_at<Elf64_Ehdr>(file, 0, 1);
-  if (header.empty()) return names;
-  const auto sections = records_at<Elf64_Shdr>(file, header[0].e_shoff, header[0].e_shnum);
+  const std::vector<Elf64_Shdr> sections = sections_of(file);
   for (const Elf64_Shdr& table : sections) {
     if (table.sh_type != SHT_SYMTAB && table.sh_type != SHT_DYNSYM) continue;
     if (table.sh_link >= sections.size()) continue;
@@ -51,6 +55,34 @@ std::vector<std::string> defined_functions(const std::filesystem::path& path) {
 }
 
 }  // namespace
+
+std::vector<std::string> imports_of(const std::filesystem::path& library) {
+  std::ifstream file(library, std::ios::binary);
+  std::vector<std::string> names;
+  const std::vector<Elf64_Shdr> sections = sections_of(file);
+  for (const Elf64_Shdr& table : sections) {
+    if (table.sh_type != SHT_DYNAMIC && table.sh_type != SHT_DYNSYM) continue;
+    if (table.sh_link >= sections.size()) continue;
+    const Elf64_Shdr& strings = sections[table.sh_link];
+    const std::string text = bytes_at(file, strings.sh_offset, strings.sh_size);
+    const auto add = [&](uint64_t at) {
+      if (at < text.size()) names.emplace_back(&text[at]);
+    };
+    if (table.sh_type == SHT_DYNAMIC) {
+      for (const Elf64_Dyn& entry :
+           records_at<Elf64_Dyn>(file, table.sh_offset, table.sh_size / sizeof(Elf64_Dyn))) {
+        if (entry.d_tag == DT_NEEDED) add(entry.d_un.d_val);
+      }
+      continue;
+    }
+    for (const Elf64_Sym& symbol :
+         records_at<Elf64_Sym>(file, table.sh_offset, table.sh_size / sizeof(Elf64_Sym))) {
+      if (symbol.st_shndx == SHN_UNDEF && ELF64_ST_BIND(symbol.st_info) == STB_GLOBAL)
+        add(symbol.st_name);
+    }
+  }
+  return names;
+}
 
 SharedLibrary::SharedLibrary(const std::filesystem::path& path, std::string name,
                              const std::vector<std::string>& defined)

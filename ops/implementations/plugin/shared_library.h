@@ -25,4 +25,7 @@ class SharedLibrary {
   std::vector<std::string> functions_;  // every one that its symbol tables define
 };
 
+// The libraries and the symbols that a library cannot do without. It is not loaded for this.
+std::vector<std::string> imports_of(const std::filesystem::path& library);
+
 }  // namespace opcheck

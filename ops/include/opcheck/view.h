@@ -2,12 +2,14 @@
 //
 //   template <class T>
 //   int relu(const opcheck::KernelCall& call) {
-//     const auto x = call.input<T>(0);
-//     const auto out = call.output<T>(0);
+//     const auto x = call.input<T>("x");  // or by its slot, 0
+//     const auto out = call.output<T>("out");
 //     for (int64_t i = 0; i < x.size(); ++i) out[i] = x[i] < 0 ? T(0) : x[i];
 //     return OPCHECK_OK;
 //   }
 //   OPCHECK_KERNEL(opcheck_relu, relu)
+//
+// For a kernel that takes pointers and sizes:  my_relu(call["out"], call["x"], call["N"]);
 #ifndef OPCHECK_VIEW_H
 #define OPCHECK_VIEW_H
 
@@ -18,6 +20,7 @@
 #include <cstring>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -26,6 +29,8 @@
 #else
 #define OPCHECK_ANYWHERE
 #endif
+
+struct __nv_bfloat16;
 
 namespace opcheck {
 
@@ -72,13 +77,34 @@ using BFloat16 = Narrow<7>;
 template <class T>
 using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+// Any other type counts as the IEEE float of its size, unless this is specialised for it.
+template <class T>
+inline constexpr int kTypeCode = std::is_integral_v<T> ? OPCHECK_INT : OPCHECK_FLOAT;
+template <>
+inline constexpr int kTypeCode<uint8_t> = OPCHECK_UINT;
+template <>
+inline constexpr int kTypeCode<bool> = OPCHECK_BOOL;
+template <>
+inline constexpr int kTypeCode<BFloat16> = OPCHECK_BFLOAT;
+template <>
+inline constexpr int kTypeCode<__nv_bfloat16> = OPCHECK_BFLOAT;
+
 template <class T>
 bool holds(const opcheck_tensor& tensor) {
-  int code = std::is_integral_v<T> ? OPCHECK_INT : OPCHECK_FLOAT;
-  if (std::is_same_v<T, uint8_t>) code = OPCHECK_UINT;
-  if (std::is_same_v<T, bool>) code = OPCHECK_BOOL;
-  if (std::is_same_v<T, BFloat16>) code = OPCHECK_BFLOAT;
-  return tensor.dtype.code == code && tensor.dtype.bits == 8 * sizeof(T);
+  return tensor.dtype.code == kTypeCode<T> && tensor.dtype.bits == 8 * sizeof(T);
+}
+
+// As a spec spells it.
+inline std::string type_name(int code, size_t bits) {
+  switch (code) {
+    case OPCHECK_INT: return "i" + std::to_string(bits);
+    case OPCHECK_UINT: return "u" + std::to_string(bits);
+    case OPCHECK_BFLOAT: return "bf" + std::to_string(bits);
+    case OPCHECK_BOOL: return "bool";
+    case OPCHECK_FLOAT8_E4M3FN: return "f8e4m3fn";
+    case OPCHECK_FLOAT8_E5M2: return "f8e5m2";
+    default: return "f" + std::to_string(bits);
+  }
 }
 
 // Thrown inside OPCHECK_KERNEL, this skips the case.
@@ -159,6 +185,9 @@ class View {
   int64_t strides_[kMostAxes]{};  // NOLINT(modernize-avoid-c-arrays)
 };
 
+class Argument;
+
+// A name that the call does not have throws std::invalid_argument, which fails the case.
 struct KernelCall : opcheck_call {
   explicit KernelCall(const opcheck_call& call) : opcheck_call(call) {}
 
@@ -175,6 +204,63 @@ struct KernelCall : opcheck_call {
     return View<const T>(saved[slot]);
   }
 
+  // From order 1, this also finds what order 0 gave and saved.
+  template <class T>
+  View<const T> input(std::string_view name) const {
+    const opcheck_tensor* found = find(name, inputs, input_names, n_inputs);
+    return View<const T>(typed<T>(name, found != nullptr ? found : find_saved(name), "input"));
+  }
+  template <class T>
+  View<T> output(std::string_view name) const {
+    return View<T>(typed<T>(name, find(name, outputs, output_names, n_outputs), "output"));
+  }
+  template <class T>
+  View<const T> saved_output(std::string_view name) const {
+    return View<const T>(typed<T>(name, find_saved(name), "saved tensor"));
+  }
+
+  // A tensor's data, a dimension or an attribute: whichever the parameter that it is passed to
+  // takes. A gradient that is not wanted gets memory all the same; an absent input is null.
+  Argument operator[](const char* name) const;
+
+  const opcheck_tensor& tensor(const char* name) const {
+    require_names();
+    const opcheck_tensor* found = opcheck_find(this, name);
+    if (found == nullptr) refuse("tensor", name);
+    return *found;
+  }
+
+  // What call[name] gives a T*. A void* takes any dtype, and a uint16_t* any of 16 bits.
+  template <class T>
+  T* data(const char* name) const {
+    const opcheck_tensor& found = tensor(name);
+    using Plain = std::remove_cv_t<T>;
+    if constexpr (!std::is_void_v<T>) {
+      if (!std::is_same_v<Plain, uint16_t> || found.dtype.bits != 16)
+        typed<Plain>(name, &found, "");
+    }
+    for (int slot = 0; slot < n_outputs; ++slot) {
+      if (&found == &outputs[slot]) return static_cast<T*>(writable(this, slot));
+    }
+    return static_cast<T*>(found.data);
+  }
+
+  int64_t dim(const char* name) const {
+    require_names();
+    const int64_t found = opcheck_dim(this, name);
+    if (found < 0) refuse("dimension", name);
+    return found;
+  }
+
+  // The leading dimension of a matrix: the stride of its rows, or of its columns if it is
+  // column-major.
+  int64_t ld(const char* name) const {
+    const opcheck_tensor& found = tensor(name);
+    require(found.ndim >= 2, "matrices");
+    const int64_t* last = found.strides + found.ndim - 1;
+    return last[0] > 1 ? last[0] : last[-1];
+  }
+
   const opcheck_attr& attribute(const char* name) const {
     for (int i = 0; i < n_attrs; ++i) {
       if (std::strcmp(attrs[i].name, name) == 0) return attrs[i];
@@ -184,22 +270,97 @@ struct KernelCall : opcheck_call {
   double number(const char* name) const { return attribute(name).number; }
   bool flag(const char* name) const { return attribute(name).number != 0; }
   std::string text(const char* name) const { return attribute(name).text; }
+
+ private:
+  void require_names() const {
+    if (size < sizeof(opcheck_call)) throw std::invalid_argument("names need opcheck 0.2");
+  }
+
+  const opcheck_tensor* find(std::string_view name, const opcheck_tensor* tensors,
+                             const char* const* names, int count) const {
+    require_names();
+    for (int i = 0; i < count; ++i) {
+      if (name == names[i]) return &tensors[i];
+    }
+    return nullptr;
+  }
+  const opcheck_tensor* find_saved(std::string_view name) const {
+    return find(name, saved, saved_names, n_saved);
+  }
+
+  // The dtype of a gradient counts even if it is not wanted, since it may be given memory.
+  template <class T>
+  const opcheck_tensor& typed(std::string_view name, const opcheck_tensor* found,
+                              const char* kind) const {
+    if (found == nullptr) refuse(kind, name);
+    if (holds<T>(*found) || (found->data == nullptr && found->ndim == 0)) return *found;
+    throw Unsupported(std::string(name) + " is " + type_name(found->dtype.code, found->dtype.bits) +
+                      ", but this kernel takes it as " + type_name(kTypeCode<T>, 8 * sizeof(T)));
+  }
+
+  [[noreturn]] void refuse(const char* kind, std::string_view name) const {
+    std::string text = std::string("there is no ") + kind + " \"" + std::string(name) + "\".";
+    const auto list = [&text](const char* title, int count, auto name_of) {
+      for (int i = 0; i < count; ++i)
+        text += std::string(i == 0 ? title : ", ") + name_of(i) + (i + 1 == count ? "." : "");
+    };
+    list(" Inputs: ", n_inputs, [this](int i) { return input_names[i]; });
+    list(" Outputs: ", n_outputs, [this](int i) { return output_names[i]; });
+    list(" Saved: ", n_saved, [this](int i) { return saved_names[i]; });
+    list(" Dimensions: ", n_dims, [this](int i) { return dims[i].name; });
+    list(" Attributes: ", n_attrs, [this](int i) { return attrs[i].name; });
+    throw std::invalid_argument(text);
+  }
 };
 
-// Calls `kernel(T{}, call)` with the first input's type, and turns exceptions into return codes.
-template <class Kernel>
-int dispatch(const opcheck_call* raw, Kernel kernel) {
+// What call["name"] gives. Pass it on at once; where a type is deduced, use `data<T>` or `dim`.
+class Argument {
+ public:
+  Argument(const KernelCall& call, const char* name) : call_(call), name_(name) {}
+
+  template <class T>
+  operator T*() const {  // NOLINT(google-explicit-constructor)
+    return call_.data<T>(name_);
+  }
+
+  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+  operator T() const {  // NOLINT(google-explicit-constructor)
+    for (int i = 0; i < call_.n_attrs; ++i) {
+      if (std::strcmp(call_.attrs[i].name, name_) == 0) return static_cast<T>(call_.number(name_));
+    }
+    if (std::is_same_v<T, bool> && opcheck_find(&call_, name_) != nullptr)
+      return static_cast<T>(opcheck_data(&call_, name_) != nullptr);
+    return static_cast<T>(call_.dim(name_));
+  }
+
+ private:
+  const KernelCall& call_;
+  const char* name_;
+};
+
+inline Argument KernelCall::operator[](const char* name) const { return {*this, name}; }
+
+// Gives what `body` returns, and turns its exceptions into return codes.
+template <class Body>
+int with_return_code(const opcheck_call* raw, Body body) {
   try {
-    const KernelCall call(*raw);
-    if (holds<double>(call.inputs[0])) return kernel(double{}, call);
-    if (holds<Half>(call.inputs[0])) return kernel(Half{}, call);
-    if (holds<BFloat16>(call.inputs[0])) return kernel(BFloat16{}, call);
-    return kernel(float{}, call);
+    return body(KernelCall(*raw));
   } catch (const std::exception& error) {
     static_cast<void>(std::snprintf(raw->message, raw->message_size, "%s", error.what()));
     return dynamic_cast<const Unsupported*>(&error) != nullptr ? OPCHECK_UNSUPPORTED
                                                                : OPCHECK_ERROR;
   }
+}
+
+// Calls `kernel(T{}, call)` with the first input's type, and turns exceptions into return codes.
+template <class Kernel>
+int dispatch(const opcheck_call* raw, Kernel kernel) {
+  return with_return_code(raw, [&kernel](const KernelCall& call) -> int {
+    if (holds<double>(call.inputs[0])) return kernel(double{}, call);
+    if (holds<Half>(call.inputs[0])) return kernel(Half{}, call);
+    if (holds<BFloat16>(call.inputs[0])) return kernel(BFloat16{}, call);
+    return kernel(float{}, call);
+  });
 }
 
 }  // namespace opcheck

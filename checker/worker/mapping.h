@@ -1,0 +1,37 @@
+// The memory that the checker and a worker share, as both see it.
+#pragma once
+
+#include "checker/worker/process.h"
+#include "ops/tensor/shape.h"
+
+namespace opcheck {
+
+// Of a tensor's data, in bytes, unless its layout is `unaligned`.
+constexpr int64_t kAlignment = 256;
+
+// A whole file, mapped for reading and writing.
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() { unmap(); }
+
+  // Maps anew if the size has changed.
+  void cover(int descriptor, int64_t bytes);
+  std::byte* data() const { return data_; }
+  int64_t size() const { return size_; }
+
+ private:
+  void unmap();
+  std::byte* data_ = nullptr;
+  int64_t size_ = 0;
+};
+
+// An arena in memory of its own.
+Descriptor anonymous_file();
+
+// From the first element to past the last, in elements.
+int64_t span_of(const Shape& shape, const Shape& strides);
+
+}  // namespace opcheck

@@ -1,0 +1,208 @@
+// The library behind opcheck::Check. It starts the program, and serves its calls as a worker would.
+#include <dlfcn.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <cstdio>
+
+#include "checker/worker/answer.h"
+#include "cpp/job_spec.h"
+#include "cpp/last_words.h"
+#include "ops/implementations/cuda/mirror.h"
+#include "ops/support/text.h"
+
+namespace opcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+// This library lies in lib/opcheck. The test may since have left the folder that it started in.
+fs::path tree_of_this_library() {
+  Dl_info info{};
+  dladdr(reinterpret_cast<void*>(&tree_of_this_library), &info);
+  std::error_code ignored;
+  return fs::canonical(info.dli_fname, ignored).parent_path().parent_path().parent_path();
+}
+const fs::path kTree = tree_of_this_library();  // NOLINT(bugprone-throwing-static-initialization)
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::string name = fs::absolute(fs::path(environment("TMPDIR", "/tmp")) / "opcheck-XXXXXX");
+    if (mkdtemp(name.data()) == nullptr) {
+      throw Error(cat("cannot make a folder in ", environment("TMPDIR", "/tmp"), ": ",
+                      std::generic_category().message(errno), "."));
+    }
+    path_ = name;
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  std::string operator/(const char* name) const { return path_ / name; }
+
+ private:
+  fs::path path_;
+};
+
+class JobServer {
+ public:
+  JobServer(const opcheck_job& job, int arena) : job_(job), calls_(arena) {}
+
+  Message answer(const Message& request) {
+    if (request.contains("open")) return open(request["open"]);
+    const CallFunction kernel = [this](const Call& call) { return call_function(call); };
+    if (!is_on_gpu_) return calls_.answer(request, kernel);
+    return calls_.answer(request, [&](const Call& call) { return mirror_->call(call, kernel); });
+  }
+
+ private:
+  Message open(const Message& request) {
+    calls_.open(request);
+    is_on_gpu_ = request["device"] == "cuda";
+    if (is_on_gpu_ && !mirror_) {
+      const fs::path module = environment("OPCHECK_CUDA_MODULE", kTree / "lib/opcheck/cuda.so");
+      mirror_.emplace(cuda::Site{module}, true);
+    }
+    if (is_on_gpu_ && !mirror_->missing().empty())
+      return {{"highest_order", -1}, {"reason", mirror_->missing()}};
+    const bool is_jvp = calls_.naming().is_forward;
+    const int highest = highest_order(is_jvp ? job_.jvps | 1 : job_.orders);
+    return {{"highest_order", highest},
+            {"reason", "this check has no " + function_name(highest + 1, is_jvp)}};
+  }
+
+  Outcome call_function(const Call& call) {
+    const Naming& naming = calls_.naming();
+    const LastWords last_words(job_.place, call, naming);
+    return call_kernel(
+        [&](const opcheck_call* raw) { return job_.kernel(job_.user, naming.is_forward, raw); },
+        function_name(call.order, naming.is_forward), call, naming);
+  }
+
+  const opcheck_job& job_;
+  CallServer calls_;
+  std::optional<cuda::Mirror> mirror_;
+  bool is_on_gpu_ = false;
+};
+
+Finished run_and_serve(Command command, const opcheck_job& job) {
+  std::array<int, 2> ends{-1, -1};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) ends[0] = -1;
+  const Descriptor socket(ends[0], "open a socket");
+  const Descriptor theirs(ends[1], "open a socket");
+  const Descriptor arena = anonymous_file();
+  command.descriptors = {theirs.get(), arena.get()};
+  command.environment["OPCHECK_CALLER_SOCKET"] = std::to_string(kWorkerSocket);
+  command.environment["OPCHECK_CALLER_ARENA"] = std::to_string(kWorkerArena);
+  Process program(command);
+  JobServer server(job, arena.get());
+  std::array<pollfd, 2> watched{
+      {{socket.get(), POLLIN, 0}, {program.output_descriptor(), POLLIN, 0}}};
+  std::string bytes;
+  std::vector<char> buffer(65536);
+  // A child of the test's may hold the pipe open, so the program's end is looked for too.
+  while (watched[1].fd >= 0) {
+    const int ready = poll(watched.data(), watched.size(), 100);
+    if (ready == 0 && program.has_ended()) break;
+    if (ready <= 0) continue;
+    if (watched[1].revents != 0 && !program.drain(std::string::npos)) watched[1].fd = -1;
+    if (watched[0].revents == 0) continue;
+    const ssize_t count = recv(socket.get(), buffer.data(), buffer.size(), 0);
+    if (count > 0) bytes.append(buffer.data(), count);
+    while (const std::optional<Message> request = take_message(bytes))
+      send_message(socket.get(), server.answer(*request));
+  }
+  while (!program.has_ended()) poll(nullptr, 0, 1);
+  program.drain(std::string::npos);
+  return {program.stop(), program.take_output()};
+}
+
+struct Conclusion {
+  int verdict = OPCHECK_REFUSED;
+  std::string note;
+  std::string report;
+};
+
+// The places in a spec that the caller never saw say nothing.
+std::string without_place(std::string message, const std::string& spec) {
+  if (!message.starts_with(spec)) return message;
+  message.erase(0, message.find(": ", spec.size()) + 2);
+  for (const std::string_view owner : {"cases[0]: ", "cases[0].", "defaults."}) {
+    if (message.starts_with(owner)) message.erase(0, owner.size());
+  }
+  if (const size_t at = message.find(" (for cases[0])"); at != std::string::npos)
+    message.erase(at, 15);
+  return message;
+}
+
+// A test that ignores SIGCHLD is never told the exit code, so a pass needs the report's word too.
+Conclusion conclusion_of(const Finished& finished, std::string text) {
+  const Message report = Message::parse(text);
+  const auto count = [&](const char* status) { return report["summary"].value(status, 0); };
+  Conclusion result{OPCHECK_INCONCLUSIVE, finished.output, std::move(text)};
+  if (count("failed") > 0) {
+    result.verdict = OPCHECK_FAILED;
+  } else if (count("inconclusive") > 0 || report.contains("interrupted")) {
+    result.verdict = OPCHECK_INCONCLUSIVE;
+  } else if (count("passed") == 0) {
+    result.verdict = report["cases"].empty() ? OPCHECK_INCONCLUSIVE : OPCHECK_SKIPPED;
+  } else if (finished.status == 0) {
+    result.verdict = OPCHECK_PASSED;
+  }
+  for (const Message& each : report["cases"]) {
+    if (each.value("hunt", Message::object()).value("found", "").empty()) continue;
+    const std::string shrunk = each["spec"]["cases"][0].dump();
+    result.note += shrunk.size() < 2000 ? cat("The shrunk case: ", shrunk, "\n")
+                                        : "The shrunk case is the \"spec\" in the report.\n";
+  }
+  return result;
+}
+
+// A pass prints nothing, so what it leaves out would not be seen.
+void warn_of_gaps(const opcheck_job& job, const std::string& note) {
+  std::istringstream lines(note);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("SKIP ") || line.starts_with("not verified: "))
+      static_cast<void>(std::fprintf(stderr, "%s: warning: %s\n", job.place, line.c_str()));
+  }
+}
+
+Conclusion perform(const opcheck_job& job) {
+  const TemporaryFolder folder;
+  const std::string spec = job.spec != nullptr ? job.spec : folder / "check.json";
+  const std::string report = folder / "report";
+  Command command{{kTree / "bin/opcheck"}};
+  write_file(job.spec != nullptr ? folder / "changes" : spec,
+             job.spec != nullptr ? changes_of(job) : spec_of(job));
+  command.environment["OPCHECK_CALLER_CHANGES"] = job.spec != nullptr ? folder / "changes" : "";
+  command.words.insert(command.words.end(), job.words, job.words + job.n_words);
+  // A call in this process cannot be stopped, and may stand at a breakpoint.
+  command.words.insert(command.words.end(),
+                       {"--impl=cpp_caller:" + fs::path(job.place).filename().string(), "--jobs=1",
+                        "--timeout=1e9", "--json=" + report, "--", spec});
+  const Finished finished = run_and_serve(command, job);
+  if (!WIFEXITED(finished.status))
+    throw Error(cat("opcheck ended with ", ending_text(finished.status), ".\n", finished.output));
+  if (WEXITSTATUS(finished.status) == 2 || !fs::exists(report))
+    throw Error(job.spec != nullptr ? finished.output : without_place(finished.output, spec));
+  Conclusion conclusion = conclusion_of(finished, read_file(report));
+  if (conclusion.verdict == OPCHECK_PASSED) warn_of_gaps(job, conclusion.note);
+  return conclusion;
+}
+
+}  // namespace
+}  // namespace opcheck
+
+void opcheck_run_job(const opcheck_job* job) {
+  opcheck::Conclusion conclusion;
+  try {
+    conclusion = opcheck::perform(*job);
+  } catch (const std::exception& error) {
+    conclusion.note = opcheck::cat(job->place, ": ", error.what());
+  }
+  job->conclude(job->user, conclusion.verdict, conclusion.note.c_str(), conclusion.report.c_str());
+}

@@ -1,0 +1,34 @@
+// One call of a function with the signature of opcheck/plugin.h.
+#pragma once
+
+#include <opcheck/plugin.h>
+
+#include "ops/implementations/implementation.h"
+
+namespace opcheck {
+
+// What such a function is told beside its tensors.
+struct Naming {
+  struct PassedAttribute {
+    std::string name;
+    std::string text;
+    double number = 0;
+  };
+  std::vector<PassedAttribute> attributes;
+  std::map<std::string, int64_t> dimensions;
+  // In the order of the call's tensors.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> saved;
+  bool is_forward = false;  // the outputs of higher orders are no gradients
+};
+
+// `label` names the function in messages.
+Outcome call_kernel(const std::function<int(const opcheck_call*)>& kernel, const std::string& label,
+                    const Call& call, const Naming& naming);
+
+// For AddressSanitizer, if this process has it: instrumented code must not touch these bytes.
+void forbid_access(const void* first, size_t bytes);
+void allow_access(const void* first, size_t bytes);
+
+}  // namespace opcheck
