@@ -89,7 +89,7 @@ Json defaults_of(const opcheck_job& job) {
 // Without blank lines, and without the indentation that a raw string gives them all.
 std::vector<std::string> statements_of(const Json& texts) {
   std::vector<std::string> statements;
-  for (const Json& text : texts) {
+  for (const Json& text : texts) {  // One that is no list counts as its own item.
     if (!text.is_string()) throw Error(cat("define: expected a string, but found ", text, "."));
     std::istringstream lines(text.get<std::string>());
     const size_t first = statements.size();

@@ -55,7 +55,7 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
-  static_cast<void>(signal(SIGPIPE, SIG_DFL));
+  for (const int number : {SIGPIPE, SIGCHLD}) static_cast<void>(signal(number, SIG_DFL));
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
   failures = fcntl(failures, F_DUPFD_CLOEXEC, kOutOfTheWay);

@@ -127,7 +127,7 @@ TEST(Verdicts, AMistakeInTheCheckNamesItsPlace) {
   EXPECT_EQ(result.report(), "");
   const std::vector<std::pair<Check, std::string>> mistakes{
       {cube_check().accumulates("dy"), "accumulates[0]: there is no result \"dy\""},
-      {cube_check().define("out2 = x +"), "define[1]: "},
+      {cube_check().set("define", "x +"), "define[0]: "},
       {cube_check().set("ordre", 1), "unknown key \"ordre\""},
       {cube_check().set("order", opcheck::json("1, \"seed\": 2")), "order: this is not JSON"},
       {cube_check().set("impl", "cpu"), "impl: "},

@@ -42,7 +42,7 @@ def test_address_sanitizer_sees_the_guards_and_shows_its_stack(opcheck):
 def test_undefined_behaviour_fails_the_case(opcheck):
     right, wrong = outcomes(opcheck, [100, 105], "-fsanitize=undefined -g")
     assert right == "passed"
-    assert wrong.startswith("UndefinedBehaviorSanitizer: runtime error: signed integer overflow")
+    assert wrong.startswith("UndefinedBehaviorSanitizer: signed integer overflow")
     assert "unsafe.c:22" in wrong
 
 

@@ -6,16 +6,17 @@
 static float latest[4096];
 #define SLOPES latest
 #else
-#define SLOPES ((float*)opcheck_data(call, "slopes"))
+#define SLOPES ((float*)opcheck_data_named(call, "slopes"))
 #endif
 
 OPCHECK_EXPORT int opcheck_grow(const opcheck_call* call) {
-  const float* x = opcheck_data(call, "x");
-  float* out = opcheck_data(call, "out");
-  if (opcheck_find(call, "slopes") != &call->outputs[1] || opcheck_dim(call, "absent") != -1)
+  const float* x = opcheck_data_named(call, "x");
+  float* out = opcheck_data_named(call, "out");
+  if (opcheck_tensor_named(call, "slopes") != &call->outputs[1] ||
+      opcheck_dim_named(call, "absent") != -1)
     return OPCHECK_ERROR;
-  if (opcheck_dim(call, "N") > 4096) return OPCHECK_UNSUPPORTED;
-  for (int64_t i = 0; i < opcheck_dim(call, "N"); ++i) {
+  if (opcheck_dim_named(call, "N") > 4096) return OPCHECK_UNSUPPORTED;
+  for (int64_t i = 0; i < opcheck_dim_named(call, "N"); ++i) {
     SLOPES[i] = expf(x[i]);
 #ifdef ADDS_TO_OUT
     out[i] += SLOPES[i];
@@ -27,10 +28,10 @@ OPCHECK_EXPORT int opcheck_grow(const opcheck_call* call) {
 }
 
 OPCHECK_EXPORT int opcheck_grow_grad(const opcheck_call* call) {
-  const float* v = opcheck_data(call, "v_out");
-  float* dx = opcheck_data(call, "dx");
-  if (opcheck_find(call, "slopes") != &call->saved[1]) return OPCHECK_ERROR;
-  for (int64_t i = 0; i < opcheck_dim(call, "N"); ++i) {
+  const float* v = opcheck_data_named(call, "v_out");
+  float* dx = opcheck_data_named(call, "dx");
+  if (opcheck_tensor_named(call, "slopes") != &call->saved[1]) return OPCHECK_ERROR;
+  for (int64_t i = 0; i < opcheck_dim_named(call, "N"); ++i) {
 #ifdef OVERWRITES
     dx[i] = 0;
 #endif
@@ -44,9 +45,9 @@ OPCHECK_EXPORT int opcheck_grow_grad(const opcheck_call* call) {
 
 #ifndef NO_JVP
 OPCHECK_EXPORT int opcheck_grow_jvp(const opcheck_call* call) {
-  const float* t = opcheck_data(call, "t_x");
-  float* product = opcheck_data(call, "jvp_out");
-  for (int64_t i = 0; i < opcheck_dim(call, "N"); ++i) {
+  const float* t = opcheck_data_named(call, "t_x");
+  float* product = opcheck_data_named(call, "jvp_out");
+  for (int64_t i = 0; i < opcheck_dim_named(call, "N"); ++i) {
 #ifdef WRONG_JVP
     product[i] = SLOPES[i] * fabsf(t[i]);
 #else

@@ -205,9 +205,10 @@ class Check {
 
  private:
   struct Path {
-    Path(std::string key, std::optional<std::string> name = {},  // NOLINT(google-explicit-*)
-         std::optional<std::string> part = {})
-        : key(std::move(key)), name(std::move(name)), part(std::move(part)) {}
+    // NOLINTNEXTLINE(google-explicit-constructor)
+    Path(std::string first, std::optional<std::string> second = {},
+         std::optional<std::string> third = {})
+        : key(std::move(first)), name(std::move(second)), part(std::move(third)) {}
     std::string key;
     std::optional<std::string> name;
     std::optional<std::string> part;

@@ -225,7 +225,7 @@ struct KernelCall : opcheck_call {
 
   const opcheck_tensor& tensor(const char* name) const {
     require_names();
-    const opcheck_tensor* found = opcheck_find(this, name);
+    const opcheck_tensor* found = opcheck_tensor_named(this, name);
     if (found == nullptr) refuse("tensor", name);
     return *found;
   }
@@ -247,7 +247,7 @@ struct KernelCall : opcheck_call {
 
   int64_t dim(const char* name) const {
     require_names();
-    const int64_t found = opcheck_dim(this, name);
+    const int64_t found = opcheck_dim_named(this, name);
     if (found < 0) refuse("dimension", name);
     return found;
   }
@@ -328,8 +328,8 @@ class Argument {
     for (int i = 0; i < call_.n_attrs; ++i) {
       if (std::strcmp(call_.attrs[i].name, name_) == 0) return static_cast<T>(call_.number(name_));
     }
-    if (std::is_same_v<T, bool> && opcheck_find(&call_, name_) != nullptr)
-      return static_cast<T>(opcheck_data(&call_, name_) != nullptr);
+    if (std::is_same_v<T, bool> && opcheck_tensor_named(&call_, name_) != nullptr)
+      return static_cast<T>(opcheck_data_named(&call_, name_) != nullptr);
     return static_cast<T>(call_.dim(name_));
   }
 
