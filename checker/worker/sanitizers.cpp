@@ -49,7 +49,9 @@ bool has_part(const std::string& line, std::string_view part) {
 
 // "AddressSanitizer: heap-buffer-overflow" from the first line of a report; else empty.
 std::string heading_of(const std::string& line) {
-  if (const size_t at = line.find(": runtime error: "); at != std::string::npos)
+  if (const size_t at = line.find(": runtime error: ");
+      at != std::string::npos && at > 0 &&
+      (std::isdigit(static_cast<unsigned char>(line[at - 1])) != 0 || line[at - 1] == '>'))
     return "UndefinedBehaviorSanitizer" + line.substr(line.find(": ", at + 2));
   for (const std::string_view word : {"ERROR: ", "WARNING: "}) {
     const size_t at = line.find(word);
@@ -61,7 +63,11 @@ std::string heading_of(const std::string& line) {
 }
 
 // "#0 f kernel.c:7" from "    #0 0x7f3a in f kernel.c:7"; empty if it is no frame.
-std::string frame_of(const std::string& line) {
+std::string frame_of(std::string line) {
+  // The library says nothing where the line is known.
+  if (const size_t library = line.rfind(" (");
+      line.ends_with(')') && library != std::string::npos && line.find(" /") < library)
+    line.erase(library);
   const size_t mark = line.find_first_not_of(' ');
   if (mark == 0 || mark == std::string::npos || line[mark] != '#') return "";
   const size_t address = line.find(" 0x");
