@@ -44,7 +44,8 @@ void apply_setting(const opcheck_setting& setting, Json& keys) {
 void settle_tensor(Json& tensor) {
   if (tensor.is_array()) std::ranges::for_each(tensor, settle_tensor);
   if (!tensor.is_object()) return;
-  if (const Json file = tensor.value("file", Json()); file.is_string() && file != "")
+  if (const Json file = tensor.value("file", Json());
+      file.is_string() && !file.get<std::string>().empty())
     tensor["file"] = std::filesystem::absolute(file.get<std::string>());
   const Json shapes = tensor.value("shape", Json());
   if (!shapes.is_array() || shapes.empty() || !shapes[0].is_array()) return;
