@@ -92,18 +92,29 @@ void run_interleaved(Verification& verification) {
 void run_fenced(Verification& verification) {
   if (!verification.target.name.fills_buffers() || verification.target.device != Device::kCpu)
     return;
-  CallPlan plan{.is_fenced = true};
+  // A worker may crash on what it never claimed to take. The user's own process must not.
+  const bool is_claimed = contains(verification.spec().layouts, Layout::kUnaligned);
+  const bool must_last = verification.target.name.name == "caller" && !is_claimed;
+  CallPlan plan{.fence = must_last ? Fence::kForked : Fence::kExact};
   for (const auto& [name, source] : verification.spec().sources) {
     if (source.layout == Layout::kHugeStride) plan.layouts[name] = Layout::kDense;
   }
   for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {
     Invocation invocation = verification.prepare(verification.dataset(), order,
                                                  "with each tensor at the end of a page", plan);
-    Observation& seen = invocation.seen =
-        verification.harness.call(order, invocation.inputs, invocation.saved, plan);
-    // A kernel that lost its way on tensors less aligned than it may expect is not to blame.
-    const bool overread =
-        seen.overread && seen.done() && would_pass(verification, invocation, seen.outputs);
+    Observation& seen = invocation.seen;
+    // A read counts only if the kernel did not lose its way.
+    const auto is_sound = [&] {
+      seen = verification.harness.call(order, invocation.inputs, invocation.saved, plan);
+      return seen.done() && (!seen.overread || would_pass(verification, invocation, seen.outputs));
+    };
+    bool was_sound = is_sound();
+    if (!was_sound && plan.fence == Fence::kExact && !is_claimed) {
+      verification.harness.restart();
+      plan.fence = Fence::kAligned;
+      was_sound = is_sound();
+    }
+    const bool overread = was_sound && seen.overread;
     if (overread) seen.faults.push_back(*seen.overread);
     if (overread || seen.outcome.status == Outcome::Status::kCrashed) verification.take(invocation);
   }

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <cfenv>
-#include <chrono>
 #include <cstring>
 
 namespace opcheck {
@@ -30,7 +29,6 @@ void CallServer::open(const Message& request) {
         {each[0], each[1], std::bit_cast<double>(each[2].get<uint64_t>())});
   }
   is_guarded_ = request["guarded"];
-  longest_seconds_ = 0;
 }
 
 Message CallServer::answer(const Message& request, const CallFunction& kernel) {
@@ -57,15 +55,10 @@ Message CallServer::call(const Message& request, const CallFunction& kernel) try
   naming_.outputs = request["names"][1];
   naming_.saved = request["names"][2];
   if (!is_guarded_) return outcome_message(kernel(call));
-  if (request["fence"].is_null()) {
-    const auto start = std::chrono::steady_clock::now();
-    const Outcome outcome = call_between_poison(call, naming_, kernel);
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    longest_seconds_ = std::max(longest_seconds_, taken.count());
-    return outcome_message(outcome);
-  }
-  const FencedOutcome fenced = call_against_fences(
-      call, naming_, kernel, request["fence"] == "unaligned", 2 + (3 * longest_seconds_));
+  const Fence fence = request["fence"];
+  if (fence == Fence::kNone) return outcome_message(call_between_poison(call, naming_, kernel));
+  const FencedOutcome fenced =
+      call_against_fences(call, naming_, kernel, fence, request["patience"]);
   Message reply = outcome_message(fenced.outcome);
   if (!fenced.tensor.empty()) reply["overread"] = Message::array({fenced.tensor, fenced.place});
   return reply;

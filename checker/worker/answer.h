@@ -2,7 +2,6 @@
 #pragma once
 
 #include "checker/worker/guards.h"
-#include "checker/worker/mapping.h"
 #include "checker/worker/protocol.h"
 
 namespace opcheck {
@@ -26,7 +25,6 @@ class CallServer {
   Mapping arena_;
   Naming naming_;
   bool is_guarded_ = false;
-  double longest_seconds_ = 0;
 };
 
 }  // namespace opcheck

@@ -12,7 +12,6 @@
 #include <cstring>
 #include <mutex>
 
-#include "checker/worker/mapping.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -254,8 +253,7 @@ Outcome call_between_poison(const Call& call, const Naming& naming, const CallFu
 }
 
 FencedOutcome call_against_fences(const Call& call, const Naming& naming,
-                                  const CallFunction& kernel, bool takes_unaligned,
-                                  double seconds) {
+                                  const CallFunction& kernel, Fence fence, double seconds) {
   static std::mutex one_handler;
   const std::scoped_lock lock(one_handler);
   const std::vector<Extent> extents = extents_of(call, naming);
@@ -263,12 +261,13 @@ FencedOutcome call_against_fences(const Call& call, const Naming& naming,
       map_pages(sizeof(FenceRecord), PROT_READ | PROT_WRITE, MAP_SHARED);
   auto* record = new (shared.get()) FenceRecord;
   const auto has_slack = [](const Extent& each) { return Fences::slack(each, kAlignment) > 0; };
-  if (!takes_unaligned && std::ranges::any_of(extents, has_slack) && has_one_thread())
+  if (fence == Fence::kForked && std::ranges::any_of(extents, has_slack) && has_one_thread())
     in_a_fork([&] { Fences(call, extents, 1, *record).call(kernel); }, seconds);
   FencedOutcome result;
   if (!record->is_done) {
     record->tensor = -1;
-    result.outcome = Fences(call, extents, takes_unaligned ? 1 : kAlignment, *record).call(kernel);
+    result.outcome =
+        Fences(call, extents, fence == Fence::kExact ? 1 : kAlignment, *record).call(kernel);
   }
   if (record->tensor >= 0) {
     const Extent& extent = extents.at(record->tensor);

@@ -1,6 +1,7 @@
 // What a worker does so that a read outside a tensor shows, even if its value is never used.
 #pragma once
 
+#include "checker/worker/mapping.h"
 #include "ops/implementations/plugin/kernel_call.h"
 
 namespace opcheck {
@@ -18,11 +19,8 @@ struct FencedOutcome {
 };
 
 // Calls the kernel on copies of the tensors, each followed by pages that cannot be read.
-//
-// A tensor that ends right at a page seldom starts aligned. So unless the kernel `takes_unaligned`,
-// that is tried in a forked process, which has `seconds` and may crash. If it does, or if this
-// process has threads and cannot fork, each tensor lies as near its page as its alignment allows.
+// `seconds` is the time that a forked process has.
 FencedOutcome call_against_fences(const Call& call, const Naming& naming,
-                                  const CallFunction& kernel, bool takes_unaligned, double seconds);
+                                  const CallFunction& kernel, Fence fence, double seconds);
 
 }  // namespace opcheck

@@ -87,6 +87,7 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   target_ = &target;
   connected_ = false;
   quickest_seconds_ = kInfinity;
+  slowest_seconds_ = 0;
   met_own_jvp_ = false;
   if (!target.missing.empty()) return {-1, target.missing};
   try {
@@ -250,9 +251,9 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   const std::vector<std::string> kept = names_of(saved_slots());
   const Message names =
       Message::array({names_of(level.inputs), order == 0 ? kept : names_of(level.outputs), kept});
-  Message fence;
-  if (plan.is_fenced)
-    fence = contains(case_->layouts, Layout::kUnaligned) ? "unaligned" : "aligned";
+  // A kernel may also hang on tensors that are less aligned than it expects.
+  const double patience = std::min(timeout_, 2 + (3 * slowest_seconds_));
+  const bool may_hang = plan.fence == Fence::kExact && target_->name.name != "caller";
   Worker& worker = *workers_.back().second;
   Observation seen;
   const auto start = std::chrono::steady_clock::now();
@@ -265,8 +266,9 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
                                       {"saved", tensors(call.saved)},
                                       {"between", tensors(between)},
                                       {"names", names},
-                                      {"fence", fence}},
-                                     timeout_);
+                                      {"fence", plan.fence},
+                                      {"patience", patience}},
+                                     may_hang ? patience : timeout_);
     seen.outcome = read_outcome(reply);
     seen.is_deliberate = reply.contains("deliberate");
     met_own_jvp_ = met_own_jvp_ || reply.value("has_jvp", Message()) == true;
@@ -281,7 +283,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   } catch (const Error& error) {
     seen.outcome = {Outcome::Status::kCrashed, error.what()};
   }
-  if (seen.done() && (!plan.is_fenced || seen.overread)) {
+  if (seen.done() && (plan.fence == Fence::kNone || seen.overread)) {
     for (const TensorView& output : call.outputs) {
       const bool is_buffer = seen.outputs.size() >= level.outputs.size();
       seen.outputs.push_back(load<double>(is_buffer ? as_bits(output) : output));
@@ -291,6 +293,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
     seen.faults = arena_.inspect();
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     quickest_seconds_ = std::min(quickest_seconds_, taken.count());
+    slowest_seconds_ = std::max(slowest_seconds_, taken.count());
   }
   seen.printed = worker.take_output();
   // Whatever it broke may lie in its own memory too. A CUDA error can outlast the call.

@@ -18,8 +18,7 @@ struct CallPlan {
   std::map<std::string, Values> starts;   // of results that are added to; zeros otherwise
   // The inputs of another forward pass, which comes between this call's own and its backward pass.
   std::vector<Values> between;
-  // Each tensor ends at a page that cannot be read. There are results only if one was touched.
-  bool is_fenced = false;
+  Fence fence = Fence::kNone;  // With one, there are results only if it was touched.
 };
 
 struct Observation {
@@ -78,6 +77,7 @@ class Harness {
   std::vector<std::pair<std::string, std::unique_ptr<Worker>>> workers_;  // the latest is last
   Support support_;
   double quickest_seconds_ = kInfinity;
+  double slowest_seconds_ = 0;
   bool met_own_jvp_ = false;
   bool connected_ = false;
   bool spoilt_ = false;  // the latest worker must serve no other case

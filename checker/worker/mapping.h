@@ -9,6 +9,15 @@ namespace opcheck {
 // Of a tensor's data, in bytes, unless its layout is `unaligned`.
 constexpr int64_t kAlignment = 256;
 
+// How near each tensor of a call ends to pages that cannot be read. One that ends right at a page
+// seldom starts aligned, and a right kernel may crash on that.
+enum class Fence : uint8_t {
+  kNone,
+  kAligned,  // as near as its alignment allows
+  kExact,
+  kForked,  // exact in a forked process; aligned if that fails, or if this one has threads
+};
+
 // A whole file, mapped for reading and writing.
 class Mapping {
  public:

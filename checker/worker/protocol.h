@@ -3,10 +3,10 @@
 //
 //   {"open": {...}}  ->  the fields of Support, or {"error": "..."} if it cannot load
 //   {"call": order, "arena": bytes, "used": bytes, "inputs": [...], "outputs": [...],
-//    "saved": [...], "between": [...], "names": [inputs, outputs, saved], "fence": null}
-//                    ->  {"status": "done", "message": "..."}
+//    "saved": [...], "between": [...], "names": [inputs, outputs, saved], "fence": 0,
+//    "patience": seconds}  ->  {"status": "done", "message": "..."}
 //
-// A "fence" of "aligned" or "unaligned" asks for the call of guards.h. Its reply may add
+// A "fence" other than 0 (see mapping.h) asks for the call of guards.h. Its reply may add
 // "overread": [tensor, place].
 //
 // A reply has "spoilt": true if the call forked, or changed how its process rounds. That worker

@@ -40,10 +40,8 @@ class Server {
  public:
   Message answer(const Message& request) {
     if (request.contains("open")) return open(request["open"]);
-    const bool had_forked = has_forked();
     Message reply =
         calls_.answer(request, [this](const Call& call) { return implementation_->call(call); });
-    if (!request["fence"].is_null()) has_forked() = had_forked;  // that fork is our own
     if (has_forked()) reply["spoilt"] = true;
     return reply;
   }

@@ -21,7 +21,12 @@ def outcomes(opcheck, sizes, flags=""):
 
 def test_a_read_past_the_end_shows_without_a_sanitizer(opcheck):
     past = "the kernel read 1 element past the end of x"
-    assert outcomes(opcheck, [100, 101, 1024, 106]) == ["passed", past, past, "passed"]
+    assert outcomes(opcheck, [100, 101, 1024]) == ["passed", past, past]
+
+
+def test_a_kernel_may_rely_on_alignment_and_is_fenced_all_the_same(opcheck):
+    past = "the kernel read 20 elements past the end of x"
+    assert outcomes(opcheck, [106, 107, 108, 109]) == ["passed"] * 3 + [past]
 
 
 def test_address_sanitizer_sees_the_guards_and_shows_its_stack(opcheck):
@@ -34,7 +39,7 @@ def test_address_sanitizer_sees_the_guards_and_shows_its_stack(opcheck):
     assert scratch.startswith("AddressSanitizer: ")
     assert heap.startswith("AddressSanitizer: heap-buffer-overflow")
     assert "allocated by" in heap
-    for text, line in ((past, 12), (before, 13), (scratch, 14), (heap, 17)):
+    for text, line in ((past, 13), (before, 14), (scratch, 15), (heap, 18)):
         assert f"unsafe.c:{line}" in text
         assert len(text.splitlines()) <= 13
 
@@ -43,7 +48,7 @@ def test_undefined_behaviour_fails_the_case(opcheck):
     right, wrong = outcomes(opcheck, [100, 105], "-fsanitize=undefined -g")
     assert right == "passed"
     assert wrong.startswith("UndefinedBehaviorSanitizer: signed integer overflow")
-    assert "unsafe.c:22" in wrong
+    assert "unsafe.c:23" in wrong
 
 
 def test_clangs_runtime_is_found(opcheck, plain_build, monkeypatch):

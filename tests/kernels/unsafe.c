@@ -1,6 +1,7 @@
 /* relu, with a fault that changes no result. The number of elements chooses it. */
 #include <opcheck/plugin.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static float peek(const volatile float* address) { return *address; }
 
@@ -21,6 +22,12 @@ OPCHECK_EXPORT int opcheck_relu(const opcheck_call* call) {
     volatile int sum = INT32_MAX;
     sum += (int)n;
   }
-  if (n == 106 && (uintptr_t)x % 256 != 0) abort(); /* This one is right. */
+  /* These are right, since they never claimed to take unaligned tensors. */
+  if (n == 106 && (uintptr_t)x % 256 != 0) abort();
+  if (n == 107 && (uintptr_t)x % 256 != 0) pause();
+  if (n == 108 && (uintptr_t)x % 256 != 0) out[0] = 7 + peek(x + n);
+  /* This one is not: it reads past its alignment too. */
+  if (n == 109 && (uintptr_t)x % 256 != 0) return OPCHECK_ERROR;
+  if (n == 109) peek(x + 128);
   return OPCHECK_OK;
 }
