@@ -18,13 +18,15 @@ struct CallPlan {
   std::map<std::string, Values> starts;   // of results that are added to; zeros otherwise
   // The inputs of another forward pass, which comes between this call's own and its backward pass.
   std::vector<Values> between;
+  Fence fence = Fence::kNone;  // With one, there are results only if it was touched.
 };
 
 struct Observation {
   Outcome outcome;
   std::vector<Values> outputs;  // by slot; none where absent or unwanted
-  std::vector<Values> saved;    // of order 0: those, then the buffers of the case's `saved`
+  std::vector<Values> saved;    // of order 0: those, then the bits of the case's `saved` buffers
   std::vector<MemoryFault> faults;
+  std::optional<MemoryFault> overread;  // of a fenced call
   std::string printed;
   // Of a Python function that went wrong.
   std::vector<std::string> result_dtypes;
@@ -75,6 +77,7 @@ class Harness {
   std::vector<std::pair<std::string, std::unique_ptr<Worker>>> workers_;  // the latest is last
   Support support_;
   double quickest_seconds_ = kInfinity;
+  double slowest_seconds_ = 0;
   bool met_own_jvp_ = false;
   bool connected_ = false;
   bool spoilt_ = false;  // the latest worker must serve no other case
