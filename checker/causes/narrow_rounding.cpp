@@ -90,8 +90,6 @@ class RoundingSearch {
       bar = std::min(bar, first_misfit + kBehind + (kMismatchWeight * candidate.mismatch));
     }
     std::ranges::stable_sort(fitting, {}, by_misfit);
-    for (auto& c : fitting) fprintf(stderr, "%s a%d misfit %g z %g mism %g\n", c.remedy.step.c_str(), !!c.remedy.precision.accumulate, c.misfit(), c.coverage.root_mean_square(), c.mismatch); //DBG
-    for (auto& c : candidates_) fprintf(stderr, "   c %s a%d i%d misfit %g z %g mism %g\n", c.remedy.step.c_str(), !!c.remedy.precision.accumulate, !!c.remedy.precision.intermediate, c.misfit(), c.coverage.root_mean_square(), c.mismatch); //DBG
     if (fitting.empty() || is_ambiguous(fitting)) return std::nullopt;
     const Candidate& best = in_own_dtype(fitting);
     return Explanation{rounding_cause(best), best.remedy};
