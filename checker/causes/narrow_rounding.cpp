@@ -150,16 +150,18 @@ class RoundingSearch {
     constexpr double kForOneRounding = 0.5;
     constexpr double kForTwoKeys = 0.15;
     const bool has_two_keys = remedy.precision.intermediate && remedy.precision.multiply;
-    // A hypothesis would most likely have reproduced a single rounding.
+    // A hypothesis would most likely have reproduced a single rounding, and may have a few.
     const auto is_rounded = [&](int id) {
       return symptom_.graph()[id].rounds() &&
              (remedy.step.empty() || step_of(symptom_, id) == remedy.step);
     };
-    const bool is_single = remedy.precision.intermediate && !has_two_keys &&
-                           std::ranges::count_if(symptom_.nodes(), is_rounded) == 1;
+    const double roundings =
+        remedy.precision.intermediate && !has_two_keys
+            ? std::max<double>(1, std::ranges::count_if(symptom_.nodes(), is_rounded))
+            : kInfinity;
     candidates_.push_back({remedy, coverage,
                            (remedy.step.empty() ? kForAllSteps : 0) +
-                               (is_single ? kForOneRounding : 0) +
+                               (kForOneRounding / roundings) +
                                (has_two_keys ? kForTwoKeys : 0)});
   }
 
