@@ -125,8 +125,10 @@ class Explainer {
     if (!best_ && !zeroed) test_where_it_fails();
     if (best_) return best_;
     if (zeroed) return Explanation{*zeroed};
-    std::optional<Explanation> rounding = narrow_rounding(symptom_, witnesses_);
-    return rounding ? rounding : shortcut(symptom_, witnesses_);
+    std::optional<Explanation> inferred = narrow_rounding(symptom_, witnesses_);
+    if (!inferred) inferred = shortcut(symptom_, witnesses_);
+    if (inferred) inferred->is_inferred = true;
+    return inferred;
   }
 
  private:
@@ -202,6 +204,7 @@ std::vector<Cause> explain_call(Verification& verification, const Invocation& ca
     if (!found || std::ranges::count(causes, found->cause.cause, &Cause::cause) > 0) continue;
     Cause& cause = causes.emplace_back(found->cause);
     if (found->remedy) cause.allow = remedy_line(symptom, witnesses, *found->remedy, options);
+    if (found->is_inferred && cause.allow.empty()) causes.pop_back();
   }
   return causes;
 }

@@ -53,6 +53,7 @@ struct Remedy {
 struct Explanation {
   Cause cause;
   std::optional<Remedy> remedy;
+  bool is_inferred = false;  // from the statistics of the errors, which were not reproduced
 };
 
 struct Hypothesis {

@@ -161,8 +161,7 @@ class RoundingSearch {
             : kInfinity;
     candidates_.push_back({remedy, coverage,
                            (remedy.step.empty() ? kForAllSteps : 0) +
-                               (kForOneRounding / roundings) +
-                               (has_two_keys ? kForTwoKeys : 0)});
+                               (kForOneRounding / roundings) + (has_two_keys ? kForTwoKeys : 0)});
   }
 
   const MovedCalls& moved(const Allowances& allowed, std::optional<size_t> only) {

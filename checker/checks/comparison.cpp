@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "checker/checks/quotient.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -65,6 +66,20 @@ std::string failure_text(const Scores& scores, int64_t size, bool has_tolerance)
              figure(scores.root_mean_square), " times what rounding explains");
 }
 
+// Such errors are far past the budget of an element near zero, and may still be no concern.
+std::string smallness_text(const Values& got, const Expected& expected) {
+  constexpr double kFewRoundings = 16;
+  if (expected.samples == 0 || byte_size(expected.dtype) < 4 || !is_float(expected.dtype))
+    return "";
+  const double typical = product_norm(expected.value, Values::constant(got.shape(), 1)) /
+                         std::sqrt(static_cast<double>(got.size()));
+  const double roundings = largest_size(std::minus(), got, expected.value) /
+                           (format_of(expected.dtype).unit() * typical);
+  if (!(roundings < kFewRoundings)) return "";
+  return cat(", though by no more than ", counted(static_cast<int64_t>(roundings) + 1, "rounding"),
+             " of a typical element");
+}
+
 }  // namespace
 
 Check compare(const Values& got, const Criterion& criterion, const Scores& scores) {
@@ -74,6 +89,8 @@ Check compare(const Values& got, const Criterion& criterion, const Scores& score
   if (!scores.passed()) {
     check.status = Status::kFailed;
     check.message = failure_text(scores, got.size(), criterion.tolerance.has_value());
+    if (scores.over > 0 && !criterion.tolerance)
+      check.message += smallness_text(got, *criterion.expected);
     add_evidence(got, criterion.expected->value, criterion.allowed(), error_ratios(got, criterion),
                  check);
   } else if (scores.unbounded > 0) {

@@ -184,7 +184,11 @@ void run_nan_rows(Verification& verification) {
     for (size_t axis = 0; axis < slots[i].shape.size() && !verification.failed(); ++axis) {
       const int64_t size = slots[i].shape[axis];
       const auto has_axis_of_size = [size](const Slot& each) { return contains(each.shape, size); };
-      if (size < 3 || std::ranges::none_of(results, has_axis_of_size) || ++calls > kMostCalls)
+      // A kernel may rely on the form of each row, which a column of NaN would break.
+      const bool breaks_form =
+          source.likeness.form != Likeness::Form::kFree && axis + 1 == slots[i].shape.size();
+      if (size < 3 || breaks_form || std::ranges::none_of(results, has_axis_of_size) ||
+          ++calls > kMostCalls)
         continue;
       try {
         run_nan_row(verification, i, axis);

@@ -141,6 +141,14 @@ def test_what_no_example_has_by_chance_is_kept():
         assert shares.isnan().any() or torch.allclose(shares.sum(-1), torch.ones(5))
 
 
+def test_the_references_warnings_on_shapes_of_the_hunts_own_are_not_shown(recwarn):
+    def kernel(x):
+        return (x - x.mean(-1, keepdim=True)).square().sum(-1) / (x.shape[-1] - 1)
+
+    summary(kernel, lambda x: x.var(-1), (R(4, 9),), vary="shapes")
+    assert [str(each.message) for each in recwarn] == []
+
+
 def test_a_positive_example_does_not_hide_a_wrong_sign():
     failure(lambda x: x.clamp(min=0) * 2, lambda x: x.abs() * 2, (torch.rand(4, 9),))
 

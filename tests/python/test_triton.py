@@ -470,6 +470,17 @@ def test_an_autotuner_takes_its_first_configuration_and_says_so(dtype):
         opcheck.check(tuned(64, 32)[1], **case)
 
 
+def test_an_autotuner_with_a_store_of_its_own_is_left_as_it_was():
+    class Store:
+        def __contains__(self, key):
+            return False
+
+    kernel, function = tuned(32, 64)
+    store = kernel.cache = Store()
+    opcheck.check(function, define="x * x", inputs={"x": [96]}, order=0)
+    assert kernel.cache is store
+
+
 @jit
 def unmasked_kernel(x):
     i = tl.arange(0, 8)

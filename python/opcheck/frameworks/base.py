@@ -149,7 +149,11 @@ class Framework(ABC):
         given = dtype_name(result.dtype)
         # JAX has no 64-bit integers unless it is asked for f64.
         if given != LONG_NAMES[place.dtype] and not (place.dtype == "i64" and given == "int32"):
-            raise WrongResult(f'{name} must be {place.dtype}, but is {given}. See "out_dtype"')
+            short = SHORT_NAMES.get(given, given)
+            raise WrongResult(
+                f"{name} must be {place.dtype}, but is {given}. If that is meant, state "
+                f'"out_dtype": "{short}"'
+            )
 
 
 class TapeFramework(Framework):

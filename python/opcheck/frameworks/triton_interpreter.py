@@ -64,7 +64,9 @@ def _mend_autotuning(stack: contextlib.ExitStack, interpreted: Any, notes: set[s
             kernel = kernel.fn
         if not isinstance(kernel, interpreted):
             return configurations
-        replace(stack, tuner, "cache", dict(tuner.cache))
+        # A subclass may time even one configuration, and keep its choice on disk.
+        replace(stack, tuner, "cache", dict(tuner.cache) if type(tuner.cache) is dict else {})
+        replace(stack, tuner, "_bench", lambda *_, **__: [0.0, 0.0, 0.0])
         if len(configurations) > 1:
             notes.add(_AUTOTUNING_NOTE)
         return list(configurations)[:1]

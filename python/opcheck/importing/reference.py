@@ -21,16 +21,6 @@ class Example:
     is_kept: bool = False  # later calls get the same values
     is_signed: bool = False  # a later call gets values of both signs
 
-    def is_doubled(self) -> bool:
-        """Whether each row holds its values twice, in halves or in pairs, as rotary tables do.
-        A kernel may then read only one of the two, and new values would have no such twins."""
-        x = self.tensor
-        half, odd = divmod(x.shape[-1], 2) if len(x.shape) else (0, 0)
-        if odd or half < 2 or "float" not in str(x.dtype) or bool((x == x[..., :1]).all()):
-            return False
-        twins = (x[..., :half], x[..., half:]), (x[..., ::2], x[..., 1::2])
-        return any(bool((first == second).all()) for first, second in twins)
-
 
 def _is_shape(entry: Any) -> bool:
     """Whether it describes a tensor, as in a spec."""

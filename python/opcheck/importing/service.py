@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import traceback
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,10 @@ class References:
             reference = self.find(request["reference"])
             if request["ask"] == "describe":
                 return _describe(reference, path_of(request["data"]), request["limit"])
-            return _run(reference, request)
+            # A hunt asks about shapes that the user never chose.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return _run(reference, request)
         except CannotImport as error:
             line = users_line(traceback.extract_tb(error.__traceback__), error.libraries)
             return {"error": f"{error}.{line}"}
@@ -97,7 +101,7 @@ def _describe(reference: Reference, file: Path, limit: int) -> dict[str, Any]:
     entries = _write(reference, [each.tensor for each in examples.values()], file)
     for entry, (name, each) in zip(entries, examples.items(), strict=True):
         entry |= {"name": name, "differentiable": each.differentiable}
-        entry |= {"kept": each.is_kept or each.is_doubled(), "signed": each.is_signed}
+        entry |= {"kept": each.is_kept, "signed": each.is_signed}
         entry["held"] = name not in reference.arguments()
     return {"inputs": reference.inputs, "attrs": reference.attributes, "examples": entries}
 
