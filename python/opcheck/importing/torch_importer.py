@@ -60,7 +60,8 @@ class Importer(importer.Importer):
         taken: Sequence[str],
         most_steps: int,
     ) -> Probe:
-        with torch.no_grad(), _Watcher(most_steps) as watcher:
+        watcher = _Watcher(most_steps)
+        with torch.no_grad(), watcher:
             function(tensors)
         return watcher.seen
 
