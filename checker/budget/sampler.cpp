@@ -33,13 +33,13 @@ Sampled viewed(const Node& node, Sampled x) {
 
 // The sum whose accumulator an addition works in: the one that it goes on with, or the mean that it
 // subtracts.
-const Node& continued_sum(const Graph& graph, const Node& addition) {
-  const Node* node = &addition;
+const Node& continued_sum(const Graph& graph, int addition) {
+  const Node* node = &graph[addition];
   while (node->is_addition() || node->is("negate") || node->is(Family::kView)) {
     const bool takes_first = !node->is("centre") && graph[node->arguments[0]].terms > 0;
     node = &graph[takes_first ? node->arguments[0] : node->arguments.back()];
   }
-  return node->is(Family::kSum) ? *node : addition;
+  return node->is(Family::kSum) ? *node : graph[addition];
 }
 
 }  // namespace
@@ -234,8 +234,8 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
   if (node.discrete && !node.is("constant")) return;
   Precision precision = precision_at(node);
   if (!precision_.steps.empty() && node.is_addition() &&
-      continued_sum(graph_, node).step != node.step)
-    precision.accumulate = precision_at(continued_sum(graph_, node)).accumulate;
+      continued_sum(graph_, id).step != node.step)
+    precision.accumulate = precision_at(continued_sum(graph_, id)).accumulate;
   y.error = node.primitive->error({graph_, node, x, y.exact, precision});
   if (node.is(Family::kAlias) && y.error.rounding)
     y.error.rounding = rounding_to(*y.error.rounding, y);

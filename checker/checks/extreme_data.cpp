@@ -47,8 +47,9 @@ std::optional<Case> with_tails(Verification& verification, const std::vector<int
     const bool is_stated = source.fill || (source.given && !program.op().typed);
     if (is_stated || source.is_kept) continue;
     Arrays inputs = own;
-    for (double factor = std::min(limit / reach, limits::kMostTailFactor); factor > 1.5;
-         factor *= 0.75) {
+    const double first = std::min(limit / reach, limits::kMostTailFactor);
+    for (int tries = 0; first * std::pow(0.75, tries) > 1.5; ++tries) {
+      const double factor = first * std::pow(0.75, tries);
       inputs[i] = verification.dataset().fitted(
           slots[i], map([factor](double x) { return factor * x; }, own[i]));
       const double further = reach_on(inputs);
@@ -169,7 +170,7 @@ void run_tails(Verification& verification) try {
     }
   }
 } catch (const UnfitData&) {
-  // The op has no value on such inputs.
+  verification.result.notes.emplace_back("the op has no value in its activations' tails");
 }
 
 void run_nan_rows(Verification& verification) {

@@ -94,6 +94,7 @@ void Geometry::find_broadcasts(bool may_break_names) {
     Forms forms = deepest;
     apply(forms);
     std::vector<std::string> names;
+    names.reserve(group.size());
     for (const auto& [t, from_end] : group) names.push_back(tensors[t].input);
     if (accepts(forms))
       broadcasts.push_back({cat(join(names, " and "), " along axis -", group[0].second), apply});
