@@ -67,8 +67,8 @@ class JobServer {
       const fs::path module = environment("OPCHECK_CUDA_MODULE", kTree / "lib/opcheck/cuda.so");
       mirror_.emplace(cuda::Site{module}, true);
     }
-    if (is_on_gpu_ && !mirror_->missing().empty())
-      return {{"highest_order", -1}, {"reason", mirror_->missing()}};
+    if (const std::optional<Support> lack = is_on_gpu_ ? mirror_->open() : std::nullopt)
+      return support_message(*lack);
     const bool is_jvp = calls_.naming().is_forward;
     const int highest = highest_order(is_jvp ? job_.jvps | 1 : job_.orders);
     return {{"highest_order", highest},

@@ -72,12 +72,21 @@ inline constexpr Approximation kFastTanhSlope{0x1p-11};
 inline constexpr Approximation kFastPower{0, 0x1p-21};
 inline constexpr Approximation kFastOther{0x1p-21, 0x1p-21};
 
-// Tensor cores lose (K + kTruncationExtraTerms) kTruncationPerTerm roundings of a sum's size, and
-// for fp8 kShortSumError of it as well. These fit published models of the A100 and the H100, whose
-// largest error on terms of one sign is 0.2 K u S.
+// A sum whose every total is cut loses (K + kTruncationExtraTerms) kTruncationPerTerm roundings of
+// its size.
 constexpr double kTruncationPerTerm = 0.25;
 constexpr double kTruncationExtraTerms = 16;
-constexpr double kShortSumError = 0x1p-11;
+
+// The spread of a sum on tensor cores is this many times the cards' own error.
+constexpr double kCutMargin = 1.25;
+// The factor that is measured on them starts at 1, with the weight of kCutPrior sums. A row keeps
+// its own if that is kCutByChance times the common one, and adds no more to the common one's square
+// than kMostCommonCut.
+constexpr double kCutPrior = 4;
+constexpr double kCutByChance = 1.8;
+constexpr double kMostCommonCut = 16;
+// Sums that are exact in the measured order need not be in another.
+constexpr double kLeastCut = 0.25;
 
 // The bias of a sum is measured from this many terms on; a shorter one's fits its spread.
 constexpr int64_t kShortestBiasedSum = 16;

@@ -45,6 +45,7 @@ struct Allowances {
   std::optional<bool> flush;
   std::optional<bool> fast_functions;
   std::optional<bool> logsumexp;
+  std::optional<int64_t> promote_every;
 };
 
 struct DifferenceOptions {

@@ -34,11 +34,23 @@ target_link_libraries(opcheck_interpreter PUBLIC opcheck_ops)
 set_target_properties(opcheck_interpreter PROPERTIES POSITION_INDEPENDENT_CODE ON)
 opcheck_test_module(opcheck_simulation gpu simulation gpu/simulation.cpp)
 target_link_libraries(opcheck_simulation PRIVATE opcheck_interpreter)
-add_executable(opcheck_probes gpu/probes.cpp)
-set_target_properties(opcheck_probes PROPERTIES OUTPUT_NAME probes BUILD_RPATH ${OPCHECK_RPATH}
-                      RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}/gpu>)
+add_executable(opcheck_probes gpu/probes.cpp gpu/trial.cpp)
 target_link_libraries(opcheck_probes PRIVATE opcheck_interpreter)
+add_executable(opcheck_check_on_gpu gpu/check.cpp)
+target_link_libraries(opcheck_check_on_gpu PRIVATE opcheck::check ${CMAKE_DL_LIBS})
+foreach(name probes check_on_gpu)
+  set_target_properties(opcheck_${name} PROPERTIES OUTPUT_NAME ${name} BUILD_WITH_INSTALL_RPATH ON
+                        INSTALL_RPATH "${OPCHECK_RPATH};$ORIGIN/../lib/opcheck;$ORIGIN/../../lib/opcheck"
+                        RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}/gpu>)
+endforeach()
 opcheck_link_variants(gpu)
+if(TARGET opcheck_cuda)
+  opcheck_test_module(opcheck_mock gpu mock gpu/mock_runtime.cpp ../ops/implementations/cuda/module/module.cpp
+                      ../ops/implementations/cuda/module/lt.cpp)
+  target_link_libraries(opcheck_mock PRIVATE CUDA::cublasLt ${CUDA_nvrtc_LIBRARY} Threads::Threads)
+  target_link_options(opcheck_mock PRIVATE LINKER:-Bsymbolic)
+  target_compile_options(opcheck_mock PRIVATE -O0)
+endif()
 if(TARGET opcheck_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
   add_custom_command(
     OUTPUT gpu/all.so
@@ -54,7 +66,8 @@ add_executable(opcheck_examples examples.cpp)
 set_target_properties(opcheck_examples PROPERTIES OUTPUT_NAME examples
                       RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(opcheck_examples PRIVATE opcheck_ops)
-add_custom_command(TARGET opcheck_examples POST_BUILD COMMAND opcheck_examples ops > kernels/library.json)
+add_custom_command(TARGET opcheck_examples POST_BUILD COMMAND opcheck_examples ops > kernels/library.json
+                   COMMAND opcheck_examples primitives > gpu/primitives.json)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS ops/*.cpp specs/*.cpp reports/*.cpp checker/*.cpp)
 add_executable(opcheck_tests ${unit_tests})

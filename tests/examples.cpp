@@ -1,24 +1,42 @@
-// Prints examples for the tests that run them through the program: each primitive's name and
-// formula, or with the argument "ops", a spec of every library op.
+// Prints a spec for the tests to run: with "ops", the example of every library op, and with
+// "primitives", that of every primitive.
 #include <iostream>
 
 #include "ops/graph/primitive.h"
 #include "ops/library/library.h"
 #include "ops/support/text.h"
 
-int main(int count, char** words) {
-  using namespace opcheck;
-  if (count < 2 || std::string_view(words[1]) != "ops") {
-    for (const Primitive& each : primitives())
-      std::cout << each.name << ' ' << each.example.part << '\n';
-    return 0;
-  }
+namespace opcheck {
+namespace {
+
+std::string spec_of_ops() {
   std::vector<std::string> cases;
   for (const OpPointer& op : library())
     cases.push_back(cat(R"({"op": ")", op->name, "\", ", op->example, "}"));
-  std::cout
-      << R"({"version": 1, "defaults": {"impl": "cpu", "sweep": )"
-      << R"({"dtype": ["f64", "f32", "f16", "bf16"], "mode": ["fused", "eager"]}}, "cases": [)"
-      << '\n'
-      << join(cases, ",\n") << "\n]}\n";
+  return cat(R"({"version": 1, "defaults": {"impl": "cpu", "sweep": )",
+             R"({"dtype": ["f64", "f32", "f16", "bf16"], "mode": ["fused", "eager"]}}, "cases": [)",
+             "\n", join(cases, ",\n"), "\n]}\n");
+}
+
+std::string spec_of_primitives() {
+  std::vector<std::string> ops;
+  std::vector<std::string> cases;
+  for (const Primitive& each : primitives()) {
+    std::string formula(each.example.part);
+    std::ranges::replace(formula, '"', '\'');
+    ops.push_back(cat("\"of_", each.name, R"(": {"inputs": ["x", "y", "p"], "outputs": ["out"], )",
+                      R"("define": ["out = )", formula, "\"]}"));
+    cases.push_back(cat(R"({"op": "of_)", each.name, "\"}"));
+  }
+  return cat(R"({"version": 1, "defaults": {"sweep": {"dtype": ["f32", "f64"]}, "inputs": )",
+             R"({"x": [3, 4], "y": [4], "p": {"shape": [3, 4], "dtype": "i32"}}}, "ops": {)", "\n",
+             join(ops, ",\n"), "\n}, \"cases\": [\n", join(cases, ",\n"), "\n]}\n");
+}
+
+}  // namespace
+}  // namespace opcheck
+
+int main(int count, char** words) {
+  const bool of_ops = count > 1 && std::string_view(words[1]) == "ops";
+  std::cout << (of_ops ? opcheck::spec_of_ops() : opcheck::spec_of_primitives());
 }

@@ -31,11 +31,15 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
       allowed.intermediate.value_or(stored == kF64 ? precision.compute : stored);
   precision.operand = allowed.multiply.value_or(narrowed(kF64, dtype));
   precision.operands_truncated = allowed.multiply == kTF32;
-  const bool tensor_cores = device == Device::kCuda &&
-                            (precision.operand.fraction_bits < kF32.fraction_bits || is_fp8(dtype));
+  const bool has_fp8 = is_fp8(dtype) || precision.operand.fraction_bits < kBF16.fraction_bits ||
+                       std::ranges::count_if(forward.inputs, is_fp8, &Slot::dtype) > 1;
+  const bool tensor_cores =
+      allowed.promote_every || (device == Device::kCuda &&
+                                (precision.operand.fraction_bits < kF32.fraction_bits || has_fp8));
   precision.rounding =
       allowed.rounding.value_or(tensor_cores ? Rounding::kTruncateSums : Rounding::kNearest);
-  precision.short_sums = is_fp8(dtype) && precision.rounding != Rounding::kNearest;
+  precision.has_fp8 = has_fp8;
+  precision.promote_every = allowed.promote_every.value_or(0);
   if (program.graph().typed) {
     precision.compute = dtype == DType::kF64 ? kF64 : kF32;
     precision.typed_accumulate = !allowed.accumulate;

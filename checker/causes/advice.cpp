@@ -51,6 +51,8 @@ Json allowances_json(const Allowances& allowed) {
   if (allowed.multiply) json["multiply"] = allowed.multiply->name;
   if (allowed.intermediate) json["intermediate"] = allowed.intermediate->name;
   if (allowed.rounding == Rounding::kTruncate) json["rounding"] = "truncate";
+  if (allowed.rounding == Rounding::kTruncateSums) json["rounding"] = "truncate_sums";
+  if (allowed.promote_every) json["promote_every"] = *allowed.promote_every;
   if (allowed.flush) json["flush"] = true;
   if (allowed.fast_functions) json["functions"] = "fast";
   if (allowed.logsumexp) json["logsumexp"] = true;

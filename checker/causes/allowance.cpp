@@ -17,6 +17,7 @@ void widen(Allowances& allowed, const Allowances& more) {
   for (const auto key : {&Allowances::flush, &Allowances::fast_functions, &Allowances::logsumexp})
     take(key);
   take(&Allowances::rounding);
+  take(&Allowances::promote_every);
 }
 
 Precision precision_with(const Symptom& symptom, const Remedy& remedy) {
@@ -83,7 +84,7 @@ Coverage coverage_of(const Symptom& symptom, const Remedy& remedy) {
 
 std::string step_of(const Symptom& symptom, int id) {
   constexpr std::array kKeys{"accumulate", "multiply",  "intermediate", "rounding",
-                             "flush",      "functions", "logsumexp"};
+                             "flush",      "functions", "logsumexp",    "promote_every"};
   const Program& program = symptom.verification.program();
   // The steps of an imported reference have names that its author never saw.
   if (symptom.graph()[id].step < 0 || program.op().origin) return "";

@@ -113,6 +113,7 @@ class Explainer {
       return flushed;
     const std::optional<Cause> zeroed = zeros(symptom_);
     if (zeroed && zeroed->text.ends_with("all zeros.")) return Explanation{*zeroed};
+    if (std::optional<Explanation> cut = unpromoted_sums(symptom_, witnesses_)) return cut;
     // The plainest first. A later family must fit clearly better to displace an earlier one.
     for (const auto family :
          {attribute_hypotheses, transposition_hypotheses, scale_hypotheses, narrow_input_hypotheses,

@@ -10,6 +10,9 @@ namespace opcheck {
 // Narrow sums, operands or steps, in an order that no hypothesis guessed.
 std::optional<Explanation> narrow_rounding(const Symptom& symptom, const Witnesses& witnesses);
 
+// Sums that are cut as on tensor cores, for longer than the case allows.
+std::optional<Explanation> unpromoted_sums(const Symptom& symptom, const Witnesses& witnesses);
+
 std::optional<Explanation> flushed_subnormals(const Symptom& symptom, const Witnesses& witnesses);
 
 // Fast functions, or a softmax by way of its logsumexp.

@@ -100,8 +100,10 @@ bool hides_a_fault(const Symptom& symptom, const Witnesses& witnesses, const Rem
   if (!is_float(symptom.slot().dtype) || allowed.flush) return false;
   const Residuals residuals = residuals_of(symptom, witnesses, remedy.model);
   if (residuals.size() > 1 && holds_a_lost_term(symptom, residuals)) return true;
-  // The error of an approximation persists by its nature.
-  if (allowed.fast_functions || allowed.logsumexp) return holds_a_scaled_step(symptom, residuals);
+  // The error of an approximation persists by its nature, as does much of what tensor cores cut.
+  const bool cuts = allowed.rounding == Rounding::kTruncateSums || allowed.promote_every;
+  if (allowed.fast_functions || allowed.logsumexp || cuts)
+    return holds_a_scaled_step(symptom, residuals);
   if (symptom.verification.is_pinned()) return false;
   const Symptom plain = on_plain_data(symptom, witnesses);
   const MovedCalls moved(plain, reach_for(plain, allowed), std::nullopt, kPersistenceAccuracy);

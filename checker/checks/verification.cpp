@@ -44,8 +44,13 @@ bool Verification::make(Invocation& invocation) {
 bool Verification::take(Invocation& invocation) {
   const Observation& seen = invocation.seen;
   if (seen.outcome.status == Outcome::Status::kUnsupported) return false;
+  if (seen.outcome.status == Outcome::Status::kUnavailable) {
+    doubt(cat("order ", invocation.order, ": ", seen.outcome.message));
+    return false;
+  }
   if (seen.outcome.status == Outcome::Status::kOutOfBounds) {
-    record("memory", invocation, "scratch",
+    const bool is_python = target.name.kind == ImplementationName::Kind::kFramework;
+    record("memory", invocation, is_python ? "" : "scratch",
            {.status = Status::kFailed,
             .worst_ratio = kInfinity,
             .message = "the kernel " + seen.outcome.message});
@@ -66,7 +71,11 @@ bool Verification::take(Invocation& invocation) {
            {.status = Status::kFailed, .worst_ratio = kInfinity, .message = fault.text});
     broke = true;
   }
-  if (seen.faults.empty()) record("memory", invocation, "", {});
+  if (const Support& support = harness.support(); seen.faults.empty()) {
+    record("memory", invocation, "",
+           {.status = support.has_guards ? Status::kPassed : Status::kSkipped,
+            .message = support.unguarded});
+  }
   judge(invocation);
   return true;
 }

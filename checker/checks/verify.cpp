@@ -268,7 +268,8 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
     return verify_graph(again, target, harness, options);
   }
   if (verification.first.empty() && !verification.failed()) {
-    result.status = Status::kSkipped;
+    const bool is_in_doubt = support.is_unavailable || verification.has_doubt;
+    result.status = is_in_doubt ? Status::kInconclusive : Status::kSkipped;
     result.reason = lack;
     return result;
   }

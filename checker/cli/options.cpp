@@ -76,6 +76,7 @@ po::options_description describe(const std::string& command) {
     add("device", one("cpu|cuda"), "Where plug-ins and frameworks run.");
     add("seed", one("N"), "The seed of every case's data.");
     add("jobs,j", one("N"), "Cases at a time. Default: the number of processors.");
+    add("gpu-jobs", one("N"), "How many of those may use GPUs. Default: 4.");
     add("timeout", one("SECONDS"), "The limit for one kernel call. Default: 120.");
     add("memory", one("GB"), "The memory limit for all running cases. Default: the machine's.");
     add("dump", one("DIR"), "Save each failing call's tensors there, as .npy.");
@@ -180,6 +181,7 @@ void read_values(const Given& given, Options& options) {
   }
   if (given.has("shard")) options.selection.shard = parse_shard(given.text("shard"));
   options.schedule.jobs = given.number<int>("jobs").value_or(processor_count());
+  options.schedule.gpu_jobs = given.number<int>("gpu-jobs").value_or(4);
   options.reading = {options.schedule.jobs, python_references(), given.number<int>("order", true)};
   if (const std::string file = environment("OPCHECK_CALLER_CHANGES"); !file.empty())
     options.reading.changes = read_file(file);

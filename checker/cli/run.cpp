@@ -118,9 +118,12 @@ Work work_for(const Options& options, const Plan& plan, size_t total) {
   }
   HuntOptions each = options.hunt;
   each.inputs = plan.inputs;
+  int jobs = options.schedule.jobs;
+  if (std::ranges::any_of(plan.jobs, &Job::uses_gpu))
+    jobs = std::min(jobs, options.schedule.gpu_jobs);
   if (each.seconds)
-    *each.seconds /= std::ceil(static_cast<double>(total) /
-                               std::min<double>(options.schedule.jobs, static_cast<double>(total)));
+    *each.seconds /=
+        std::ceil(static_cast<double>(total) / std::min<double>(jobs, static_cast<double>(total)));
   return [verifying, each](Problem& problem, const Target& target, Harness& harness) {
     return hunt(problem, target, harness, each, verifying);
   };

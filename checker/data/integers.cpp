@@ -47,7 +47,7 @@ double exact_limit(const Program& program, int order, const Dataset& dataset) {
     }
     bits = std::min({bits, format_of(slot.dtype).fraction_bits, precision.accumulate.fraction_bits,
                      precision.intermediate.fraction_bits, precision.operand.fraction_bits,
-                     precision.short_sums ? limits::kShortSumBits : bits});
+                     precision.has_short_sums() ? limits::kShortSumBits : bits});
   }
   return std::ldexp(1.0, bits + 1);
 }

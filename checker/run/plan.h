@@ -24,6 +24,8 @@ struct Job {
   double cost = 0;        // about its multiplications
   double bytes = 0;       // about its peak memory, at the order that it is known to reach
   double most_bytes = 0;  // the same, at the highest that it may reach
+
+  bool uses_gpu() const { return std::ranges::count(targets, Device::kCuda, &Target::device) > 0; }
 };
 
 struct Plan {

@@ -36,7 +36,7 @@ class Scheduler {
   void serve(int place) {
     try {
       Harness harness(options_.timeout, place);
-      while (const std::optional<size_t> index = take()) perform(*index, harness);
+      while (const std::optional<size_t> index = take(place)) perform(*index, harness);
     } catch (...) {
       const std::scoped_lock lock(mutex_);
       if (!error_) error_ = std::current_exception();
@@ -44,16 +44,19 @@ class Scheduler {
     }
   }
 
-  std::optional<size_t> take() {
+  // An idle worker keeps its memory on the GPU, so only the first threads ever start one.
+  std::optional<size_t> take(int place) {
     if (interrupted()) throw Interrupted();
     std::unique_lock lock(mutex_);
     freed_.wait(lock, [&] {
-      return error_ || next_ == jobs_.size() || running_ == 0 ||
-             held_ + jobs_[next_].most_bytes <= options_.memory;
+      if (error_ || next_ == jobs_.size()) return true;
+      return (place < options_.gpu_jobs || !jobs_[next_].uses_gpu()) &&
+             (running_ == 0 || held_ + jobs_[next_].most_bytes <= options_.memory);
     });
     if (error_ || next_ == jobs_.size()) return std::nullopt;
     held_ += jobs_[next_].most_bytes;
     ++running_;
+    freed_.notify_all();
     return next_++;
   }
 

@@ -8,6 +8,7 @@ namespace opcheck {
 
 struct ScheduleOptions {
   int jobs = 1;
+  int gpu_jobs = 1;      // how many of them may use a GPU
   double timeout = 120;  // of one kernel call, in seconds
   double memory = 0;     // bytes, for all running jobs together
 };

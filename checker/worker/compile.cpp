@@ -120,7 +120,9 @@ class Build {
   void make(Target& target) {
     const Finished version = run_to_end({{compiler_[0], "--version"}});
     cache_ = cache_folder();
-    const Finished text = run(name_.file, flags_, {"-E", "-w"});
+    Words preprocessing{"-E", "-w"};
+    if (is_cuda_ && !architectures(flags_).empty()) preprocessing.emplace_back("-arch=sm_80");
+    const Finished text = run(name_.file, flags_, preprocessing);
     if (text.status != 0) {
       link();  // says the same without the preprocessed text
       refuse(text);

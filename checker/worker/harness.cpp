@@ -51,6 +51,7 @@ Message open_request(const Case& c, const Program& program, const Target& target
                   {"defined", target.defined},
                   {"device", device_names().at(static_cast<size_t>(target.device))},
                   {"place", place},
+                  {"tf32", settings_of(c).tf32},
                   {"forward", program.signature().is_forward},
                   {"compiled", c.mode_stated && c.mode == Mode::kFused}};
   const Reference* reference = reference_of(program.op());
@@ -141,8 +142,14 @@ Support Harness::connect() {
   connected_ = true;
   worker.take_output();
   const std::vector<std::string> none;
-  return {reply["highest_order"], reply["reason"], reply.value("fixed_attributes", none),
-          reply.value("fixed_inputs", none), reply.value("sees_strides", false)};
+  return {reply["highest_order"],
+          reply["reason"],
+          reply.value("fixed_attributes", none),
+          reply.value("fixed_inputs", none),
+          reply.value("sees_strides", false),
+          reply.value("is_unavailable", false),
+          reply.value("has_guards", true),
+          reply.value("unguarded", "")};
 }
 
 void Harness::restart() {

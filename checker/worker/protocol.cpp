@@ -8,7 +8,8 @@ namespace opcheck {
 namespace {
 
 // In the order of Outcome::Status. A worker cannot report its own timeout.
-constexpr std::array kStatusNames{"done", "unsupported", "error", "out_of_bounds", "crashed"};
+constexpr std::array kStatusNames{"done",          "unsupported", "error",
+                                  "out_of_bounds", "crashed",     "unavailable"};
 constexpr uint32_t kLongestMessage = uint32_t{1} << 27;
 
 }  // namespace
@@ -56,6 +57,12 @@ std::vector<TensorView> read_tensors(const Message& message, std::byte* arena) {
                        each[3]});
   }
   return tensors;
+}
+
+Message support_message(const Support& support) {
+  return {{"highest_order", support.highest_order},
+          {"reason", support.reason},
+          {"is_unavailable", support.is_unavailable}};
 }
 
 Message outcome_message(const Outcome& outcome) {

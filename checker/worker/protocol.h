@@ -41,6 +41,8 @@ std::optional<Message> take_message(std::string& bytes);
 Message tensors_message(const std::vector<TensorView>& tensors, const std::byte* arena);
 std::vector<TensorView> read_tensors(const Message& message, std::byte* arena);
 
+Message support_message(const Support& support);
+
 Message outcome_message(const Outcome& outcome);
 // Throws Error on nonsense.
 Outcome read_outcome(const Message& message);

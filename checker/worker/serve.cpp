@@ -54,8 +54,7 @@ class Server {
       Case c = parse_spec(request["spec"], "a case").front();
       c.signature.is_forward = request["forward"];
       program_ = std::make_unique<Program>(c.signature);
-      const Support support = implementation_->open(*program_, settings_of(c));
-      return {{"highest_order", support.highest_order}, {"reason", support.reason}};
+      return support_message(implementation_->open(*program_, settings_of(c)));
     } catch (const Error& error) {
       return {{"error", error.what()}};
     }

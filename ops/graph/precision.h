@@ -26,7 +26,8 @@ struct Precision {
   Format operand = kF32;       // what the operands of a matrix product may be rounded to
   bool operands_truncated = false;
   Rounding rounding = Rounding::kNearest;
-  bool short_sums = false;  // fp8 tensor cores keep about 14 bits between promotions
+  bool has_fp8 = false;       // as the operands of its products
+  int64_t promote_every = 0;  // terms after which that total joins one in f32; 0: never
   bool flush = false;
   bool fast_functions = false;
   bool logsumexp = false;
@@ -37,6 +38,8 @@ struct Precision {
   bool typed_operand = false;
   std::map<int, StepPrecision> steps;  // by Node::step
 
+  // fp8 tensor cores keep 14 bits of a total.
+  bool has_short_sums() const { return has_fp8 && rounding != Rounding::kNearest; }
   Precision of_named_step(int number) const {
     Precision step = *this;
     if (!steps.contains(number)) return step;

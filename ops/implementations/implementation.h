@@ -62,6 +62,7 @@ struct Outcome {
     kError,        // the kernel said so
     kOutOfBounds,  // of its scratch memory
     kCrashed,
+    kUnavailable,  // the device failed us, through no fault of the kernel's
     kTimedOut,
   };
   Status status = Status::kDone;
@@ -77,6 +78,10 @@ struct Support {
   std::vector<std::string> fixed_attributes;  // it is not told them
   std::vector<std::string> fixed_inputs;      // optional ones that it needs, or has no place for
   bool sees_strides = false;                  // its framework hands it tensors with any
+
+  bool is_unavailable = false;  // it has nothing since its device is there, but fails to open
+  bool has_guards = true;       // it works on the arena's memory, or on a copy of all of it
+  std::string unguarded;        // which of its tensors have no guard bands, if some
 };
 
 class Implementation {

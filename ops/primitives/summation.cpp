@@ -1,6 +1,7 @@
 #include "ops/primitives/summation.h"
 
 #include "ops/primitives/parts.h"
+#include "ops/primitives/summation_cuts.h"
 #include "ops/tensor/indexing.h"
 
 namespace opcheck {
@@ -61,9 +62,31 @@ struct Terms {
   Values count;  // K
   Values norm;   // sqrt(Q)
   Bias bias;
-  bool truncated = false;
-  bool rounded = false;  // each is stored before it is added
+  bool truncated = false;  // by tensor cores
+  bool rounded = false;    // each is stored before it is added
+  // On tensor cores.
+  std::optional<CoreSums> core;
+  Values signs;   // the sum of the terms' signs
+  Values factor;  // the measured one
 };
+
+Array<float> signs_of(const Values& x) {
+  return map_to<float>([](double v) { return (v > 0 ? 1 : 0) - (v < 0 ? 1 : 0); }, x);
+}
+
+void add_cuts(const Step& step, const Terms& terms, const CoreSums& sums, OwnError& error) {
+  const auto with = [&](const Values& before, double CutError::* part) {
+    return map(
+        [=](double other, double k, double s, double q, double signs, double factor) {
+          const double cut = limits::kCutMargin * factor * cut_error(sums, k, s, q, signs).*part;
+          return std::copysign(quadrature(other, cut), cut);
+        },
+        before ? before : Values::constant(step.y.shape(), 0), terms.count, step.y, terms.norm,
+        terms.signs, terms.factor);
+  };
+  error.random = with(error.random, &CutError::random);
+  error.systematic = with(error.systematic, &CutError::systematic);
+}
 
 OwnError error_of_adding(const Step& step, const Terms& terms) {
   const Precision& precision = step.precision;
@@ -83,19 +106,18 @@ OwnError error_of_adding(const Step& step, const Terms& terms) {
   const auto is_biased = [](const Values& x) {
     return largest_size(std::identity(), x.front(x.repeated_axes())) > 0;
   };
-  if (!terms.truncated && !is_biased(terms.bias.of_row) && !is_biased(terms.bias.of_column))
-    return error;
-
-  // Tensor cores cut each partial sum toward zero.
-  const double per_term = terms.truncated ? limits::kTruncationPerTerm * u : 0;
-  const double at_once = terms.truncated && precision.short_sums ? limits::kShortSumError : 0;
-  const auto systematic = [=](double k, double s, double q, double row, double column) {
-    const double cut =
-        (((k + limits::kTruncationExtraTerms) * per_term) + at_once) * (std::abs(s) + (q / 2));
-    return std::copysign(quadrature(cut, std::max(row, column) * adding(k, s, q)), s);
-  };
-  error.systematic =
-      map(systematic, terms.count, step.y, terms.norm, terms.bias.of_row, terms.bias.of_column);
+  const bool cuts_totals =
+      precision.rounding == Rounding::kTruncate || (terms.truncated && !terms.core);
+  if (cuts_totals || is_biased(terms.bias.of_row) || is_biased(terms.bias.of_column)) {
+    const double per_term = cuts_totals ? limits::kTruncationPerTerm * u : 0;
+    const auto systematic = [=](double k, double s, double q, double row, double column) {
+      const double cut = (k + limits::kTruncationExtraTerms) * per_term * (std::abs(s) + (q / 2));
+      return std::copysign(quadrature(cut, std::max(row, column) * adding(k, s, q)), s);
+    };
+    error.systematic =
+        map(systematic, terms.count, step.y, terms.norm, terms.bias.of_row, terms.bias.of_column);
+  }
+  if (terms.core) add_cuts(step, terms, *terms.core, error);
   return error;
 }
 
@@ -105,6 +127,14 @@ Values bias_from(const Values& a, const Values& b, const Contraction& how, const
     return Values::constant(how.result_shape(a.shape(), b.shape()), 0);
   return Stacking(how, a.shape(), b.shape()).apply(a, b, [&](const Values& x, const Values& y) {
     return bias_of_rows(x, y, format).expanded({x.shape()[0], x.shape()[1], y.shape()[2]});
+  });
+}
+
+// The factor that each result has from its row of `a`.
+Values cut_factors_from(const Values& a, const Values& b, const Contraction& how,
+                        const CoreSums& sums) {
+  return Stacking(how, a.shape(), b.shape()).apply(a, b, [&](const Values& x, const Values& y) {
+    return cut_factors(sums, x, y).expanded({x.shape()[0], x.shape()[1], y.shape()[2]});
   });
 }
 
@@ -121,8 +151,14 @@ OwnError sum_error(const Step& step) {
       .count = sum_over(map([=](double v) { return v != 0 ? std::max(inner, 1.0) : 0; }, x), axes),
       .norm = map([](double q, double m) { return std::sqrt(q) * m; },
                   sum_over(scaled.squares<double>(), axes), scaled.scale),
-      .truncated = step.precision.rounding == Rounding::kTruncate ||
-                   (inner > 0 && step.precision.rounding != Rounding::kNearest)};
+      .truncated = inner > 0 && step.precision.rounding != Rounding::kNearest,
+      .core = inner > 0 ? core_sums_of(step) : std::nullopt};
+  if (terms.core) {
+    // The products' signs are not known. At worst each has that of its inner sum.
+    terms.signs =
+        sum_over(map_to<double>([=](float sign) { return sign * inner; }, signs_of(x)), axes);
+    terms.factor = Values::constant(step.y.shape(), 1);
+  }
   // As a product with ones.
   Contraction how;
   Shape ones;
@@ -142,12 +178,19 @@ OwnError contraction_error(const Step& step) {
   const Values& b = step.x[1];
   const Format& format = step.precision.accumulate;
   if (a.size() == 0 || b.size() == 0) return {};
-  return error_of_adding(
-      step, {.count = Values::constant(step.y.shape(), static_cast<double>(step.node.terms)),
-             .norm = norm_of_terms({a, how.summed()}, {b, how.swapped().summed()}, how),
-             .bias = {bias_from(a, b, how, format), bias_from(b, a, how.swapped(), format)},
-             .truncated = step.precision.rounding != Rounding::kNearest,
-             .rounded = step.node.number != 0});
+  Terms terms{.count = Values::constant(step.y.shape(), static_cast<double>(step.node.terms)),
+              .norm = norm_of_terms({a, how.summed()}, {b, how.swapped().summed()}, how),
+              .bias = {bias_from(a, b, how, format), bias_from(b, a, how.swapped(), format)},
+              .truncated = step.precision.rounding != Rounding::kNearest,
+              .rounded = step.node.number != 0,
+              .core = core_sums_of(step)};
+  if (terms.core) {
+    terms.signs = converted<double>(contract(signs_of(a), signs_of(b), how));
+    terms.factor = map([](double row, double column) { return std::max(row, column); },
+                       cut_factors_from(a, b, how, *terms.core),
+                       cut_factors_from(b, a, how.swapped(), terms.core->swapped()));
+  }
+  return error_of_adding(step, terms);
 }
 
 OwnError convolution_error(const Step& step) {
@@ -162,20 +205,28 @@ OwnError convolution_error(const Step& step) {
       return dense.data()[((i / length * x.size() / count) + (i % length)) % x.size()];
     });
   };
-  double bias = 0;
-  if (node.terms >= limits::kShortestBiasedSum) {
-    const Values columns = stretches(step.x[1], limits::kBiasColumns).permuted({0, 2, 1});
-    bias = largest_size(std::identity(), bias_of_rows(stretches(step.x[0], limits::kBiasColumns),
-                                                      columns, step.precision.accumulate));
-  }
+  const Values rows = stretches(step.x[0], limits::kBiasColumns);
+  const Values columns = stretches(step.x[1], limits::kBiasColumns).permuted({0, 2, 1});
+  const double bias =
+      node.terms < limits::kShortestBiasedSum
+          ? 0
+          : largest_size(std::identity(), bias_of_rows(rows, columns, step.precision.accumulate));
   const Values everywhere = Values::constant(node.shape, bias);
-  return error_of_adding(
-      step, {.count = Values::constant(node.shape, static_cast<double>(node.terms)),
-             .norm = map(
-                 [scale = a.scale[0] * b.scale[0]](double q) { return std::sqrt(q) * scale; },
-                 convolved(a.squares<double>(), b.squares<double>(), node.shape, node.convolution)),
-             .bias = {everywhere, everywhere},
-             .truncated = step.precision.rounding != Rounding::kNearest});
+  Terms terms{
+      .count = Values::constant(node.shape, static_cast<double>(node.terms)),
+      .norm =
+          map([scale = a.scale[0] * b.scale[0]](double q) { return std::sqrt(q) * scale; },
+              convolved(a.squares<double>(), b.squares<double>(), node.shape, node.convolution)),
+      .bias = {everywhere, everywhere},
+      .truncated = step.precision.rounding != Rounding::kNearest,
+      .core = core_sums_of(step)};
+  if (terms.core) {
+    terms.signs = convolved(converted<double>(signs_of(step.x[0])),
+                            converted<double>(signs_of(step.x[1])), node.shape, node.convolution);
+    const Values factors = cut_factors(*terms.core, rows, columns);
+    terms.factor = Values::constant(node.shape, largest_size(std::identity(), factors));
+  }
+  return error_of_adding(step, terms);
 }
 
 OwnError scatter_error(const Step& step) {
@@ -189,8 +240,7 @@ OwnError scatter_error(const Step& step) {
   OwnError error =
       error_of_adding(step, {.count = map([](double k) { return std::max(k - 1, 0.0); }, count),
                              .norm = onto(std::identity(), quadrature),
-                             .bias = {none, none},
-                             .truncated = step.precision.rounding == Rounding::kTruncate});
+                             .bias = {none, none}});
   // Terms that repeat round alike, and f32 shows how far. Other formats are scaled from it.
   const Values single =
       onto(std::identity(), [](double a, double b) { return round_to(kF32, a + b); });

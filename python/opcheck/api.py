@@ -20,7 +20,7 @@ from opcheck.importing.nests import leaves
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport
 from opcheck.program import program_path
-from opcheck.spec import is_tensor, make_spec, name_of, reference_spec, title_of
+from opcheck.spec import is_on_gpu, is_tensor, make_spec, name_of, reference_spec, title_of
 from opcheck.worker import Answer, Server, serve
 
 _ISOLATED_SECONDS = 60.0
@@ -124,6 +124,10 @@ def _run(
         raise SpecError("isolate must be True, False or the seconds that a call may take")
     with tempfile.TemporaryDirectory(prefix="opcheck-") as name:
         folder = Path(name)
+        examples = [each for _, each in leaves(case.get("inputs") or {})]
+        examples += [each for _, each in _parameters_behind(function)]
+        if "device" not in case.get("sweep", {}) and any(map(is_on_gpu, examples)):
+            case.setdefault("device", "cuda")
         try:
             if reference is None:
                 framework = framework or frameworks.recognise(function, case.get("inputs") or {})

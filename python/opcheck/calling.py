@@ -8,6 +8,14 @@ from typing import Any
 Op = Callable[[Sequence[Any]], list[Any]]
 
 
+class Unavailable(Exception):
+    """The device is there, but fails us."""
+
+
+class OutOfBounds(Exception):
+    pass
+
+
 class Unsupported(Exception):
     """The framework, or the function, cannot do this."""
 

@@ -5,7 +5,7 @@ import re
 import traceback
 from typing import Any
 
-from opcheck.calling import Unsupported, WrongResult
+from opcheck.calling import OutOfBounds, Unsupported, WrongResult
 from opcheck.loading import users_traceback
 
 # How the frameworks say that they cannot differentiate something.
@@ -21,6 +21,14 @@ _WITHOUT_GPU = {
     "0 active drivers": "Triton sees no GPU. Set TRITON_INTERPRET=1 before the kernel is defined",
     "Only interpret mode is supported": "Pallas sees no GPU. Give pallas_call interpret=True",
 }
+_NO_MEMORY = re.compile(r"out of memory|OUT_OF_MEMORY|RESOURCE_EXHAUSTED|ALLOC_FAILED", re.I)
+# The errors after which a process cannot use its GPU again.
+_STICKY = re.compile(
+    r"illegal.(memory|address|instruction)|misaligned.address|device-side assert|launch.fail"
+    r"|EXECUTION_FAILED|CUDA_ERROR_ASSERT|launch.timed.?out|invalid program counter"
+    r"|hardware.stack|ECC.(error|UNCORRECTABLE)",
+    re.I,
+)
 _FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy", "paddle", "mindspore", "opcheck")
 
 
@@ -53,7 +61,19 @@ def _is_deliberate(error: Exception) -> bool:
     return last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
 
 
+def reply_on_gpu(error: Exception, lasting_error: str) -> dict[str, Any] | None:
+    """None unless the device itself failed."""
+    if lasting_error or _STICKY.search(str(error)):
+        return {"status": "crashed", "message": (lasting_error or str(error)).splitlines()[0]}
+    if _NO_MEMORY.search(str(error)):
+        remedy = "Make the case smaller, or lower --gpu-jobs"
+        return {"status": "unavailable", "message": f"the GPU has too little free memory. {remedy}"}
+    return None
+
+
 def reply_to(error: Exception, order: int, is_frameworks_own: bool) -> dict[str, Any]:
+    if isinstance(error, OutOfBounds):
+        return {"status": "out_of_bounds", "message": str(error)}
     for words, remedy in _WITHOUT_GPU.items():
         if str(error).startswith(words):
             return {"status": "unsupported", "message": remedy}

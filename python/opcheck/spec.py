@@ -36,6 +36,12 @@ def is_tensor(value: Any) -> bool:
     return hasattr(value, "shape") and hasattr(value, "tolist") and not isinstance(value, type)
 
 
+def is_on_gpu(tensor: Any) -> bool:
+    """By PyTorch's, JAX's or Paddle's word for its place."""
+    place = getattr(tensor, "device", None) or getattr(tensor, "place", "")
+    return re.search("cuda|gpu", str(place), re.I) is not None
+
+
 def dtype_name(dtype: Any) -> str:
     """float32, from any framework's object or name for it."""
     return str(getattr(dtype, "__name__", dtype)).rsplit(".", 1)[-1].lower()

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from opcheck import frameworks
-from opcheck.calling import Unsupported, as_op, ruled_out
+from opcheck.calling import Unavailable, Unsupported, as_op, ruled_out
 from opcheck.frameworks.base import Framework, Place
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport
 from opcheck.importing.service import References
 from opcheck.isolation import isolated
 from opcheck.loading import load_file, users_traceback
-from opcheck.refusals import reply_to
+from opcheck.refusals import reply_on_gpu, reply_to
 
 _SOCKET = 3
 _ARENA = 4
@@ -85,6 +85,8 @@ class Server:
                 load_file(request["file"])  # for what it imports when it is called
         except Unsupported as error:
             return {"highest_order": -1, "reason": str(error)}
+        except Unavailable as error:
+            return {"highest_order": -1, "reason": str(error), "is_unavailable": True}
         except (CannotImport, _NoFunction) as error:
             return {"error": f"{error}."}
         except Exception as error:
@@ -93,6 +95,8 @@ class Server:
             "highest_order": backend.highest_order,
             "reason": f"{name} has no autodiff",
             "sees_strides": backend.sees_strides,
+            "has_guards": backend.has_guards,
+            "unguarded": self._framework.unguarded,
             **limits,
         }
 
@@ -125,10 +129,12 @@ class Server:
             [None if each[0] is None else Place(memory, *each) for each in request[key]]
             for key in ("inputs", "outputs", "between")
         )
+        framework.used = request["used"]
         try:
             framework.call(request["call"], inputs, outputs)
         except Exception as error:
-            reply = reply_to(error, request["call"], self._is_own)
+            reply = reply_on_gpu(error, framework.lasting_error()) if framework.on_gpu else None
+            reply = reply or reply_to(error, request["call"], self._is_own)
             return reply | {"dtypes": framework.result_dtypes}
         return {"status": "done", "message": framework.note(), "has_jvp": framework.has_own_jvp}
 

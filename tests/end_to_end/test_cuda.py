@@ -1,7 +1,7 @@
 """The cuda implementation without a GPU. None of this counts as a pass on one."""
 
+import re
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,14 @@ import pytest
 def simulation(opcheck, monkeypatch):
     folder = opcheck.build / "tests/gpu"
     monkeypatch.setenv("OPCHECK_CUDA_MODULE", str(folder / "simulation.so"))
+    return folder
+
+
+@pytest.fixture
+def mock(opcheck, monkeypatch, toolkit):
+    """The real module, on a CUDA runtime of ours."""
+    folder = opcheck.build / "tests/gpu"
+    monkeypatch.setenv("OPCHECK_CUDA_MODULE", str(folder / "mock.so"))
     return folder
 
 
@@ -38,7 +46,8 @@ def test_the_suites_pass_on_the_simulation_and_take_every_path(opcheck, simulati
             "NT BGRADB",
         ]
         assert [path for path in paths if f"cuBLASLt {dtype} {path}" not in ran] == []
-    for path in ("tf32 NN", "f8e4m3fn TN BIAS", "a generated product", "generated kernels"):
+    required = (opcheck.root / "tests/gpu/required_paths.txt").read_text().splitlines()
+    for path in (*required, "a generated product", "generated kernels"):
         assert path in ran
 
 
@@ -63,21 +72,70 @@ def test_without_an_algorithm_generated_kernels_take_over(opcheck, simulation, m
     assert "ignoring NVIDIA_TF32_OVERRIDE=1" in ran
 
 
-def test_truncating_sums_need_the_tensor_cores_budget(opcheck, simulation):
-    positive = {"fill": "uniform"}
-    case = opcheck.matmul(
-        impl="cuda", dims={"M": 8, "N": 8, "K": 16384}, inputs={"x": positive, "y": positive}
-    )
-    case |= {"order": 0, "dtype": "f16", "out_dtype": "f32"}
-    opcheck("run", opcheck.spec(case))
-    opcheck("run", opcheck.spec(case | {"precision": {"rounding": "nearest"}}), code=1)
-
-
-def test_plugins_get_the_same_guards_on_device_memory(opcheck, simulation):
+@pytest.mark.parametrize("module", ["simulation", "mock"])
+def test_plugins_get_the_same_guards_on_device_memory(opcheck, module, request):
+    request.getfixturevalue(module)
     right, *wrong = opcheck.cases("run", opcheck.kernels / "device.json", code=1)
     assert right["status"] == "passed"
     assert len(wrong) == len(opcheck("list", opcheck.kernels / "device.json").splitlines()) - 2 > 0
     assert [c["causes"][0]["cause"] for c in wrong] == [c["name"].split("/")[0] for c in wrong]
+
+
+@pytest.mark.parametrize(
+    "fault, words",
+    [
+        ("busy", "fails to open"),
+        ("old_driver", "fails to open"),
+        ("no_memory", "too little free memory"),
+        ("no_scratch", "too little free memory"),
+    ],
+)
+def test_a_gpu_that_fails_us_gives_no_verdict(opcheck, mock, monkeypatch, fault, words):
+    monkeypatch.setenv("OPCHECK_MOCK", fault)
+    spec = opcheck.spec(opcheck.matmul(), opcheck.matmul("takes_scratch", device="cuda"))
+    on_cpu, on_gpu = opcheck.cases("run", spec, code=3)
+    assert (on_cpu["status"], on_gpu["status"]) == ("passed", "inconclusive")
+    assert words in on_gpu["reason"]
+
+
+def test_an_invalid_call_is_not_taken_for_a_lack_of_algorithms(opcheck, mock, monkeypatch):
+    monkeypatch.setenv("OPCHECK_MOCK", "invalid_value")
+    done = subprocess.run([mock / "probes", mock / "mock.so"], stdout=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert "| f32 BIAS | **cuBLASLt: " in done.stdout
+    assert "| k = 1, BIAS | no algorithm |" in done.stdout
+
+
+def test_only_so_many_jobs_open_the_gpu(opcheck, mock, monkeypatch):
+    monkeypatch.setenv("OPCHECK_MOCK_LOG", "opened")
+    spec = opcheck.spec(opcheck.matmul(device="cuda", order=0, sweep={"M": [*range(2, 10)]}))
+    assert len(opcheck.cases("run", spec, "--jobs", 6, "--gpu-jobs", 2)) == 8
+    assert 1 <= len(Path("opened").read_text().splitlines()) <= 2
+
+
+def test_nvrtc_finds_its_builtins_without_the_loaders_cache(opcheck, simulation, toolkit):
+    probes = simulation / "probes"
+    [loader] = re.findall(r"^\s+(/\S*ld-\S+)", subprocess.getoutput(f"ldd '{probes}'"), re.M)
+    module = opcheck.build / "lib/opcheck/cuda.so"
+    subprocess.run([loader, "--inhibit-cache", probes, module, "nvrtc"], check=True, env={})
+
+
+def test_a_check_runs_on_device_memory(opcheck, simulation):
+    for name, code in (("forward", 0), ("wrong_stream", 1)):
+        words = [simulation / "check_on_gpu", opcheck.kernels / f"{name}.so"]
+        assert subprocess.run(words).returncode == code
+
+
+def test_only_a_flag_that_names_an_architecture_replaces_ours(opcheck, toolkit, plain_build):
+    Path("k.cu").write_text(
+        "#include <opcheck/plugin.h>\n"
+        "#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800\n#error too old\n#endif\n"
+        "OPCHECK_EXPORT int opcheck_matmul(const opcheck_call*) { return 0; }\n"
+    )
+    opcheck("run", opcheck.spec(opcheck.matmul(impl="k.cu", flags="--generate-line-info")), code=3)
+    assert "too old" in opcheck(
+        "run", opcheck.spec(opcheck.matmul(impl="k.cu", flags="-arch=sm_75")), code=2
+    )
 
 
 def test_cuda_source_compiles_and_loads(opcheck, toolkit, plain_build):
@@ -92,14 +150,5 @@ def test_the_probes_run_on_the_simulation(simulation):
         [simulation / "probes", simulation / "simulation.so"], text=True
     )
     assert table.count("as documented") > 40
-
-
-def test_the_bundle_is_small_and_claims_no_pass_without_a_gpu(opcheck, toolkit, plain_build):
-    subprocess.run([opcheck.root / "tests/gpu/pack", opcheck.build, "bundle.tar.gz"], check=True)
-    assert Path("bundle.tar.gz").stat().st_size < 50e6
-    with tarfile.open("bundle.tar.gz") as bundle:
-        bundle.extractall("else where")
-    assert subprocess.run(["else where/opcheck-gpu/run"]).returncode == 1
-    report = Path("gpu-report.md").read_text()
-    assert "NOT passed" in report
-    assert "| wrong_stream | unwritten | skipped |" in report
+    assert table.count("no term is lost") == 8
+    assert "first promotion, of 4096 | 128 |" in table

@@ -1,7 +1,6 @@
 """What the records of ops/primitives promise, through the program."""
 
 import re
-import subprocess
 
 import pytest
 
@@ -15,12 +14,7 @@ def own(formula, **keys):
 @pytest.mark.parametrize("impl", ["cpu", "cuda"])
 def test_the_example_of_each_primitive_passes_to_the_third_order(opcheck, impl, monkeypatch):
     monkeypatch.setenv("OPCHECK_CUDA_MODULE", str(opcheck.build / "tests/gpu/simulation.so"))
-    listed = subprocess.check_output([opcheck.build / "tests/examples"], text=True).splitlines()
-    ops, cases = {}, []
-    for name, formula in (line.split(" ", 1) for line in listed):
-        ops[f"of_{name}"], case = own(formula, op=f"of_{name}", sweep={"dtype": ["f32", "f64"]})
-        cases.append(case)
-    results = opcheck.cases("run", opcheck.spec(*cases, ops=ops), "--impl", impl)
+    results = opcheck.cases("run", opcheck.build / "tests/gpu/primitives.json", "--impl", impl)
     assert len(results) > 100
     assert {(c["status"], c["order"]) for c in results} == {("passed", 3)}
 

@@ -3,6 +3,8 @@
 #include <cstring>
 #include <numbers>
 
+#include "ops/tensor/scalar.h"
+
 namespace opcheck::cuda {
 namespace {
 
@@ -41,43 +43,26 @@ void require_types(const LtCall& call) {
        "fp8 has a 16-bit bias at most");
 }
 
-double cut(double x, int bits) {
-  int exponent = 0;
-  const double fraction = std::frexp(x, &exponent);
-  return std::ldexp(std::trunc(std::ldexp(fraction, bits + 1)), exponent - bits - 1);
+std::optional<CoreSums> sums_on(const Card& card, const LtCall& call) {
+  const DType dtype = call.a.dtype;
+  const std::array least{format_of(dtype).min_exponent, format_of(call.b.dtype).min_exponent};
+  if (is_fp8(dtype)) return CoreSums{kH100Fp8, card.promote_every, least};
+  if (byte_size(dtype) == 2) return CoreSums{card.half, 0, least};
+  return call.compute == LtCompute::kTF32 ? std::optional(CoreSums{card.tf32}) : std::nullopt;
 }
 
-// Blocks of exact products are aligned with the total, cut to `bits` and added.
-double tensor_core_sum(std::span<const double> terms, size_t block, int bits) {
-  double total = 0;
-  for (size_t first = 0; first < terms.size(); first += block) {
-    const auto part = terms.subspan(first, std::min(block, terms.size() - first));
-    double top = std::abs(total);
-    for (const double term : part) top = std::max(top, std::abs(term));
-    const double digit =
-        top > 0 && std::isfinite(top) ? std::ldexp(1.0, std::ilogb(top) - bits) : 1;
-    double sum = std::trunc(total / digit);
-    for (const double term : part) sum += std::trunc(term / digit);
-    total = cut(sum * digit, std::min(bits, 23));
-  }
-  return total;
-}
-
-// The A100's 16-bit and TF32 paths, and the H100's fp8 path, promoted every 128 terms.
-double sum_of(const LtCall& call, std::span<const double> terms, bool rough) {
-  if (rough && call.compute == LtCompute::kTF32) return tensor_core_sum(terms, 4, 24);
-  if (rough && byte_size(call.a.dtype) == 2) return tensor_core_sum(terms, 8, 24);
-  const Format format = rough && call.compute == LtCompute::kF32 ? kF32 : kF64;
-  const size_t block = rough && is_fp8(call.a.dtype) ? 128 : 1;
-  double total = 0;
-  for (size_t k = 0; k < terms.size(); k += block) {
-    total = round_to(
-        format,
-        total + (block == 1 ? terms[k]
-                            : tensor_core_sum(terms.subspan(k, std::min(block, terms.size() - k)),
-                                              32, 13)));
-  }
-  return total;
+// [B, M, K] by [B, K, N], one term after another.
+Values product_in(const Format& format, const Values& a, const Values& b) {
+  const int64_t m = a.shape()[1];
+  const int64_t length = a.shape()[2];
+  const int64_t n = b.shape()[2];
+  return generate({a.shape()[0], m, n}, [&](int64_t i) {
+    const double* row = a.data() + (i / n * length);
+    const double* column = b.data() + (i / (m * n) * length * n) + (i % n);
+    double total = 0;
+    for (int64_t k = 0; k < length; ++k) total = round_to(format, total + (row[k] * column[k * n]));
+    return total;
+  });
 }
 
 TensorView vector_at(void* data, DType dtype, int64_t size) {
@@ -89,8 +74,9 @@ Values operand(const LtCall& call, const LtMatrix& matrix, bool turned, bool rou
   const Values x = load<double>(view_of(matrix, call.batch))
                        .permuted(turned ? Shape{0, 2, 1} : Shape{0, 1, 2})
                        .dense();
-  return rough && call.compute == LtCompute::kTF32 ? map([](double v) { return cut(v, 10); }, x)
-                                                   : x;
+  return rough && call.compute == LtCompute::kTF32
+             ? map([](double v) { return is_finite(v) ? cut_to(kTF32, v) : v; }, x)
+             : x;
 }
 
 void write_bias_gradient(const LtCall& call, const Values& a, const Values& b) {
@@ -117,7 +103,7 @@ void write_aux(const LtCall& call, const Values& z) {
 }
 
 double activation(LtEpilogue epilogue, double z, bool rough) {
-  if (epilogue == kReluBias || epilogue == kReluAuxBias) return z < 0 ? 0 : z;
+  if (epilogue == kReluBias || epilogue == kReluAuxBias) return z > 0 || (z != z && !rough) ? z : 0;
   if (epilogue != kGeluBias && epilogue != kGeluAuxBias) return z;
   const double t = std::tanh(std::sqrt(2 / std::numbers::pi) * (z + (0.044715 * z * z * z)));
   return z / 2 * (1 + (rough ? round_to(kTF32, t) : t));
@@ -166,7 +152,8 @@ void require_valid(const LtCall& call) {
   rule(call.epilogue != kBgradB || call.trans_b, "BGRADB needs B transposed");
 }
 
-void interpret(const LtCall& call, bool rough) {
+void interpret(const LtCall& call, const std::optional<Card>& card) {
+  const bool rough = card.has_value();
   require_valid(call);
   const Values a = operand(call, call.a, call.trans_a, rough);
   const Values b = operand(call, call.b, call.trans_b, rough);
@@ -179,16 +166,13 @@ void interpret(const LtCall& call, bool rough) {
     alpha *= scale != nullptr ? *static_cast<const float*>(scale) : 1;
   const int64_t m = call.d.rows;
   const int64_t n = call.d.columns;
-  std::vector<double> terms(a.shape()[2]);
-  const int64_t length = std::ssize(terms);
-  Values z({call.batch, m, n});
-  for (int64_t i = 0; i < z.size(); ++i) {
-    const double* row = a.data() + (i / n * length);
-    const double* column = b.data() + (i / (m * n) * length * n) + (i % n);
-    for (int64_t k = 0; k < length; ++k) terms[k] = row[k] * column[k * n];
-    z.data()[i] = (alpha * sum_of(call, terms, rough)) + (c ? call.beta * c[i] : 0) +
-                  (bias ? bias[i / n % m] : 0);
-  }
+  const std::optional<CoreSums> sums = card ? sums_on(*card, call) : std::nullopt;
+  const Values product =
+      sums ? core_product(*sums, a, b)
+           : product_in(rough && call.compute == LtCompute::kF32 ? kF32 : kF64, a, b);
+  const Values z = generate({call.batch, m, n}, [&](int64_t i) {
+    return (alpha * product[i]) + (c ? call.beta * c[i] : 0) + (bias ? bias[i / n % m] : 0);
+  });
   if (writes_bias) write_bias_gradient(call, a, b);
   if (call.aux != nullptr) write_aux(call, z);
   store(map([&](double v) { return activation(call.epilogue, v, rough); }, z),

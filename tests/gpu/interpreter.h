@@ -4,15 +4,22 @@
 
 #include "ops/implementations/cuda/lt_call.h"
 #include "ops/tensor/storage.h"
+#include "ops/tensor/tensor_core.h"
 
 namespace opcheck::cuda {
 
 // Throws std::runtime_error, naming the documented rule that the call breaks.
 void require_valid(const LtCall& call);
 
-// With `rough`, sums truncate as tensor cores' do and GELU's tanh has 11 bits. Without it, only the
-// results are rounded.
-void interpret(const LtCall& call, bool rough);
+struct Card {
+  TensorCore half = kH100Half;
+  TensorCore tf32 = kH100Tf32;
+  int64_t promote_every = 128;  // of fp8 sums. cuBLASLt's own interval is not documented
+};
+
+// On a card, sums are its tensor cores', GELU's tanh has 11 bits, and ReLU turns NaN into 0.
+// Without one, only the results are rounded.
+void interpret(const LtCall& call, const std::optional<Card>& card);
 
 // [batch, rows, columns]
 TensorView view_of(const LtMatrix& matrix, int64_t batch);

@@ -1,118 +1,17 @@
 // Asks a GPU what cuBLASLt's documents leave open, and prints a Markdown table.
-// Usage: probes MODULE. It exits 1 if a result contradicts the interpreter, and 3 without a GPU.
-#include <cstring>
+// Usage: probes MODULE [nvrtc|name|time N]. With `nvrtc` it only compiles a kernel, with `name` it
+// names the GPU, and with `time` it times the epilogues at N^3. It exits 1 if a result contradicts
+// the interpreter or the GPU fails, and 3 without one.
 #include <iostream>
-#include <list>
 
-#include "ops/implementations/cuda/gpu.h"
 #include "ops/support/text.h"
 #include "ops/tensor/algebra.h"
-#include "ops/tensor/fill.h"
-#include "tests/gpu/interpreter.h"
+#include "tests/gpu/trial.h"
 
 namespace opcheck::cuda {
 namespace {
 
 using enum LtEpilogue;
-
-struct Problem {
-  DType in = DType::kF32;
-  DType out = DType::kF32;
-  LtEpilogue epilogue = kDefault;
-  bool trans_a = false;
-  bool trans_b = false;
-  int64_t m = 48, n = 24, k = 32;
-  int32_t batch = 1;  // all share A
-  bool tf32 = false;
-  bool fenced = false;
-  Values a;  // with k = m = n = 1 and B = 1, D is epilogue(a)
-};
-
-// D, the bias and the auxiliary output after a call.
-struct Results {
-  Values d, bias, aux;
-};
-
-// One call's memory on the host. C holds NaN, and beta is 0.
-class Trial {
- public:
-  explicit Trial(const Problem& p) : p_(p) {
-    const auto matrix = [&](const char* name, DType dtype, int64_t rows, int64_t columns,
-                            int64_t batch, const Values& given = {}) {
-      const Values values =
-          given ? given : draw({Fill::Kind::kIntegers, -2, 2}, {batch, rows, columns}, 1, name);
-      const LtMatrix x{room(batch * rows * columns * byte_size(dtype)),
-                       dtype,
-                       rows,
-                       columns,
-                       rows,
-                       batch > 1 ? rows * columns : 0};
-      store(values.expanded({batch, rows, columns}), view_of(x, batch));
-      return x;
-    };
-    const auto all = [](double x) { return Values::constant({}, x); };
-    call_ = {matrix("a", p.in, p.trans_a ? p.k : p.m, p.trans_a ? p.m : p.k, 1, p.a),
-             matrix("b", p.in, p.trans_b ? p.n : p.k, p.trans_b ? p.k : p.n, p.batch,
-                    p.a ? all(1) : Values()),
-             matrix("c", p.out, p.m, p.n, p.batch, all(kNaN)),
-             matrix("d", p.out, p.m, p.n, p.batch, all(kNaN)),
-             p.trans_a,
-             p.trans_b,
-             p.batch,
-             p.in == DType::kF64 ? LtCompute::kF64 : (p.tf32 ? LtCompute::kTF32 : LtCompute::kF32),
-             1,
-             0,
-             p.epilogue};
-    // Halves keep ReLU's argument off zero.
-    if (p.epilogue != kDefault)
-      bias_ = matrix("bias", p.out, p.epilogue == kBgradB ? p.n : p.m, 1, 1, all(p.a ? 0 : 0.5));
-    if (p.epilogue == kReluAuxBias) aux_ = matrix("aux", DType::kBool, 16, p.n, 1, all(0));
-    if (p.epilogue == kGeluAuxBias) aux_ = matrix("aux", p.out, p.m, p.n, 1, all(0));
-    call_.bias = bias_.data;
-    call_.aux = aux_.data;
-    call_.aux_leading = p.epilogue == kReluAuxBias ? 128 : p.m;
-    if (p.epilogue == kReluAuxBias) aux_.rows = (p.m + 7) / 8;
-  }
-
-  Results expected() {
-    interpret(call_, false);
-    return results();
-  }
-
-  std::optional<Results> on(Gpu& gpu) {
-    LtCall call = call_;
-    std::vector<std::shared_ptr<std::byte>> copies;
-    for (std::vector<std::byte>& block : blocks_) {
-      std::byte* copy = copies
-                            .emplace_back(p_.fenced ? gpu.allocate_fenced(block.size())
-                                                    : gpu.allocate(block.size()))
-                            .get();
-      gpu.copy(copy, block.data(), block.size());
-      for (void** pointer :
-           {&call.a.data, &call.b.data, &call.c.data, &call.d.data, &call.bias, &call.aux}) {
-        if (*pointer == block.data()) *pointer = copy;
-      }
-    }
-    if (!gpu.multiply(call)) return std::nullopt;
-    for (size_t i = 0; std::vector<std::byte> & block : blocks_)
-      gpu.copy(block.data(), copies[i++].get(), block.size());
-    gpu.wait();
-    return results();
-  }
-
- private:
-  void* room(int64_t bytes) { return blocks_.emplace_back(bytes).data(); }
-  Results results() const {
-    return {load<double>(view_of(call_.d, p_.batch)), load<double>(view_of(bias_, 1)),
-            load<double>(view_of(aux_, 1))};
-  }
-
-  Problem p_;
-  std::list<std::vector<std::byte>> blocks_;
-  LtCall call_;
-  LtMatrix bias_;
-  LtMatrix aux_;
-};
 
 double largest_gap(const Values& a, const Values& b) {
   if (!a) return 0;
@@ -149,6 +48,8 @@ class Prober {
     show("ReLU of 0, and its bit", {.epilogue = kReluAuxBias}, 0);
     show("ReLU of NaN, and its bit", {.epilogue = kReluAuxBias}, kNaN);
     show("TF32 of 1 + 0.75 × 2^-10 (1 if cut, 1.00098 if rounded)", {.tf32 = true}, 1 + 0x3p-12);
+    measure_promotion();
+    try_long_thin_product();
     // Last, since a hit ends the use of the device.
     compare("unmapped pages after every operand", {.in = DType::kF16,
                                                    .out = DType::kF16,
@@ -171,7 +72,7 @@ class Prober {
       finding = cat("**", error.what(), "**");
     }
     agrees_ = agrees_ && !finding.starts_with("**");
-    std::cout << "| " << name << " | " << finding << " |\n";
+    std::cout << "| " << name << " | " << finding << " |\n" << std::flush;
   }
 
   // Sums of small integers are exact, so only GELU may differ.
@@ -201,6 +102,38 @@ class Prober {
           });
   }
 
+  // Beside 256, a term of 2^-6 is lost, until a promotion starts the total anew.
+  void measure_promotion() {
+    constexpr int64_t kLength = 4096;
+    const Values terms = generate({1, kLength, 1}, [](int64_t k) { return k == 0 ? 256 : 0x1p-6; });
+    probe(cat("fp8 terms before the first promotion, of ", kLength),
+          {.in = DType::kF8E4M3, .trans_a = true, .m = 16, .n = 16, .k = kLength, .a = terms},
+          [](const Results& got, const Results& wanted) {
+            return cat(1 + ((wanted.d[0] - got.d[0]) * 64));
+          });
+  }
+
+  // Reported to lose its last 8 terms. That is no fault of ours, so it fails nothing.
+  void try_long_thin_product() {
+    for (const auto& [m, n] : {std::pair{1, 8}, {8, 1}}) {
+      for (const int turn : {0, 1, 2, 3}) {
+        probe(cat("f16 to f32 ", "NT"[turn / 2], "NT"[turn % 2], ", m = ", m, ", n = ", n,
+                  ", k = 11,528, on ones"),
+              {.in = DType::kF16,
+               .trans_a = turn / 2 == 1,
+               .trans_b = turn % 2 == 1,
+               .m = m,
+               .n = n,
+               .k = 11528,
+               .a = Values::constant({}, 1)},
+              [](const Results& got, const Results& wanted) {
+                const double lost = largest_size(std::minus(), got.d, wanted.d);
+                return lost == 0 ? std::string("no term is lost") : cat(lost, " terms are lost");
+              });
+      }
+    }
+  }
+
   // Each element of the product is the mean of 32 copies of x.
   void show(const std::string& name, Problem problem, double x) {
     problem.a = Values::constant({}, x / static_cast<double>(problem.k));
@@ -213,15 +146,43 @@ class Prober {
   bool agrees_ = true;
 };
 
+void time_epilogues(Gpu& gpu, int64_t size) {
+  std::cout << "| bf16, " << size << "^3, on " << gpu.name()
+            << " | ms | Against plain cuBLASLt |\n|---|---|---|\n";
+  double plain = kNaN;
+  for (const LtEpilogue epilogue : {kDefault, kBias, kReluBias, kGeluBias}) {
+    const double seconds =
+        Trial({DType::kBF16, DType::kBF16, epilogue, true, false, size, size, size})
+            .seconds_on(gpu)
+            .value_or(kNaN);
+    if (epilogue == kDefault) plain = seconds;
+    std::cout << "| " << epilogue_name(epilogue) << " | " << 1000 * seconds << " | "
+              << seconds / plain << " |\n";
+  }
+}
+
+int probe(const std::vector<std::string>& words) {
+  const Module& module = load_module(words.at(1));
+  const std::string part = words.size() > 2 ? words[2] : "";
+  if (part == "nvrtc") {
+    if (module.compile != nullptr) module.compile("extern \"C\" __global__ void kernel() {}", 90);
+    return 0;
+  }
+  const std::unique_ptr<Gpu> gpu = module.open(0);
+  if (part == "name") std::cout << gpu->name() << "\n";
+  if (part == "time") time_epilogues(*gpu, std::stoi(words.at(3)));
+  return !part.empty() || Prober(*gpu).run() ? 0 : 1;
+}
+
 }  // namespace
 }  // namespace opcheck::cuda
 
-int main(int count, char** words) {
-  try {
-    const auto gpu = opcheck::cuda::load_module(count > 1 ? words[1] : "").open(0);
-    return opcheck::cuda::Prober(*gpu).run() ? 0 : 1;
-  } catch (const std::exception& error) {
-    std::cout << "The probes did not run: " << error.what() << "\n";
-    return 3;
-  }
+int main(int count, char** words) try {
+  return opcheck::cuda::probe({words, words + count});
+} catch (const opcheck::cuda::NoGpu& error) {
+  std::cout << error.what() << "\n";
+  return 3;
+} catch (const std::exception& error) {
+  std::cout << error.what() << "\n";
+  return 1;
 }

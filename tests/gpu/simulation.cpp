@@ -3,7 +3,8 @@
 //
 // Calls of cuBLASLt go to the interpreter, and each kernel's text is compiled for the host. Where
 // the real module was built, it also builds each call's descriptors and each kernel's cubins.
-// OPCHECK_SIMULATION=no_algorithm makes cuBLASLt refuse everything.
+// It is an H100 that promotes fp8 sums. OPCHECK_SIMULATION may be `A100`, `unpromoted`, or
+// `no_algorithm`, with which cuBLASLt refuses everything.
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -102,8 +103,12 @@ class SimulatedGpu : public Gpu {
     if (!std::exchange(held_, false)) wait();
   }
 
-  void set_all_bits(void* memory, size_t bytes) override { std::memset(memory, 0xFF, bytes); }
-  void hold() override { held_ = true; }
+  void fill(void* memory, uint8_t byte, size_t bytes) override { std::memset(memory, byte, bytes); }
+  void hold(double /*seconds*/) override { held_ = true; }
+  bool release() override {
+    wait();
+    return true;
+  }
 
   void launch(const std::string& text, const KernelArguments& arguments) override {
     for (const KernelOperand& x : arguments.operands) {
@@ -129,10 +134,12 @@ class SimulatedGpu : public Gpu {
                         byte_size(x.dtype));
     }
     if (real_module() != nullptr) real_module()->describe(call);
-    if (const char* mode = std::getenv("OPCHECK_SIMULATION");
-        mode != nullptr && mode == std::string("no_algorithm"))
-      return false;
-    interpret(call, true);
+    const char* chosen = std::getenv("OPCHECK_SIMULATION");
+    const std::string mode = chosen != nullptr ? chosen : "";
+    if (mode == "no_algorithm") return false;
+    Card card = mode == "A100" ? Card{kA100Half, kA100Tf32} : Card{};
+    if (mode == "unpromoted") card.promote_every = 0;
+    interpret(call, card);
     return true;
   }
 

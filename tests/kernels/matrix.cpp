@@ -104,8 +104,11 @@ void misbehave(const KernelCall& call) {
     std::printf("about to crash \x1b[31m<b>\xff\n");
     static_cast<void>(std::raise(SIGSEGV));
   }
+  const bool takes_scratch = variant().find("scratch") != std::string::npos;
+  auto* scratch = static_cast<char*>(takes_scratch ? call.scratch(&call, 100) : nullptr);
+  if (is("wrong_stream_after_a_while")) usleep(50'000);
   // The simulated GPU's stream is a function, which brings the inputs.
-  if (call.stream != nullptr && !is("wrong_stream"))
+  if (call.stream != nullptr && !variant().starts_with("wrong_stream"))
     (*static_cast<std::function<void()>*>(call.stream))();
   if (is("abort")) std::abort();
   if (is("exit")) std::exit(0);
@@ -113,7 +116,7 @@ void misbehave(const KernelCall& call) {
   while (is("hang")) pause();
   while (is("flood")) std::puts("the same line, for ever");
   if (is("garbled_reply")) static_cast<void>(write(3, "\4\0\0\0junk", 8) + pause());
-  if (is("scratch_overflow")) static_cast<char*>(call.scratch(&call, 100))[100] = 0;
+  if (is("scratch_overflow") && scratch != nullptr) scratch[100] = 0;
   if (is("changes_input") && call.input<T>(0).size() > 0)
     static_cast<T*>(call.inputs[0].data)[0] = 9;
   if (is("changes_cotangent") && call.order == 1 && call.input<T>(2).size() > 0)

@@ -20,12 +20,12 @@ class Interpreter : public testing::Test {
 };
 
 TEST_F(Interpreter, IsColumnMajor) {
-  interpret(call_, true);
+  interpret(call_, Card{});
   EXPECT_THAT(d_, testing::ElementsAre(-290, -380));
   call_.trans_a = true;
   call_.epilogue = LtEpilogue::kReluBias;
   call_.bias = bias_.data();
-  interpret(call_, true);
+  interpret(call_, Card{});
   EXPECT_THAT(d_, testing::ElementsAre(810, 0));
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "ops/implementations/cuda/errors.h"
 #include "ops/implementations/cuda/lt_call.h"
 #include "ops/implementations/cuda/text/arguments.h"
 
@@ -27,11 +28,13 @@ class Gpu {
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
   // Memory that is followed at once by an unmapped page.
   virtual std::shared_ptr<std::byte> allocate_fenced(size_t bytes) = 0;
-  // In any direction.
+  // In any direction. A copy from or to the host may wait for the stream.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
-  virtual void set_all_bits(void* memory, size_t bytes) = 0;
-  // Holds the stream up for longer than it takes to launch a kernel on another.
-  virtual void hold() = 0;
+  virtual void fill(void* memory, uint8_t byte, size_t bytes) = 0;
+  // Holds the stream up until `release`, but for no longer than this: a kernel may wait for it.
+  virtual void hold(double seconds) = 0;
+  // Lets what was launched on other streams go first. False if the latest hold had run out.
+  virtual bool release() = 0;
   // `text` defines `kernel`. It is compiled on first use.
   virtual void launch(const std::string& text, const KernelArguments& arguments) = 0;
   // False if cuBLASLt has no algorithm for it.

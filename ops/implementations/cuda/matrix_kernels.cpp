@@ -64,7 +64,8 @@ class FusedKernels {
     // cuBLASLt's GELU may use tanh.approx, which errs by more than f32 does.
     const bool fuses_gelu =
         name == "gelu" && (byte_size(out.dtype) == 2 || context_.settings.fast_functions);
-    const bool is_whole = name == "none" || (bias_ && (name == "relu" || fuses_gelu));
+    const bool is_whole =
+        name == "none" || (bias_ && ((name == "relu" && are_finite()) || fuses_gelu));
     const DType dtype =
         is_whole && can_write(context_, out.dtype) ? out.dtype : sum_dtype(context_);
     if (c_ && !format_of(dtype).holds(format_of(c_.dtype()))) return std::nullopt;
@@ -87,6 +88,7 @@ class FusedKernels {
     const DType dtype = context_.operand;
     // Under TF32 it is not documented whether that sum sees the rounded operand.
     if (!bias_ || context_.settings.tf32) return std::nullopt;
+    if (geometry_.activation == "relu" && !are_finite()) return std::nullopt;
     if (std::set{dtype, bias_.dtype(), inputs_[3].dtype(), slots[1].dtype, slots[2].dtype}.size() >
         1)
       return std::nullopt;
@@ -109,6 +111,19 @@ class FusedKernels {
   }
 
  private:
+  // cuBLASLt's ReLU may turn NaN into 0, so it is fused only where the operands can give none.
+  bool are_finite() const {
+    return std::ranges::all_of(std::span(inputs_).first(3), [this](const DeviceArray& x) {
+      if (x.size() == 0) return true;
+      const DeviceArray flag =
+          sum_over(computed({"a - a"}, {x}), all_axes(x.shape())).copy(DType::kF32);
+      float total = 0;
+      context_.gpu.copy(&total, flag.data(), sizeof total);
+      context_.gpu.wait();
+      return total == 0;
+    });
+  }
+
   const Program& program_;
   MatrixGeometry geometry_;
   const std::vector<DeviceArray>& inputs_;

@@ -54,13 +54,20 @@ class Scratch {
         allow_access(first, bytes);
         return first;
       }
+      // A copy from the host would wait for the stream, and let the inputs through.
       block.mirror = gpu_->allocate(bytes + (2 * kGuard));
-      gpu_->copy(block.mirror.get(), &block.memory[block.start - kGuard], bytes + (2 * kGuard));
+      gpu_->fill(block.mirror.get(), kGuardByte, kGuard);
+      gpu_->fill(block.mirror.get() + kGuard + bytes, kGuardByte, kGuard);
       return block.mirror.get() + kGuard;
+    } catch (const cuda::OutOfMemory&) {
+      has_run_out_ = true;
+      return nullptr;
     } catch (const std::exception&) {
       return nullptr;
     }
   }
+
+  bool has_run_out() const { return has_run_out_; }
 
   // Empty if the guards are whole.
   std::string damage() {
@@ -100,6 +107,7 @@ class Scratch {
   cuda::Gpu* gpu_;
   std::mutex mutex_;
   std::list<Block> blocks_;
+  std::atomic<bool> has_run_out_ = false;  // of the GPU's memory
 };
 
 // Lets the callbacks find their owner, also through a copy of the call: `message` points here.
@@ -191,6 +199,8 @@ Outcome call_kernel(const std::function<int(const opcheck_call*)>& kernel, const
       .writable = [](const opcheck_call* self,
                      int32_t output) { return (*CallState::of(self).writable)(output); }};
   const int code = kernel(&arguments);
+  if (call.gpu != nullptr) call.gpu->release();
+  if (scratch.has_run_out()) return {Outcome::Status::kUnavailable, cuda::OutOfMemory().what()};
   state.message.back() = '\0';
   const std::string said = state.message.data();
   if (std::string damage = scratch.damage(); !damage.empty())

@@ -46,6 +46,8 @@ class Place:
 class Framework(ABC):
     highest_order = 3
     sees_strides = False
+    has_guards = False
+    unguarded = "its tensors are copies, without guard bands"
 
     def __init__(self, op: Op, request: dict[str, Any], is_own: bool) -> None:
         self.op = op
@@ -53,6 +55,8 @@ class Framework(ABC):
         self.result_dtypes: list[str] = []  # of the last call of order 0
         self.on_gpu: bool = request["device"] == "cuda"
         self.place: int = request["place"]
+        self.tf32: bool = request["tf32"]
+        self.used = 0  # bytes of the arena, in this call
         self.compiled: bool = request["compiled"]
         self.outputs: list[dict[str, Any]] = request["outputs"]
         # How many inputs each order has, and which of order 0's get a gradient.
@@ -114,6 +118,13 @@ class Framework(ABC):
         """The inputs of order 0, such that autodiff lets the op change those that it may."""
         return arguments
 
+    def finish(self) -> None:  # noqa: B027
+        """Brings back to the arena what the call did to a copy of it."""
+
+    def lasting_error(self) -> str:
+        """After an exception: the error that the device is left with, if any."""
+        return ""
+
     def note(self) -> str:
         """On how the last call ran."""
         return ""
@@ -130,6 +141,7 @@ class Framework(ABC):
         return self._deliver(self.evaluate(order, tensors, varied), outputs, order)
 
     def _deliver(self, results: list[Any], outputs: list[Place | None], order: int) -> None:
+        self.finish()
         if order == 0:
             self.result_dtypes = [dtype_name(each.dtype) for each in results]
         for index, (result, place) in enumerate(zip(results, outputs, strict=True)):

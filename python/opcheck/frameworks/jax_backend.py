@@ -1,6 +1,7 @@
 """JAX. Its arrays are immutable and dense, so they are copied in and out."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,18 +11,22 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import numpy as np
 
-from opcheck.calling import Unsupported
+from opcheck.calling import Unavailable, Unsupported
 from opcheck.frameworks.base import FunctionalFramework, Place
 from opcheck.frameworks.numpy_backend import view
 
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+_FAILS_TO_OPEN = re.compile("failed to initialize|Unable to initialize")
+_NO_DEVICE = re.compile("No visible GPU|NO_DEVICE|no CUDA-capable|no supported devices")
 
 
 class Backend(FunctionalFramework):
     def prepare(self) -> None:
         try:
             devices = jax.devices("gpu" if self.on_gpu else "cpu")
-        except RuntimeError:
+        except RuntimeError as error:
+            if _FAILS_TO_OPEN.search(str(error)) and not _NO_DEVICE.search(str(error)):
+                raise Unavailable(f"the GPU fails to open: {error}") from None
             raise Unsupported("JAX sees no CUDA device") from None
         if self.compiled and jax.config.jax_disable_jit:
             raise Unsupported("jax.jit is disabled, so the function would run eagerly")
@@ -33,7 +38,14 @@ class Backend(FunctionalFramework):
 
     def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
         is_wide = any(place and place.dtype == "f64" for place in inputs + outputs)
-        with enable_x64(is_wide), jax.default_device(self.device):
+        # On a GPU, JAX's own default is TF32. The case decides in its place.
+        chosen = jax.config.jax_default_matmul_precision
+        precision = chosen or ("tensorfloat32" if self.tf32 else "float32")
+        with (
+            enable_x64(is_wide),
+            jax.default_device(self.device),
+            jax.default_matmul_precision(precision),
+        ):
             super().call(order, inputs, outputs)
 
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:

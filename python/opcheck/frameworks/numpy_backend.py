@@ -37,6 +37,8 @@ def write_wide(value: Any, place: Place) -> None:
 
 class Backend(Framework):
     highest_order = 0
+    has_guards = True
+    unguarded = "results have no guard bands"
 
     def prepare(self) -> None:
         if self.on_gpu:

@@ -1,4 +1,4 @@
-"""PyTorch. On the CPU its inputs are the arena's own memory, with the case's strides."""
+"""PyTorch. Its inputs are the arena's own memory, or on a GPU lie in a copy of all of it."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from opcheck.calling import Unsupported
-from opcheck.frameworks import triton_interpreter
+from opcheck.frameworks import torch_device, triton_interpreter
 from opcheck.frameworks.base import LONG_NAMES, Place, TapeFramework
+from opcheck.frameworks.torch_allocations import GuardedAllocations, tensor_on
 
 
 def _span(place: Place) -> Any:
@@ -20,30 +20,6 @@ def _span(place: Place) -> Any:
         return torch.empty(0, dtype=dtype)
     count = 1 + sum((n - 1) * step for n, step in zip(place.shape, place.strides, strict=True))
     return torch.frombuffer(place.memory, dtype=dtype, count=count, offset=place.offset)
-
-
-_ALLOCATIONS = ("empty", "empty_like", "empty_strided", "empty_permuted")
-
-
-class _PoisonedAllocations(TorchDispatchMode):  # type: ignore[misc]
-    """An element that a kernel never writes must not inherit a right value from a freed tensor."""
-
-    supports_higher_order_operators = True
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Else a function that the user compiled would run eagerly."""
-        return True
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        name = func.name().removeprefix("aten::").removeprefix("new_").split(".")[0]
-        if name in _ALLOCATIONS and type(result) is torch.Tensor and result.layout == torch.strided:
-            # These bytes are a NaN in every float type, and true or a large number in the others.
-            byte = 0xFF if result.is_floating_point() else 1 if result.dtype == torch.bool else 0x5A
-            if not result.is_meta:
-                result.untyped_storage().fill_(byte)
-        return result
 
 
 class _Alias(torch.autograd.Function):  # type: ignore[misc]
@@ -74,12 +50,17 @@ def _has_own_jvp(results: list[Any]) -> bool:
 
 class Backend(TapeFramework):
     sees_strides = True
+    has_guards = True
 
     def prepare(self) -> None:
-        if self.on_gpu and not torch.cuda.is_available():
-            raise Unsupported("PyTorch sees no CUDA device")
-        self.device = f"cuda:{self.place % torch.cuda.device_count()}" if self.on_gpu else "cpu"
-        self.copies: list[tuple[Any, Any]] = []
+        self.device = torch_device.open_gpu(self.place) if self.on_gpu else "cpu"
+        self.mirror: tuple[Any, Any] | None = None  # the arena, and its copy on the GPU
+        self.guards_results = not self.is_own and not self.compiled
+        self.unguarded = (
+            "results have guard bands only if they come from torch.empty, zeros, ones or full"
+            if self.guards_results
+            else "results have no guard bands"
+        )
         if self.compiled:
             from opcheck.frameworks.torch_compiling import Compiled
 
@@ -92,8 +73,12 @@ class Backend(TapeFramework):
             self.notes = stack.enter_context(triton_interpreter.mended())
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self.on_gpu:
-                stack.enter_context(torch.cuda.device(self.device))
+                stack.enter_context(torch_device.running_on(self.device, self.tf32))
+            stack.callback(setattr, self, "mirror", None)
             super().call(order, inputs, outputs)
+
+    def lasting_error(self) -> str:
+        return torch_device.lasting_error(self.device) if self.on_gpu else ""
 
     def note(self) -> str:
         graphs = getattr(self.op, "graphs", 1)
@@ -101,13 +86,16 @@ class Backend(TapeFramework):
         return "; ".join(breaks + self.notes)
 
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
-        copies, self.copies = self.copies, []
-        with contextlib.nullcontext() if self.is_own or self.compiled else _PoisonedAllocations():
+        if not self.guards_results:
+            return super().evaluate(order, inputs, varied)
+        with GuardedAllocations() as allocations:
             results = super().evaluate(order, inputs, varied)
-        # So that a change to an input shows on a GPU too.
-        for host, device in copies:
-            host.copy_(device.detach())
+        allocations.require_whole_guards()
         return results
+
+    def finish(self) -> None:
+        if self.mirror is not None:
+            self.mirror[0].copy_(self.mirror[1])
 
     def forward_pass(self, inputs: list[Any], varied: list[int]) -> list[Any]:
         results = super().forward_pass(inputs, varied)
@@ -120,7 +108,6 @@ class Backend(TapeFramework):
     def jvp(
         self, function: Callable[..., tuple[Any, ...]], at: list[Any], along: list[Any], depth: int
     ) -> Sequence[Any]:
-        self.copies.clear()
         if depth > 1:
             return list(torch.func.jvp(function, tuple(at), tuple(along))[1])
         # Dual tensors do not nest, but they also serve a Function without setup_context.
@@ -133,10 +120,14 @@ class Backend(TapeFramework):
 
     def read(self, place: Place) -> Any:
         host = _span(place)
-        memory = host.to(self.device)
-        if self.on_gpu:
-            self.copies.append((host, memory))
-        return memory.as_strided(place.shape, place.strides).detach()
+        if not self.on_gpu or host.numel() == 0:
+            return host.to(self.device).as_strided(place.shape, place.strides).detach()
+        if self.mirror is None:
+            arena = torch.frombuffer(place.memory, dtype=torch.uint8, count=self.used)
+            self.mirror = arena, arena.to(self.device, copy=True)
+        return tensor_on(
+            self.mirror[1], place.offset, host.nbytes, host.dtype, place.shape, place.strides
+        )
 
     def write(self, value: Any, place: Place) -> None:
         target = _span(place).as_strided(place.shape, place.strides)

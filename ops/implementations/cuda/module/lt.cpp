@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "ops/implementations/cuda/errors.h"
+
 namespace opcheck::cuda {
 namespace {
 
@@ -72,15 +74,17 @@ Owned<cublasLtMatmulPreference_t> preference_of(const LtCall& call) {
   return owned;
 }
 
-// The heuristic calls some shapes with a size of 1 invalid.
-bool is_refusal(cublasStatus_t status) {
-  return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
-         status == CUBLAS_STATUS_ARCH_MISMATCH;
+// The heuristic calls some shapes with a size of 1 invalid. Any other invalid call is our fault.
+bool is_refusal(cublasStatus_t status, const LtCall& call) {
+  const bool is_thin = std::min({call.a.rows, call.a.columns, call.b.rows, call.b.columns}) == 1;
+  return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH ||
+         (status == CUBLAS_STATUS_INVALID_VALUE && is_thin);
 }
 
 }  // namespace
 
 void check(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory();
   if (status != CUBLAS_STATUS_SUCCESS)
     throw std::runtime_error(std::string("cuBLASLt: ") + cublasLtGetStatusString(status));
 }
@@ -100,7 +104,7 @@ bool LtDescriptors::run(cublasLtHandle_t library, void* workspace, cudaStream_t 
   cublasStatus_t status =
       cublasLtMatmulAlgoGetHeuristic(library, operation_.get(), a_.get(), b_.get(), c_.get(),
                                      d_.get(), preference_.get(), 1, &best, &count);
-  if (is_refusal(status)) return false;
+  if (is_refusal(status, call_)) return false;
   check(status);
   if (count == 0 || best.state != CUBLAS_STATUS_SUCCESS) return false;
   const auto alpha = static_cast<float>(call_.alpha);

@@ -1,15 +1,15 @@
 // The real GPU. It links the runtime statically and never the driver, so it loads without one.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <nvrtc.h>
 
-#include <chrono>
 #include <map>
-#include <thread>
 #include <vector>
 
 #include "opcheck/plugin.h"
 #include "ops/implementations/cuda/gpu.h"
+#include "ops/implementations/cuda/module/gate.h"
 #include "ops/implementations/cuda/module/lt.h"
 
 namespace opcheck::cuda {
@@ -19,11 +19,26 @@ using cuda::check;
 
 void check(cudaError_t status) {
   if (status == cudaSuccess) return;
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory();
   throw std::runtime_error("CUDA error " + std::to_string(status) + ": " +
                            cudaGetErrorString(status));
 }
 
+// NVRTC opens this library by its bare name, for which our RUNPATH does not count.
+void load_builtins() {
+  int major = 0;
+  int minor = 0;
+  Dl_info nvrtc{};
+  if (nvrtcVersion(&major, &minor) != NVRTC_SUCCESS ||
+      dladdr(reinterpret_cast<void*>(&nvrtcVersion), &nvrtc) == 0)
+    return;
+  const std::string name =
+      "libnvrtc-builtins.so." + std::to_string(major) + "." + std::to_string(minor);
+  dlopen(std::filesystem::path(nvrtc.dli_fname).replace_filename(name).c_str(), RTLD_NOW);
+}
+
 std::string compile(const std::string& text, int architecture) {
+  load_builtins();
   nvrtcProgram program = nullptr;
   nvrtcResult status = nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr);
   if (status != NVRTC_SUCCESS)
@@ -61,12 +76,12 @@ class RealGpu : public Gpu {
   explicit RealGpu(int place) {
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
-    if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
-      throw std::runtime_error("no CUDA driver, or one too old for CUDA " +
-                               std::to_string(CUDART_VERSION / 1000));
-    }
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    if (status == cudaErrorStubLibrary || (status == cudaErrorInsufficientDriver && driver == 0))
+      throw NoGpu("no CUDA driver");
     if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0))
-      throw std::runtime_error("no CUDA device");
+      throw NoGpu("no CUDA device");
     check(status);
     id_ = place % count;
     check(cudaSetDevice(id_));
@@ -88,7 +103,7 @@ class RealGpu : public Gpu {
     check(cudaMallocAsync(&memory, bytes, stream_));
     std::shared_ptr<std::byte> owned(static_cast<std::byte*>(memory),
                                      [this](void* each) { cudaFreeAsync(each, stream_); });
-    set_all_bits(memory, bytes);
+    fill(memory, 0xFF, bytes);
     return owned;
   }
 
@@ -116,14 +131,25 @@ class RealGpu : public Gpu {
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_));
   }
 
-  void set_all_bits(void* memory, size_t bytes) override {
-    check(cudaMemsetAsync(memory, 0xFF, bytes, stream_));
+  void fill(void* memory, uint8_t byte, size_t bytes) override {
+    check(cudaMemsetAsync(memory, byte, bytes, stream_));
   }
 
-  void hold() override {
-    check(cudaLaunchHostFunc(
-        stream_, [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); },
-        nullptr));
+  void hold(double seconds) override {
+    gate_ = std::make_shared<Gate>(seconds);
+    auto owner = std::make_unique<std::shared_ptr<Gate>>(gate_);
+    const auto wait = [](void* given) {
+      (*std::unique_ptr<std::shared_ptr<Gate>>(static_cast<std::shared_ptr<Gate>*>(given)))->wait();
+    };
+    check(cudaLaunchHostFunc(stream_, wait, owner.get()));
+    static_cast<void>(owner.release());  // NOLINT(bugprone-unused-return-value): `wait` frees it.
+  }
+
+  bool release() override {
+    return !gate_ || gate_->open_after([] {
+      return cudaStreamQuery(cudaStreamLegacy) != cudaErrorNotReady &&
+             cudaStreamQuery(cudaStreamPerThread) != cudaErrorNotReady;
+    });
   }
 
   void launch(const std::string& text, const KernelArguments& arguments) override {
@@ -160,6 +186,7 @@ class RealGpu : public Gpu {
   cudaStream_t stream_ = nullptr;
   cublasLtHandle_t library_ = nullptr;
   void* workspace_ = nullptr;
+  std::shared_ptr<Gate> gate_;
   std::map<std::string, std::string> cubins_;
   std::map<std::string, cudaKernel_t> kernels_;
 };

@@ -1,0 +1,83 @@
+"""PyTorch and Triton kernels on a device, as a Markdown table. Usage: frameworks.py DEVICE
+
+It exits 1 if a right kernel does not pass or a wrong one does not fail, and 3 without the device.
+"""
+
+import importlib.util
+import sys
+
+import torch
+
+import opcheck
+
+DEVICE = sys.argv[1]
+
+
+def example(*shape, dtype=torch.float32):
+    return torch.randn(shape, dtype=dtype, device=DEVICE)
+
+
+def torch_cases():
+    functional = torch.nn.functional
+    x, y = example(64, 512), example(512, 48)
+    yield "f32 product", "passed", torch.matmul, torch.matmul, (x, y), {}
+    tf32 = {"precision": {"multiply": "tf32"}}
+    yield "TF32 product", "passed", torch.matmul, torch.matmul, (x, y), tf32
+    images = example(2, 8, 12, 12), example(8, 8, 3, 3)
+    yield "f32 convolution", "passed", functional.conv2d, functional.conv2d, images, {}
+    heads = tuple(example(1, 2, 96, 64, dtype=torch.bfloat16) for _ in range(3))
+    attention = functional.scaled_dot_product_attention
+    yield "bf16 attention", "passed", attention, attention, heads, {"layouts": "dense"}
+    yield "a changed input", "failed", lambda x: x.mul_(2), lambda x: 2 * x, (x,), {"order": 0}
+
+
+def triton_cases():
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def double(source, target, count, written, block: tl.constexpr):
+        at = tl.program_id(0) * block + tl.arange(0, block)
+        tl.store(target + at, 2 * tl.load(source + at, at < count), at < written)
+
+    def kernel(more):
+        def launch(x):
+            out = torch.empty_like(x)
+            double[(triton.cdiv(x.numel(), 64),)](x, out, x.numel(), x.numel() + more, 64)
+            return out
+
+        return launch
+
+    for name, status, more in (
+        ("a right Triton kernel", "passed", 0),
+        ("a Triton store past the end", "failed", 1),
+        ("a Triton store that stops short", "failed", -1),
+    ):
+        yield name, status, kernel(more), lambda x: 2 * x, (example(100),), {"order": 0}
+
+
+def main():
+    if DEVICE == "cuda" and not torch.cuda.is_available():
+        print("PyTorch sees no CUDA device")
+        return 3
+    cases = [*torch_cases(), *(triton_cases() if importlib.util.find_spec("triton") else ())]
+    print(f"| Kernel, on PyTorch {torch.__version__} | Status | |\n|---|---|---|")
+    all_hold = True
+    for name, wanted, kernel, reference, inputs, keys in cases:
+        try:
+            report = opcheck.check(kernel, reference=reference, inputs=inputs, **keys)
+        except opcheck.NotVerified as error:
+            report = error.report
+            print(error, file=sys.stderr)
+        except opcheck.SpecError as error:
+            report = {"cases": [{"status": "refused", "device": DEVICE}]}
+            print(error, file=sys.stderr)
+        [case] = report["cases"]
+        holds = (case["status"], case["device"]) == (wanted, DEVICE)
+        all_hold = all_hold and holds
+        verdict = "as it should" if holds else f"**must have {wanted} on {DEVICE}**"
+        print(f"| {name} | {case['status']} | {verdict} |", flush=True)
+    return 0 if all_hold else 1
+
+
+sys.exit(main())
