@@ -145,6 +145,8 @@ constexpr double kWorkPerElement = 64;
 // makes.
 constexpr double kIntegerWork = 4e9;
 constexpr int64_t kMostIntegerCalls = 512;
+// A quantised op, whose terms are large and so must be few, may spend this many times more.
+constexpr double kQuantisedWork = 4;
 // A case with more multiplications than this gets fewer calls.
 constexpr double kLargeCase = kIntegerWork / 16;
 // A result that is added to starts at its own size, or at this many of its spreads.

@@ -58,6 +58,7 @@ NpyArray read_safetensors(const TensorInFile& wanted) try {
       {"BF16", {"V2", {}}},
       {"F8_E4M3", {"V1", DType::kF8E4M3}},
       {"F8_E5M2", {"V1", DType::kF8E5M2}},
+      {"F8_E8M0", {"V1", DType::kF8E8M0}},
       {"I64", {"i8", {}}},
       {"I32", {"i4", {}}},
       {"I16", {"i2", {}}},

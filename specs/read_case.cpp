@@ -95,9 +95,10 @@ class CaseReader {
       const Item* item = inputs != nullptr ? inputs->find(declared.name) : nullptr;
       if (item == nullptr && add_example(declared.name)) continue;
       if (item == nullptr || item->is_null()) {
-        if (declared.kind == InputKind::kRequired && takes_dimensions()) {
+        const InputForm form = form_of(declared);
+        if ((declared.kind == InputKind::kRequired && takes_dimensions()) ||
+            (form.is_needed && form.shape))
           add_input(declared, declared.name, nullptr);
-        }
       } else if (declared.kind != InputKind::kList) {
         add_input(declared, declared.name, item);
       } else {
@@ -152,10 +153,17 @@ class CaseReader {
     return shape;
   }
 
+  InputForm form_of(const InputDeclaration& declared) const {
+    return op_.settle ? op_.settle(declared.name, case_.signature, nullptr)
+                      : InputForm{declared.dtype};
+  }
+
   void add_input(const InputDeclaration& declared, const std::string& slot, const Item* item) {
-    const DType usual = declared.dtype.value_or(case_.signature.dtype);
+    const InputForm form = form_of(declared);
+    const DType usual = form.dtype.value_or(case_.signature.dtype);
     const Item& place = item != nullptr ? *item : *draft_.item;
     TensorEntry entry = item != nullptr ? tensors_.read(*item, usual) : TensorEntry{};
+    if (!entry.shape) entry.shape = form.shape;
     if (!entry.shape && !takes_dimensions()) place.fail("\"shape\" is missing.");
     if (draft_.sources != nullptr && draft_.sources->contains(slot)) {
       const Layout layout = entry.source.layout;

@@ -105,7 +105,10 @@ class ContractReader {
       return;
     }
     // A definition takes more than its kernel was written for.
-    const Aspect last = program_.op().statements.empty() ? Aspect::kOptional : Aspect::kLayouts;
+    // A quantised kernel is written for one format.
+    const Aspect last = program_.op().statements.empty() && !program_.op().settle
+                            ? Aspect::kOptional
+                            : Aspect::kLayouts;
     for (int i = 0; i <= static_cast<int>(last); ++i)
       contract_.vary.push_back(static_cast<Aspect>(i));
   }

@@ -226,6 +226,11 @@ void check_range(const Item& item, const Source& source, DType dtype) {
   const auto check = [&](double x, bool must_be_whole) {
     bool fits = !std::isfinite(x) || std::isfinite(round_to(format_of(dtype), x));
     if (std::isinf(x) && !format_of(dtype).has_infinity) fits = false;
+    if (is_code_float(dtype)) {
+      const Format& format = format_of(dtype);
+      fits = std::isnan(x) ? format.has_nan
+                           : std::abs(x) <= format.largest && (x >= 0 || !is_unsigned(dtype));
+    }
     if (!is_float(dtype)) {
       const auto [least, most] = range_of(dtype == DType::kBool ? DType::kI64 : dtype);
       fits = x >= least && x <= most && (!must_be_whole || x == std::trunc(x));

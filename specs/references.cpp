@@ -85,7 +85,7 @@ class Exchange {
  private:
   TensorView view_at(size_t offset, DType dtype, const Shape& shape) {
     return {reinterpret_cast<std::byte*>(bytes_.data()) + offset, dtype, shape,
-            dense_strides(shape)};
+            dense_strides(shape), true};
   }
 
   void add(const std::string& name, const Values& values, DType dtype) {

@@ -1,11 +1,13 @@
 #include "checker/budget/precision.h"
 
+#include "ops/graph/quantisation.h"
+
 namespace opcheck {
 namespace {
 
 // The narrower of the two. Kernels do not compute in fp8 or round to integers.
 Format narrowed(const Format& format, DType dtype) {
-  const Format& other = is_fp8(dtype) ? kF32 : format_of(dtype);
+  const Format& other = is_minifloat(dtype) ? kF32 : format_of(dtype);
   return other.fraction_bits < format.fraction_bits ? other : format;
 }
 
@@ -32,7 +34,7 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
   precision.operand = allowed.multiply.value_or(narrowed(kF64, dtype));
   precision.operands_truncated = allowed.multiply == kTF32;
   const bool has_fp8 = is_fp8(dtype) || precision.operand.fraction_bits < kBF16.fraction_bits ||
-                       std::ranges::count_if(forward.inputs, is_fp8, &Slot::dtype) > 1;
+                       Quantisation(program.graph(), forward.roots()).multiplies_fp8();
   const bool tensor_cores =
       allowed.promote_every || (device == Device::kCuda &&
                                 (precision.operand.fraction_bits < kF32.fraction_bits || has_fp8));
@@ -46,6 +48,8 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
     precision.typed_intermediate = !allowed.intermediate;
     precision.typed_operand = !allowed.multiply;
   }
+  precision.wide_scaling =
+      !program.graph().typed && !allowed.intermediate && c.mode != Mode::kEager;
   precision.flush = allowed.flush.value_or(false);
   precision.fast_functions = allowed.fast_functions.value_or(false);
   precision.logsumexp = allowed.logsumexp.value_or(false);

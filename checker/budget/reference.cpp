@@ -1,5 +1,6 @@
 #include "checker/budget/reference.h"
 
+#include "checker/budget/scores.h"
 #include "ops/graph/evaluate.h"
 
 namespace opcheck {
@@ -18,7 +19,7 @@ Values probes_of(const Values& x) {
 class Tally {
  public:
   Tally(const Node& node, DType dtype, const Precision& precision, int samples)
-      : is_whole_(node.discrete), precision_(precision), samples_(samples) {
+      : is_whole_(node.discrete), on_grid_(node.on_grid), precision_(precision), samples_(samples) {
     expected_.dtype = dtype;
     expected_.fp64_share = kF64.unit() / precision.compute.unit();
   }
@@ -46,7 +47,7 @@ class Tally {
   }
 
   Expected finish() {
-    const double tiny = precision_.smallest(format_of(expected_.dtype));
+    const double tiny = precision_.smallest(expected_.format());
     const auto least = [tiny, share = least_share_](double e) {
       return std::max(is_finite(e) ? share * std::abs(e) : 0, tiny);
     };
@@ -66,7 +67,12 @@ class Tally {
     const Format& format = format_of(dtype);
     OwnError error = y.error;
     double more = 0;
-    if (is_fp8(dtype)) {
+    const bool fits =
+        on_grid_ && !y.was_rounded && is_float(dtype) && (!is_whole_ || is_minifloat(dtype)) &&
+        count_if([&](double v) { return is_finite(v) && round_to(format, v) != v; }, y.exact) == 0;
+    if (fits) {
+      is_whole_ = expected_.is_exact = true;
+    } else if (is_minifloat(dtype)) {
       more = precision_.rounding == Rounding::kTruncate ? limits::kFp8TruncatingStore
                                                         : limits::kFp8Store;
     } else if (is_float(dtype) && y.unit < format.unit()) {
@@ -74,7 +80,7 @@ class Tally {
     } else if (is_float(dtype) && byte_size(dtype) > 2) {
       more = 1;  // At full precision, a kernel that rounds once more is no less right.
     }
-    if (is_float(dtype) && !is_fp8(dtype) && !y.given) least_share_ = format.unit();
+    if (!fits && is_float(dtype) && !is_minifloat(dtype) && !y.given) least_share_ = format.unit();
     if (more > 0) {
       const auto add = [u = more * format.unit()](double v, double s) {
         return quadrature(u * v, s);
@@ -130,7 +136,8 @@ class Tally {
     expected_.square_deviation = std::sqrt(std::max(0.0, squared_squares - (squares * squares)));
   }
 
-  bool is_whole_;
+  bool is_whole_;  // it errs by whole steps
+  bool on_grid_;
   Precision precision_;
   int samples_;
   Expected expected_;
@@ -183,7 +190,7 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
     const Precision precision = precision_of(slots[first]);
     std::vector<int> roots(slots.size(), -1);
     std::multimap<int, std::pair<size_t, Tally>> tallies;
-    std::map<int, Tally> keys;  // of orderings, as they are computed
+    std::map<int, Tally> keys;  // of orderings, and packed codes, as they are computed
     for (size_t i = first; i < slots.size(); ++i) {
       if (!slots[i].present() || precision_of(slots[i]) != precision) continue;
       roots[i] = slots[i].node;
@@ -191,6 +198,9 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
                       std::pair(i, Tally(graph[roots[i]], slots[i].dtype, precision, samples)));
       if (const std::optional<int> sorted = keys_behind(graph, roots[i]))
         keys.try_emplace(behind_whole_views(graph, *sorted), graph[*sorted], DType::kI64, precision,
+                         samples);
+      if (const std::optional<int> codes = codes_behind(graph, roots[i]))
+        keys.try_emplace(behind_whole_views(graph, *codes), graph[*codes], DType::kF64, precision,
                          samples);
     }
     Sampler sampler(program, order, roots, inputs, precision,
@@ -206,6 +216,12 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
       results[i] = entry.second.finish();
       move_to(graph, roots[i], results[i]);
       if (!across.empty()) results[i].near_kink = changed(across[i], results[i]);
+      if (const std::optional<int> codes = codes_behind(graph, roots[i])) {
+        Expected each = keys.at(behind_whole_views(graph, *codes)).finish();
+        move_to(graph, *codes, each);
+        results[i].packing =
+            std::make_shared<const Packing>(graph, roots[i], each.value, each.lowest, each.highest);
+      }
       if (const std::optional<int> sorted = keys_behind(graph, roots[i])) {
         Expected key = keys.at(behind_whole_views(graph, *sorted)).finish();
         move_to(graph, *sorted, key);
@@ -215,6 +231,41 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
               std::make_shared<const Ranking>(graph, roots[i], key.value, key.spread);
       }
     }
+  }
+  return results;
+}
+
+std::vector<Expected> following(const Program& program, const Arrays& inputs,
+                                const PrecisionOf& precision_of, std::vector<Expected> results,
+                                const Arrays& got) {
+  const Graph& graph = program.graph();
+  const std::vector<int> roots = program.level(0).roots();
+  std::map<int, size_t> choices;  // by the node that a result shows
+  for (size_t i = 0; i < roots.size(); ++i) {
+    if (got[i] && results[i].lowest && !results[i].ranking)
+      choices[behind_whole_views(graph, codes_behind(graph, roots[i]).value_or(roots[i]))] = i;
+  }
+  Products pins;
+  for (const auto& [id, i] : choices) {
+    std::vector<size_t> followers;
+    for (size_t k = 0; k < roots.size(); ++k) {
+      if (k != i && std::ranges::binary_search(graph.needed_by(std::array{roots[k]}), id))
+        followers.push_back(k);
+    }
+    const Expected& own = results[i];
+    if (followers.empty() || !own.lowest) continue;
+    const Values taken =
+        map([](double g, double as, double v) { return as == v && g == g ? g : v; }, got[i],
+            admitted(got[i], {&own}), own.value);
+    const Values chosen = own.packing ? before_views(graph, *codes_behind(graph, roots[i]),
+                                                     own.packing->unpacked(taken))
+                                      : before_views(graph, roots[i], taken);
+    if (chosen.shape() != graph[id].shape) continue;
+    pins.pin(id, chosen);
+    Products products = pins;
+    const std::vector<Expected> again =
+        reference(program, 0, inputs, precision_of, own.samples, &products);
+    for (const size_t k : followers) results[k] = again[k];
   }
   return results;
 }

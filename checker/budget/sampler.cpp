@@ -42,11 +42,36 @@ const Node& continued_sum(const Graph& graph, int addition) {
   return node->is(Family::kSum) ? *node : graph[addition];
 }
 
+bool is_power_of_two(double x) {
+  return is_finite(x) && x != 0 && std::bit_cast<uint64_t>(x) << 12 == 0;
+}
+
+// A tie before a rounding must go by the rule, so the steps that no kernel can get wrong add no
+// error: a factor that is a power of two, and a sum or a power of two that fits.
+void leave_exact_elements(const Node& node, const Arrays& x, const Precision& precision,
+                          Sampled& y) {
+  const bool multiplies = node.is("multiply");
+  const bool scales = multiplies || node.is("divide");
+  if (is_none(y.error) || !(scales || node.is("add") || node.is("exp2"))) return;
+  const Values is_exact = map(
+      [=, format = precision.intermediate, adds = node.is("add")](double a, double b, double v) {
+        const bool could_be = scales ? is_power_of_two(b) || (multiplies && is_power_of_two(a))
+                                     : adds || is_power_of_two(v);
+        return could_be && round_to(format, v) == v;
+      },
+      x[0], x.back(), y.exact);
+  if (largest_size(std::identity(), is_exact) == 0) return;
+  y.error = {.random = map([](double spread, double exact) { return exact != 0 ? 0 : spread; },
+                           spread_of(y.exact, y.error, precision), is_exact)};
+  if (largest_size(std::identity(), y.error.random) == 0) y.error = {};
+}
+
 }  // namespace
 
 Values Products::value_of(const Graph& graph, int id, const Arrays& arguments,
                           const Arrays& inputs) {
   constexpr int64_t kMostElements = int64_t{1} << 23;
+  if (pins_.contains(id)) return pins_.at(id);
   if (kept_.contains(id)) return kept_.at(id);
   Values value = opcheck::value_of(graph[id], arguments, inputs);
   if (!graph[id].primitive->rounds_operands || elements_ + value.size() > kMostElements)
@@ -78,6 +103,7 @@ Sampler::Sampler(const Program& program, int order, std::vector<int> roots, cons
       inputs_(inputs),
       precision_(precision),
       products_(products),
+      quantisation_(graph_, program.level(0).roots()),
       uses_(graph_.size()),
       pinned_(graph_.size()) {
   for (const int id : graph_.needed_by(roots_)) {
@@ -92,7 +118,7 @@ Sampler::Sampler(const Program& program, int order, std::vector<int> roots, cons
     }
   }
   for (const Slot& slot : program.level(0).outputs) {
-    if (order == 0 || is_fp8(slot.dtype)) continue;
+    if (order == 0 || is_minifloat(slot.dtype)) continue;
     int id = behind_whole_views(graph_, slot.node);
     saved_[id] = format_of(slot.dtype);
     // A reference that computes in f32 and then converts has the same result.
@@ -151,6 +177,7 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
   const Primitive& primitive = *node.primitive;
   if (primitive.validate != nullptr) primitive.validate(node, x);
   Sampled y{.exact = products_.value_of(graph_, id, x, inputs_), .runs = Arrays(runs.size())};
+  if (products_.is_pinned(id)) return y;
   Precision of_operands = precision_.of_named_step(node.step);
   if (of_operands.operands_truncated) of_operands.rounding = Rounding::kTruncate;
   std::vector<OwnError> narrowing(x.size());
@@ -160,6 +187,11 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
   const size_t read = node.is(Family::kAlias) ? 1 : x.size();
   const bool on_integers =
       std::ranges::none_of(node.arguments, [&](int each) { return is_float(graph_[each].dtype); });
+
+  // Such arguments err by whole steps, which the samples have taken already.
+  const bool on_grid =
+      std::ranges::all_of(node.arguments, [&](int each) { return graph_[each].on_grid; }) &&
+      std::ranges::all_of(arguments, [](const Shared& each) { return !each->was_rounded; });
 
   for (size_t r = 0; r < runs.size(); ++r) {
     const Run run = runs[r];
@@ -175,16 +207,18 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
       value = with_error(value, x[i], narrowing[i], of_operands, run,
                          {~source, run.is_apart() ? id : -1});
       if (!value) continue;
-      const Domain domain = primitive.domain != nullptr ? primitive.domain(node) : Domain{};
+      Domain domain = primitive.domain != nullptr ? primitive.domain(node) : Domain{};
+      // A scale that tips to half its size comes no nearer to zero than that.
+      domain.pole = domain.pole && arguments[i]->was_rounded;
       const bool is_bounded =
           domain.argument == i && (domain.pole || domain.positive || domain.lowest > -kInfinity);
       seen[i] = is_bounded ? kept_to(domain, value, x[i]) : value;
       is_exact = false;
     }
     if (!is_exact) y.runs[r] = value_of(node, seen);
-    if (margin && !run.really_rounds() && (!is_exact || primitive.decision.free_ties))
+    if (margin && !run.really_rounds() && ((!is_exact && !on_grid) || primitive.decision.free_ties))
       y.runs[r] = decided(id, seen, margin, y.exact, y.runs[r], run);
-    if ((margin || node.discrete) && y.runs[r] && !differ(y.runs[r], y.exact)) y.runs[r] = {};
+    if ((margin || node.on_grid) && y.runs[r] && !differ(y.runs[r], y.exact)) y.runs[r] = {};
   }
   return y;
 }
@@ -220,7 +254,10 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
     y.unit = 1;
   } else if (node.is("input") || node.is("table")) {
     y.unit = node.discrete ? 0 : format_of(node.dtype).unit();
-  } else if (!node.discrete) {
+  } else if (node.is("straight_through") && !node.on_grid) {
+    y.unit = arguments[2]->unit;
+    y.given = arguments[2]->given;
+  } else if (!node.discrete && (!node.on_grid || node.is(Family::kAlias) || node.is_move())) {
     y.unit = 1;
     const Derivative& derivative = node.primitive->derivative;
     for (size_t i = 0; i < (node.is(Family::kAlias) ? 1 : x.size()); ++i) {
@@ -231,12 +268,17 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
       y.given = y.given && arguments[i]->given;
     }
   }
-  if (node.discrete && !node.is("constant")) return;
+  if ((node.discrete && !node.is("constant")) || products_.is_pinned(id)) return;
   Precision precision = precision_at(node);
   if (!precision_.steps.empty() && node.is_addition() &&
       continued_sum(graph_, id).step != node.step)
     precision.accumulate = precision_at(continued_sum(graph_, id)).accumulate;
+  const bool states_its_own =
+      precision_.steps.contains(node.step) && precision_.steps.at(node.step).intermediate;
+  if (precision.wide_scaling && quantisation_.is_quantisers(id) && !states_its_own)
+    precision.intermediate = precision.compute;
   y.error = node.primitive->error({graph_, node, x, y.exact, precision});
+  if (quantisation_.is_scaling(id) && node.rounds()) leave_exact_elements(node, x, precision, y);
   if (node.is(Family::kAlias) && y.error.rounding)
     y.error.rounding = rounding_to(*y.error.rounding, y);
   const auto note = [&y] {
@@ -244,6 +286,9 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
     y.unit = y.error.rounding->unit();
     y.given = false;
   };
+  const auto values = std::span(arguments).subspan(node.is("straight_through") ? 2 : 0);
+  y.was_rounded = !is_none(y.error) || (!node.is(Family::kDecision) &&
+                                        std::ranges::any_of(values, &Sampled::was_rounded));
   note();
   if (!saved_.contains(id)) return;
   if (const std::optional<Format> narrow = rounding_to(saved_.at(id), y)) y.error.rounding = narrow;

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "checker/budget/noise.h"
+#include "ops/graph/quantisation.h"
 #include "ops/library/program.h"
 
 namespace opcheck {
@@ -16,20 +17,25 @@ class Products {
  public:
   // As the graph's `value_of`.
   Values value_of(const Graph& graph, int id, const Arrays& arguments, const Arrays& inputs);
+  // From now on the node has this value, without any error.
+  void pin(int id, const Values& value) { pins_[id] = value; }
+  bool is_pinned(int id) const { return pins_.contains(id); }
   Values find(int id) const { return kept_.contains(id) ? kept_.at(id) : Values(); }
 
  private:
   std::map<int, Values> kept_;
+  std::map<int, Values> pins_;
   int64_t elements_ = 0;
 };
 
 // One node in some runs.
 struct Sampled {
   Values exact;
-  Arrays runs;        // no array where it is exact
-  OwnError error;     // not yet in `runs`
-  double unit = 0;    // a kernel's value already fits a format with this unit roundoff
-  bool given = true;  // no step has rounded it
+  Arrays runs;               // no array where it is exact
+  OwnError error;            // not yet in `runs`
+  double unit = 0;           // a kernel's value already fits a format with this unit roundoff
+  bool given = true;         // no step has rounded it
+  bool was_rounded = false;  // it has errors beside those of decisions that tipped
 };
 
 // The rounding that storing `x` in `format` adds, if any.
@@ -75,6 +81,7 @@ class Sampler {
   const Arrays& inputs_;
   const Precision& precision_;
   Products& products_;
+  Quantisation quantisation_;
   std::vector<int> uses_;         // behind views
   std::vector<bool> pinned_;      // all its uses see one value
   std::map<int, Format> saved_;   // what order 0 stored, which derivatives may read

@@ -40,7 +40,7 @@ struct Sums {
 // Sums of kLanes interleaved elements, which vectorise without reordering.
 Sums sums_of(const Values& got, const Expected& expected) {
   constexpr int64_t kLanes = 8;
-  const Format format = format_of(expected.dtype);
+  const Format format = expected.format();
   // Parts of a fixed size, so that the sums do not depend on the number of threads.
   constexpr int64_t kPart = detail::kThreadGrain;
   std::vector<std::array<std::array<double, kLanes>, 7>> parts((got.size() + kPart - 1) / kPart);
@@ -101,18 +101,6 @@ void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) 
   scores.smallest_fault = std::min(scores.smallest_fault, limit * sums.clear / sums.height);
 }
 
-// Any admissible whole number counts as the exact one.
-Values admitted(const Values& got, const Criterion& criterion) {
-  const Expected& expected = *criterion.expected;
-  if (expected.ranking) return expected.ranking->admitted(got, expected.value);
-  if (!expected.lowest || criterion.tolerance) return got;
-  return map(
-      [](double g, double v, double low, double high) {
-        return g == std::trunc(g) || g < low || g > high ? v + (g - std::clamp(g, low, high)) : g;
-      },
-      got, expected.value, expected.lowest, expected.highest);
-}
-
 // The largest error that an element may have, from its value and its spread.
 struct Allowance {
   explicit Allowance(const Criterion& criterion)
@@ -145,13 +133,34 @@ double typical_share(const Expected& expected, const Allowance& allowed) {
 // NaN if any element needs to be classified.
 double largest_plain_ratio(const Values& got, const Expected& expected, const Allowance& allowed) {
   return largest_size(
-      [allowed, largest = format_of(expected.dtype).largest](double g, double v, double s) {
+      [allowed, largest = expected.format().largest](double g, double v, double s) {
         return is_ordinary(g, v, allowed(v, s), largest) ? (g - v) / allowed(v, s) : kNaN;
       },
       got, expected.value, expected.spread);
 }
 
 }  // namespace
+
+Values admitted(const Values& given, const Criterion& criterion) {
+  const Expected& expected = *criterion.expected;
+  if (expected.ranking) return expected.ranking->admitted(given, expected.value);
+  if (expected.packing) return expected.packing->admitted(given);
+  // Without a NaN of its own, a dtype has no code for 0 / 0, and any will do.
+  const bool has_nan = is_float(expected.dtype) && format_of(expected.dtype).has_nan;
+  Values got = has_nan ? given
+                       : map([](double g, double v) { return std::isnan(v) ? v : g; }, given,
+                             expected.value);
+  if (!expected.lowest || criterion.tolerance) return got;
+  // A wide dtype also has numbers between those of the grid.
+  const bool is_whole = !expected.is_exact;
+  return map(
+      [is_whole, is_grid = is_minifloat(expected.dtype)](double g, double v, double low,
+                                                         double high) {
+        const bool counts = is_grid || (is_whole && g == std::trunc(g)) || g <= low || g >= high;
+        return counts && is_finite(v) ? v + (g - std::clamp(g, low, high)) : g;
+      },
+      got, expected.value, expected.lowest, expected.highest);
+}
 
 Values Criterion::allowed() const {
   return map(Allowance(*this), expected->value, expected->spread);
@@ -160,8 +169,9 @@ Values Criterion::allowed() const {
 Values error_ratios(const Values& got, const Criterion& criterion) {
   const Expected& expected = *criterion.expected;
   return map(
-      [allowed = Allowance(criterion), format = format_of(expected.dtype)](
-          double g, double v, double s) { return special_ratio(g, v, allowed(v, s), format); },
+      [allowed = Allowance(criterion), format = expected.format()](double g, double v, double s) {
+        return special_ratio(g, v, allowed(v, s), format);
+      },
       admitted(got, criterion), expected.value, expected.spread);
 }
 

@@ -35,6 +35,10 @@ struct Scores {
   bool passed() const { return worst() <= 1; }
 };
 
+// `given`, with the exact value for each other that is as good: a code at a rounding boundary, or a
+// place at a tie.
+Values admitted(const Values& given, const Criterion& criterion);
+
 Scores score(const Values& got, const Criterion& criterion);
 
 // Each element's error over what it is allowed; infinite where NaN or infinity is out of place.

@@ -22,7 +22,7 @@ struct Fit {
   bool holds = false;
 };
 
-Fit fit_of(const Symptom& symptom, const Values& predicted, bool is_chaotic) {
+Fit fit_of(const Symptom& symptom, const Values& predicted, const Hypothesis& hypothesis) {
   // One NaN matches any other, so it is no evidence.
   if (!predicted ||
       2 * count_if([](double p) { return std::isnan(p); }, predicted) > predicted.size())
@@ -52,7 +52,8 @@ Fit fit_of(const Symptom& symptom, const Values& predicted, bool is_chaotic) {
         over += square(p) > limits::kElement * limits::kElement ? 1 : 0;
       },
       symptom.got(), predicted, expected.value, expected.spread);
-  fit.holds = is_chaotic ? over <= 0.15 * size : over == 0 && fit.residual <= size + 16;
+  fit.holds = hypothesis.is_chaotic ? over <= 0.15 * size : over == 0 && fit.residual <= size + 16;
+  fit.holds = fit.holds || (hypothesis.may_tip && fit.residual < 0.15 * fit.before);
   return fit;
 }
 
@@ -116,9 +117,9 @@ class Explainer {
     if (std::optional<Explanation> cut = unpromoted_sums(symptom_, witnesses_)) return cut;
     // The plainest first. A later family must fit clearly better to displace an earlier one.
     for (const auto family :
-         {attribute_hypotheses, transposition_hypotheses, scale_hypotheses, narrow_input_hypotheses,
-          missing_term_hypotheses, fitted_attribute_hypotheses, narrow_step_hypotheses,
-          accumulator_hypotheses}) {
+         {attribute_hypotheses, quantisation_hypotheses, transposition_hypotheses, scale_hypotheses,
+          narrow_input_hypotheses, missing_term_hypotheses, fitted_attribute_hypotheses,
+          narrow_step_hypotheses, accumulator_hypotheses}) {
       if (interrupted()) throw Interrupted();
       test(family(symptom_));
       if (best_ && best_residual_ < 0.05 * static_cast<double>(symptom_.got().size())) break;
@@ -168,7 +169,7 @@ class Explainer {
       if (left < 0) return;
       left -= hypothesis.cost;
       const Values predicted = hypothesis.predict(symptom_.invocation.inputs);
-      const Fit fit = fit_of(symptom_, predicted, hypothesis.is_chaotic);
+      const Fit fit = fit_of(symptom_, predicted, hypothesis);
       const bool is_faint = fit.residual > 0.3 * fit.before;
       const bool may_be_faint = hypothesis.explanation.cause.cause == "missing_terms";
       if (!fit.holds || (is_faint && !(may_be_faint && stands_out(symptom_, predicted)))) continue;
@@ -176,7 +177,7 @@ class Explainer {
       const auto confirms = [&](const Invocation& witness) {
         const Symptom seen = symptom_.on(witness);
         const Values there = hypothesis.predict(witness.inputs);
-        const Fit again = fit_of(seen, there, hypothesis.is_chaotic);
+        const Fit again = fit_of(seen, there, hypothesis);
         residual += again.residual;
         return again.holds && again.residual <= again.before + 1 &&
                (!is_faint || stands_out(seen, there));

@@ -62,11 +62,17 @@ struct Hypothesis {
   // It rounds coarsely, so a last bit may tip a rounding and spoil a few elements.
   bool is_chaotic = false;
   double cost = 1;  // in evaluations of the graph
+  // It quantises, so a code that tips in each block may leave a small part of the error.
+  bool may_tip = false;
 };
 
 std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom);
 // `attribute` is fitted to the kernel's output.
 std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom);
+// Another scale, order of nibbles, zero point, rounding or format.
+std::vector<Hypothesis> quantisation_hypotheses(const Symptom& symptom);
+// The cause's name, if another value of this attribute explains a result.
+std::string cause_of_attribute(const Op& op, const std::string& name, const Attribute& value);
 std::vector<Hypothesis> transposition_hypotheses(const Symptom& symptom);
 std::vector<Hypothesis> missing_term_hypotheses(const Symptom& symptom);
 std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom);

@@ -19,7 +19,8 @@ Values with_attribute(const Symptom& symptom, const std::string& name, const Att
                             symptom.verification.program().level(symptom.invocation.order).inputs,
                             {}, &Slot::shape, &Slot::shape) ||
         symptom.output >= level.outputs.size() ||
-        level.outputs[symptom.output].shape != symptom.slot().shape) {
+        level.outputs[symptom.output].shape != symptom.slot().shape ||
+        level.outputs[symptom.output].dtype != symptom.slot().dtype) {
       return {};
     }
     for (size_t i = 0; i < program.level(0).inputs.size() && program.op().validate; ++i) {
@@ -38,13 +39,17 @@ Hypothesis attribute_hypothesis(const Symptom& symptom, const std::string& name,
                                                   : attribute_text(x);
   };
   const Attribute& given = symptom.verification.program().signature().attributes.at(name);
-  return {{{"other_attribute", cat(symptom.slot().name, " is the result for ", name, " = ",
-                                   json(value), ", not ", json(given), ".")},
+  return {{{cause_of_attribute(symptom.verification.program().op(), name, value),
+            cat(symptom.slot().name, " is the result for ", name, " = ", json(value), ", not ",
+                json(given), ".")},
            symptom.invocation.order == 0 ? std::optional(Remedy{.attributes = {{name, value}}})
                                          : std::nullopt},
           [&symptom, name, value](const Inputs& inputs) {
             return with_attribute(symptom, name, value, inputs);
-          }};
+          },
+          false,
+          1,
+          symptom.verification.program().op().settle && name.ends_with("rounding")};
 }
 
 std::vector<Attribute> usual_values(const AttributeDeclaration& declared, const Attribute& given) {

@@ -71,9 +71,10 @@ class Prober {
     std::vector<Cause> causes;
     std::set<std::string> read;
     for (const size_t i : differing(*clean, *outputs_only)) {
-      const Values kept =
-          map([](double a, double b) { return a == 0 && b == kFinitePoison ? 2 : 0; }, (*clean)[i],
-              (*finite)[i]);
+      const Values kept = map(
+          [zero = poison_in(slots_[i].dtype, 0), other = poison_in(slots_[i].dtype, kFinitePoison)](
+              double a, double b) { return a == zero && b == other ? 2 : 0; },
+          (*clean)[i], (*finite)[i]);
       const int64_t unwritten = count_if([](double k) { return k != 0; }, kept);
       const auto is_read = [](double moved, double also, double k) {
         return (moved != 0 || also != 0) && k == 0;

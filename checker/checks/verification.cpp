@@ -95,15 +95,22 @@ void Verification::judge(Invocation& invocation) {
       if (invocation.coarsen && each.value) invocation.coarsen(each);
     }
   };
+  const PrecisionOf precision = [&](const Slot& slot) { return dataset().precision(slot); };
+  const auto follow_its_choices = [&] {
+    if (invocation.order > 0 || invocation.expected.empty()) return;
+    invocation.expected = following(program(), invocation.inputs, precision, invocation.expected,
+                                    invocation.seen.outputs);
+  };
+  follow_its_choices();
   coarsen();
   std::map<size_t, Scores> scores = scores_of(invocation);
   const auto needs_samples = [&](const auto& each) {
     return each.second.in_doubt && invocation.expected[each.first].samples == limits::kSamples;
   };
   if (std::ranges::any_of(scores, needs_samples)) {
-    invocation.expected = reference(
-        program(), invocation.order, invocation.inputs,
-        [&](const Slot& slot) { return dataset().precision(slot); }, limits::kMoreSamples);
+    invocation.expected =
+        reference(program(), invocation.order, invocation.inputs, precision, limits::kMoreSamples);
+    follow_its_choices();
     coarsen();
     scores = scores_of(invocation);
   }

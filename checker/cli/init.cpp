@@ -36,6 +36,17 @@ std::string skeleton(const Op& op) {
                ");", note, "\n");
   };
   std::string text;
+  for (const InputDeclaration& input : op.inputs) {
+    if (op.settle)
+      text +=
+          cat("  const opcheck_tensor& ", input.name, " = call.tensor(\"", input.name, "\");\n");
+  }
+  if (op.settle) {
+    return cat(text,
+               "  // Their dtypes follow the format; opcheck/codes.h reads and writes codes.\n",
+               "  // Fill in: ", op.summary,
+               ".\n  throw opcheck::Unsupported(\"this kernel's body is still to be written\");\n");
+  }
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     const bool is_optional = op.inputs[i].kind == InputDeclaration::Kind::kOptional;
     text += view("input", op.inputs[i], i, is_optional ? "  // false if absent" : "");
@@ -153,12 +164,12 @@ int init_command(const Options& options) {
   std::string shapes = found->example;
   for (const char* key : {"\"inputs\"", "\"attrs\"", "\"dims\""})
     shapes = replaced(shapes, cat(", ", key), cat(",\n      ", key));
-  write_file(
-      spec,
-      cat("{\n  \"version\": 1,\n  \"cases\": [\n    {\n      \"op\": \"", op,
-          "\",\n      \"impl\": \"", is_python ? language + ":" : "", kernel, "\",\n      ", shapes,
-          ",\n", is_python ? "      \"order\": 1,\n" : "", "      \"sweep\": {\"dtype\": [",
-          is_python ? R"("f32", "f64")" : R"("f32", "f16", "bf16")", "]}\n    }\n  ]\n}\n"));
+  write_file(spec,
+             cat("{\n  \"version\": 1,\n  \"cases\": [\n    {\n      \"op\": \"", op,
+                 "\",\n      \"impl\": \"", is_python ? language + ":" : "", kernel, "\",\n      ",
+                 shapes, ",\n", is_python && !found->settle ? "      \"order\": 1,\n" : "",
+                 "      \"sweep\": {\"dtype\": [",
+                 is_python ? R"("f32", "f64")" : R"("f32", "f16", "bf16")", "]}\n    }\n  ]\n}\n"));
   const bool is_skeleton = !is_python && !section(op);
   std::cout << "Wrote " << spec << " and " << kernel
             << (is_skeleton ? ", a skeleton (--lang torch gives a kernel that works).\n"

@@ -1,5 +1,6 @@
 #include "checker/data/dataset.h"
 
+#include "checker/data/blocks.h"
 #include "checker/data/examples.h"
 #include "checker/worker/arena.h"
 #include "ops/support/text.h"
@@ -68,7 +69,11 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
                    draw({Fill::Kind::kSigns}, slot.shape, case_.seed, stream + "#signs"));
     return fitted(slot, values);
   }
+  if (!source.given && program_.op().conform)
+    values = program_.op().conform(slot.name, values, program_.arguments());
   if (!is_float(slot.dtype)) return fitted(slot, values);
+  if (!source.given && !source.fill && source.range.is_open())
+    values = BlockRole(program_, slot.node).varied(values, case_.seed, stream);
   const bool is_fixed = source.given || fill.kind == Fill::Kind::kConstant;
   if (!is_fixed) {
     // The tail of a fill must not leave the dtype's range.

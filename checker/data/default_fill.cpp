@@ -1,3 +1,4 @@
+#include "checker/data/blocks.h"
 #include "checker/data/dataset.h"
 #include "checker/data/examples.h"
 
@@ -77,6 +78,10 @@ Fill default_fill(const Program& program, const Slot& slot) {
   if (is_integer(slot.dtype) && byte_size(slot.dtype) == 1)
     return {Fill::Kind::kIntegers, range_of(slot.dtype).first, range_of(slot.dtype).second};
   if (!is_float(slot.dtype)) return {Fill::Kind::kIntegers, 0, 3};  // as bools, mostly true
+  if (const BlockRole role(program, slot.node); role.is_scale()) return role.fill();
+  if (slot.dtype == DType::kF8E8M0) return {Fill::Kind::kUniform, 0.125, 4};
+  if (is_code_float(slot.dtype) || (is_fp8(slot.dtype) && program.op().settle))
+    return {Fill::Kind::kNormal, 0, std::min(format_of(slot.dtype).largest / 2.5, 4.0)};
   // A library op promises not to read it, as gemm does with c when beta is 0.
   if (program.op().statements.empty() && !is_read(program, 0, slot))
     return {Fill::Kind::kConstant, kNaN};

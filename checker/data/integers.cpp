@@ -2,6 +2,8 @@
 
 #include "checker/worker/arena.h"
 #include "ops/graph/evaluate.h"
+#include "ops/graph/quantisation.h"
+#include "ops/support/text.h"
 
 namespace opcheck {
 namespace {
@@ -52,19 +54,20 @@ double exact_limit(const Program& program, int order, const Dataset& dataset) {
   return std::ldexp(1.0, bits + 1);
 }
 
+double work_of(const Graph& graph, const Node& node) {
+  int64_t terms = node.is("convolve") ? node.terms : 0;
+  if (node.is("contract"))
+    terms = extent(graph[node.arguments[0]].shape, node.contraction.summed());
+  return node.is_move() ? 0
+                        : static_cast<double>(element_count(node.shape)) *
+                              (limits::kWorkPerElement + static_cast<double>(terms));
+}
+
 }  // namespace
 
 double work_of(const Graph& graph, const std::vector<int>& roots) {
   double work = 0;
-  for (const int id : graph.needed_by(roots)) {
-    const Node& node = graph[id];
-    int64_t terms = node.is("convolve") ? node.terms : 0;
-    if (node.is("contract"))
-      terms = extent(graph[node.arguments[0]].shape, node.contraction.summed());
-    if (!node.is_move())
-      work += static_cast<double>(element_count(node.shape)) *
-              (limits::kWorkPerElement + static_cast<double>(terms));
-  }
+  for (const int id : graph.needed_by(roots)) work += work_of(graph, graph[id]);
   return work;
 }
 
@@ -75,25 +78,45 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   const std::vector<int> nodes = graph.needed_by(level.roots());
   if (!graph.assumptions.empty()) return std::nullopt;
   const auto sums = [&](int id) { return graph[id].is(Family::kSum); };
-  if (!std::ranges::all_of(nodes, [&](int id) { return keeps_integers(graph[id], order); }) ||
-      std::ranges::none_of(nodes, sums)) {
-    return std::nullopt;
-  }
+  const Quantisation quantisation(graph, program.level(0).roots());
+  const bool is_quantised = !quantisation.scaled().empty();
   IntegerData data(program, order);
   data.limit_ = exact_limit(program, order, dataset);
-  data.work_ = work_of(graph, level.roots());
+  data.is_code_.resize(graph.size());
+  const auto is_drawn = [&](int id) {
+    return graph[id].is("input") &&
+           (is_float(graph[id].dtype) || (is_quantised && graph[id].dtype == DType::kI8));
+  };
+  for (const int id : nodes) {
+    const Node& node = graph[id];
+    data.is_code_[id] =
+        is_quantised && node.discrete && !is_drawn(id) &&
+        std::ranges::all_of(node.arguments, [&](int x) { return data.is_code_[x]; });
+    const bool converts = is_quantised && node.is("cast") && !is_minifloat(node.dtype);
+    if (converts) data.limit_ = std::min(data.limit_, 1 / format_of(node.dtype).unit());
+    if (!data.is_code_[id] && !converts && !keeps_integers(node, order)) return std::nullopt;
+  }
+  if (std::ranges::none_of(nodes, sums)) return std::nullopt;
   // Each result is linear in the newest cotangents, so thinning those thins every sum.
   const size_t newest = order == 0 ? 0 : program.level(order - 1).inputs.size();
   for (size_t i = 0; i < level.inputs.size(); ++i) {
     const Slot& slot = level.inputs[i];
     const Source source = source_of(c, slot);
+    if (slot.present() && quantisation.is_scale(slot.node)) {
+      if (source.is_kept || !source.range.allows(1) || !source.range.allows(2)) return std::nullopt;
+      const double most = element_count(slot.shape) > 1 ? 2 : 1;
+      data.inputs_.push_back(dataset.fitted(
+          slot, draw({Fill::Kind::kIntegers, 1, most}, slot.shape, c.seed, slot.name + "#signs")));
+      continue;
+    }
     const bool takes_signs =
         source.range.allows(-1) && source.range.allows(0) && source.range.allows(1);
     const bool is_normalised = source.likeness.form == Likeness::Form::kUnitSum ||
                                source.likeness.form == Likeness::Form::kUnitLength;
-    if ((source.is_kept || !takes_signs || is_normalised) && is_float(slot.dtype))
+    if ((source.is_kept || !takes_signs || is_normalised) &&
+        (is_float(slot.dtype) || (slot.present() && is_drawn(slot.node))))
       return std::nullopt;
-    const bool is_ours = slot.present() && is_float(slot.dtype) &&
+    const bool is_ours = slot.present() && is_drawn(slot.node) &&
                          (i >= program.level(0).inputs.size() || is_read(program, 0, slot));
     if (!is_ours) {
       data.inputs_.push_back(slot.present() ? dataset.inputs(0)[i] : Values());
@@ -105,6 +128,16 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
         source.likeness.form == Likeness::Form::kFree && (order > 0 || data.thinned_.empty())) {
       data.thinned_[i] = converted<float>(std::exchange(data.inputs_.back(), {}));
     }
+  }
+  data.varies_.resize(graph.size());
+  for (const int id : nodes) {
+    const Node& node = graph[id];
+    data.varies_[id] =
+        node.is("input")
+            ? data.thinned_.contains(static_cast<size_t>(node.number))
+            : std::ranges::any_of(node.arguments, [&](int x) { return data.varies_[x]; });
+    if (data.varies_[id] || node.is("input"))
+      data.work_ += work_of(graph, node) / (is_quantised ? limits::kQuantisedWork : 1);
   }
   double bound = data.bound(data.inputs(0));
   data.always_exact_ = bound <= data.limit_;
@@ -123,13 +156,35 @@ std::vector<Values> IntegerData::inputs(int64_t phase) const {
   return result;
 }
 
+Arrays IntegerData::results(std::map<int, Values>& kept, const Step& step) const {
+  const Graph& graph = program_->graph();
+  const std::vector<int> roots = program_->level(order_).roots();
+  const bool is_first = kept.empty();
+  std::vector<bool> is_wanted(graph.size());
+  for (const int id : graph.needed_by(roots)) {
+    is_wanted[id] = is_wanted[id] || contains(roots, id);
+    for (const int argument : graph[id].arguments)
+      is_wanted[argument] = is_wanted[argument] || varies_[id];
+  }
+  return traverse<Values>(graph, roots, [&](int id, const Arrays& x) {
+    if (varies_[id] || (is_first && !is_wanted[id])) return step(id, x);
+    if (is_first) kept[id] = step(id, x);
+    return is_wanted[id] ? kept.at(id) : Values();
+  });
+}
+
 // The same graph on sizes bounds every partial sum of every step.
 double IntegerData::bound(const std::vector<Values>& inputs) const {
   const Graph& graph = program_->graph();
   const auto sizes = [](const Values& x) { return map([](double v) { return std::abs(v); }, x); };
   double largest = 0;
-  const auto step = [&](int id, const Arrays& x) {
+  const auto step = [&](int id, Arrays x) {
     const Node& node = graph[id];
+    // Codes are exact, and count by their sizes where they meet the rest.
+    if (is_code_[id]) return value_of(node, x, inputs);
+    for (size_t i = 0; i < x.size(); ++i) {
+      if (is_code_[node.arguments[i]]) x[i] = sizes(x[i]);
+    }
     Values size;
     if (node.dtype == DType::kBool) {
       size = Values::constant(node.shape, 1);
@@ -156,27 +211,28 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
       size = value_of(node, x);
     }
     const double top = largest_size(std::identity(), size.front(size.repeated_axes()));
-    largest = std::isnan(top) ? kInfinity : std::max(largest, top);
+    double& most = varies_[id] ? largest : largest_kept_;
+    most = std::isnan(top) ? kInfinity : std::max(most, top);
     return size;
   };
-  traverse<Values>(graph, program_->level(order_).roots(), step);
-  return largest;
+  results(sizes_, step);
+  return std::max(largest, largest_kept_);
 }
 
 std::optional<std::vector<Expected>> IntegerData::expected(
     const std::vector<Values>& inputs) const {
   if (!always_exact_ && bound(inputs) > limit_) return std::nullopt;
   const Level& level = program_->level(order_);
-  std::vector<Expected> results;
+  std::vector<Expected> all;
   const Graph& graph = program_->graph();
   const auto step = [&](int id, const Arrays& x) { return single_value_of(graph[id], x, inputs); };
-  for (const Values& value : traverse<Values>(graph, level.roots(), step)) {
-    const Slot& slot = level.outputs[results.size()];
-    results.push_back({.value = value,
-                       .spread = Values::constant(slot.shape, limits::kIntegerSpread),
-                       .dtype = slot.dtype});
+  for (const Values& value : results(values_, step)) {
+    const Slot& slot = level.outputs[all.size()];
+    all.push_back({.value = value,
+                   .spread = Values::constant(slot.shape, limits::kIntegerSpread),
+                   .dtype = slot.dtype});
   }
-  return results;
+  return all;
 }
 
 }  // namespace opcheck

@@ -4,6 +4,7 @@
 // any sum add up to a number that the narrowest format holds exactly. Every order of adding then
 // gives the same bits, so one lost term shows at any length and in any dtype. Thinning keeps the
 // elements whose coordinates add up to `phase`, modulo `period`; all phases together use each term.
+// Packed codes stay as they are and scales are 1 or 2, so that one wrong code or scale shows too.
 #pragma once
 
 #include "checker/data/dataset.h"
@@ -26,11 +27,19 @@ class IntegerData {
  private:
   IntegerData(const Program& program, int order) : program_(&program), order_(order) {}
   double bound(const std::vector<Values>& inputs) const;
+  using Step = std::function<Values(int, const Arrays&)>;
+  // As `traverse`, but what is the same in all phases is worked out once, and kept in `kept`.
+  Arrays results(std::map<int, Values>& kept, const Step& step) const;
 
   const Program* program_;
   int order_;
   std::vector<Values> inputs_;
   std::map<size_t, Array<float>> thinned_;  // by slot, before thinning
+  std::vector<bool> is_code_;  // by node: whole numbers that follow from the integer inputs
+  std::vector<bool> varies_;   // by node: between phases
+  mutable std::map<int, Values> sizes_;
+  mutable std::map<int, Values> values_;
+  mutable double largest_kept_ = 0;
   int64_t period_ = 1;
   double limit_ = 0;
   double work_ = 0;

@@ -43,10 +43,18 @@ std::vector<Geometry::Place> Geometry::loose_places() const {
   std::vector<Place> places;
   for (size_t t = 0; t < tensors.size(); ++t) {
     for (size_t a = 0; a < tensors[t].axes.size() && !tensors[t].source.is_held; ++a) {
-      if (tensors[t].axes[a].dimension < 0) places.emplace_back(t, a);
+      if (tensors[t].axes[a].dimension < 0 && !is_settled(t, a)) places.emplace_back(t, a);
     }
   }
   return places;
+}
+
+bool Geometry::is_settled(size_t t, size_t a) const {
+  if (!signature_.op->settle) return false;
+  Forms longer = tensors;
+  longer[t].axes[a].size = (2 * longer[t].axes[a].size) + 32;
+  return signature(longer, written_sizes(), signature_.attributes).inputs[t].shape ==
+         signature_.inputs[t].shape;
 }
 
 std::optional<Probe> Geometry::probe_with(size_t dimension, int64_t size) const {
@@ -111,6 +119,8 @@ void Geometry::find_dimensions() {
   if (is_of_library()) {
     bind_equal([](int64_t n) { return Shape{(2 * n) + 1001}; });
     bind_equal(twice);  // heads that are grouped
+    for (size_t i = named; i < dimensions.size() && signature_.op->settle; ++i)
+      find_steps(dimensions[i]);
     return;
   }
   // An axis may grow alone just because its end is never read, so it has to shrink too.

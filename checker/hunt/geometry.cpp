@@ -34,6 +34,17 @@ bool is_whole_rope(const Signature& s) {
          !s.inputs[1].shape.empty() && s.inputs[0].shape.back() == 2 * s.inputs[1].shape.back();
 }
 
+// The shape that follows from the inputs before it. Sizes that the format does not take are left
+// for the op to refuse.
+Shape settled(const Signature& before, const std::string& input, const Shape& shape) try {
+  if (!before.op->settle) return shape;
+  const Shape wanted = before.op->settle(input, before, &shape).shape.value_or(shape);
+  if (shape.size() == wanted.size() || std::popcount(long_axes(wanted)) > 1) return wanted;
+  return shape.empty() && element_count(wanted) == 1 ? shape : Shape{element_count(wanted)};
+} catch (const Error&) {
+  return shape;
+}
+
 }  // namespace
 
 int64_t Dimension::nearest(int64_t size) const {
@@ -99,7 +110,7 @@ void Geometry::read_names(const Case& c, const Program& program) {
     Json shape = entry.is_object() ? entry.value("shape", Json()) : entry;
     const bool is_turned = !declared.transposed_by.empty() &&
                            attribute_number(signature_.attributes.at(declared.transposed_by)) != 0;
-    if (shape.is_null() && !has_values) {
+    if (shape.is_null() && !has_values && !op.matrix_axes.empty()) {
       for (const char letter : op.matrix_axes.at(&declared - op.inputs.data()))
         shape.push_back(std::string(1, letter));
       if (is_turned) std::reverse(shape.begin(), shape.end());
@@ -180,7 +191,8 @@ Signature Geometry::signature(const Forms& forms, const Shape& sizes,
   for (const TensorForm& tensor : forms) {
     if (!tensor.present) continue;
     InputSignature& input = made.inputs.emplace_back(
-        InputSignature{tensor.input, shape_of(tensor), tensor.dtype, tensor.wants_gradient});
+        InputSignature{tensor.input, settled(made, tensor.input, shape_of(tensor)), tensor.dtype,
+                       tensor.wants_gradient});
     if (reference_ == nullptr) continue;
     if (is_integer(tensor.dtype) && !tensor.source.is_kept) {
       const Shape whole = shape_of(forms[tensor.role.whole]);

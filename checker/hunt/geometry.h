@@ -95,6 +95,8 @@ class Geometry {
   bool is_free_form(const TensorForm& tensor) const;
 
   bool accepts(const Forms& forms) const;
+  // Whether the op works this axis out from other inputs.
+  bool is_settled(size_t t, size_t a) const;
   bool is_attention() const { return signature_.op->name == "attention" && is_of_library(); }
 
   Signature signature_;

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "checker/data/blocks.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -136,7 +137,7 @@ void Space::add_tensor_factors(const Program& program, const std::vector<std::st
     if (tensor.source.is_kept || !case_.contract.varies(Aspect::kValues)) continue;
     add(Kind::kValues, cat("values of ", slots[i] != nullptr ? slots[i]->name : tensor.input),
         is_integer(tensor.dtype)
-            ? tensor.role.choices()
+            ? (program.op().settle ? code_choices() : tensor.role.choices())
             : value_choices(program, tensor.input, tensor.dtype, tensor.source),
         i);
   }

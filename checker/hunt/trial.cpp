@@ -1,6 +1,7 @@
 // Makes a case of a variant, and writes it as a spec.
 #include <nlohmann/json.hpp>
 
+#include "checker/data/blocks.h"
 #include "checker/data/examples.h"
 #include "checker/hunt/space.h"
 #include "ops/support/text.h"
@@ -161,6 +162,12 @@ class TrialBuilder {
   void choose_integers(size_t t, const std::string& choice, Source& source) const {
     const Role& role = tensors_[t].role;
     const bool is_codes = role.kind == Role::Kind::kCodes;
+    if (program_.op().settle) {
+      if (!choice.empty() || (source.given && source.given.shape() != slots_[t]->shape))
+        source.given = code_values(choice, program_, *slots_[t], variant_.seed);
+      if (source.given) source.fill.reset();
+      return;
+    }
     const bool fits = !source.given || source.given.shape() == slots_[t]->shape;
     // The library knows its own default fills.
     const bool is_default = !role.example && space_.geometry_.is_of_library();
@@ -237,7 +244,7 @@ class TrialBuilder {
                                    ? Json(dimension->name)
                                    : Json(slot.shape[entry["shape"].size()]));
     }
-    if (slot.dtype != case_.signature.dtype || slot.origin == "mask")
+    if (slot.dtype != case_.signature.dtype || slot.origin == "mask" || program_.op().settle)
       entry["dtype"] = dtype_name(slot.dtype);
     if (source.layout != Layout::kDense)
       entry["layout"] = layout_names().at(static_cast<size_t>(source.layout));

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "checker/data/blocks.h"
 #include "checker/data/dataset.h"
 #include "checker/data/examples.h"
 #include "ops/support/text.h"
@@ -121,7 +122,10 @@ std::vector<std::string> value_choices(const Program& program, const std::string
   const bool is_example = source.given && program.op().typed;
   if (dtype == DType::kBool) return {"mostly masked", "masked rows"};
   if (is_example && is_coded(source.given)) return {};
-  std::vector<std::string> choices;
+  const std::optional<Expr> x = program.arguments().optional(input);
+  const BlockRole role = x ? BlockRole(program, x->id) : BlockRole();
+  std::vector<std::string> choices = role.choices();
+  if (role.is_scale()) return choices;
   const auto add_fills = [&](const auto& fills) {
     for (const auto& [name, fill] : fills) {
       if (std::abs(fill.first) + (4 * fill.second) <= format_of(dtype).largest)
@@ -133,8 +137,8 @@ std::vector<std::string> value_choices(const Program& program, const std::string
   choices.emplace_back("half zeros");
   if (!is_elementwise(program))
     choices.insert(choices.end(), {"an outlier in each row", "rising rows", "rows far apart"});
-  const std::optional<Expr> x = program.arguments().optional(input);
   const bool is_shifted = x && reaches(program, x->id, "detached_max");
+  if (!role.choices().empty()) return choices;
   if (is_shifted || (x && reaches(program, x->id, "max"))) add_fills(far_fills());
   if (is_shifted && format_of(dtype).has_infinity) choices.emplace_back("runs of -inf");
   if (is_elementwise(program))
@@ -152,6 +156,8 @@ std::optional<Fill> plain_fill(const std::string& choice) {
 
 Values special_values(const std::string& choice, const Program& program, const Slot& slot,
                       uint64_t seed, int64_t window) {
+  if (const BlockRole role(program, slot.node); contains(role.choices(), choice))
+    return role.drawn(choice, seed, slot.name);
   if (choice == "sweep to 65,504") return sweep(slot, kF16.largest, window);
   if (choice.starts_with("sweep"))
     return sweep(slot, choice == "sweep to 1e12" ? 1e12 : kInfinity, window);

@@ -29,10 +29,8 @@ std::array<std::byte, 8> pattern_of(double poison, DType dtype) {
   alignas(8) std::array<std::byte, 8> pattern{};
   pattern.fill(std::byte{0xFF});
   if (std::isnan(poison)) return pattern;
-  const Shape shape{8 / byte_size(dtype)};
-  const bool is_unsigned = dtype == DType::kBool || dtype == DType::kU8;
-  store(Values::constant(shape, is_unsigned ? std::abs(poison) : poison),
-        {pattern.data(), dtype, shape, {1}});
+  const Shape shape{16 / bytes_for(dtype, 2)};
+  store(Values::constant(shape, poison_in(dtype, poison)), {pattern.data(), dtype, shape, {1}});
   return pattern;
 }
 
@@ -69,6 +67,11 @@ std::optional<std::string> change(const Values& before, const Array<T>& after) {
 }
 
 }  // namespace
+
+double poison_in(DType dtype, double poison) {
+  const double size = is_unsigned(dtype) ? std::abs(poison) : poison;
+  return dtype == DType::kBool ? size : stored_as(Values::constant({}, size), dtype)[0];
+}
 
 Axes broadcast_axis(const Shape& shape) {
   const Axes axes = long_axes(shape);
@@ -127,13 +130,14 @@ void Arena::begin(const Poison& poison) {
 }
 
 Arena::Region& Arena::place(const Slot& slot, Layout layout) {
+  if (is_packed(slot.dtype) && layout != Layout::kUnaligned) layout = Layout::kDense;
   Region region{
       slot.name, {nullptr, slot.dtype, slot.shape, strides_for(slot.shape, layout)}, used_};
   const int64_t width = byte_size(slot.dtype);
   const int64_t span = span_of(slot.shape, region.view.strides);
   region.first =
       region.begin + guard_for(span * width) + (layout == Layout::kUnaligned ? width : 0);
-  region.last = region.first + (span * width);
+  region.last = region.first + bytes_for(slot.dtype, span);
   used_ = region.end = aligned(region.last) + guard_for(span * width);
   ensure(used_ <= size(), "the arena is too small");
   region.has_gaps = span > element_count(slot.shape);

@@ -16,6 +16,9 @@ struct Poison {
 // Large against default data, yet finite in every format and changed by adding to it.
 constexpr double kFinitePoison = 112;
 
+// A finite poison, as a tensor of this dtype holds it.
+double poison_in(DType dtype, double poison);
+
 struct MemoryFault {
   std::string cause;  // out_of_bounds or input_changed
   std::string tensor;

@@ -40,7 +40,7 @@ std::vector<Extent> extents_of(const Call& call, const Naming& naming) {
     for (size_t i = 0; i < views.size(); ++i) {
       const TensorView& view = views[i];
       if (view.data == nullptr) continue;
-      const int64_t bytes = span_of(view.shape, view.strides) * byte_size(view.dtype);
+      const int64_t bytes = bytes_for(view.dtype, span_of(view.shape, view.strides));
       found.emplace(view.data, Extent{names.at(i), &view, view.data, view.data + bytes});
     }
   };

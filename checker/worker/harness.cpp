@@ -20,6 +20,8 @@ Descriptor arena_file() {
 template <class Tensor>
 Tensor as_bits(Tensor tensor) {
   const int64_t width = byte_size(tensor.dtype);
+  if (is_packed(tensor.dtype))
+    tensor.shape = {bytes_for(tensor.dtype, element_count(tensor.shape))};
   if (width == 8) tensor.shape.push_back(2);
   tensor.dtype = width >= 4 ? DType::kI32 : (width == 2 ? DType::kI16 : DType::kU8);
   if constexpr (std::is_same_v<Tensor, TensorView>) tensor.strides = dense_strides(tensor.shape);
@@ -51,6 +53,7 @@ Message open_request(const Case& c, const Program& program, const Target& target
                   {"defined", target.defined},
                   {"device", device_names().at(static_cast<size_t>(target.device))},
                   {"place", place},
+                  {"has_formats", static_cast<bool>(program.op().settle)},
                   {"tf32", settings_of(c).tf32},
                   {"forward", program.signature().is_forward},
                   {"compiled", c.mode_stated && c.mode == Mode::kFused}};
@@ -68,7 +71,8 @@ Message open_request(const Case& c, const Program& program, const Target& target
     request["overwritten"].push_back(c.contract.may_overwrite(slot, "inputs"));
   }
   for (const Slot& slot : program.level(0).outputs) {
-    request["outputs"].push_back({{"name", slot.name}, {"in_place", slot.in_place}});
+    request["outputs"].push_back(
+        {{"name", slot.name}, {"in_place", slot.in_place}, {"dtype", dtype_name(slot.dtype)}});
   }
   add_naming(request, c, program, target);
   return {{"open", request}};

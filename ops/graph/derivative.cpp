@@ -63,7 +63,8 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
   std::vector<std::vector<Expr>> terms(count);
   const auto add = [&](int id, Expr g) {
     const DType dtype = graph[id].dtype;
-    terms[id].push_back(graph.typed && is_float(dtype) && !is_fp8(dtype) ? cast(g, dtype) : g);
+    terms[id].push_back(graph.typed && is_float(dtype) && !is_minifloat(dtype) ? cast(g, dtype)
+                                                                               : g);
   };
   for (const auto& [output, cotangent] : seeds) add(output.id, cotangent);
   for (int id = count; id-- > 0;) {

@@ -102,6 +102,7 @@ DType promoted_dtype(const Graph& graph, std::span<const int> operands) {
   const auto wider = [&](DType a, DType b) {
     if (kind(a) != kind(b)) return kind(a) > kind(b) ? a : b;
     if (byte_size(a) != byte_size(b)) return byte_size(a) > byte_size(b) ? a : b;
+    if (a != b && is_integer(a) && is_packed(a) && is_packed(b)) return DType::kI8;
     if (a == b) return a;
     return is_float(a) ? DType::kF32 : DType::kI16;
   };
@@ -184,11 +185,42 @@ Expr cast(Expr x, DType dtype) {
   return is_float(dtype) ? as_dtype("cast", x, dtype) : as_dtype("to_integer", trunc(x), dtype);
 }
 
-Expr round_to(Expr x, DType dtype) {
-  if (!is_float(dtype))
-    throw Error("round_to takes a float type; for integers, use round and cast");
-  const Expr nearest = as_dtype("round_to", x, dtype);
-  return elementwise("straight_through", {x, elementwise("stop_gradient", {x}), nearest});
+static Expr performed(Expr x, const Quantiser& how) {
+  Node node = over("round_to", x);
+  node.dtype = how.dtype;
+  node.number = how.number();
+  return make(*x.graph, node);
+}
+
+Expr round_to(Expr x, const Quantiser& how) {
+  if (how.dtype == DType::kBool) throw Error("round_to takes a float or an integer type");
+  if (!is_float(how.dtype)) return performed(x, how);
+  return elementwise("straight_through", {x, elementwise("stop_gradient", {x}), performed(x, how)});
+}
+
+Expr straight_through(Expr x, Expr y) {
+  return elementwise("straight_through",
+                     {x, elementwise("stop_gradient", {x}), elementwise("stop_gradient", {y})});
+}
+
+Expr bitcast(Expr x, DType dtype) {
+  // A rounding keeps the type of its argument, and so does a rearrangement of it.
+  const Node& source = (*x.graph)[x.graph->behind_views(x.id)];
+  const bool is_rounding = source.is("straight_through") && source.on_grid;
+  const DType from = is_rounding ? (*x.graph)[source.arguments[2]].dtype : x.node().dtype;
+  if (dtype == DType::kBool || from == DType::kBool) throw Error("booleans have no bits to view");
+  const auto stored_bits = [](DType each) { return is_packed(each) ? 4 : 8 * byte_size(each); };
+  const int64_t bits = (x.rank() > 0 ? x.size(-1) : 1) * stored_bits(from);
+  if (x.rank() > 0 ? bits % stored_bits(dtype) != 0 : bits != stored_bits(dtype)) {
+    throw Error(cat("a row of ", dtype_name(from), " ", shape_text(x.shape()), " has ", bits,
+                    " bits, which are no whole number of ", dtype_name(dtype)));
+  }
+  const bool is_exact = x.node().on_grid || source.is("input");
+  Node node = over("bitcast", is_exact ? x : performed(x, {from}), x.shape());
+  if (x.rank() > 0) node.shape.back() = bits / stored_bits(dtype);
+  node.dtype = dtype;
+  node.number = static_cast<double>(from);
+  return make(*x.graph, node);
 }
 
 Expr trunc(Expr x) {

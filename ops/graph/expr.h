@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ops/graph/graph.h"
+#include "ops/tensor/quantise.h"
 
 namespace opcheck {
 
@@ -58,8 +59,12 @@ Expr chain(Expr cotangent, Operand slope);
 Expr power(Expr x, double exponent);
 // Admits the rounding to a float type, and performs the conversion to any other.
 Expr cast(Expr x, DType dtype);
-// Performs the rounding to a float type. The gradient passes as it is.
-Expr round_to(Expr x, DType dtype);
+// Performs the rounding. To a float type, the gradient passes as it is; integers have none.
+Expr round_to(Expr x, const Quantiser& how);
+// The value of `y`, with the gradient of `x`.
+Expr straight_through(Expr x, Expr y);
+// The same bits as another dtype. The last axis grows or shrinks, as in NumPy's `view`.
+Expr bitcast(Expr x, DType dtype);
 Expr trunc(Expr x);
 // `x`, from a kernel that has rounded numbers of this size on the way to it.
 Expr with_roundings_of(Expr x, Expr size);

@@ -17,8 +17,17 @@ bool Graph::Before::operator()(const Node& a, const Node& b) const {
   return key(a, std::bit_cast<uint64_t>(a.number)) < key(b, std::bit_cast<uint64_t>(b.number));
 }
 
+static bool lies_on_grid(const Graph& graph, const Node& node) {
+  if (node.discrete || node.is("round_to") || node.is("bitcast")) return true;
+  if (node.is("straight_through")) return graph[node.arguments[2]].on_grid;
+  const bool keeps =
+      node.is_move() || node.is(Family::kSelection) || node.is("cast") || node.is("stop_gradient");
+  return keeps && std::ranges::all_of(node.arguments, [&](int id) { return graph[id].on_grid; });
+}
+
 int Graph::add(Node node) {
   node.primitive->type(*this, node);
+  node.on_grid = lies_on_grid(*this, node);
   element_count(node.shape);
   if (size() >= kMaxNodes) {
     throw UnfitData(

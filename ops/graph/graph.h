@@ -24,7 +24,9 @@ struct Node {
   Shape shape;
   DType dtype = DType::kF64;
   bool discrete = false;  // holds whole numbers, also if it is a float: exact, and with no gradient
-  int64_t terms = 0;      // of a sum that a kernel may still be adding to
+  // It holds whole numbers or performed roundings, so it errs by whole steps or not at all.
+  bool on_grid = false;
+  int64_t terms = 0;  // of a sum that a kernel may still be adding to
 
   // Parameters, for the primitives that take them.
   double number = 0;
@@ -48,7 +50,7 @@ struct Node {
   }
   // Whether a kernel computes a new number here, and stores it.
   bool rounds() const {
-    return !discrete && !fused && (is(Family::kArithmetic) || is(Family::kSum));
+    return !on_grid && !fused && (is(Family::kArithmetic) || is(Family::kSum));
   }
 };
 

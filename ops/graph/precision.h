@@ -28,6 +28,7 @@ struct Precision {
   Rounding rounding = Rounding::kNearest;
   bool has_fp8 = false;       // as the operands of its products
   int64_t promote_every = 0;  // terms after which that total joins one in f32; 0: never
+  bool wide_scaling = false;  // a quantiser scales in `compute`, whatever `intermediate` is
   bool flush = false;
   bool fast_functions = false;
   bool logsumexp = false;
@@ -53,7 +54,7 @@ struct Precision {
   }
   // For a step of a typed graph. f64 asks for no more than the case computes in.
   Precision of_step(DType dtype) const {
-    const Format& own = is_fp8(dtype) ? kF32 : format_of(dtype);
+    const Format& own = is_minifloat(dtype) ? kF32 : format_of(dtype);
     Precision step = *this;
     if (own != kF64) step.compute = kF32;
     if (typed_accumulate) step.accumulate = step.compute;

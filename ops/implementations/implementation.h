@@ -18,7 +18,7 @@ struct Settings {
   // What each step of a definition is stored as; f64 stands for the working precision.
   DType step_dtype(const Program& program) const {
     const DType dtype = program.signature().dtype;
-    return mode == Mode::kEager && !is_fp8(dtype) ? dtype : DType::kF64;
+    return mode == Mode::kEager && !is_minifloat(dtype) ? dtype : DType::kF64;
   }
 };
 

@@ -9,7 +9,7 @@ const std::vector<OpPointer>& library() {
     std::vector<OpPointer> all;
     for (const std::vector<Op>& part :
          {matrix_ops(), activation_ops(), normalisation_ops(), convolution_ops(), sequence_ops(),
-          lookup_ops(), cross_entropy_ops(), std::vector{attention_op()}}) {
+          lookup_ops(), cross_entropy_ops(), quantised_ops(), std::vector{attention_op()}}) {
       for (const Op& op : part) all.push_back(std::make_shared<const Op>(op));
     }
     return all;

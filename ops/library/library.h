@@ -19,6 +19,7 @@ std::vector<Op> convolution_ops();
 std::vector<Op> sequence_ops();
 std::vector<Op> lookup_ops();
 std::vector<Op> cross_entropy_ops();
+std::vector<Op> quantised_ops();
 Op attention_op();
 
 Expr relu(Expr x);

@@ -64,6 +64,14 @@ struct OutputDeclaration {
   bool aux = false;            // checked, but not differentiated
   std::string in_place;        // the input whose memory it takes
   std::optional<DType> dtype;  // the default, where it is not the case's
+  bool has_own_dtype = false;  // that of its last step
+};
+
+// What the attributes and the inputs before it settle of an input.
+struct InputForm {
+  std::optional<DType> dtype;
+  std::optional<Shape> shape;
+  bool is_needed = false;  // so that a case may leave it out, if it has a shape
 };
 
 struct Op;
@@ -104,6 +112,11 @@ struct Op {
   std::function<std::optional<Fill>(const std::string&, const Arguments&)> fill;
   // Throws ArgumentError if an input's values are outside the op's domain.
   std::function<void(const std::string&, const Values&, const Arguments&)> validate;
+  // For an op whose attributes choose a storage format. `shape` is what the input has so far, if it
+  // has any. Throws ArgumentError.
+  std::function<InputForm(const std::string&, const Signature& before, const Shape* shape)> settle;
+  // Changes the drawn values that a format does not allow.
+  std::function<Values(const std::string&, const Values&, const Arguments&)> conform;
   // For a matrix op, each input's axes as letters of "MNK" when it is not transposed.
   std::vector<std::string> matrix_axes;
   // Whether the first input is [..., K], or [K, ...] when transposed.

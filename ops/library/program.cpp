@@ -49,7 +49,9 @@ void Program::add_inputs(Level& level) {
       tensors.push_back(input(*graph_, slot, given.shape, given.dtype));
       level.inputs.push_back(
           {declared.name + suffix, given.shape, given.dtype, tensors.back().id,
-           declared.has_gradient && given.wants_gradient && is_float(given.dtype), declared.name});
+           declared.has_gradient && !(op().settle && is_minifloat(given.dtype)) &&
+               given.wants_gradient && is_float(given.dtype) && !is_code_float(given.dtype),
+           declared.name});
     }
     if (!tensors.empty() || declared.extension) continue;
     if (declared.kind != Kind::kOptional) {
@@ -72,12 +74,15 @@ void Program::add_outputs(Level& level) {
     const DType own = results[i].node().dtype;
     if (op().typed && (!is_float(own) || (!signature_.out_dtype && own != DType::kF64)))
       dtype = own;
+    if (declared.has_own_dtype) dtype = own;
     Slot slot{declared.name, results[i].shape(), dtype,
               results[i].id, !declared.aux,      declared.name};
     const auto shared = std::ranges::find(level.inputs, declared.in_place, &Slot::name);
     const bool in_place = shared != level.inputs.end();
     slot.dtype = result_dtype(slot.name, in_place ? shared->dtype : dtype);
-    slot.differentiable = slot.differentiable && is_float(slot.dtype);
+    slot.differentiable = slot.differentiable && is_float(slot.dtype) && !is_code_float(slot.dtype);
+    if (is_code_float(slot.dtype) && own != slot.dtype)
+      slot.node = round_to(results[i], {slot.dtype}).id;
     if (in_place && (shared->shape != slot.shape || shared->dtype != slot.dtype)) {
       throw ArgumentError(
           shared->name, cat(slot.name, " is ", dtype_name(slot.dtype), " ", shape_text(slot.shape),
@@ -118,8 +123,8 @@ Level Program::differentiate(const Level& last, int order) const {
   auto gradient = gradients.begin();
   for (Slot slot : last.inputs) {
     slot.name = cat("d", order == 1 ? "" : std::to_string(order), slot.name);
-    slot.dtype =
-        result_dtype(slot.name, is_fp8(slot.dtype) ? levels_[0].outputs[0].dtype : slot.dtype);
+    slot.dtype = result_dtype(slot.name,
+                              is_minifloat(slot.dtype) ? levels_[0].outputs[0].dtype : slot.dtype);
     slot.node = slot.differentiable ? (gradient++)->id : -1;
     level.outputs.push_back(slot);
   }

@@ -1,5 +1,6 @@
 // Decisions, and the choices that hang on them.
 #include "ops/primitives/parts.h"
+#include "ops/support/text.h"
 
 namespace opcheck {
 namespace {
@@ -43,13 +44,33 @@ Values nearer_neighbour(const Node& /*node*/, const Values& x, const Values& rea
       x, reach, answer);
 }
 
-// For a rounding: what the nearer end of the reach is rounded to, if that is another number.
+// For a rounding: what an end of the reach is rounded to, if that is another number. The nearer
+// boundary comes first.
 Values other_rounding(const Node& node, const Values& x, const Values& reach,
                       const Values& answer) {
-  const auto moved = [](double a, double r, double nearest) {
-    return a + std::copysign(r, a - nearest);
+  const auto at_end = [&](double side) {
+    const auto moved = [side](double a, double r, double nearest) {
+      return a + (side * std::copysign(r, a - nearest));
+    };
+    return node.primitive->value.part(node, {map(moved, x, reach, answer)});
   };
-  return node.primitive->value.part(node, {map(moved, x, reach, answer)});
+  const bool is_directed =
+      Quantiser::of(node.dtype, node.number).direction > Direction::kNearestAway;
+  if (!is_directed) return at_end(1);
+  return map([](double a, double b, double same) { return a != same ? a : b; }, at_end(1),
+             at_end(-1), answer);
+}
+
+cuda::DeviceArray round_on_device(cuda::Context& /*context*/, const Node& node,
+                                  const DeviceArrays& x) {
+  if (node.dtype == DType::kF64) return x[0];
+  const Quantiser how = Quantiser::of(node.dtype, node.number);
+  const Format& format = format_of(node.dtype);
+  const std::string text = cat(
+      "quantised(a, ", is_float(node.dtype) ? format.fraction_bits : -1, ", ", format.min_exponent,
+      ", T(", number_text(how.lowest()), "), T(", number_text(how.largest()), "), ",
+      static_cast<int>(how.direction), ", ", how.overflow() ? "true" : "false", ", T(number))");
+  return cuda::computed({text, how.overflow().value_or(0)}, x);
 }
 
 Values largest_along(const Values& x, Axes axes) { return max_over(x, axes).expanded(x.shape()); }
@@ -137,19 +158,22 @@ Primitives decision_primitives() {
        .cuda = CudaStep{"rint(a)"},
        .in_language = true,
        .decision = {first_value, other_rounding}},
-      // The same, to the numbers of `dtype`.
+      // To the numbers of `dtype`, as the Quantiser in `number` says.
       {.name = "round_to",
-       .example = "x * stop_gradient(round_to(y, f8e4m3fn))",
+       .example = "x * (stop_gradient(round_to(y, f4e2m1, 'up')) + round_to(9 * y, i4))",
        .family = Family::kDecision,
-       .type = [](const Graph& graph, Node& node) { node.shape = graph[node.arguments[0]].shape; },
-       .value = [](const Node& node,
-                   const Arrays& x) { return rounded(x[0], format_of(node.dtype)); },
+       .type =
+           [](const Graph& graph, Node& node) {
+             node.shape = graph[node.arguments[0]].shape;
+             node.discrete = !is_float(node.dtype);
+           },
+       .value =
+           [](const Node& node, const Arrays& x) {
+             return quantised(x[0], Quantiser::of(node.dtype, node.number));
+           },
        .derivative = Derivative{},
        .error = no_error,
-       .cuda = CudaStep{.run =
-                            [](cuda::Context&, const Node& node, const DeviceArrays& x) {
-                              return cuda::computed({"a"}, x, node.dtype);
-                            }},
+       .cuda = CudaStep{.run = round_on_device},
        .decision = {first_value, other_rounding}},
       // Of x, x without its gradient, and a rounding of x: that rounding, with the gradient of x.
       {.name = "straight_through",

@@ -1,5 +1,6 @@
 // Arithmetic on integers, as NumPy does it: exact, and wrapping at the ends of the type.
 #include "ops/primitives/parts.h"
+#include "ops/tensor/storage.h"
 
 namespace opcheck {
 namespace {
@@ -32,12 +33,14 @@ Values on_integers(const Node& node, const Arrays& x) {
 // A node's `number`: the bits of its type, negative if that has no sign.
 double width_of(DType dtype) {
   if (dtype == DType::kBool) return 64;
-  return static_cast<double>(byte_size(dtype)) * (dtype == DType::kU8 ? -8 : 8);
+  return is_unsigned(dtype) ? -bit_size(dtype) : bit_size(dtype);
 }
 
 void integer_type(const Graph& graph, Node& node) {
   promoted(graph, node);
   if (is_float(node.dtype)) node.dtype = DType::kI64;
+  // Nothing computes in 4 bits.
+  if (is_packed(node.dtype)) node.dtype = DType::kI8;
   node.number = width_of(node.dtype);
 }
 
@@ -93,6 +96,26 @@ Primitives integer_primitives() {
       binary("right_shift", "x * (-77 >> p)", number_type,
              "floor(ldexp(a, bits(b) < 63 ? -int(b) : -63))",
              [](int64_t a, uint64_t b) { return a >> std::min<uint64_t>(b, 63); }),
+      // The bits of the dtype `number`, read as `dtype`.
+      {.name = "bitcast",
+       .example = "x * view(cast(p[:, :2] * 37, u8), f4e2m1) * view(cast(p + 126, u8), f8e8m0)",
+       .family = Family::kArithmetic,
+       .type = [](const Graph&, Node& node) { node.discrete = !is_float(node.dtype); },
+       .value =
+           [](const Node& node, const Arrays& x) {
+             Values y =
+                 reinterpreted(x[0], static_cast<DType>(node.number), node.dtype, node.shape);
+             if (node.discrete) require_exact(y);
+             return y;
+           },
+       .derivative = Derivative{},
+       .error = no_error,
+       .cuda = CudaStep{.run =
+                            [](cuda::Context&, const Node& node, const DeviceArrays& x) {
+                              const auto from = static_cast<DType>(node.number);
+                              return cuda::from_bytes(cuda::bytes_of(x[0], from), node.dtype,
+                                                      node.shape);
+                            }}},
       // A whole number, as the integer type `dtype`.
       {.name = "to_integer",
        .example = "x * cast(cast(p, i64) * 3000000000, i32)",

@@ -27,12 +27,18 @@ enum class DType : uint8_t {
   kBF16,
   kF8E4M3,
   kF8E5M2,
+  kF8E8M0,
+  kF6E2M3,
+  kF6E3M2,
+  kF4E2M1,
   kI32,
   kI64,
   kBool,
   kI8,
   kU8,
-  kI16
+  kI16,
+  kI4,
+  kU4
 };
 
 struct Format {
@@ -41,10 +47,15 @@ struct Format {
   int min_exponent = 0;  // of the smallest normal number
   double largest = 0;
   bool has_infinity = true;
+  bool has_nan = true;
+  double least = 0;  // in size; not zero in a format that has no zero, and no sign either
 
   double unit() const { return std::ldexp(1.0, -fraction_bits - 1); }
   double smallest_normal() const { return std::ldexp(1.0, min_exponent); }
   double smallest() const { return std::ldexp(1.0, min_exponent - fraction_bits); }
+
+  // What a size past the largest becomes.
+  double beyond() const { return has_infinity ? kInfinity : (has_nan ? kNaN : largest); }
 
   // Whether every number of `other` is one of this format's.
   bool holds(const Format& other) const {
@@ -60,8 +71,12 @@ inline constexpr Format kF16{"f16", 10, -14, 65504};
 inline constexpr Format kBF16{"bf16", 7, -126, 0x1.fep127};
 inline constexpr Format kF8E4M3{"f8e4m3fn", 3, -6, 448, false};
 inline constexpr Format kF8E5M2{"f8e5m2", 2, -14, 57344};
+inline constexpr Format kF8E8M0{"f8e8m0", 0, -127, 0x1p127, false, true, 0x1p-127};
+inline constexpr Format kF6E2M3{"f6e2m3", 3, 0, 7.5, false, false};
+inline constexpr Format kF6E3M2{"f6e3m2", 2, -2, 28, false, false};
+inline constexpr Format kF4E2M1{"f4e2m1", 1, 0, 6, false, false};
 
-// Rounds once, to nearest with ties to even. Overflow gives infinity, or NaN without one.
+// Rounds once, to nearest with ties to even. Overflow gives infinity, else NaN, else the largest.
 inline double round_to(const Format& format, double x) {
   if (format.fraction_bits >= kF64.fraction_bits) return x;
   // Adding 1.5 * 2^52 spacings pushes the bits to be dropped off the end of the double.
@@ -71,8 +86,8 @@ inline double round_to(const Format& format, double x) {
   const auto pusher =
       std::bit_cast<double>(((exponent + 52 - format.fraction_bits) << 52) | (int64_t{1} << 51));
   const double rounded = (size + pusher) - pusher;
-  const double beyond = format.has_infinity ? kInfinity : kNaN;
-  return std::copysign(rounded > format.largest ? beyond : rounded, x);
+  const double held = rounded < format.least ? format.least : rounded;
+  return std::copysign(held > format.largest ? format.beyond() : held, x);
 }
 
 // Rounds toward zero. The result may be past the format's largest number.
@@ -83,16 +98,31 @@ inline double cut_to(const Format& format, double x) {
   return std::trunc(x / spacing) * spacing;
 }
 
-constexpr bool is_float(DType dtype) { return dtype <= DType::kF8E5M2; }
+constexpr bool is_float(DType dtype) { return dtype <= DType::kF4E2M1; }
 constexpr bool is_fp8(DType dtype) { return dtype == DType::kF8E4M3 || dtype == DType::kF8E5M2; }
-
+// A float of fewer than 16 bits, which kernels store but do not compute in.
+constexpr bool is_minifloat(DType dtype) { return is_float(dtype) && dtype >= DType::kF8E4M3; }
+// One that serves only as a code or a scale: it has no gradient, and is judged by its rounding.
+constexpr bool is_code_float(DType dtype) { return is_minifloat(dtype) && !is_fp8(dtype); }
 constexpr bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::kBool; }
+constexpr bool is_unsigned(DType dtype) {
+  return dtype == DType::kU8 || dtype == DType::kU4 || dtype == DType::kBool ||
+         dtype == DType::kF8E8M0;
+}
 
 // The least and the largest of a dtype that is no float, as far as fp64 holds them all.
 std::pair<double, double> range_of(DType dtype);
 // Integers and booleans are held exactly, as in f64.
 const Format& format_of(DType dtype);
-int64_t byte_size(DType dtype);
+int bit_size(DType dtype);
+// Of an element that is stored alone.
+inline int64_t byte_size(DType dtype) { return (bit_size(dtype) + 7) / 8; }
+// In a kernel's memory, elements of 4 bits lie two to a byte, the first in the low half. Those of 6
+// lie in the low bits of one byte each.
+inline bool is_packed(DType dtype) { return bit_size(dtype) == 4; }
+inline int64_t bytes_for(DType dtype, int64_t count) {
+  return is_packed(dtype) ? (count + 1) / 2 : count * byte_size(dtype);
+}
 std::string dtype_name(DType dtype);
 // As NumPy and PyTorch have it.
 std::string long_dtype_name(DType dtype);

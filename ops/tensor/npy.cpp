@@ -61,7 +61,7 @@ std::optional<DType> element_type(std::string_view code, DType raw) {
   if (contains(std::array{"i1", "i2", "u1", "u2", "u4", "u8"}, code)) return std::nullopt;
   if (const auto known = type_codes().find(code); known != type_codes().end()) return known->second;
   if (code == "V1" || code == "f1") {
-    if (is_fp8(raw)) return raw;
+    if (is_minifloat(raw) || is_packed(raw)) return raw;
     throw Error(R"(it holds raw bytes: say which fp8 type they are, as in "dtype": "f8e4m3fn")");
   }
   if (code.starts_with('O')) throw Error("it holds pickled Python objects, which are never loaded");
@@ -84,7 +84,7 @@ NpyArray decode_array(std::string_view code, std::string data, const Shape& shap
     throw Error(cat("its elements are '", code, "', and cannot be the bits of ", dtype_name(raw)));
   if (as_bits) dtype = raw;
   return {dtype ? load<double>({reinterpret_cast<std::byte*>(data.data()), *dtype, shape,
-                                dense_strides(shape)})
+                                dense_strides(shape), true})
                 : decode_integers(data, shape, width, code[0] == 'i'),
           dtype, has_integers && !as_bits ? width : 0};
 }
@@ -120,7 +120,8 @@ NpyArray parse_npy(std::string_view bytes, DType raw, bool as_bits) {
 }
 
 std::string npy_bytes(const Values& values, DType dtype) {
-  if (dtype == DType::kBF16 || is_fp8(dtype)) dtype = DType::kF32;
+  if (dtype == DType::kBF16 || is_minifloat(dtype)) dtype = DType::kF32;
+  if (is_packed(dtype)) dtype = DType::kI8;
   const auto code = std::ranges::find(type_codes(), dtype, [](const auto& e) { return e.second; });
   const Shape& shape = values.shape();
   std::string header = cat("{'descr': '<", code->first, "', 'fortran_order': False, 'shape': (",

@@ -13,11 +13,11 @@ struct NativeCodec {
 };
 
 // Sign, exponent and fraction, as IEEE 754 lays them out.
-template <class Word, const Format& kFormat>
+template <class Word, const Format& kFormat, int kBits = 8 * sizeof(Word)>
 struct NarrowCodec {
   using Bits = Word;
   static constexpr int kFraction = kFormat.fraction_bits;
-  static constexpr int kSignBit = (8 * sizeof(Bits)) - 1;
+  static constexpr int kSignBit = kBits - 1;
   static constexpr uint64_t kNaNBits = (uint64_t{1} << kSignBit) - 1;
   static constexpr uint64_t kInfinityBits = kNaNBits >> kFraction << kFraction;
   static constexpr uint64_t kRebias = uint64_t{1022 + kFormat.min_exponent} << kFraction;
@@ -32,8 +32,9 @@ struct NarrowCodec {
                                      << (52 - kFraction)) -
                (subnormal ? kNormal : 0);
     if (kFormat.has_infinity && size == kInfinityBits) x = kInfinity;
-    if (kFormat.has_infinity ? size > kInfinityBits : size == kNaNBits) x = kNaN;
-    return bits >> kSignBit != 0 ? -x : x;
+    if (kFormat.has_nan && (kFormat.has_infinity ? size > kInfinityBits : size == kNaNBits))
+      x = kNaN;
+    return ((bits >> kSignBit) & 1) != 0 ? -x : x;
   }
 
   static Bits encode(double x) {
@@ -43,9 +44,32 @@ struct NarrowCodec {
         (std::bit_cast<uint64_t>(subnormal ? size + kNormal : size) >> (52 - kFraction)) - kRebias -
         (subnormal ? 1U << kFraction : 0);
     if (size == kInfinity) bits = kInfinityBits;
-    if (std::isnan(size)) bits = kNaNBits;
+    if (std::isnan(size)) bits = kFormat.has_nan ? kNaNBits : 0;
     return static_cast<Bits>(bits | (std::bit_cast<uint64_t>(x) >> 63 << kSignBit));
   }
+};
+
+// An exponent alone.
+struct ScaleCodec {
+  using Bits = uint8_t;
+  static double decode(Bits bits) { return bits == 255 ? kNaN : std::ldexp(1.0, bits - 127); }
+  static Bits encode(double x) {
+    const double power = round_to(kF8E8M0, x);
+    return x >= 0 && !std::isnan(power) ? std::ilogb(std::abs(power)) + 127 : 255;
+  }
+};
+
+template <int kSign>
+struct NibbleCodec {
+  using Bits = uint8_t;
+  static double decode(Bits bits) { return ((bits & 15) ^ kSign) - kSign; }
+  static Bits encode(double x) { return std::isnan(x) ? 0 : static_cast<int>(x) & 15; }
+};
+
+// A code that is not defined, as that of 0 / 0, is stored as 0.
+template <class Stored>
+struct IntegerCodec : NativeCodec<Stored> {
+  static Stored encode(double x) { return static_cast<Stored>(std::isnan(x) ? 0 : x); }
 };
 
 // A stride that is known to be 1 lets the loop vectorise.
@@ -63,12 +87,18 @@ void with_codec(DType dtype, const Use& use) {
     case DType::kBF16: return use(NarrowCodec<uint16_t, kBF16>{});
     case DType::kF8E4M3: return use(NarrowCodec<uint8_t, kF8E4M3>{});
     case DType::kF8E5M2: return use(NarrowCodec<uint8_t, kF8E5M2>{});
-    case DType::kI32: return use(NativeCodec<int32_t>{});
-    case DType::kI64: return use(NativeCodec<int64_t>{});
-    case DType::kI16: return use(NativeCodec<int16_t>{});
-    case DType::kI8: return use(NativeCodec<int8_t>{});
+    case DType::kF8E8M0: return use(ScaleCodec{});
+    case DType::kF6E2M3: return use(NarrowCodec<uint8_t, kF6E2M3, 6>{});
+    case DType::kF6E3M2: return use(NarrowCodec<uint8_t, kF6E3M2, 6>{});
+    case DType::kF4E2M1: return use(NarrowCodec<uint8_t, kF4E2M1, 4>{});
+    case DType::kI4: return use(NibbleCodec<8>{});
+    case DType::kU4: return use(NibbleCodec<0>{});
+    case DType::kI32: return use(IntegerCodec<int32_t>{});
+    case DType::kI64: return use(IntegerCodec<int64_t>{});
+    case DType::kI16: return use(IntegerCodec<int16_t>{});
+    case DType::kI8: return use(IntegerCodec<int8_t>{});
     case DType::kU8:
-    case DType::kBool: return use(NativeCodec<uint8_t>{});
+    case DType::kBool: return use(IntegerCodec<uint8_t>{});
   }
 }
 
@@ -94,6 +124,14 @@ void for_each_run(const Shape& shape, const Shape& strides,
 template <class T>
 Array<T> load(const TensorView& tensor) {
   if (tensor.data == nullptr) return {};
+  if (is_packed(tensor.dtype) && !tensor.unpacked) {
+    std::vector<std::byte> codes(element_count(tensor.shape) + 1);
+    for (size_t i = 0; i + 1 < codes.size(); i += 2) {
+      codes[i] = tensor.data[i / 2];
+      codes[i + 1] = tensor.data[i / 2] >> 4;
+    }
+    return load<T>({codes.data(), tensor.dtype, tensor.shape, tensor.strides, true});
+  }
   Array<T> values(tensor.shape);
   with_codec(tensor.dtype, [&]<class Codec>(Codec) {
     for_each_run(tensor.shape, tensor.strides,
@@ -112,6 +150,13 @@ Array<T> load(const TensorView& tensor) {
 template <class T>
 void store(const Array<T>& values, const TensorView& tensor) {
   ensure(values.shape() == tensor.shape, "store: shapes differ");
+  if (is_packed(tensor.dtype) && !tensor.unpacked) {
+    std::vector<std::byte> codes(values.size() + 1);
+    store(values, {codes.data(), tensor.dtype, tensor.shape, tensor.strides, true});
+    for (size_t i = 0; i + 1 < codes.size(); i += 2)
+      tensor.data[i / 2] = codes[i] | (codes[i + 1] << 4);
+    return;
+  }
   const Array<T> dense = values.dense();
   with_codec(tensor.dtype, [&]<class Codec>(Codec) {
     for_each_run(tensor.shape, tensor.strides,
@@ -125,7 +170,15 @@ void store(const Array<T>& values, const TensorView& tensor) {
   });
 }
 
+Values reinterpreted(const Values& values, DType from, DType to, const Shape& shape) {
+  std::vector<double> room(values.size() + 1);
+  auto* bytes = reinterpret_cast<std::byte*>(room.data());
+  store(values, {bytes, from, values.shape(), dense_strides(values.shape())});
+  return load<double>({bytes, to, shape, dense_strides(shape)});
+}
+
 Values stored_as(const Values& values, DType dtype) {
+  if (is_code_float(dtype)) return reinterpreted(values, dtype, dtype, values.shape());
   if (is_float(dtype)) return rounded(values, format_of(dtype));
   if (dtype == DType::kBool) return map([](double x) { return x != 0; }, values);
   const auto [least, most] = range_of(dtype);

@@ -12,7 +12,8 @@ struct TensorView {
   std::byte* data = nullptr;  // null: the tensor is absent
   DType dtype = DType::kF32;
   Shape shape;
-  Shape strides;  // in elements
+  Shape strides;          // in elements; dense if they are packed
+  bool unpacked = false;  // elements of 4 bits have a byte each
 };
 
 // Calls `visit(position, offset, count, stride)` for each run of elements along the last axis:
@@ -44,6 +45,9 @@ Array<T> rounded(const Array<T>& values, const Format& format) {
   if (format.holds(sizeof(T) == 4 ? kF32 : kF64)) return values;
   return map([format](T x) { return round_to(format, x); }, values);
 }
+
+// The same bits as another dtype, in row-major order. The bits of both must be as many.
+Values reinterpreted(const Values& values, DType from, DType to, const Shape& shape);
 
 // The values that a tensor of this dtype holds after `values` are stored in it.
 Values stored_as(const Values& values, DType dtype);

@@ -22,6 +22,19 @@ Function pointwise(std::vector<std::string> parameters,
           }};
 }
 
+Value round_to_function(Call call) {
+  const auto choice = [&](size_t i, const char* name, const std::vector<std::string>& choices) {
+    const std::string word = call.arguments[i].is_none() ? choices[0] : call.arguments[i].string();
+    if (!contains(choices, word))
+      throw Error(cat(name, " cannot be \"", word, "\". ", suggestion(word, choices)));
+    return std::ranges::find(choices, word) - choices.begin();
+  };
+  return {
+      round_to(call.tensor(0), {dtype_named(call.arguments[1]),
+                                static_cast<Direction>(choice(2, "rounding", direction_names())),
+                                choice(3, "overflow", {"nonfinite", "saturate"}) == 1})};
+}
+
 void add_pointwise(Table& table) {
   const auto unary = [&](std::string_view name, const std::function<Expr(Expr)>& function) {
     table[std::string(name)] =
@@ -76,9 +89,12 @@ void add_pointwise(Table& table) {
   table["cast"] = table["astype"] = {
       {"x", "dtype"},
       [](Call call) { return Value{cast(call.tensor(0), dtype_named(call.arguments[1]))}; }};
-  table["round_to"] = {{"x", "dtype"}, [](Call call) {
-                         return Value{round_to(call.tensor(0), dtype_named(call.arguments[1]))};
-                       }};
+  table["round_to"] = {{"x", "dtype", "rounding?", "overflow?"}, round_to_function};
+  table["view"] = {{"x", "dtype"}, [](Call call) {
+                     return Value{bitcast(call.tensor(0), dtype_named(call.arguments[1]))};
+                   }};
+  table["straight_through"] =
+      pointwise({"x", "y"}, [](const auto& x) { return straight_through(x[0], x[1]); });
   for (const char* name : {"sin", "cos", "tan", "sinh", "cosh", "tanh"})
     table[cat("a", name)] = table[cat("arc", name)];
   table["atan2"] = table["arctan2"];

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from opcheck import frameworks
-from opcheck.calling import Unavailable, Unsupported, as_op, ruled_out
-from opcheck.frameworks.base import Framework, Place
+from opcheck.calling import Unavailable, Unsupported, as_op, parameters_of, ruled_out
+from opcheck.frameworks.base import LONG_NAMES, Framework, Place
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport
 from opcheck.importing.service import References
@@ -34,6 +34,14 @@ def serve(channel: socket.socket, answer: Answer) -> None:
             request = json.loads(requests.read(int.from_bytes(header, "little")))
             data = json.dumps(answer(request)).encode()
             channel.sendall(len(data).to_bytes(4, "little") + data)
+
+
+def _told_dtype(function: Any, backend: type[Framework], request: dict[str, Any]) -> dict[str, Any]:
+    """Codes do not show what dtype their product should have, so a function may ask for it."""
+    names = [each.name for each in parameters_of(function) or []]
+    if not request["has_formats"] or "out_dtype" not in names:
+        return {}
+    return {"out_dtype": backend.dtype_named(LONG_NAMES[request["outputs"][0]["dtype"]])}
 
 
 class Server:
@@ -79,7 +87,7 @@ class Server:
             limits = {} if self._is_own else ruled_out(function, request["inputs"], case)
             function = backend.compile_source(function) if request["compiled"] else function
             bind = as_op if source is None else self._references.find(source).as_op
-            op = bind(function, request, case["attrs"])
+            op = bind(function, request, case["attrs"] | _told_dtype(function, backend, request))
             self._framework = backend(op, request, self._is_own)
             if request["file"]:
                 load_file(request["file"])  # for what it imports when it is called

@@ -8,6 +8,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 OPS = re.findall(r"(?m)^def (\w+)", (ROOT / "python/opcheck/frameworks/torch_ops.py").read_text())
 STARTERS = re.findall(r"(?m)^== (\w+)", (ROOT / "checker/cli/starters/kernels.txt").read_text())
+# These are held against PyTorch, gguf and torchao in tests/python.
+QUANTISED = {"quantize", "dequantize", "scaled_matmul"}
 QKV = {"q": [2, 1, 3, 4], "k": [2, 1, 5, 4], "v": [2, 1, 5, 4]}
 COUNTS_SLOTS = """#include <opcheck/plugin.h>
 #include <stdio.h>
@@ -31,7 +33,7 @@ def test_every_op_agrees_with_values_from_pytorch_to_third_order(opcheck):
     given = {
         c["op"] for c in cases for k in c["checks"] if k["kind"] == "expect" and k["order"] == 3
     }
-    assert given == set(OPS)
+    assert given == set(OPS) - QUANTISED
     stored = opcheck("list", opcheck.conformance, "--filter", "stored_*", "--impl", "cpu")
     assert stored.endswith(f"\n{len(cases)} cases\n"), "run tests/golden/generate.py"
 
@@ -39,7 +41,9 @@ def test_every_op_agrees_with_values_from_pytorch_to_third_order(opcheck):
 def test_a_hunt_from_each_example_raises_no_alarm(opcheck):
     words = ["--filter", "*dtype=f32,mode=fused*", "--filter", "*dtype=bf16,mode=eager*"]
     cases = opcheck.cases("hunt", opcheck.kernels / "library.json", *words, "--trials", 8)
-    assert {(c["op"], c["order"]) for c in cases} == {(op, 3) for op in OPS}
+    assert {(c["op"], c["order"]) for c in cases} == {
+        (op, 0 if op.endswith("quantize") else 3) for op in OPS
+    }
     assert [c["id"] for c in cases if c["hunt"]["set_aside"] > 5] == []
 
 

@@ -39,6 +39,13 @@ void require_types(const LtCall& call) {
   rule(std::min({call.a.alignment(), call.b.alignment(), call.d.alignment()}) >= 16 &&
            is_aligned(call.a_scale, 16) && is_aligned(call.b_scale, 16),
        "fp8 pointers and leading dimensions are multiples of 16 bytes");
+  const bool has_blocks = call.a_mode >= LtScale::kVector128;
+  rule(has_blocks ? call.b_mode >= LtScale::kVector128 : call.b_mode == call.a_mode,
+       "both operands are scaled in one way");
+  rule(!has_blocks || (call.d.rows % 4 == 0 && call.d.columns % 4 == 0),
+       "with block scales, M and N are multiples of 4");
+  rule(call.a_mode != LtScale::kTile128 || call.b_mode != LtScale::kTile128,
+       "only one operand has tiles of 128 x 128");
   rule(call.epilogue == kDefault || (call.epilogue == kBias && out != DType::kF32),
        "fp8 has a 16-bit bias at most");
 }
@@ -63,6 +70,40 @@ Values product_in(const Format& format, const Values& a, const Values& b) {
     for (int64_t k = 0; k < length; ++k) total = round_to(format, total + (row[k] * column[k * n]));
     return total;
   });
+}
+
+// For row or column `outer` of `count` in D, and the `block`-th of `blocks` along K.
+double scale_at(const void* scales, LtScale mode, int64_t outer, int64_t count, int64_t block,
+                int64_t blocks) {
+  const std::array<int64_t, 4> places{0, outer, outer + (block * count),
+                                      block + (outer / 128 * ((blocks + 3) / 4 * 4))};
+  return scales != nullptr ? static_cast<const float*>(scales)[places.at(static_cast<size_t>(mode))]
+                           : 1;
+}
+
+Values scaled_product(const LtCall& call, const std::optional<Card>& card, const Values& a,
+                      const Values& b) {
+  const int64_t m = call.d.rows;
+  const int64_t n = call.d.columns;
+  const int64_t length = a.shape()[2];
+  const int64_t step = call.a_mode >= LtScale::kVector128 ? 128 : length;
+  const int64_t blocks = (length + step - 1) / step;
+  const std::optional<CoreSums> sums = card ? sums_on(*card, call) : std::nullopt;
+  const Format& format = card && call.compute != LtCompute::kF64 ? kF32 : kF64;
+  Values total = Values::constant({call.batch, m, n}, 0);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int64_t count = std::min(step, length - (block * step));
+    const Values left = a.sliced({2, block * step, 1, count}).dense();
+    const Values right = b.sliced({1, block * step, 1, count}).dense();
+    const Values part = sums ? core_product(*sums, left, right) : product_in(format, left, right);
+    total = generate(total.shape(), [&](int64_t i) {
+      return round_to(
+          format,
+          total[i] + (part[i] * scale_at(call.a_scale, call.a_mode, i / n % m, m, block, blocks) *
+                      scale_at(call.b_scale, call.b_mode, i % n, n, block, blocks)));
+    });
+  }
+  return total;
 }
 
 TensorView vector_at(void* data, DType dtype, int64_t size) {
@@ -161,17 +202,11 @@ void interpret(const LtCall& call, const std::optional<Card>& card) {
   const bool writes_bias = call.epilogue == kBgradA || call.epilogue == kBgradB;
   const Values bias =
       load<double>(vector_at(writes_bias ? nullptr : call.bias, call.d.dtype, call.d.rows));
-  double alpha = call.alpha;
-  for (const void* scale : {call.a_scale, call.b_scale})
-    alpha *= scale != nullptr ? *static_cast<const float*>(scale) : 1;
   const int64_t m = call.d.rows;
   const int64_t n = call.d.columns;
-  const std::optional<CoreSums> sums = card ? sums_on(*card, call) : std::nullopt;
-  const Values product =
-      sums ? core_product(*sums, a, b)
-           : product_in(rough && call.compute == LtCompute::kF32 ? kF32 : kF64, a, b);
+  const Values product = scaled_product(call, card, a, b);
   const Values z = generate({call.batch, m, n}, [&](int64_t i) {
-    return (alpha * product[i]) + (c ? call.beta * c[i] : 0) + (bias ? bias[i / n % m] : 0);
+    return (call.alpha * product[i]) + (c ? call.beta * c[i] : 0) + (bias ? bias[i / n % m] : 0);
   });
   if (writes_bias) write_bias_gradient(call, a, b);
   if (call.aux != nullptr) write_aux(call, z);

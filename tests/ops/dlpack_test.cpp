@@ -37,4 +37,8 @@ static_assert(int{OPCHECK_BOOL} == int{kDLBool});
 #if DLPACK_MAJOR_VERSION > 1 || (DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 1)
 static_assert(int{OPCHECK_FLOAT8_E4M3FN} == int{kDLFloat8_e4m3fn});
 static_assert(int{OPCHECK_FLOAT8_E5M2} == int{kDLFloat8_e5m2});
+static_assert(int{OPCHECK_FLOAT8_E8M0} == int{kDLFloat8_e8m0fnu});
+static_assert(int{OPCHECK_FLOAT6_E2M3} == int{kDLFloat6_e2m3fn});
+static_assert(int{OPCHECK_FLOAT6_E3M2} == int{kDLFloat6_e3m2fn});
+static_assert(int{OPCHECK_FLOAT4_E2M1} == int{kDLFloat4_e2m1fn});
 #endif

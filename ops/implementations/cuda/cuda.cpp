@@ -21,6 +21,11 @@ std::set<std::string> clear_overrides() {
   return cleared;
 }
 
+DeviceArray bytes_in(Context& context, const TensorView& tensor) {
+  const int64_t count = bytes_for(tensor.dtype, element_count(tensor.shape));
+  return {context, {tensor.data, DType::kU8, {count}, {1}}};
+}
+
 class Cuda : public Implementation {
  public:
   Support open(const Program& program, const Settings& settings) override {
@@ -36,18 +41,24 @@ class Cuda : public Implementation {
                     .paths = cleared_};
     std::vector<DeviceArray> inputs;
     inputs.reserve(call.inputs.size());
-    for (const TensorView& tensor : call.inputs) inputs.emplace_back(context, tensor);
-    std::vector<DeviceArray> results =
-        !program_->has_matrix_kernels()
-            ? execute_graph(context, *program_, call.roots(*program_), inputs)
-            : matrix_kernel(*program_, call, inputs);
+    for (const TensorView& tensor : call.inputs) {
+      const bool unpacks = tensor.data != nullptr && is_packed(tensor.dtype);
+      inputs.push_back(unpacks ? from_bytes(bytes_in(context, tensor), tensor.dtype, tensor.shape)
+                               : DeviceArray(context, tensor));
+    }
+    std::vector<DeviceArray> results = results_of(context, call, inputs);
     // A result may be a view of an input whose place another output takes.
     if (program_->level(call.order).has_in_place()) {
       for (DeviceArray& result : results) result = result.copy(result.dtype());
     }
     for (size_t i = 0; i < results.size(); ++i) {
-      if (call.outputs[i].data != nullptr)
-        compute_into({context, call.outputs[i]}, {"a"}, {results[i]});
+      const TensorView& output = call.outputs[i];
+      if (output.data == nullptr) continue;
+      if (is_packed(output.dtype)) {
+        compute_into(bytes_in(context, output), {"a"}, {bytes_of(results[i], output.dtype)});
+      } else {
+        compute_into({context, output}, {"a"}, {results[i]});
+      }
     }
     return {Outcome::Status::kDone,
             cat(context.paths.empty() ? "generated kernels" : join(context.paths), " on ",
@@ -55,6 +66,14 @@ class Cuda : public Implementation {
   }
 
  private:
+  std::vector<DeviceArray> results_of(Context& context, const Call& call,
+                                      const std::vector<DeviceArray>& inputs) const {
+    if (program_->has_matrix_kernels()) return matrix_kernel(*program_, call, inputs);
+    if (const DeviceArray out = call.order == 0 ? scaled_product(*program_, inputs) : DeviceArray())
+      return {out};
+    return execute_graph(context, *program_, call.roots(*program_), inputs);
+  }
+
   std::set<std::string> cleared_ = clear_overrides();
   const Program* program_ = nullptr;
   Settings settings_;

@@ -40,10 +40,13 @@ void launch(const DeviceArray& result, const Step& step, std::vector<DeviceArray
                x.shape().size() > rank ? x.strides().back() : 0,
                x.shape().size() > rank ? x.shape().back() : 1,
                static_cast<int>(byte_size(x.dtype())),
-               is_float(x.dtype()) ? format.fraction_bits : 0,
+               bit_size(x.dtype()),
+               is_float(x.dtype()),
+               format.fraction_bits,
                format.min_exponent,
                format.has_infinity,
-               is_integer(x.dtype()) && x.dtype() != DType::kU8};
+               format.has_nan,
+               !is_unsigned(x.dtype())};
     std::copy_n(x.strides().begin(), rank, operand.strides);
   }
   // f32 has too few digits for the places in a line.
@@ -79,6 +82,12 @@ DeviceArray DeviceArray::view(Shape shape, Shape strides) const {
 DeviceArray DeviceArray::copy(DType dtype) const {
   DeviceArray result(context(), shape(), dtype);
   compute_into(result, {"a"}, {*this});
+  return result;
+}
+
+DeviceArray DeviceArray::as(DType dtype, const Shape& shape) const {
+  DeviceArray result = view(shape, dense_strides(shape));
+  result.view_.dtype = dtype;
   return result;
 }
 
@@ -121,6 +130,22 @@ DeviceArray constant(Context& context, const Shape& shape, double value) {
   const DeviceArray scalar(context, Shape{}, context.working);
   compute_into(scalar, {"number", value}, {});
   return scalar.expanded(shape);
+}
+
+DeviceArray bytes_of(const DeviceArray& x, DType dtype) {
+  const int64_t count = bytes_for(dtype, x.size());
+  if (!is_packed(dtype)) return x.copy(dtype).as(DType::kU8, {count});
+  const DeviceArray codes(x.context(), {2 * count}, DType::kU8);
+  compute_into(codes.as(dtype, x.shape()), {"a"}, {x});
+  return computed({"T((int(a) & 15) | (int(b) & 15) << 4)"},
+                  {codes.sliced({0, 0, 2, count}), codes.sliced({0, 1, 2, count})}, DType::kU8);
+}
+
+DeviceArray from_bytes(const DeviceArray& bytes, DType dtype, const Shape& shape) {
+  if (!is_packed(dtype)) return bytes.as(dtype, shape);
+  return computed({"T(int(a) >> (index % 2 * 4))"},
+                  {bytes.reshaped({bytes.size(), 1}).expanded({bytes.size(), 2})}, DType::kU8)
+      .as(dtype, shape);
 }
 
 DeviceArray uploaded(Context& context, const Values& values) {

@@ -36,6 +36,8 @@ class DeviceArray {
 
   // A dense copy in new memory.
   DeviceArray copy(DType dtype) const;
+  // The memory of a dense array, as another.
+  DeviceArray as(DType dtype, const Shape& shape) const;
   DeviceArray reshaped(const Shape& to) const;
   DeviceArray permuted(const Shape& order) const;
   DeviceArray expanded(const Shape& to) const;
@@ -64,6 +66,10 @@ void compute_into(const DeviceArray& result, const Step& step,
 DeviceArray computed(const Step& step, const std::vector<DeviceArray>& operands,
                      DType dtype = DType::kF64);
 DeviceArray constant(Context& context, const Shape& shape, double value);
+
+// In an array, every element has a byte or more. These two pack and unpack, as kernels have it.
+DeviceArray bytes_of(const DeviceArray& x, DType dtype);
+DeviceArray from_bytes(const DeviceArray& bytes, DType dtype, const Shape& shape);
 
 // `values` must outlive the call.
 DeviceArray uploaded(Context& context, const Values& values);

@@ -15,8 +15,8 @@ std::vector<DeviceArray> execute_graph(Context& context, const Program& program,
         const Node& node = graph[id];
         if (node.is("input")) return inputs.at(static_cast<size_t>(node.number));
         // f32 has too few digits for integers.
-        const bool is_wide =
-            is_integer(id) || (node.discrete && std::ranges::any_of(node.arguments, is_integer));
+        const bool is_wide = is_integer(id) || node.is("bitcast") ||
+                             (node.discrete && std::ranges::any_of(node.arguments, is_integer));
         context.working = is_wide ? DType::kF64 : working;
         const DType dtype = node.rounds() ? context.settings.step_dtype(program) : DType::kF64;
         const CudaStep& step = node.primitive->cuda;

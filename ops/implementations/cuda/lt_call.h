@@ -46,6 +46,10 @@ inline const char* epilogue_name(LtEpilogue epilogue) {
   return kNames.at(static_cast<size_t>(epilogue));
 }
 
+// Which elements of an fp8 operand share a scale: all, a row or column of the result, 128 along K,
+// or 128 x 128.
+enum class LtScale : uint8_t { kTensor, kOuter, kVector128, kTile128 };
+
 struct LtCall {
   LtMatrix a;
   LtMatrix b;
@@ -61,8 +65,10 @@ struct LtCall {
   void* bias = nullptr;  // in D's type; the bias gradient's epilogues write it
   void* aux = nullptr;   // ReLU's bit mask, or GELU's argument in D's type
   int64_t aux_leading = 0;
-  void* a_scale = nullptr;  // one float on the device, for fp8
+  void* a_scale = nullptr;  // floats on the device, for fp8
   void* b_scale = nullptr;
+  LtScale a_mode = LtScale::kTensor;
+  LtScale b_mode = LtScale::kTensor;
 };
 
 }  // namespace opcheck::cuda

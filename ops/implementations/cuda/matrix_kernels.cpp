@@ -142,7 +142,9 @@ std::vector<DeviceArray> matrix_kernel(const Program& program, const Call& call,
   Context& context = inputs[0].context();
   const DType dtype = program.signature().dtype;
   const bool is_uniform = inputs[0].dtype() == dtype && inputs[1].dtype() == dtype;
-  context.operand = is_uniform && (order == 0 || !is_fp8(dtype)) ? dtype : context.working;
+  context.operand = is_uniform && (!is_minifloat(dtype) || (order == 0 && is_fp8(dtype)))
+                        ? dtype
+                        : context.working;
   if (order <= 1 && context.settings.mode == Mode::kFused) {
     const FusedKernels fused(program, inputs);
     if (Results results = order == 0 ? fused.forward() : fused.backward())

@@ -69,7 +69,10 @@ DeviceArray unpacked(const DeviceArray& bytes) {
 std::string path_of(const LtCall& call) {
   return cat("cuBLASLt ", call.compute == LtCompute::kTF32 ? "tf32" : dtype_name(call.a.dtype), " ",
              call.trans_a ? "T" : "N", call.trans_b ? "T" : "N",
-             call.epilogue == kDefault ? "" : cat(" ", epilogue_name(call.epilogue)));
+             call.epilogue == kDefault ? "" : cat(" ", epilogue_name(call.epilogue)),
+             call.a_mode == LtScale::kTensor
+                 ? ""
+                 : (call.a_mode == LtScale::kOuter ? " ROW_SCALES" : " BLOCK_SCALES"));
 }
 
 // Sets the epilogue's memory in `call`, and keeps it alive in `result`.
@@ -146,8 +149,10 @@ std::optional<Product> lt_product(const DeviceArray& x, const DeviceArray& y, DT
   const auto scale = [&](double value) {
     return has_fp8 ? constant(context, {}, value).copy(DType::kF32) : DeviceArray();
   };
-  const DeviceArray a_scale = scale(1);
-  const DeviceArray b_scale = scale(fusion.alpha);
+  const DeviceArray a_scale = fusion.y_scales.values ? fusion.y_scales.values : scale(1);
+  const DeviceArray b_scale = fusion.x_scales.values ? fusion.x_scales.values : scale(fusion.alpha);
+  call.a_mode = fusion.y_scales.mode;
+  call.b_mode = fusion.x_scales.mode;
   call.a_scale = a_scale.data();
   call.b_scale = b_scale.data();
   DeviceArray bias;

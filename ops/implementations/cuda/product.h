@@ -5,6 +5,11 @@
 
 namespace opcheck::cuda {
 
+struct LtScales {
+  DeviceArray values;
+  LtScale mode = LtScale::kTensor;
+};
+
 // What is fused into a product of [M, K] by [K, N].
 struct Fusion {
   double alpha = 1;
@@ -12,6 +17,9 @@ struct Fusion {
   DeviceArray c;  // [M, N]
   LtEpilogue epilogue = LtEpilogue::kDefault;
   DeviceArray bias;  // [N]
+  // Of fp8 operands, in place of alpha.
+  LtScales x_scales;
+  LtScales y_scales;
 };
 
 struct Product {

@@ -14,10 +14,12 @@ namespace {
 
 std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views, const cuda::Gpu* gpu) {
   // In the order of DType.
-  constexpr std::array<uint8_t, 12> kCodes{
-      OPCHECK_FLOAT,         OPCHECK_FLOAT,       OPCHECK_FLOAT, OPCHECK_BFLOAT,
-      OPCHECK_FLOAT8_E4M3FN, OPCHECK_FLOAT8_E5M2, OPCHECK_INT,   OPCHECK_INT,
-      OPCHECK_BOOL,          OPCHECK_INT,         OPCHECK_UINT,  OPCHECK_INT};
+  constexpr std::array<uint8_t, 18> kCodes{
+      OPCHECK_FLOAT,         OPCHECK_FLOAT,       OPCHECK_FLOAT,       OPCHECK_BFLOAT,
+      OPCHECK_FLOAT8_E4M3FN, OPCHECK_FLOAT8_E5M2, OPCHECK_FLOAT8_E8M0, OPCHECK_FLOAT6_E2M3,
+      OPCHECK_FLOAT6_E3M2,   OPCHECK_FLOAT4_E2M1, OPCHECK_INT,         OPCHECK_INT,
+      OPCHECK_BOOL,          OPCHECK_INT,         OPCHECK_UINT,        OPCHECK_INT,
+      OPCHECK_INT,           OPCHECK_UINT};
   std::vector<opcheck_tensor> tensors;
   tensors.reserve(views.size());
   for (const TensorView& view : views) {
@@ -26,7 +28,7 @@ std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views, const
          .device = {gpu != nullptr ? OPCHECK_CUDA : OPCHECK_CPU, gpu != nullptr ? gpu->id() : 0},
          .ndim = static_cast<int32_t>(view.shape.size()),
          .dtype = {kCodes.at(static_cast<size_t>(view.dtype)),
-                   static_cast<uint8_t>(8 * byte_size(view.dtype)), 1},
+                   static_cast<uint8_t>(bit_size(view.dtype)), 1},
          .shape = view.shape.data(),
          .strides = view.strides.data(),
          .byte_offset = 0});

@@ -103,6 +103,10 @@ inline std::string type_name(int code, size_t bits) {
     case OPCHECK_BOOL: return "bool";
     case OPCHECK_FLOAT8_E4M3FN: return "f8e4m3fn";
     case OPCHECK_FLOAT8_E5M2: return "f8e5m2";
+    case OPCHECK_FLOAT8_E8M0: return "f8e8m0";
+    case OPCHECK_FLOAT6_E2M3: return "f6e2m3";
+    case OPCHECK_FLOAT6_E3M2: return "f6e3m2";
+    case OPCHECK_FLOAT4_E2M1: return "f4e2m1";
     default: return "f" + std::to_string(bits);
   }
 }
@@ -230,14 +234,16 @@ struct KernelCall : opcheck_call {
     return *found;
   }
 
-  // What call[name] gives a T*. A void* takes any dtype, and a uint16_t* any of 16 bits.
+  // What call[name] gives a T*. A void* takes any dtype, a uint16_t* any of 16 bits, and a uint8_t*
+  // any of 8 or fewer.
   template <class T>
   T* data(const char* name) const {
     const opcheck_tensor& found = tensor(name);
     using Plain = std::remove_cv_t<T>;
     if constexpr (!std::is_void_v<T>) {
-      if (!std::is_same_v<Plain, uint16_t> || found.dtype.bits != 16)
-        typed<Plain>(name, &found, "");
+      const bool takes_bits = (std::is_same_v<Plain, uint16_t> && found.dtype.bits == 16) ||
+                              (std::is_same_v<Plain, uint8_t> && found.dtype.bits <= 8);
+      if (!takes_bits) typed<Plain>(name, &found, "");
     }
     for (int slot = 0; slot < n_outputs; ++slot) {
       if (&found == &outputs[slot]) return static_cast<T*>(writable(this, slot));

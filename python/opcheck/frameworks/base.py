@@ -22,6 +22,12 @@ LONG_NAMES = {
     "bf16": "bfloat16",
     "f8e4m3fn": "float8_e4m3fn",
     "f8e5m2": "float8_e5m2",
+    "f8e8m0": "float8_e8m0fnu",
+    "f6e2m3": "float6_e2m3fn",
+    "f6e3m2": "float6_e3m2fn",
+    "f4e2m1": "float4_e2m1fn",
+    "i4": "int4",
+    "u4": "uint4",
     "i8": "int8",
     "u8": "uint8",
     "i16": "int16",
@@ -30,6 +36,7 @@ LONG_NAMES = {
     "bool": "bool",
 }
 SHORT_NAMES = {long: short for short, long in LONG_NAMES.items()}
+PACKED = ("f4e2m1", "i4", "u4")  # two to a byte in the arena, the first in the low half
 
 
 @dataclass
@@ -76,6 +83,11 @@ class Framework(ABC):
         """For a compiler that reads the function's own text. Those that trace act in `prepare`."""
         return function
 
+    @staticmethod
+    def dtype_named(name: str) -> Any:
+        """As the framework's conversions take it."""
+        return name
+
     @abstractmethod
     def prepare(self) -> None:
         """Chooses the device and the mode, or raises Unsupported."""
@@ -118,6 +130,10 @@ class Framework(ABC):
         """The inputs of order 0, such that autodiff lets the op change those that it may."""
         return arguments
 
+    def as_stored(self, result: Any) -> Any:
+        """A result, in the dtype under which the arena knows its bits."""
+        return result
+
     def finish(self) -> None:  # noqa: B027
         """Brings back to the arena what the call did to a copy of it."""
 
@@ -142,6 +158,7 @@ class Framework(ABC):
 
     def _deliver(self, results: list[Any], outputs: list[Place | None], order: int) -> None:
         self.finish()
+        results = [None if each is None else self.as_stored(each) for each in results]
         if order == 0:
             self.result_dtypes = [dtype_name(each.dtype) for each in results]
         for index, (result, place) in enumerate(zip(results, outputs, strict=True)):

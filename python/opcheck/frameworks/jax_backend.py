@@ -13,7 +13,7 @@ import numpy as np
 
 from opcheck.calling import Unavailable, Unsupported
 from opcheck.frameworks.base import FunctionalFramework, Place
-from opcheck.frameworks.numpy_backend import view
+from opcheck.frameworks.numpy_backend import store, view
 
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 _FAILS_TO_OPEN = re.compile("failed to initialize|Unable to initialize")
@@ -57,7 +57,7 @@ class Backend(FunctionalFramework):
         return jax.device_put(view(place).copy(), self.device)
 
     def write(self, value: Any, place: Place) -> None:
-        view(place)[...] = 0 if value is None else np.asarray(value)
+        store(0 if value is None else np.asarray(value), place)
 
     def vjp(
         self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.autograd import forward_ad
 
 from opcheck.calling import Unsupported
 from opcheck.frameworks import torch_device, triton_interpreter
-from opcheck.frameworks.base import LONG_NAMES, Place, TapeFramework
+from opcheck.frameworks.base import LONG_NAMES, PACKED, Place, TapeFramework
 from opcheck.frameworks.torch_allocations import GuardedAllocations, tensor_on
 
 
@@ -20,6 +21,20 @@ def _span(place: Place) -> Any:
         return torch.empty(0, dtype=dtype)
     count = 1 + sum((n - 1) * step for n, step in zip(place.shape, place.strides, strict=True))
     return torch.frombuffer(place.memory, dtype=dtype, count=count, offset=place.offset)
+
+
+def _as_bytes(place: Place | None) -> Place | None:
+    """PyTorch has no tensors of 4 or 6 bits, so their codes come as uint8."""
+    if place is None or not place.dtype.startswith(("f6e", *PACKED)):
+        return place
+    if place.dtype not in PACKED:
+        return replace(place, dtype="u8")
+    if not place.shape or place.shape[-1] % 2:
+        raise Unsupported(f"in PyTorch, the last axis of a tensor of {place.dtype} must be even")
+    shape = [*place.shape[:-1], place.shape[-1] // 2]
+    return replace(
+        place, dtype="u8", shape=shape, strides=[*(n // 2 for n in place.strides[:-1]), 1]
+    )
 
 
 class _Alias(torch.autograd.Function):  # type: ignore[misc]
@@ -52,6 +67,10 @@ class Backend(TapeFramework):
     sees_strides = True
     has_guards = True
 
+    @staticmethod
+    def dtype_named(name: str) -> Any:
+        return getattr(torch, name)
+
     def prepare(self) -> None:
         self.device = torch_device.open_gpu(self.place) if self.on_gpu else "cpu"
         self.mirror: tuple[Any, Any] | None = None  # the arena, and its copy on the GPU
@@ -75,7 +94,8 @@ class Backend(TapeFramework):
             if self.on_gpu:
                 stack.enter_context(torch_device.running_on(self.device, self.tf32))
             stack.callback(setattr, self, "mirror", None)
-            super().call(order, inputs, outputs)
+            self.between = [*map(_as_bytes, self.between)]
+            super().call(order, [*map(_as_bytes, inputs)], [*map(_as_bytes, outputs)])
 
     def lasting_error(self) -> str:
         return torch_device.lasting_error(self.device) if self.on_gpu else ""
@@ -92,6 +112,9 @@ class Backend(TapeFramework):
             results = super().evaluate(order, inputs, varied)
         allocations.require_whole_guards()
         return results
+
+    def as_stored(self, result: Any) -> Any:
+        return result.view(torch.uint8) if str(result.dtype).endswith("_x2") else result
 
     def finish(self) -> None:
         if self.mirror is not None:

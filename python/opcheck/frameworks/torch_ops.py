@@ -274,3 +274,70 @@ def topk_routing(
     ids = (score if bias is None else score + bias).topk(k).indices
     weights = score.gather(-1, ids)
     return weights / weights.sum(-1, keepdim=True) if renormalize else weights, ids
+
+
+def quantize(
+    x: Tensor,
+    given_scale: Tensor | None,
+    tensor_scale: Tensor | None,
+    format: str,
+    block: list[float],
+    **conventions: object,
+) -> object:
+    from opcheck.frameworks import torch_formats
+
+    form = torch_formats.Format(format, block)
+    return torch_formats.quantize(form, x, given_scale, tensor_scale, conventions)
+
+
+def dequantize(
+    codes: Tensor,
+    scale: Tensor,
+    zeros: Tensor | None,
+    tensor_scale: Tensor | None,
+    format: str,
+    block: list[float],
+    zero_offset: int,
+    out_dtype: torch.dtype,
+) -> Tensor:
+    from opcheck.frameworks import torch_formats
+
+    form = torch_formats.Format(format, block)
+    return torch_formats.dequantize(form, codes, scale, zeros, tensor_scale, zero_offset).to(
+        out_dtype
+    )
+
+
+def scaled_matmul(
+    x: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zeros: Tensor | None,
+    x_scale: Tensor | None,
+    bias: Tensor | None,
+    w_tensor_scale: Tensor | None,
+    x_tensor_scale: Tensor | None,
+    format: str,
+    block: list[float],
+    zero_offset: int,
+    activations: str,
+    x_format: str,
+    x_block: list[float],
+    out_dtype: torch.dtype,
+    **conventions: object,
+) -> Tensor:
+    from opcheck.frameworks import torch_formats as formats
+
+    of_w, of_x = formats.Format(format, block), formats.Format(x_format, x_block)
+    numbers = x
+    if activations != "float":
+        codes, scale = x, x_scale
+        if activations == "dynamic":
+            found = formats.quantize(of_x, x, x_scale, x_tensor_scale, conventions)
+            codes, scale = found if x_scale is None else (found, x_scale)
+        numbers = formats.dequantize(of_x, codes, scale, None, x_tensor_scale, 0)
+    if activations == "dynamic":
+        numbers = numbers + (x - x.detach()).float()
+    weights = formats.dequantize(of_w, w, w_scale, w_zeros, w_tensor_scale, zero_offset)
+    out = numbers.float() @ weights.T
+    return (out if bias is None else out + bias).to(out_dtype)

@@ -10,7 +10,7 @@ from typing import Any
 from opcheck.importing.script import FLOATS, Script, Value
 
 _BITS = {"i8": 8, "u8": 8, "i16": 16, "i32": 32}
-_RANGES = {"i8": (-128, 127), "u8": (0, 255), "i16": (-32768, 32767)}
+_RANGES = {"i4": (-8, 7), "u4": (0, 15), "i8": (-128, 127), "u8": (0, 255), "i16": (-32768, 32767)}
 
 
 @dataclass
@@ -105,6 +105,12 @@ def _convert(c: Call) -> Any:
     if x.dtype in FLOATS and c.dtype in _RANGES:
         return "clip({}, {}, {})".format(x, *_RANGES[c.dtype])
     return c.script.cast(x, c.dtype)
+
+
+def _bit_cast(c: Call) -> Any:
+    x = c.script.strong(c.arguments[0])
+    formula = f"reshape(view(reshape({x}, [-1]), {c.dtype}), {list(c.shape)})"
+    return Value(c.script.name(formula), c.shape, c.dtype, x.varies)
 
 
 def _reduce_precision(c: Call) -> Any:
@@ -316,6 +322,7 @@ RULES: dict[str, Rule] = {
     "shift_right_logical": _shift_in_zeros,
     "select_n": _select,
     "convert_element_type": _convert,
+    "bitcast_convert_type": _bit_cast,
     "reduce_precision": _reduce_precision,
     "stop_gradient": lambda c: c.script.detached(c.arguments[0]),
     "iota": lambda c: f"broadcast_to({counted(c.shape, c['dimension'])}, {integers(c.shape)})",

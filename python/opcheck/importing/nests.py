@@ -11,7 +11,7 @@ from opcheck.spec import is_tensor
 
 Path = tuple[Any, ...]
 # What `define` text gives a meaning of its own.
-_RESERVED = r"inf|nan|pi|np|true|false|newaxis|bool|b?f(loat)?\d+|f8e\w+|[iu]\d+"
+_RESERVED = r"inf|nan|pi|np|true|false|newaxis|bool|b?f(loat)?\d+|f[468]e\w+|[iu]\d+"
 
 
 def identifier(path: Path, taken: Collection[str]) -> str:

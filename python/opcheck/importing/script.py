@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-FLOATS = ("f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2")
+FLOATS = ("f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2", "f8e8m0", "f6e2m3", "f6e3m2", "f4e2m1")
 _LARGEST_CONSTANT = 500_000
 
 

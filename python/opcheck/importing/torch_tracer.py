@@ -23,7 +23,7 @@ from opcheck.importing.script import FLOATS, CannotImport, Script, Trace, Value,
 from opcheck.importing.torch_memory import Memory, Place
 from opcheck.importing.torch_rules import RULES, Call
 from opcheck.importing.torch_spellings import SPELLINGS
-from opcheck.importing.torch_views import RESHAPES, VIEWS
+from opcheck.importing.torch_views import RESHAPES, VIEWS, bit_cast
 from opcheck.spec import dtype_name
 
 _NARROW = ("f16", "bf16")
@@ -147,6 +147,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                 result = SPELLINGS[name](*args, **kwargs)
             if result is not NotImplemented:
                 return result
+        if func is torch.ops.aten.view.dtype:
+            return self._step(torch.ops.aten.view_copy.dtype, bit_cast, args, kwargs)
         if is_aten and name.rstrip("_") in (*VIEWS, "as_strided", "detach"):
             return self._view(func, name.rstrip("_"), args, kwargs)
         if is_aten and name in RULES and not written:

@@ -37,6 +37,12 @@ def _unfold(c: Call, x: Value, shape: Sequence[int], _: int) -> str:
     return f"transpose(take({x}, {places}, {axis}), {order})"
 
 
+def bit_cast(c: Call) -> Value:
+    """It is imported as a copy, so a write through it does not reach the tensor that it views."""
+    x = c.script.strong(c[0])
+    return Value(c.script.name(f"view({x}, {c.dtype})"), c.shape, c.dtype, x.varies)
+
+
 def _reshape(c: Call, x: Value, shape: Sequence[int], _: int) -> str:
     return str(x) if tuple(shape) == x.shape else f"reshape({x}, {literal(shape)})"
 

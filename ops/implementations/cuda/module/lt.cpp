@@ -54,6 +54,15 @@ Owned<cublasLtMatmulDesc_t> operation_of(const LtCall& call) {
   }
   if (call.a_scale != nullptr) set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.a_scale);
   if (call.b_scale != nullptr) set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.b_scale);
+#if CUBLAS_VERSION >= 120900
+  constexpr std::array<int32_t, 4> kModes{
+      CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F,
+      CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F};
+  if (call.a_mode != LtScale::kTensor) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, kModes.at(static_cast<size_t>(call.a_mode)));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, kModes.at(static_cast<size_t>(call.b_mode)));
+  }
+#endif
   return owned;
 }
 
@@ -99,6 +108,9 @@ LtDescriptors::LtDescriptors(const LtCall& call)
       d_(layout_of(call.d, call.batch)) {}
 
 bool LtDescriptors::run(cublasLtHandle_t library, void* workspace, cudaStream_t stream) const {
+#if CUBLAS_VERSION < 120900
+  if (call_.a_mode != LtScale::kTensor) return false;
+#endif
   cublasLtMatmulHeuristicResult_t best{};
   int count = 0;
   cublasStatus_t status =

@@ -14,10 +14,13 @@ struct KernelOperand {
   long long step;  // between the terms of a fold
   long long terms;
   int bytes;
-  int fraction_bits;  // 0 for integers
+  int bits;  // fewer than 8 still take a byte
+  bool is_float;
+  int fraction_bits;
   int min_exponent;
   bool has_infinity;
-  bool is_signed;  // of an integer
+  bool has_nan;
+  bool is_signed;
 };
 
 // For each element of `shape`: total = start, then `length` times total = step(total, a, b, c).

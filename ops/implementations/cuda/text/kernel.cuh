@@ -2,14 +2,15 @@
 // dtypes are arguments, so that one kernel serves a primitive, and conversions use no header.
 namespace opcheck::cuda {
 
-// The code of infinity, or of NaN in a format that has none.
+// The code of infinity, or else of NaN, or else the first that there is not.
 inline int past_largest(const KernelOperand& x) {
-  return (1 << (8 * x.bytes - 1)) - (x.has_infinity ? 1 << x.fraction_bits : 1);
+  return (1 << (x.bits - 1)) - (x.has_infinity ? 1 << x.fraction_bits : x.has_nan);
 }
 
 inline float decode(int bits, const KernelOperand& x) {
+  if (!x.is_signed) return bits == 255 ? __int_as_float(0x7FFFFFFF) : ldexp(1.0f, bits - 127);
   const int one = 1 << x.fraction_bits;
-  const int magnitude = bits & ((1 << (8 * x.bytes - 1)) - 1);
+  const int magnitude = bits & ((1 << (x.bits - 1)) - 1);
   const int field = magnitude < one ? 0 : (magnitude >> x.fraction_bits) - 1;
   float size = ldexp(float(magnitude - field * one), field + x.min_exponent - x.fraction_bits);
   if (magnitude >= past_largest(x)) {
@@ -18,17 +19,42 @@ inline float decode(int bits, const KernelOperand& x) {
   return bits == magnitude ? size : -size;
 }
 
-inline int encode(T value, const KernelOperand& x) {
-  const int sign = 1 << (8 * x.bytes - 1);
-  if (value != value) return sign - 1;
-  const T size = fabs(value);
+inline int exponent_of(T size, int least) {
   int exponent = 0;
   frexp(size, &exponent);
-  exponent = size == 0 || exponent - 1 < x.min_exponent ? x.min_exponent : exponent - 1;
+  return size == 0 || exponent - 1 < least ? least : exponent - 1;
+}
+
+inline int encode(T value, const KernelOperand& x) {
+  const int sign = 1 << (x.bits - 1);
+  const T size = fabs(value);
+  const int exponent = exponent_of(size, x.min_exponent);
   const T code = rint(ldexp(size, x.fraction_bits - exponent)) +
                  T((exponent - x.min_exponent) * (1 << x.fraction_bits));
-  return (code < past_largest(x) ? int(code) : past_largest(x)) |
-         (copysign(T(1), value) < 0 ? sign : 0);
+  // e8m0 has no zero, so its codes start one sooner.
+  if (!x.is_signed) return value >= 0 && code < 256 ? (code < 1 ? 0 : int(code) - 1) : 255;
+  if (value != value) return x.has_nan ? sign - 1 : 0;
+  const int most = past_largest(x) - !x.has_nan;
+  return (code < most ? int(code) : most) | (copysign(T(1), value) < 0 ? sign : 0);
+}
+
+// As ops/tensor/quantise.h. Integers have -1 fraction bits.
+inline T quantised(T x, int fraction_bits, int min_exponent, T lowest, T largest, int direction,
+                   bool overflows, T beyond) {
+  const bool is_finite = x - x == 0;
+  const int shift =
+      fraction_bits < 0 || !is_finite ? 0 : fraction_bits - exponent_of(fabs(x), min_exponent);
+  const T steps = ldexp(fabs(x), shift);
+  const bool is_outward = direction == (x < 0 ? 3 : 4);
+  const T rest = steps - floor(steps);
+  const bool goes_on =
+      direction == 1 ? rest >= T(0.5) : is_outward && (rest > 0 || (steps == 0 && x != 0));
+  const T rounded =
+      copysign(ldexp(direction == 0 ? rint(steps) : floor(steps) + goes_on, -shift), x);
+  if (lowest > 0 && x < 0) return __int_as_float(0x7FFFFFFF);
+  if (overflows && fabs(rounded) > largest && (direction < 2 || is_outward || !is_finite))
+    return copysign(beyond, x);
+  return rounded < lowest ? lowest : (rounded > largest ? largest : rounded);
 }
 
 template <class Stored>
@@ -38,16 +64,17 @@ Stored& element(const KernelOperand& x, long long at) {
 
 inline T load(const KernelOperand& x, long long at) {
   if (x.data == nullptr) return 0;
-  const bool is_float = x.fraction_bits > 0;
+  const bool is_float = x.is_float;
   if (x.bytes == 8) return is_float ? T(element<double>(x, at)) : T(element<long long>(x, at));
   if (x.bytes == 4) return is_float ? T(element<float>(x, at)) : T(element<int>(x, at));
-  const int bits = x.bytes == 2 ? element<unsigned short>(x, at) : element<unsigned char>(x, at);
-  const int sign = x.is_signed ? 1 << (8 * x.bytes - 1) : 0;
+  const int bits = x.bytes == 2 ? element<unsigned short>(x, at)
+                                : element<unsigned char>(x, at) & ((1 << x.bits) - 1);
+  const int sign = x.is_signed ? 1 << (x.bits - 1) : 0;
   return is_float ? T(decode(bits, x)) : T((bits ^ sign) - sign);
 }
 
 inline void store(const KernelOperand& x, long long at, T value) {
-  const bool is_float = x.fraction_bits > 0;
+  const bool is_float = x.is_float;
   if (x.bytes == 8 && is_float) element<double>(x, at) = value;
   if (x.bytes == 8 && !is_float) element<long long>(x, at) = static_cast<long long>(value);
   if (x.bytes == 4 && is_float) element<float>(x, at) = float(value);
