@@ -40,6 +40,8 @@ constexpr double kDoubt = 0.6;
 constexpr int64_t kFewElements = 1024;
 // It is beyond doubt if half of the elements fail, and the root mean square this many times over.
 constexpr double kBeyondDoubt = 10;
+// Of a result in tiles, at most this many elements are worth more samples.
+constexpr int64_t kMostDoubts = 64;
 // How far the averages stray is measured on at most this many elements.
 constexpr int64_t kProbes = 4096;
 // A decision sees its arguments' errors this many times larger, since a tail is enough to tip it.
@@ -145,6 +147,9 @@ constexpr double kWorkPerElement = 64;
 // makes.
 constexpr double kIntegerWork = 4e9;
 constexpr int64_t kMostIntegerCalls = 512;
+// Where a quantiser changes 1 a little, sums stay so small that it does not show. Below this they
+// are not worth the calls.
+constexpr double kLeastIntegerLimit = 64;
 // A quantised op, whose terms are large and so must be few, may spend this many times more.
 constexpr double kQuantisedWork = 4;
 // A case with more multiplications than this gets fewer calls.

@@ -67,6 +67,10 @@ void Terminal::add(const CaseResult& result) {
   const bool is_routine =
       (status == Status::kPassed || status == Status::kSkipped) && result.change.empty();
   if (is_routine && options_.interactive && !options_.verbose && total_ > kFewCases) return;
+  // A machine without a GPU skips hundreds of cases, which the summary counts.
+  const bool lacks_gpu =
+      result.reason.starts_with("no CUDA") || result.reason.ends_with("without CUDA");
+  if (is_routine && lacks_gpu && !options_.verbose && total_ > kFewCases) return;
   clear_bar();
   out_ << painted(kWords.at(static_cast<size_t>(status)), status) << "  " << printable(result.id);
   if (status == Status::kPassed) out_ << pass_note(result);

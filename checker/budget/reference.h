@@ -29,6 +29,9 @@ struct Expected {
   // Not zero where such a decision is behind the result. None if nowhere.
   Values near_kink;
 
+  bool is_tiled = false;
+  bool is_rough = false;  // some of its spreads are too small: see tiled.h
+
   // The format whose range and rounding are granted.
   const Format& format() const { return is_exact ? kF64 : format_of(dtype); }
 };
@@ -36,6 +39,9 @@ struct Expected {
 bool are_all_zero(const std::vector<Expected>& results);
 
 using PrecisionOf = std::function<Precision(const Slot&)>;
+
+// In place of a number of samples: as few as will do at first.
+constexpr int kRoughly = 0;
 
 // By output slot. `inputs` are by input slot, and already rounded to their dtypes.
 std::vector<Expected> reference(const Program& program, int order, const Arrays& inputs,

@@ -98,19 +98,19 @@ int behind_whole_views(const Graph& graph, int id) {
 
 Sampler::Sampler(const Program& program, int order, std::vector<int> roots, const Arrays& inputs,
                  const Precision& precision, Products& products)
-    : graph_(program.graph()),
+    : original_(program.graph()),
       roots_(std::move(roots)),
       inputs_(inputs),
       precision_(precision),
       products_(products),
-      quantisation_(graph_, program.level(0).roots()),
-      uses_(graph_.size()),
-      pinned_(graph_.size()) {
-  for (const int id : graph_.needed_by(roots_)) {
-    const Node& node = graph_[id];
+      quantisation_(original_, program.level(0).roots()),
+      uses_(original_.size()),
+      pinned_(original_.size()) {
+  for (const int id : original_.needed_by(roots_)) {
+    const Node& node = original_[id];
     if (is_whole_view(node)) continue;
     for (const int argument : std::set(node.arguments.begin(), node.arguments.end())) {
-      const int source = behind_whole_views(graph_, argument);
+      const int source = behind_whole_views(original_, argument);
       ++uses_[source];
       // A kernel that picks among values goes on with those that it compared.
       if (node.is(Family::kDecision) || node.is(Family::kExtremum) || node.is(Family::kView))
@@ -119,12 +119,12 @@ Sampler::Sampler(const Program& program, int order, std::vector<int> roots, cons
   }
   for (const Slot& slot : program.level(0).outputs) {
     if (order == 0 || is_minifloat(slot.dtype)) continue;
-    int id = behind_whole_views(graph_, slot.node);
+    int id = behind_whole_views(original_, slot.node);
     saved_[id] = format_of(slot.dtype);
     // A reference that computes in f32 and then converts has the same result.
-    while (graph_.typed && graph_[id].is("cast")) {
-      id = behind_whole_views(graph_, graph_[id].arguments[0]);
-      if (!graph_[id].is("input")) saved_[id] = format_of(slot.dtype);
+    while (original_.typed && original_[id].is("cast")) {
+      id = behind_whole_views(original_, original_[id].arguments[0]);
+      if (!original_[id].is("input")) saved_[id] = format_of(slot.dtype);
     }
   }
 }
@@ -132,10 +132,10 @@ Sampler::Sampler(const Program& program, int order, std::vector<int> roots, cons
 void Sampler::run(int samples, const Observer& observe) {
   std::vector<Run> all;
   for (int sample = Run::kRounded; sample < samples; ++sample) all.push_back({sample});
-  const size_t at_once = holds_no_runs() ? all.size() : runs_at_once(graph_.peak_elements(roots_));
+  const size_t at_once = holds_no_runs() ? all.size() : runs_at_once(graph().peak_elements(roots_));
   for (size_t first = 0; first < all.size(); first += at_once) {
     const auto runs = std::span(all).subspan(first, std::min(at_once, all.size() - first));
-    traverse<Shared>(graph_, roots_, [&](int id, const std::vector<Shared>& arguments) {
+    traverse<Shared>(graph(), roots_, [&](int id, const std::vector<Shared>& arguments) {
       return std::make_shared<const Sampled>(step(id, arguments, runs, observe));
     });
   }
@@ -143,9 +143,10 @@ void Sampler::run(int samples, const Observer& observe) {
 
 // So it is where each result is one step on exact inputs, as for a plain matrix product.
 bool Sampler::holds_no_runs() const {
+  if (tiles_ != nullptr) return roughly_;
   return !precision_.flush && precision_.steps.empty() &&
-         std::ranges::all_of(graph_.needed_by(roots_), [&](int id) {
-           const Node& node = graph_[id];
+         std::ranges::all_of(graph().needed_by(roots_), [&](int id) {
+           const Node& node = graph()[id];
            if (node.is("input")) return precision_.operand.holds(format_of(node.dtype));
            return node.is(Family::kView) || (uses_[id] == 0 && !node.is(Family::kDecision));
          });
@@ -153,19 +154,30 @@ bool Sampler::holds_no_runs() const {
 
 Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,
                       const Observer& observe) {
-  const Node& node = graph_[id];
-  if (is_whole_view(node)) return viewed(node, *arguments[0]);
+  const Node& node = graph()[id];
+  if (is_whole_view(node) || role(id) == Tiles::Role::kCut) return viewed(node, *arguments[0]);
   Arrays x;
   for (const Shared& argument : arguments) x.push_back(argument->exact);
   Sampled y = evaluated(id, arguments, x, runs);
   add_own_error(id, arguments, x, y);
   observe(id, x, runs, y);
-  if (uses_[id] == 0) return {};
+  if (tiles_ != nullptr ? !is_used_[id] : uses_[id] == 0) return {};
+  if (y.error.terms) return y;
+  if (roughly_ && y.is_large) {
+    if (is_none(y.error)) return y;
+    const auto added = [](double v, double e, double own) {
+      return is_finite(e) ? e + std::copysign(quadrature(v - e, own), v - e) : e;
+    };
+    y.runs[kCarried] = map(added, y.runs[kCarried] ? y.runs[kCarried] : y.exact, y.exact,
+                           spread_of(y.exact, std::exchange(y.error, {}), precision_));
+    return y;
+  }
   // An apart sample leaves the error to each of several uses.
-  const bool is_left = uses_[id] > 1 && !pinned_[id];
+  const bool is_left = uses_[origin(id)] > 1 && !pinned_[origin(id)];
   for (size_t r = 0; r < runs.size(); ++r) {
     if (!is_left || !runs[r].is_apart())
-      y.runs[r] = with_error(y.runs[r], y.exact, y.error, precision_, runs[r], {id});
+      y.runs[r] =
+          with_error(y.runs[r], y.exact, y.error, precision_, runs[r], {source(id, runs[r])});
   }
   if (!is_left) y.error = {};
   return y;
@@ -173,11 +185,16 @@ Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<co
 
 Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const Arrays& x,
                            std::span<const Run> runs) {
-  const Node& node = graph_[id];
+  const Node& node = graph()[id];
   const Primitive& primitive = *node.primitive;
   if (primitive.validate != nullptr) primitive.validate(node, x);
-  Sampled y{.exact = products_.value_of(graph_, id, x, inputs_), .runs = Arrays(runs.size())};
+  Sampled y{.exact = tiles_ != nullptr ? value_of(node, x, inputs_)
+                                       : products_.value_of(graph(), id, x, inputs_),
+            .runs = Arrays(runs.size())};
+  y.is_large = role(id) == Tiles::Role::kLarge;
   if (products_.is_pinned(id)) return y;
+  if (roughly_ && y.is_large) carry_one_run(id, arguments, x, y);
+  if (roughly_ && (y.is_large || std::ranges::any_of(arguments, &Sampled::is_large))) return y;
   Precision of_operands = precision_.of_named_step(node.step);
   if (of_operands.operands_truncated) of_operands.rounding = Rounding::kTruncate;
   std::vector<OwnError> narrowing(x.size());
@@ -186,11 +203,11 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
   const Values margin = node.is(Family::kDecision) ? primitive.decision.margin(node, x) : Values();
   const size_t read = node.is(Family::kAlias) ? 1 : x.size();
   const bool on_integers =
-      std::ranges::none_of(node.arguments, [&](int each) { return is_float(graph_[each].dtype); });
+      std::ranges::none_of(node.arguments, [&](int each) { return is_float(graph()[each].dtype); });
 
   // Such arguments err by whole steps, which the samples have taken already.
   const bool on_grid =
-      std::ranges::all_of(node.arguments, [&](int each) { return graph_[each].on_grid; }) &&
+      std::ranges::all_of(node.arguments, [&](int each) { return graph()[each].on_grid; }) &&
       std::ranges::all_of(arguments, [](const Shared& each) { return !each->was_rounded; });
 
   for (size_t r = 0; r < runs.size(); ++r) {
@@ -198,14 +215,14 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
     Arrays seen = x;
     bool is_exact = true;
     for (size_t i = 0; i < read; ++i) {
-      const int source = behind_whole_views(graph_, node.arguments[i]);
+      const int from = behind_whole_views(graph(), node.arguments[i]);
       // A constant is rounded only where it meets a float.
-      if (on_integers && node.discrete && graph_[source].is("constant")) continue;
+      if (on_integers && node.discrete && graph()[from].is("constant")) continue;
       Values value = arguments[i]->runs[r];
       if (run.is_apart())
-        value = with_error(value, x[i], arguments[i]->error, precision_, run, {source, id});
+        value = with_error(value, x[i], arguments[i]->error, precision_, run, {from, id});
       value = with_error(value, x[i], narrowing[i], of_operands, run,
-                         {~source, run.is_apart() ? id : -1});
+                         {~source(from, run), run.is_apart() ? id : -1});
       if (!value) continue;
       Domain domain = primitive.domain != nullptr ? primitive.domain(node) : Domain{};
       // A scale that tips to half its size comes no nearer to zero than that.
@@ -227,7 +244,7 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
 // tip a decision, it goes the other way in every other sample.
 Values Sampler::decided(int id, const Arrays& x, const Values& margin, const Values& answer,
                         const Values& tipped, Run run) {
-  const Node& node = graph_[id];
+  const Node& node = graph()[id];
   const Decision& decision = node.primitive->decision;
   const Values reach =
       tipped ? map([](double m, double e) { return limits::kDecisionReach * std::abs(m - e); },
@@ -236,8 +253,10 @@ Values Sampler::decided(int id, const Arrays& x, const Values& margin, const Val
   const Values other = decision.other(node, margin, reach, answer);
   if (!differ(other, answer)) return tipped;
   const auto first_change = [](double a, double b, double exact) { return a != exact ? a : b; };
-  Values& doubt = doubts_[id];
-  doubt = doubt ? map(first_change, doubt, other, answer) : other;
+  if (tiles_ == nullptr) {
+    Values& doubt = doubts_[id];
+    doubt = doubt ? map(first_change, doubt, other, answer) : other;
+  }
   if (decision.mixed != nullptr)
     return decision.mixed(
         node, {margin, reach, answer, other, tipped, plain_noise(node.shape, run, {id})});
@@ -247,7 +266,7 @@ Values Sampler::decided(int id, const Arrays& x, const Values& margin, const Val
 
 void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const Arrays& x,
                             Sampled& y) const {
-  const Node& node = graph_[id];
+  const Node& node = graph()[id];
   // Constants, booleans and an argmax's weights are whatever a kernel needs them to be.
   if (node.is("constant") || node.dtype == DType::kBool ||
       (node.is(Family::kDecision) && !node.discrete)) {
@@ -270,15 +289,28 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
   }
   if ((node.discrete && !node.is("constant")) || products_.is_pinned(id)) return;
   Precision precision = precision_at(node);
-  if (!precision_.steps.empty() && node.is_addition() &&
-      continued_sum(graph_, id).step != node.step)
-    precision.accumulate = precision_at(continued_sum(graph_, id)).accumulate;
+  if (is_skipped(id)) {
+    if (node.rounds())
+      y = {.exact = y.exact,
+           .runs = y.runs,
+           .is_large = true,
+           .unit = precision.intermediate.unit(),
+           .given = false};
+    y.was_rounded = true;
+    return;
+  }
+  const bool adds_tiles = role(id) == Tiles::Role::kSubtotal || role(id) == Tiles::Role::kTotal;
+  if (!precision_.steps.empty() && node.is_addition() && !adds_tiles &&
+      continued_sum(graph(), id).step != node.step)
+    precision.accumulate = precision_at(continued_sum(graph(), id)).accumulate;
   const bool states_its_own =
       precision_.steps.contains(node.step) && precision_.steps.at(node.step).intermediate;
-  if (precision.wide_scaling && quantisation_.is_quantisers(id) && !states_its_own)
+  if (precision.wide_scaling && quantisation_.is_quantisers(origin(id)) && !states_its_own)
     precision.intermediate = precision.compute;
-  y.error = node.primitive->error({graph_, node, x, y.exact, precision});
-  if (quantisation_.is_scaling(id) && node.rounds()) leave_exact_elements(node, x, precision, y);
+  y.error = own_error(id, arguments, x, y.exact, precision);
+  if (y.error.terms) return;
+  if (quantisation_.is_scaling(origin(id)) && node.rounds())
+    leave_exact_elements(node, x, precision, y);
   if (node.is(Family::kAlias) && y.error.rounding)
     y.error.rounding = rounding_to(*y.error.rounding, y);
   const auto note = [&y] {
@@ -290,8 +322,9 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
   y.was_rounded = !is_none(y.error) || (!node.is(Family::kDecision) &&
                                         std::ranges::any_of(values, &Sampled::was_rounded));
   note();
-  if (!saved_.contains(id)) return;
-  if (const std::optional<Format> narrow = rounding_to(saved_.at(id), y)) y.error.rounding = narrow;
+  if (!saved_.contains(origin(id))) return;
+  if (const std::optional<Format> narrow = rounding_to(saved_.at(origin(id)), y))
+    y.error.rounding = narrow;
   note();
 }
 
@@ -299,14 +332,14 @@ Arrays Sampler::across_kinks() const {
   if (doubts_.empty()) return {};
   using Pair = std::array<Values, 2>;  // exact, and across the kinks if that differs
   const auto step = [&](int id, const std::vector<Pair>& arguments) {
-    const Node& node = graph_[id];
+    const Node& node = graph()[id];
     Arrays x;
     Arrays seen;
     for (const auto& [exact, other] : arguments) {
       x.push_back(exact);
       seen.push_back(other ? other : exact);
     }
-    const Values exact = products_.value_of(graph_, id, x, inputs_);
+    const Values exact = products_.value_of(graph(), id, x, inputs_);
     if (node.is(Family::kDecision))
       return Pair{exact, doubts_.contains(id) ? doubts_.at(id) : Values()};
     if (std::ranges::none_of(arguments, [](const Pair& each) { return bool(each[1]); }))
@@ -317,7 +350,7 @@ Arrays Sampler::across_kinks() const {
                            value_of(node, seen), tips)};
   };
   Arrays results;
-  for (const Pair& pair : traverse<Pair>(graph_, roots_, step)) results.push_back(pair[1]);
+  for (const Pair& pair : traverse<Pair>(graph(), roots_, step)) results.push_back(pair[1]);
   return results;
 }
 

@@ -8,6 +8,7 @@
 
 #include "checker/budget/noise.h"
 #include "ops/graph/quantisation.h"
+#include "ops/graph/tiles.h"
 #include "ops/library/program.h"
 
 namespace opcheck {
@@ -20,6 +21,7 @@ class Products {
   // From now on the node has this value, without any error.
   void pin(int id, const Values& value) { pins_[id] = value; }
   bool is_pinned(int id) const { return pins_.contains(id); }
+  bool has_pins() const { return !pins_.empty(); }
   Values find(int id) const { return kept_.contains(id) ? kept_.at(id) : Values(); }
 
  private:
@@ -33,6 +35,7 @@ struct Sampled {
   Values exact;
   Arrays runs;               // no array where it is exact
   OwnError error;            // not yet in `runs`
+  bool is_large = false;     // a tile of a large step
   double unit = 0;           // a kernel's value already fits a format with this unit roundoff
   bool given = true;         // no step has rounded it
   bool was_rounded = false;  // it has errors beside those of decisions that tipped
@@ -53,6 +56,11 @@ class Sampler {
   Sampler(const Program& program, int order, std::vector<int> roots, const Arrays& inputs,
           const Precision& precision, Products& products);
 
+  // From now on it goes through these tiles of its graph, to `parts`, and the observer sees their
+  // nodes. If `roughly`, large steps have no samples: all spreads come out too small,
+  // at about the cost of the exact values.
+  void use_tiles(const Tiles& tiles, std::vector<int> parts, bool roughly);
+
   // The run that really rounds, and that many samples. The observer sees some of them at a time.
   void run(int samples, const Observer& observe);
 
@@ -62,9 +70,10 @@ class Sampler {
 
  private:
   using Shared = std::shared_ptr<const Sampled>;
+  static constexpr size_t kCarried = 1;  // among the runs of a rough pass: the first sample
 
   Precision precision_at(const Node& node) const {
-    return (graph_.typed ? precision_.of_step(node.dtype) : precision_).of_named_step(node.step);
+    return (original_.typed ? precision_.of_step(node.dtype) : precision_).of_named_step(node.step);
   }
   bool holds_no_runs() const;
   Sampled step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,
@@ -76,12 +85,31 @@ class Sampler {
   void add_own_error(int id, const std::vector<Shared>& arguments, const Arrays& x,
                      Sampled& y) const;
 
-  const Graph& graph_;
+  const Graph& graph() const { return tiles_ != nullptr ? tiles_->graph : original_; }
+  int origin(int id) const { return tiles_ != nullptr ? tiles_->origins[id] : id; }
+  Tiles::Role role(int id) const {
+    return tiles_ != nullptr ? tiles_->roles[id] : Tiles::Role::kPlain;
+  }
+  // In an alike sample, the tiles of one step share their errors.
+  int source(int id, Run run) const { return run.is_apart() ? id : origin(id); }
+  OwnError own_error(int id, const std::vector<Shared>& arguments, const Arrays& x, const Values& y,
+                     const Precision& precision) const;
+  bool is_skipped(int id) const;
+  void carry_one_run(int id, const std::vector<Shared>& arguments, const Arrays& x,
+                     Sampled& y) const;
+
+  const Graph& original_;
+  const Tiles* tiles_ = nullptr;
+  bool roughly_ = false;
+  // By node of the tiles.
+  std::vector<bool> is_used_;
+  std::vector<bool> leads_out_;  // it is large, and reaches a large result element by element
   std::vector<int> roots_;
   const Arrays& inputs_;
   const Precision& precision_;
   Products& products_;
   Quantisation quantisation_;
+  // These are by node of the original graph.
   std::vector<int> uses_;         // behind views
   std::vector<bool> pinned_;      // all its uses see one value
   std::map<int, Format> saved_;   // what order 0 stored, which derivatives may read

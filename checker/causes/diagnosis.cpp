@@ -229,7 +229,7 @@ std::vector<Cause> explain_values(Verification& verification, const Invocation& 
 }  // namespace
 
 std::vector<Cause> diagnose(Verification& verification, const Invocation& failure,
-                            const VerifyOptions& options) {
+                            const VerifyOptions& options, bool tries_hypotheses) {
   const Outcome& outcome = failure.seen.outcome;
   switch (outcome.status) {
     case Outcome::Status::kCrashed: return {{"crash", outcome.message}};
@@ -246,7 +246,8 @@ std::vector<Cause> diagnose(Verification& verification, const Invocation& failur
     causes[0].allow = may_overwrite_line(verification, options);
   if (!causes.empty() || failure.causes) return causes.empty() ? *failure.causes : causes;
   if (!would_pass(verification, failure, failure.seen.outputs))
-    return explain_values(verification, failure, options);
+    return tries_hypotheses ? explain_values(verification, failure, options)
+                            : probe(verification, failure, options);
   const auto is_unsteady = [](const Check& check) {
     return check.kind == "same_bits" && check.status == Status::kFailed &&
            check.run == "when repeated";

@@ -9,7 +9,7 @@ namespace opcheck {
 
 // Likeliest first. It may call the kernel again, and records no check.
 std::vector<Cause> diagnose(Verification& verification, const Invocation& failure,
-                            const VerifyOptions& options);
+                            const VerifyOptions& options, bool tries_hypotheses);
 
 // Faults of memory and of state, found by changing what the result must not depend on.
 std::vector<Cause> probe(Verification& verification, const Invocation& failure,

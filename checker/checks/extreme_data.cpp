@@ -179,7 +179,8 @@ void run_nan_rows(Verification& verification) {
   const std::vector<Slot>& results = verification.program().level(0).outputs;
   int calls = 0;
   for (size_t i = 0; i < slots.size() && verification.spec().nan_rows; ++i) {
-    if (!slots[i].present() || !is_float(slots[i].dtype)) continue;
+    if (!slots[i].present() || !is_float(slots[i].dtype) || !format_of(slots[i].dtype).has_nan)
+      continue;
     const Source& source = verification.spec().sources.at(slots[i].name);
     if (source.is_held || !source.range.is_open() || source.layout == Layout::kBroadcast) continue;
     for (size_t axis = 0; axis < slots[i].shape.size() && !verification.failed(); ++axis) {

@@ -68,7 +68,11 @@ std::string distrust_of_trace(Problem& problem, Device device, const Arrays& inp
     if (own.empty()) continue;
     bool in_doubt = false;
     found = difference(program, own, ours, in_doubt);
-    if (in_doubt && ours[0].samples < limits::kMoreSamples) {
+    if (!found.empty() && ours[0].is_rough) {
+      ours = reference(program, 0, inputs, precision);
+      found = difference(program, own, ours, in_doubt);
+    }
+    if (in_doubt && ours[0].samples < limits::kMoreSamples && !ours[0].is_tiled) {
       ours = reference(program, 0, inputs, precision, limits::kMoreSamples);
       found = difference(program, own, ours, in_doubt);
     }

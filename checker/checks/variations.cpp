@@ -1,5 +1,6 @@
 #include "checker/checks/variations.h"
 
+#include "checker/budget/tiled.h"
 #include "checker/checks/comparison.h"
 #include "checker/data/integers.h"
 #include "ops/support/text.h"
@@ -18,7 +19,7 @@ void call_claimed(Verification& verification, Invocation& invocation) {
 // False if this order has no integer run.
 bool run_integers(Verification& verification, int order) {
   const std::optional<IntegerData> data =
-      verification.spec().tolerance.empty()
+      verification.spec().tolerance.empty() && !is_tiled(verification.program(), order)
           ? IntegerData::plan(verification.spec(), verification.program(), order,
                               verification.dataset())
           : std::nullopt;
@@ -61,8 +62,9 @@ bool can_reverse(const Verification& verification) {
   const Program& program = verification.program();
   const auto is_positional = [&](int id) {
     const Node& node = program.graph()[id];
-    return node.is("iota") || node.is("table") || node.is("slice") || node.is(Family::kCopy) ||
-           (node.is(Family::kSum) && !node.adds_along_axes()) || is_ordering(node);
+    return node.is("iota") || node.is("table") || node.is("slice") || node.is("bitcast") ||
+           node.is(Family::kCopy) || (node.is(Family::kSum) && !node.adds_along_axes()) ||
+           is_ordering(node);
   };
   const auto is_fixed = [](const auto& entry) {
     return entry.second.given ||

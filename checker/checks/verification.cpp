@@ -1,5 +1,6 @@
 #include "checker/checks/verification.h"
 
+#include "checker/budget/tiled.h"
 #include "checker/checks/comparison.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
@@ -89,6 +90,39 @@ std::map<size_t, Scores> Verification::scores_of(const Invocation& invocation) c
   return scores;
 }
 
+void Verification::refine(Invocation& invocation, std::map<size_t, Scores>& scores) const {
+  enum Stage : uint8_t { kElements, kAverages, kMoreSamples };
+  for (const Stage stage : {kElements, kAverages, kMoreSamples}) {
+    Arrays doubts(invocation.expected.size());
+    for (const auto& [i, each] : scores) {
+      const Expected& expected = invocation.expected[i];
+      const Criterion held = criterion(invocation, i);
+      if (each.passed() || !expected.is_tiled || held.tolerance) continue;
+      if (stage == kAverages) {
+        if (expected.is_rough && std::max(each.root_mean_square, std::abs(each.drift)) > 1)
+          doubts[i] = Values::constant(expected.value.shape(), 1);
+      } else if (stage == kElements ? expected.is_rough && each.over > 0
+                                    : each.over > 0 && each.over <= limits::kMostDoubts &&
+                                          each.largest < limits::kBeyondDoubt) {
+        doubts[i] =
+            map([](double r) { return r > 1; }, error_ratios(invocation.seen.outputs[i], held));
+      }
+    }
+    if (std::ranges::none_of(doubts, [](const Values& x) { return static_cast<bool>(x); }))
+      continue;
+    invocation.expected = refined(
+        program(), invocation.order, invocation.inputs,
+        [&](const Slot& slot) { return dataset().precision(slot); },
+        stage == kMoreSamples ? limits::kMoreSamples : limits::kSamples, doubts,
+        std::move(invocation.expected));
+    for (auto& [i, each] : scores) {
+      if (!doubts[i]) continue;
+      if (invocation.coarsen) invocation.coarsen(invocation.expected[i]);
+      each = score(invocation.seen.outputs[i], criterion(invocation, i));
+    }
+  }
+}
+
 void Verification::judge(Invocation& invocation) {
   const auto coarsen = [&invocation] {
     for (Expected& each : invocation.expected) {
@@ -104,8 +138,10 @@ void Verification::judge(Invocation& invocation) {
   follow_its_choices();
   coarsen();
   std::map<size_t, Scores> scores = scores_of(invocation);
+  refine(invocation, scores);
   const auto needs_samples = [&](const auto& each) {
-    return each.second.in_doubt && invocation.expected[each.first].samples == limits::kSamples;
+    const Expected& expected = invocation.expected[each.first];
+    return each.second.in_doubt && expected.samples == limits::kSamples && !expected.is_tiled;
   };
   if (std::ranges::any_of(scores, needs_samples)) {
     invocation.expected =

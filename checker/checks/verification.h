@@ -88,6 +88,8 @@ class Verification {
 
  private:
   std::map<size_t, Scores> scores_of(const Invocation& invocation) const;
+  // Samples the tiles of a large case in which the kernel has not passed yet.
+  void refine(Invocation& invocation, std::map<size_t, Scores>& scores) const;
   // Records the checks against the reference, on more samples if a verdict is in doubt.
   void judge(Invocation& invocation);
 };

@@ -66,6 +66,7 @@ void check_first_call(Verification& verification, const Invocation& invocation) 
     if (!slots[i].present()) continue;
     if (c.expect.contains(slots[i].name)) check_given(verification, invocation, i);
     if (invocation.order == 0 || !is_float(slots[i].dtype) || c.signature.is_forward) continue;
+    if (!c.finite_difference.stated && is_large(verification.program())) continue;
     Check check =
         check_differences(c, verification.program(), verification.dataset(), invocation.order, i,
                           verification.criterion(invocation, i), invocation.seen.outputs[i],
@@ -87,6 +88,27 @@ void note_zeroed_cotangents(Verification& verification) {
                                             slot.name,
                                             " is zeroed, since those results lie next to a kink"));
   }
+}
+
+// Says what a large case is not given. True if it is taken in tiles.
+bool note_size(Verification& verification) {
+  std::vector<std::string>& notes = verification.result.notes;
+  if (verification.result.order > 0 && is_large(verification.program()) &&
+      !verification.spec().finite_difference.stated) {
+    notes.emplace_back(
+        "at this size, gradients are held against the exact derivative alone. State "
+        "\"finite_difference\" for its witness too");
+  }
+  const auto has_tiles = [](const Invocation& call) {
+    return std::ranges::any_of(call.expected, &Expected::is_tiled);
+  };
+  if (std::ranges::none_of(verification.first, has_tiles)) return false;
+  notes.emplace_back(
+      "judged in tiles. Those that pass a budget for their last steps alone get no samples, so the "
+      "figures of the budget may be too sharp. No run on integers is made, no cotangent is zeroed "
+      "at "
+      "a kink, and no cause is sought in the values: a smaller case has these");
+  return true;
 }
 
 // The first call of each order. Gives the reason why there was none of the next.
@@ -276,6 +298,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
   result.is_empty =
       !verification.first.empty() && std::ranges::none_of(verification.first, gave_an_element);
   if (result.order > 0) note_zeroed_cotangents(verification);
+  const bool has_tiles = note_size(verification);
   if (!verification.failed() && !verification.is_distrusted && !c.signature.is_forward) {
     run_variations(verification);
     // The trace was held against the function on the first data only.
@@ -305,7 +328,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
   }
   result.status = verdict(verification);
   if (verification.failure && options.diagnose)
-    result.causes = diagnose(verification, *verification.failure, options);
+    result.causes = diagnose(verification, *verification.failure, options, !has_tiles);
   return result;
 }
 

@@ -132,8 +132,8 @@ const std::vector<Values>& Dataset::inputs(int order) {
 const std::vector<Expected>& Dataset::expected(int order) {
   if (!expected_.contains(order)) {
     auto results = reference(
-        program_, order, inputs(order), [&](const Slot& slot) { return precision(slot); },
-        limits::kSamples, &products_);
+        program_, order, inputs(order), [&](const Slot& slot) { return precision(slot); }, kRoughly,
+        &products_);
     expected_[order] = std::move(results);
   }
   return expected_.at(order);

@@ -87,8 +87,17 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
     return graph[id].is("input") &&
            (is_float(graph[id].dtype) || (is_quantised && graph[id].dtype == DType::kI8));
   };
+  data.is_quantiser_.resize(graph.size());
+  std::vector<int> requantised;
+  for (const int id : nodes) {
+    if (!is_quantised || !graph[id].is("straight_through") || graph[id].on_grid) continue;
+    requantised.push_back(id);
+    for (const int inside : graph.needed_by(std::span(graph[id].arguments).subspan(1)))
+      data.is_quantiser_[inside] = !graph[inside].is(Family::kLeaf);
+  }
   for (const int id : nodes) {
     const Node& node = graph[id];
+    if (data.is_quantiser_[id]) continue;
     data.is_code_[id] =
         is_quantised && node.discrete && !is_drawn(id) &&
         std::ranges::all_of(node.arguments, [&](int x) { return data.is_code_[x]; });
@@ -139,6 +148,13 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
     if (data.varies_[id] || node.is("input"))
       data.work_ += work_of(graph, node) / (is_quantised ? limits::kQuantisedWork : 1);
   }
+  for (const int id : requantised) {
+    if (!graph[graph[id].arguments[0]].is("input")) return std::nullopt;
+    const Arrays both = evaluate(graph, std::array{id, graph[id].arguments[0]}, data.inputs(0));
+    const double change = std::max(largest_size(std::minus(), both[0], both[1]), 8 * kF32.unit());
+    data.limit_ = std::min(data.limit_, 2 * limits::kIntegerSpread / change);
+    if (!(data.limit_ >= limits::kLeastIntegerLimit)) return std::nullopt;
+  }
   double bound = data.bound(data.inputs(0));
   data.always_exact_ = bound <= data.limit_;
   for (int attempt = 0; attempt < 8 && bound > data.limit_ && bound < kInfinity; ++attempt) {
@@ -180,6 +196,8 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
   double largest = 0;
   const auto step = [&](int id, Arrays x) {
     const Node& node = graph[id];
+    if (is_quantiser_[id]) return Values();
+    if (node.is("straight_through")) x.resize(1);
     // Codes are exact, and count by their sizes where they meet the rest.
     if (is_code_[id]) return value_of(node, x, inputs);
     for (size_t i = 0; i < x.size(); ++i) {

@@ -36,7 +36,9 @@ class IntegerData {
   std::vector<Values> inputs_;
   std::map<size_t, Array<float>> thinned_;  // by slot, before thinning
   std::vector<bool> is_code_;  // by node: whole numbers that follow from the integer inputs
-  std::vector<bool> varies_;   // by node: between phases
+  // By node: it quantises a number on the way, which changes 1 by next to nothing.
+  std::vector<bool> is_quantiser_;
+  std::vector<bool> varies_;  // by node: between phases
   mutable std::map<int, Values> sizes_;
   mutable std::map<int, Values> values_;
   mutable double largest_kept_ = 0;

@@ -174,6 +174,9 @@ double memory_needed(const Program& program, int order) {
   for (const auto* slots : {&level.inputs, &level.outputs}) {
     for (const Slot& slot : *slots) kept += static_cast<double>(element_count(slot.shape));
   }
+  const std::optional<Tiles> tiles = in_tiles(graph, level.roots());
+  // In tiles, the results are put together as they come.
+  if (tiles) return (sizeof(double) * 5 * tiles->peak) + (kPerKeptElement * kept);
   const double peak = graph.peak_elements(level.roots());
   // The exact value, its own error and the runs.
   const double copies = 2 + std::min(runs_at_once(peak), limits::kSamples + 1);

@@ -1,7 +1,7 @@
 // The values of nodes.
 #pragma once
 
-#include "ops/graph/graph.h"
+#include "ops/graph/tiles.h"
 
 namespace opcheck {
 
@@ -21,9 +21,18 @@ inline Values single_value_of(const Node& node, const Arrays& x, const Arrays& i
   return converted<double>(total);
 }
 
+// The roots, by `step(node, arguments)`. A large graph is gone through in tiles.
+template <class Step>
+Arrays compute(const Graph& graph, std::span<const int> roots, const Step& step) {
+  const std::optional<Tiles> tiles = in_tiles(graph, roots);
+  const Graph& used = tiles ? tiles->graph : graph;
+  return traverse<Values>(used, tiles ? std::span<const int>(tiles->roots) : roots,
+                          [&](int id, const Arrays& x) { return step(used[id], x); });
+}
+
 inline Arrays evaluate(const Graph& graph, std::span<const int> roots, const Arrays& inputs) {
-  return traverse<Values>(graph, roots, [&](int id, const Arrays& arguments) {
-    return value_of(graph[id], arguments, inputs);
+  return compute(graph, roots, [&](const Node& node, const Arrays& arguments) {
+    return value_of(node, arguments, inputs);
   });
 }
 

@@ -62,6 +62,11 @@ class Graph {
  public:
   // Applies the node's type rule, and returns its number.
   int add(Node node);
+  // Takes the node as it is: no rule is applied, and no equal one looked for.
+  int append(Node node) {
+    nodes_.push_back(std::move(node));
+    return size() - 1;
+  }
   const Node& operator[](int id) const { return nodes_[id]; }
   int size() const { return static_cast<int>(nodes_.size()); }
 

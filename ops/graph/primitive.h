@@ -13,6 +13,7 @@ namespace opcheck {
 struct Expr;
 class Graph;
 struct Node;
+struct Terms;
 namespace cuda {
 struct Context;
 class DeviceArray;
@@ -38,9 +39,10 @@ enum class Degree : uint8_t { kLinear, kProduct, kQuotient, kCurved };
 // The error that a right kernel adds at one step, beyond what its arguments bring. Sizes are
 // spreads, element by element; no array stands for none.
 struct OwnError {
-  std::optional<Format> rounding;  // what the result is rounded to
-  Values random;                   // may differ between elements
-  Values systematic;               // signed; may have one direction in all of them
+  std::optional<Format> rounding;      // what the result is rounded to
+  Values random;                       // may differ between elements
+  Values systematic;                   // signed; may have one direction in all of them
+  std::shared_ptr<const Terms> terms;  // in their place, of a sum that is not yet complete
 };
 
 // What a primitive knows when it states its own error. The values are the exact ones.
@@ -50,6 +52,10 @@ struct Step {
   const Arrays& x;
   const Values& y;
   const Precision& precision;
+  // Of a sum.
+  bool is_partial = false;
+  bool skips_bias = false;    // its error may come out too small
+  bool stores_terms = false;  // as if each were rounded, since one factor is
 };
 
 struct Derivative {

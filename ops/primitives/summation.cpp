@@ -5,6 +5,26 @@
 #include "ops/tensor/indexing.h"
 
 namespace opcheck {
+
+// In spreads, for each result. It has that of its row, or that of its column.
+struct Bias {
+  Values of_row;
+  Values of_column;
+};
+
+struct Terms {
+  Values count;  // K
+  Values norm;   // sqrt(Q)
+  Bias bias;
+  double parts = 1;
+  bool truncated = false;  // by tensor cores
+  bool rounded = false;    // each is stored before it is added
+  // On tensor cores.
+  std::optional<CoreSums> core;
+  Values signs;   // the sum of the terms' signs
+  Values factor;  // the measured one
+};
+
 namespace {
 
 // An operand, scaled along the summed axes so that its squares exist.
@@ -52,24 +72,6 @@ Values norm_of_terms(const Scaled& a, const Scaled& b, const Contraction& how) {
   return unscaled(contract(a.squares<double>(), b.squares<double>(), how));
 }
 
-// In spreads, for each result. It has that of its row, or that of its column.
-struct Bias {
-  Values of_row;
-  Values of_column;
-};
-
-struct Terms {
-  Values count;  // K
-  Values norm;   // sqrt(Q)
-  Bias bias;
-  bool truncated = false;  // by tensor cores
-  bool rounded = false;    // each is stored before it is added
-  // On tensor cores.
-  std::optional<CoreSums> core;
-  Values signs;   // the sum of the terms' signs
-  Values factor;  // the measured one
-};
-
 Array<float> signs_of(const Values& x) {
   return map_to<float>([](double v) { return (v > 0 ? 1 : 0) - (v < 0 ? 1 : 0); }, x);
 }
@@ -89,6 +91,7 @@ void add_cuts(const Step& step, const Terms& terms, const CoreSums& sums, OwnErr
 }
 
 OwnError error_of_adding(const Step& step, const Terms& terms) {
+  if (step.is_partial) return {.terms = std::make_shared<const Terms>(terms)};
   const Precision& precision = step.precision;
   const double u = precision.accumulate.unit();
   // Terms that underflow are each off by up to the smallest number.
@@ -122,8 +125,9 @@ OwnError error_of_adding(const Step& step, const Terms& terms) {
 }
 
 // The bias that each result has from its row of `a`.
-Values bias_from(const Values& a, const Values& b, const Contraction& how, const Format& format) {
-  if (extent(a.shape(), how.summed()) < limits::kShortestBiasedSum)
+Values bias_from(const Values& a, const Values& b, const Contraction& how, const Step& step) {
+  const Format& format = step.precision.accumulate;
+  if (step.skips_bias || extent(a.shape(), how.summed()) < limits::kShortestBiasedSum)
     return Values::constant(how.result_shape(a.shape(), b.shape()), 0);
   return Stacking(how, a.shape(), b.shape()).apply(a, b, [&](const Values& x, const Values& y) {
     return bias_of_rows(x, y, format).expanded({x.shape()[0], x.shape()[1], y.shape()[2]});
@@ -167,7 +171,7 @@ OwnError sum_error(const Step& step) {
     (has_axis(axes, i) ? how.right : how.result) += how.left.back();
     if (has_axis(axes, i)) ones.push_back(x.shape()[i]);
   }
-  const Values bias = bias_from(x, Values::constant(ones, 1), how, step.precision.accumulate);
+  const Values bias = bias_from(x, Values::constant(ones, 1), how, step);
   terms.bias.of_row = terms.bias.of_column = bias.reshaped(step.y.shape());
   return error_of_adding(step, terms);
 }
@@ -176,13 +180,12 @@ OwnError contraction_error(const Step& step) {
   const Contraction& how = step.node.contraction;
   const Values& a = step.x[0];
   const Values& b = step.x[1];
-  const Format& format = step.precision.accumulate;
   if (a.size() == 0 || b.size() == 0) return {};
   Terms terms{.count = Values::constant(step.y.shape(), static_cast<double>(step.node.terms)),
               .norm = norm_of_terms({a, how.summed()}, {b, how.swapped().summed()}, how),
-              .bias = {bias_from(a, b, how, format), bias_from(b, a, how.swapped(), format)},
+              .bias = {bias_from(a, b, how, step), bias_from(b, a, how.swapped(), step)},
               .truncated = step.precision.rounding != Rounding::kNearest,
-              .rounded = step.node.number != 0,
+              .rounded = step.node.number != 0 || step.stores_terms,
               .core = core_sums_of(step)};
   if (terms.core) {
     terms.signs = converted<double>(contract(signs_of(a), signs_of(b), how));
@@ -227,6 +230,27 @@ OwnError convolution_error(const Step& step) {
     terms.factor = Values::constant(node.shape, largest_size(std::identity(), factors));
   }
   return error_of_adding(step, terms);
+}
+
+std::shared_ptr<const Terms> both_terms(const Terms& a, const Terms& b) {
+  const auto larger = [](double p, double q) { return std::max(p, q); };
+  Terms both = a;
+  both.count = map(std::plus(), a.count, b.count);
+  both.norm = map([](double p, double q) { return quadrature(p, q); }, a.norm, b.norm);
+  both.bias = {map(larger, a.bias.of_row, b.bias.of_row),
+               map(larger, a.bias.of_column, b.bias.of_column)};
+  both.parts += b.parts;
+  if (a.core) both.signs = map(std::plus(), a.signs, b.signs);
+  if (a.core) both.factor = map(larger, a.factor, b.factor);
+  return std::make_shared<const Terms>(std::move(both));
+}
+
+// A bias grows as K, and a spread as its root.
+OwnError total_error(const Step& step, const Terms& terms) {
+  Terms all = terms;
+  for (Values* bias : {&all.bias.of_row, &all.bias.of_column})
+    *bias = map([more = std::sqrt(terms.parts)](double b) { return more * b; }, *bias);
+  return error_of_adding(step, all);
 }
 
 OwnError scatter_error(const Step& step) {

@@ -16,6 +16,10 @@ OwnError convolution_error(const Step& step);
 OwnError scatter_error(const Step& step);
 OwnError running_sum_error(const Step& step);
 
+// Of a sum that is formed tile by tile: the terms of two parts together, and the error of them all.
+std::shared_ptr<const Terms> both_terms(const Terms& a, const Terms& b);
+OwnError total_error(const Step& step, const Terms& terms);
+
 // For a product of [B, M, K] by [B, K, N] whose sums are rounded to `format`: the bias of each
 // row's sums, in spreads of independent roundings. Of the shape [B, M, 1].
 Values bias_of_rows(const Values& a, const Values& b, const Format& format);

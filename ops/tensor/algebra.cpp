@@ -118,8 +118,10 @@ Array<T> sum_over(const Array<T>& x, Axes axes) {
 
 template <class T>
 Array<T> max_over(const Array<T>& x, Axes axes) {
-  return fold(x, axes, -std::numeric_limits<T>::infinity(),
-              [](T a, T b) { return a > b || std::isnan(a) ? a : b; });
+  return fold(x, axes, -std::numeric_limits<T>::infinity(), [](T a, T b) {
+    const T larger = a > b ? a : b;  // in two steps, so that it vectorises
+    return a != a ? a : larger;
+  });
 }
 
 template <class T>

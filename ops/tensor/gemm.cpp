@@ -45,8 +45,8 @@ struct MatrixView {
   int64_t rows, columns;
   int64_t row_stride, column_stride;
 
-  MatrixView tile_rows(int64_t from) const {
-    return {first + (from * row_stride), std::min(kTile, rows - from), columns, row_stride,
+  MatrixView tile_rows(int64_t from, int64_t height) const {
+    return {first + (from * row_stride), std::min(height, rows - from), columns, row_stride,
             column_stride};
   }
   MatrixView tile_columns(int64_t from) const {
@@ -123,18 +123,21 @@ Array<T> gemm(const Array<T>& a, const Array<T>& b) {
   const Array<T> left = readable(a);
   const Array<T> right = readable(b);
   Array<T> result(shape);
-  const int64_t down = (m + kTile - 1) / kTile;
+  // A long product that would be one tile is halved, so that two threads share it.
+  const bool is_lone = shape[0] == 1 && m <= kTile && n <= kTile && m >= 128 && k >= 1024;
+  const int64_t height = is_lone ? (m + 1) / 2 : kTile;
+  const int64_t down = (m + height - 1) / height;
   const int64_t across = (n + kTile - 1) / kTile;
-  const int64_t grain = kProductsPerThread / (std::min(m, kTile) * std::min(n, kTile) * k);
+  const int64_t grain = kProductsPerThread / (std::min(m, height) * std::min(n, kTile) * k);
   parallel_for(shape[0] * down * across, grain, [&](int64_t begin, int64_t end) {
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t batch = tile / (down * across);
-      const int64_t row = tile / across % down * kTile;
+      const int64_t row = tile / across % down * height;
       const int64_t column = tile % across * kTile;
       const MatrixView<T> out{result.data() + (batch * m * n), m, n, n, 1};
-      multiply_tile(matrix_of(left, batch).tile_rows(row),
+      multiply_tile(matrix_of(left, batch).tile_rows(row, height),
                     matrix_of(right, batch).tile_columns(column),
-                    out.tile_rows(row).tile_columns(column));
+                    out.tile_rows(row, height).tile_columns(column));
     }
   });
   return result;

@@ -1,11 +1,12 @@
 """Measures opcheck against its baselines, side by side, and prints Markdown tables.
 
 Times of opcheck are of the whole process, with every default check on. Each figure is the best of
-a few runs. Arguments choose among the parts: speed, growth, attention.
+a few runs. Arguments choose among the parts: speed, growth, attention, quantised.
 """
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 import time
@@ -174,7 +175,12 @@ def attention():
     print(f"Attention to order 3, f32, 8 heads of 1,024 by 64: {Opcheck(case).memory():.1f} GB.")
 
 
+def quantised():
+    sys.path.append(str(BUILD / "lib/opcheck/python"))
+    runpy.run_path(str(Path(__file__).with_name("quantised.py")), run_name="__main__")
+
+
 if __name__ == "__main__":
     for part in sys.argv[1:] or ["speed", "growth", "attention"]:
-        {"speed": speed, "growth": growth, "attention": attention}[part]()
+        {"speed": speed, "growth": growth, "attention": attention, "quantised": quantised}[part]()
         print(flush=True)

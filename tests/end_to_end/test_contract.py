@@ -130,4 +130,5 @@ def test_forward_mode_of_every_library_op_on_cpu(opcheck):
         library.replace('"defaults": {', '"defaults": {"forward_mode": true,')
     )
     for case in opcheck.cases("run", "forward.json", "--filter", "*dtype=f32,mode=fused*"):
-        assert any(each["tensor"].startswith("jvp3_") for each in case["checks"]), case["id"]
+        has_products = any(each["tensor"].startswith("jvp3_") for each in case["checks"])
+        assert has_products != case["op"].endswith("quantize"), case["id"]

@@ -73,6 +73,11 @@ def test_a_hunt_changes_the_sizes_and_raises_no_alarm(opcheck, op, inputs, attrs
         assert "format" not in covered
 
 
+def test_packed_codes_of_a_large_case_get_new_data_of_their_own(opcheck):
+    case = {"op": "dequantize", "inputs": {"codes": [512, 2048]}, "attrs": {"format": "q4_0"}}
+    opcheck("run", opcheck.spec(case))
+
+
 @pytest.mark.parametrize(
     ("op", "inputs", "attrs", "message"),
     [

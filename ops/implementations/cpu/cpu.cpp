@@ -46,18 +46,17 @@ class Cpu : public Implementation {
 
   // One kernel for each primitive. Each result is rounded to the working precision.
   Arrays execute_graph(const Call& call, const Arrays& inputs) const {
-    const Graph& graph = program_->graph();
     const Format& working = format_of(call.working_dtype());
     const Format& stored = working.holds(step_format_) ? step_format_ : working;
-    return traverse<Values>(graph, call.roots(*program_), [&](int id, const Arrays& x) {
-      const Node& node = graph[id];
-      const Values value =
-          working == kF64 ? value_of(node, x, inputs) : single_value_of(node, x, inputs);
-      if (node.is("cast")) return rounded(value, format_of(node.dtype));
-      if (node.rounds()) return rounded(value, stored);
-      return !node.discrete && (node.fused || node.is("constant")) ? rounded(value, working)
-                                                                   : value;
-    });
+    return compute(
+        program_->graph(), call.roots(*program_), [&](const Node& node, const Arrays& x) {
+          const Values value =
+              working == kF64 ? value_of(node, x, inputs) : single_value_of(node, x, inputs);
+          if (node.is("cast")) return rounded(value, format_of(node.dtype));
+          if (node.rounds()) return rounded(value, stored);
+          return !node.discrete && (node.fused || node.is("constant")) ? rounded(value, working)
+                                                                       : value;
+        });
   }
 
   const Program* program_ = nullptr;

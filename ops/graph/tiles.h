@@ -1,0 +1,51 @@
+// Rewrites a graph so that it never holds a large step whole.
+//
+// Most graphs have axes that each large step either carries or sums over: heads, rows, queries. The
+// steps that follow from the largest are written out once for each tile along those axes, tile
+// after tile. What carries the axes is joined in the end, and what sums over them is added up on
+// the way. A large step that is needed again after such a sum is computed again, in tiles of its
+// own.
+#pragma once
+
+#include "ops/graph/graph.h"
+
+namespace opcheck {
+
+struct TileSizes {
+  int64_t largest_whole = int64_t{1} << 24;  // a graph with no larger step is left as it is
+  int64_t tile = int64_t{1} << 18;           // elements, so that a tile's steps stay in the cache
+  int64_t product_rows = 256;                // a product of fewer is slow
+};
+
+struct Tiles {
+  enum class Role : uint8_t {
+    kPlain,     // an original step, whole
+    kSmall,     // a tile of one
+    kLarge,     // a tile of a large one
+    kCut,       // a view of one tile of a node that is whole
+    kPartial,   // one tile's share of a sum
+    kSubtotal,  // adds two of those
+    kTotal,     // adds the last
+    kJoin,      // concatenates tiles
+  };
+
+  Graph graph;
+  std::vector<int> roots;
+  double peak = 0;  // the most elements that it holds at one time, beside inputs and results
+  // By node.
+  std::vector<int> origins;
+  std::vector<Role> roles;
+};
+
+// Nothing if the graph is small, or if tiles would not halve what it holds at a time.
+std::optional<Tiles> in_tiles(const Graph& graph, std::span<const int> roots,
+                              const TileSizes& sizes = {});
+
+// The nodes that one is joined from, each with its place in it.
+struct TilePart {
+  int node = -1;
+  std::vector<Slice> place;
+};
+std::vector<TilePart> parts_of(const Tiles& tiles, int id);
+
+}  // namespace opcheck
