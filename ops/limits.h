@@ -42,6 +42,8 @@ constexpr int64_t kFewElements = 1024;
 constexpr double kBeyondDoubt = 10;
 // Of a result in tiles, at most this many elements are worth more samples.
 constexpr int64_t kMostDoubts = 64;
+// The expected values of one order are kept up to this many. More are judged as they come.
+constexpr double kMostHeldElements = 0x1p25;
 // How far the averages stray is measured on at most this many elements.
 constexpr int64_t kProbes = 4096;
 // A decision sees its arguments' errors this many times larger, since a tail is enough to tip it.

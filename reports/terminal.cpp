@@ -98,6 +98,7 @@ void Terminal::add(const CaseResult& result) {
 
 void Terminal::progress(size_t done, size_t total) {
   constexpr size_t kWidth = 30;
+  done_ = done;
   total_ = total;
   if (!options_.interactive || total == 0) return;
   const size_t full = kWidth * done / total;
@@ -106,6 +107,16 @@ void Terminal::progress(size_t done, size_t total) {
   if (failures_ > 0) out_ << ", " << failures_ << " failed";
   out_ << "\x1b[K" << std::flush;
   bar_shown_ = true;
+}
+
+void Terminal::activity(const std::string& id, const std::string& text, std::ostream& log) {
+  if (!options_.interactive) {
+    log << "...   " << printable(id) << ": " << printable(text) << "\n" << std::flush;
+    return;
+  }
+  progress(done_, total_);
+  // A line that wraps could not be redrawn, so wrapping is off for it.
+  out_ << "\x1b[?7l  " << printable(text) << ": " << printable(id) << "\x1b[?7h" << std::flush;
 }
 
 void Terminal::finish(const Report& report, const Verdict& verdict) {

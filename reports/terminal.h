@@ -19,6 +19,9 @@ class Terminal {
 
   void add(const CaseResult& result);
   void progress(size_t done, size_t total);
+  // What a long case is doing. In a log it is a line on `log`, so that results stay apart.
+  void activity(const std::string& id, const std::string& text, std::ostream& log);
+  bool is_interactive() const { return options_.interactive; }
   void finish(const Report& report, const Verdict& verdict);
 
  private:
@@ -28,6 +31,7 @@ class Terminal {
   std::ostream& out_;
   TerminalOptions options_;
   bool bar_shown_ = false;
+  size_t done_ = 0;
   size_t total_ = 0;
   int failures_ = 0;
   std::map<std::string, int64_t> skips_;  // by reason

@@ -118,7 +118,7 @@ Arrays examples_in(const Signature& signature) {
 }
 
 bool are_the_same(const Values& a, const Values& b) {
-  return a.data() == b.data() || (a && b && count_if(std::not_equal_to(), a, b) == 0);
+  return a.is(b) || (a && b && count_if(std::not_equal_to(), a, b) == 0);
 }
 
 }  // namespace

@@ -91,11 +91,6 @@ int runs_at_once(double peak_elements) {
   return static_cast<int>(std::clamp(kRoom / (peak_elements + 1), 3.0, limits::kMoreSamples + 1.0));
 }
 
-int behind_whole_views(const Graph& graph, int id) {
-  while (is_whole_view(graph[id])) id = graph[id].arguments[0];
-  return id;
-}
-
 Sampler::Sampler(const Program& program, int order, std::vector<int> roots, const Arrays& inputs,
                  const Precision& precision, Products& products)
     : original_(program.graph()),

@@ -116,8 +116,4 @@ class Sampler {
   std::map<int, Values> doubts_;  // the other answers of decisions
 };
 
-// Whether the node only shows all of its argument's elements in another order, or repeats them.
-inline bool is_whole_view(const Node& node) { return node.is(Family::kView) && !node.is("slice"); }
-int behind_whole_views(const Graph& graph, int id);
-
 }  // namespace opcheck

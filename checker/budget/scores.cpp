@@ -27,15 +27,7 @@ bool is_ordinary(double got, double value, double allowed, double largest) {
   return std::abs(got) < largest && is_finite(value) && allowed > 0 && is_finite(allowed);
 }
 
-struct Sums {
-  double count = 0;
-  double squares = 0;        // of z
-  double signal = 0;         // squares of value / spread
-  double clear = 0;          // elements whose value stands out of its budget
-  double drift = 0;          // z sign(value), over those
-  double drift_rounded = 0;  // the same, from the correctly rounded value
-  double height = 0;         // |value| / spread, over those
-};
+using Sums = PartScores::Sums;
 
 // Sums of kLanes interleaved elements, which vectorise without reordering.
 Sums sums_of(const Values& got, const Expected& expected) {
@@ -83,22 +75,25 @@ Sums sums_of(const Values& got, const Expected& expected) {
   return {t[0], t[1], t[2], t[3], t[4], t[5], t[6]};
 }
 
-void add_statistics(const Sums& sums, const Expected& expected, Scores& scores) {
+Scores with_statistics(const PartScores& whole) {
+  Scores scores = whole.elements;
+  const Sums& sums = whole.sums;
   if (sums.count >= limits::kEnoughElements) {
     const double limit = std::pow(limits::kRootMeanSquare, 2) +
-                         (limits::kSquareDeviations * expected.square_deviation);
+                         (limits::kSquareDeviations * whole.square_deviation);
     scores.root_mean_square = std::sqrt(sums.squares / sums.count / limit);
     scores.smallest_fault =
         std::min(scores.smallest_fault, std::sqrt(limit * sums.count / sums.signal));
   }
-  if (sums.clear == 0) return;
+  if (sums.clear == 0) return scores;
   const double limit =
       limits::kDrift + std::max(limits::kDriftByChance / std::sqrt(sums.clear),
-                                limits::kDriftDeviations * expected.drift_deviation);
+                                limits::kDriftDeviations * whole.drift_deviation);
   const double drift =
       std::abs(sums.drift_rounded) < std::abs(sums.drift) ? sums.drift_rounded : sums.drift;
   scores.drift = drift / sums.clear / limit;
   scores.smallest_fault = std::min(scores.smallest_fault, limit * sums.clear / sums.height);
+  return scores;
 }
 
 // The largest error that an element may have, from its value and its spread.
@@ -116,6 +111,11 @@ struct Allowance {
   double spreads;
 };
 
+double median(std::vector<double> numbers) {
+  std::ranges::sort(numbers);
+  return numbers.empty() ? kNaN : numbers[numbers.size() / 2];
+}
+
 // The median of allowed / |value| over a sample of the elements.
 double typical_share(const Expected& expected, const Allowance& allowed) {
   constexpr int64_t kSample = 63;
@@ -126,8 +126,7 @@ double typical_share(const Expected& expected, const Allowance& allowed) {
     const double share = allowed(value[at], expected.spread[at]) / std::abs(value[at]);
     if (is_finite(share)) shares.push_back(share);
   }
-  std::ranges::sort(shares);
-  return shares.empty() ? kNaN : shares[shares.size() / 2];
+  return median(std::move(shares));
 }
 
 // NaN if any element needs to be classified.
@@ -175,10 +174,11 @@ Values error_ratios(const Values& got, const Criterion& criterion) {
       admitted(got, criterion), expected.value, expected.spread);
 }
 
-Scores score(const Values& given, const Criterion& criterion) {
+PartScores score_part(const Values& given, const Criterion& criterion) {
   const Expected& expected = *criterion.expected;
-  Scores scores;
-  if (given.size() == 0) return scores;
+  PartScores part{.drift_deviation = expected.drift_deviation,
+                  .square_deviation = expected.square_deviation};
+  Scores& scores = part.elements;
   const Values got = admitted(given, criterion);
   const Allowance allowed(criterion);
   scores.largest = largest_plain_ratio(got, expected, allowed);
@@ -196,8 +196,35 @@ Scores score(const Values& given, const Criterion& criterion) {
       expected.value, expected.spread);
   scores.smallest_fault = 1 / height;
   scores.smallest_lone_fault = typical_share(expected, allowed);
-  if (!criterion.tolerance && !criterion.elements_only)
-    add_statistics(sums_of(got, expected), expected, scores);
+  if (!criterion.tolerance && !criterion.elements_only) part.sums = sums_of(got, expected);
+  return part;
+}
+
+Scores score_of_parts(const std::vector<PartScores>& parts) {
+  PartScores whole;
+  Scores& scores = whole.elements;
+  Sums& sums = whole.sums;
+  std::vector<double> shares;
+  for (const auto& [own, more, drift_deviation, square_deviation] : parts) {
+    scores.largest = std::max(scores.largest, own.largest);
+    scores.over += own.over;
+    scores.unbounded += own.unbounded;
+    scores.smallest_fault = std::fmin(scores.smallest_fault, own.smallest_fault);
+    if (is_finite(own.smallest_lone_fault)) shares.push_back(own.smallest_lone_fault);
+    for (double Sums::* each : {&Sums::count, &Sums::squares, &Sums::signal, &Sums::clear,
+                                &Sums::drift, &Sums::drift_rounded, &Sums::height})
+      sums.*each += more.*each;
+    whole.drift_deviation = std::max(whole.drift_deviation, drift_deviation);
+    whole.square_deviation = std::max(whole.square_deviation, square_deviation);
+  }
+  scores.smallest_lone_fault = median(std::move(shares));
+  return with_statistics(whole);
+}
+
+Scores score(const Values& got, const Criterion& criterion) {
+  const Expected& expected = *criterion.expected;
+  if (got.size() == 0) return {};
+  Scores scores = with_statistics(score_part(got, criterion));
   const bool is_gross =
       scores.root_mean_square > limits::kBeyondDoubt && 2 * scores.over > got.size();
   scores.in_doubt = !criterion.tolerance && !is_gross &&

@@ -41,6 +41,25 @@ Values admitted(const Values& given, const Criterion& criterion);
 
 Scores score(const Values& got, const Criterion& criterion);
 
+// A tensor may be scored part by part. Such scores never say that zeros would pass.
+struct PartScores {
+  struct Sums {
+    double count = 0;
+    double squares = 0;        // of z
+    double signal = 0;         // squares of value / spread
+    double clear = 0;          // elements whose value stands out of its budget
+    double drift = 0;          // z sign(value), over those
+    double drift_rounded = 0;  // the same, from the correctly rounded value
+    double height = 0;         // |value| / spread, over those
+  };
+  Scores elements;
+  Sums sums;
+  double drift_deviation = 0;
+  double square_deviation = 0;
+};
+PartScores score_part(const Values& given, const Criterion& criterion);
+Scores score_of_parts(const std::vector<PartScores>& parts);
+
 // Each element's error over what it is allowed; infinite where NaN or infinity is out of place.
 Values error_ratios(const Values& got, const Criterion& criterion);
 

@@ -1,24 +1,13 @@
 #include "checker/budget/tiled.h"
 
 #include "checker/budget/tally.h"
+#include "checker/run/progress.h"
 #include "checker/worker/process.h"
+#include "ops/support/text.h"
 #include "ops/tensor/storage.h"
 
 namespace opcheck {
 namespace {
-
-std::optional<Tiles> tiles_of(const Graph& graph, const std::vector<int>& roots) {
-  // These are judged by other nodes than their own.
-  const auto is_indirect = [&](int root) {
-    return root >= 0 && (ordering_behind(graph, root) || codes_behind(graph, root));
-  };
-  return std::ranges::any_of(roots, is_indirect) ? std::nullopt : in_tiles(graph, roots);
-}
-
-Values part_of(Values whole, const std::vector<Slice>& place) {
-  for (const Slice& slice : place) whole = whole.sliced(slice);
-  return whole;
-}
 
 void put(const Values& values, const Values& whole, const std::vector<Slice>& place) {
   Values part = part_of(whole, place);
@@ -44,7 +33,7 @@ class Assembly {
     if (earlier.lowest) whole_.highest = writable(earlier.highest);
   }
 
-  void add(Expected part, const std::vector<Slice>& place) {
+  void add(const Expected& part, const std::vector<Slice>& place) {
     if (!has_values_) put(part.value, whole_.value, place);
     put(part.spread, whole_.spread, place);
     whole_.drift_deviation = std::max(whole_.drift_deviation, part.drift_deviation);
@@ -77,66 +66,122 @@ class Assembly {
 
 }  // namespace
 
+Values part_of(Values whole, const std::vector<Slice>& place) {
+  for (const Slice& slice : place) whole = whole.sliced(slice);
+  return whole;
+}
+
+TiledResults::TiledResults(const Program& program, int order, std::vector<int> roots, Tiles tiles)
+    : program_(&program), order_(order), roots_(std::move(roots)), tiles_(std::move(tiles)) {
+  for (size_t i = 0; i < roots_.size(); ++i) {
+    if (roots_[i] < 0) continue;
+    for (TilePart& tile : parts_of(tiles_, behind_whole_views(tiles_.graph, tiles_.roots[i])))
+      parts_.push_back({i, std::move(tile)});
+  }
+}
+
+std::optional<TiledResults> TiledResults::of(const Program& program, int order,
+                                             std::vector<int> roots) {
+  const Graph& graph = program.graph();
+  std::optional<Tiles> tiles = in_tiles(graph, roots);
+  // These are judged by other nodes than their own.
+  const auto is_indirect = [&](int root) {
+    return root >= 0 && (ordering_behind(graph, root) || codes_behind(graph, root));
+  };
+  if (!tiles || std::ranges::any_of(roots, is_indirect)) return std::nullopt;
+  return TiledResults(program, order, std::move(roots), std::move(*tiles));
+}
+
+Values TiledResults::behind_views(size_t slot, const Values& whole) const {
+  const Graph& graph = tiles_.graph;
+  const Shape& shape = graph[behind_whole_views(graph, tiles_.roots[slot])].shape;
+  return element_count(shape) == whole.size() ? before_views(graph, tiles_.roots[slot], whole)
+                                              : Values();
+}
+
+void TiledResults::sample(const std::vector<size_t>& chosen, const Arrays& inputs,
+                          const Precision& precision, int samples,
+                          const std::function<void(size_t, Expected)>& take) const {
+  const bool roughly = samples == kRoughly;
+  if (roughly) samples = limits::kSamples;
+  std::multimap<int, std::pair<size_t, Tally>> tallies;
+  std::vector<int> nodes;
+  for (const size_t k : chosen) {
+    const int node = nodes.emplace_back(parts_[k].tile.node);
+    const DType dtype = program_->level(order_).outputs[parts_[k].slot].dtype;
+    tallies.emplace(node, std::pair(k, Tally(tiles_.graph[node], dtype, precision, samples)));
+  }
+  const std::vector<int> steps = tiles_.graph.needed_by(nodes);
+  Products none;
+  Sampler sampler(*program_, order_, roots_, inputs, precision, none);
+  sampler.use_tiles(tiles_, nodes, roughly);
+  sampler.run(samples, [&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
+    if (interrupted()) throw Interrupted();
+    Progress::report([&] {
+      const int64_t within = std::ranges::lower_bound(steps, id) - steps.begin();
+      const int64_t done = ((runs[0].sample - Run::kRounded) * std::ssize(steps)) + (std::ssize(runs) * within);
+      return cat("order ", order_, ", ", 100 * done / (samples + 1) / std::ssize(steps), "% of the ",
+                 roughly ? "reference" : "samples");
+    });
+    for (auto [at, end] = tallies.equal_range(id); at != end;) {
+      auto& [k, tally] = at->second;
+      tally.add(runs, y);
+      const bool is_complete = runs.back().sample + 1 == samples;
+      if (is_complete) take(k, tally.finish());
+      at = is_complete ? tallies.erase(at) : std::next(at);
+    }
+  });
+}
+
+std::vector<std::pair<Precision, std::vector<int>>> by_precision(
+    const std::vector<Slot>& slots, const PrecisionOf& precision_of,
+    const std::function<bool(size_t)>& is_wanted) {
+  std::vector<std::pair<Precision, std::vector<int>>> sets;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (!slots[i].present() || !is_wanted(i)) continue;
+    const Precision precision = precision_of(slots[i]);
+    auto set = std::ranges::find_if(sets, [&](const auto& each) { return each.first == precision; });
+    if (set == sets.end()) set = sets.emplace(set, precision, std::vector(slots.size(), -1));
+    set->second[i] = slots[i].node;
+  }
+  return sets;
+}
+
 bool is_tiled(const Program& program, int order) {
-  return tiles_of(program.graph(), program.level(order).roots()).has_value();
+  return TiledResults::of(program, order, program.level(order).roots()).has_value();
 }
 
 bool sample_tiles(const Program& program, int order, const std::vector<int>& roots,
                   const Arrays& inputs, const Precision& precision, int samples,
                   const Arrays& doubts, std::vector<Expected>& results) {
-  const std::optional<Tiles> tiles = tiles_of(program.graph(), roots);
-  if (!tiles) return false;
-  const bool roughly = samples == kRoughly;
-  if (roughly) samples = limits::kSamples;
-  const Graph& graph = tiles->graph;
-  struct Wanted {
-    size_t slot;
-    std::vector<Slice> place;
-    std::optional<Tally> tally;
-  };
+  const std::optional<TiledResults> tiled = TiledResults::of(program, order, roots);
+  if (!tiled) return false;
+  const Tiles& tiles = tiled->tiles();
   std::map<size_t, Assembly> assemblies;
-  std::multimap<int, Wanted> wanted;
-  std::vector<int> parts;
+  Arrays marks(roots.size());
   for (size_t i = 0; i < roots.size(); ++i) {
     if (roots[i] < 0) continue;
-    const int root = tiles->roots[i];
-    const int behind = behind_whole_views(graph, root);
-    Values marks = results[i].value ? before_views(graph, root, doubts[i]) : Values();
-    if (marks && marks.shape() != graph[behind].shape) marks = {};
-    assemblies.try_emplace(i, graph, root, marks ? results[i] : Expected{});
-    bool takes_all = true;
-    for (const TilePart& part : parts_of(*tiles, behind)) {
-      if (marks && largest_size(std::identity(), part_of(marks, part.place)) == 0) {
-        takes_all = false;
-        continue;
-      }
-      const DType dtype = program.level(order).outputs[i].dtype;
-      wanted.emplace(part.node,
-                     Wanted{i, part.place, Tally(graph[part.node], dtype, precision, samples)});
-      parts.push_back(part.node);
-    }
-    results[i] = {.is_rough = roughly || (results[i].is_rough && !takes_all)};
+    if (results[i].value) marks[i] = tiled->behind_views(i, doubts[i]);
+    assemblies.try_emplace(i, tiles.graph, tiles.roots[i], marks[i] ? results[i] : Expected{});
   }
-  Products none;
-  Sampler sampler(program, order, roots, inputs, precision, none);
-  sampler.use_tiles(*tiles, parts, roughly);
-  sampler.run(samples, [&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
-    if (interrupted()) throw Interrupted();
-    for (auto [at, end] = wanted.equal_range(id); at != end; ++at) {
-      auto& [slot, place, tally] = at->second;
-      if (!tally) continue;
-      tally->add(runs, y);
-      if (runs.back().sample + 1 < samples) continue;
-      assemblies.at(slot).add(tally->finish(), place);
-      tally.reset();
+  std::vector<size_t> chosen;
+  std::vector<bool> is_rough(roots.size(), samples == kRoughly);
+  for (size_t k = 0; k < tiled->parts().size(); ++k) {
+    const auto& [i, tile] = tiled->parts()[k];
+    if (!marks[i] || largest_size(std::identity(), part_of(marks[i], tile.place)) != 0) {
+      chosen.push_back(k);
+    } else if (results[i].is_rough) {
+      is_rough[i] = true;
     }
+  }
+  tiled->sample(chosen, inputs, precision, samples, [&](size_t k, const Expected& part) {
+    assemblies.at(tiled->parts()[k].slot).add(part, tiled->parts()[k].tile.place);
   });
   for (auto& [i, assembly] : assemblies) {
-    const bool is_rough = results[i].is_rough;
     results[i] = assembly.finish();
-    results[i].is_rough = is_rough;
+    results[i].is_rough = is_rough[i];
     results[i].is_tiled = true;
-    move_to(graph, tiles->roots[i], results[i]);
+    move_to(tiles.graph, tiles.roots[i], results[i]);
   }
   return true;
 }
@@ -145,20 +190,12 @@ std::vector<Expected> refined(const Program& program, int order, const Arrays& i
                               const PrecisionOf& precision_of, int samples, const Arrays& doubts,
                               std::vector<Expected> results) {
   const std::vector<Slot>& slots = program.level(order).outputs;
-  std::vector<bool> is_done(slots.size());
-  for (size_t first = 0; first < slots.size(); ++first) {
-    if (!doubts[first] || is_done[first]) continue;
-    const Precision precision = precision_of(slots[first]);
-    std::vector<int> roots(slots.size(), -1);
-    for (size_t i = first; i < slots.size(); ++i) {
-      if (!doubts[i] || precision_of(slots[i]) != precision) continue;
-      roots[i] = slots[i].node;
-      is_done[i] = true;
-    }
+  const auto is_in_doubt = [&](size_t i) { return static_cast<bool>(doubts[i]); };
+  for (const auto& [precision, roots] : by_precision(slots, precision_of, is_in_doubt)) {
     if (sample_tiles(program, order, roots, inputs, precision, samples, doubts, results)) continue;
     // These results alone hold no large step.
     const std::vector<Expected> all = reference(program, order, inputs, precision_of, samples);
-    for (size_t i = first; i < slots.size(); ++i) {
+    for (size_t i = 0; i < slots.size(); ++i) {
       if (roots[i] >= 0) results[i] = all[i];
     }
   }

@@ -9,6 +9,43 @@
 
 namespace opcheck {
 
+// Some results of one order, as the parts that they are joined from.
+class TiledResults {
+ public:
+  struct Part {
+    size_t slot = 0;
+    TilePart tile;
+  };
+
+  // `roots` are by slot. Nothing if the graph is not taken in tiles.
+  static std::optional<TiledResults> of(const Program& program, int order, std::vector<int> roots);
+
+  const Tiles& tiles() const { return tiles_; }
+  const std::vector<Part>& parts() const { return parts_; }
+  // A tensor of the result's shape, as the parts' places divide it. None if the result repeats them.
+  Values behind_views(size_t slot, const Values& whole) const;
+
+  // Hands over each of these parts as soon as it is complete, and keeps none.
+  void sample(const std::vector<size_t>& chosen, const Arrays& inputs, const Precision& precision,
+              int samples, const std::function<void(size_t part, Expected)>& take) const;
+
+ private:
+  TiledResults(const Program& program, int order, std::vector<int> roots, Tiles tiles);
+
+  const Program* program_;
+  int order_;
+  std::vector<int> roots_;
+  Tiles tiles_;
+  std::vector<Part> parts_;
+};
+
+Values part_of(Values whole, const std::vector<Slice>& place);
+
+// The roots, by slot, of each set of wanted results that have the same allowances.
+std::vector<std::pair<Precision, std::vector<int>>> by_precision(
+    const std::vector<Slot>& slots, const PrecisionOf& precision_of,
+    const std::function<bool(size_t)>& is_wanted);
+
 // Whether `reference` takes these results tile by tile.
 bool is_tiled(const Program& program, int order);
 

@@ -142,6 +142,14 @@ class Prober {
 
 bool would_pass(const Verification& verification, const Invocation& invocation,
                 const std::vector<Values>& outputs) {
+  if (invocation.is_streamed) {
+    Invocation whole = invocation;
+    whole.seen.outputs = outputs;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i] && !verification.repeats_first(whole, i)) verification.hold(whole);
+    }
+    return whole.is_streamed || would_pass(verification, whole, outputs);
+  }
   for (size_t i = 0; i < invocation.expected.size(); ++i) {
     if (outputs[i] && !score(outputs[i], verification.criterion(invocation, i)).passed())
       return false;

@@ -76,7 +76,15 @@ void run_interleaved(Verification& verification) {
   if (verification.orders() < 2 || verification.failed() || is_ours) return;
   Invocation invocation =
       verification.prepare(verification.dataset(), 1, "after another forward pass");
-  invocation.plan.between = verification.dataset(1).inputs(0);
+  if (invocation.is_streamed) {
+    // Back to front, the same memory holds other data.
+    for (const Slot& slot : verification.program().level(0).inputs) {
+      const Values& x = invocation.inputs[invocation.plan.between.size()];
+      invocation.plan.between.push_back(is_float(slot.dtype) ? x.reversed() : x);
+    }
+  } else {
+    invocation.plan.between = verification.dataset(1).inputs(0);
+  }
   if (!verification.make(invocation) || !verification.failed() || verification.broke) return;
   Harness& harness = verification.harness;
   const Observation forward = harness.call(0, invocation.inputs, {});

@@ -30,8 +30,9 @@ std::optional<Case> with_tails(Verification& verification, const std::vector<int
   const std::vector<Slot>& slots = program.level(0).inputs;
   const auto reach_on = [&](const Arrays& inputs) {
     double reach = 0;
-    for (const Values& x : evaluate(program.graph(), arguments, inputs))
+    for_each_tile(program.graph(), arguments, inputs, [&](const Values& x) {
       reach = std::max(reach, largest_size([](double v) { return is_finite(v) ? v : 0; }, x));
+    });
     return reach;
   };
   Case c = verification.spec();

@@ -3,6 +3,7 @@
 #include "checker/budget/tiled.h"
 #include "checker/checks/comparison.h"
 #include "checker/data/integers.h"
+#include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -75,7 +76,7 @@ bool can_reverse(const Verification& verification) {
 }
 
 void reverse(Invocation& invocation) {
-  for (Values& x : invocation.inputs) x = x.reversed().dense();
+  for (Values& x : invocation.inputs) x = x.is_compact() ? x.reversed() : x.reversed().dense();
   for (Expected& each : invocation.expected) {
     for (Values* x : {&each.value, &each.spread, &each.lowest, &each.highest}) *x = x->reversed();
   }
@@ -113,8 +114,16 @@ bool run_subsets(Verification& verification, const Invocation& whole) {
 bool is_defined_on(Verification& verification, int draw) try {
   const auto lost = [&](int which, int order) {
     int64_t count = 0;
-    for (const Expected& each : verification.dataset(which).expected(order))
-      count += each.value ? count_if([](double v) { return !is_finite(v); }, each.value) : 0;
+    const auto add = [&](const Values& x) {
+      count += x ? count_if([](double v) { return !is_finite(v); }, x) : 0;
+    };
+    const Program& program = verification.program();
+    Dataset& dataset = verification.dataset(which);
+    if (verification.streams(order)) {
+      for_each_tile(program.graph(), program.level(order).roots(), dataset.inputs(order), add);
+    } else {
+      for (const Expected& each : dataset.expected(order)) add(each.value);
+    }
     return count;
   };
   for (int order = 0; order < verification.orders(); ++order) {

@@ -1,7 +1,7 @@
 #include "checker/checks/verification.h"
 
-#include "checker/budget/tiled.h"
 #include "checker/checks/comparison.h"
+#include "checker/run/progress.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
 
@@ -9,13 +9,16 @@ namespace opcheck {
 
 Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
                                  CallPlan plan) const {
-  Invocation invocation{.order = order,
-                        .run = std::move(run),
-                        .plan = std::move(plan),
-                        .expected = dataset.expected(order)};
+  Invocation invocation{.order = order, .run = std::move(run), .plan = std::move(plan)};
   // The first call may have been given more samples.
-  if (&dataset == &this->dataset() && order < std::ssize(first))
+  if (&dataset == &this->dataset() && order < std::ssize(first)) {
     invocation.expected = first[order].expected;
+    invocation.is_streamed = first[order].is_streamed;
+  } else if (streams(order)) {
+    invocation.is_streamed = true;
+  } else {
+    invocation.expected = dataset.expected(order);
+  }
   invocation.inputs = dataset.inputs(order);
   if (order > 0) invocation.saved = first.at(0).seen.saved;
   return invocation;
@@ -31,12 +34,19 @@ Criterion Verification::criterion(const Invocation& invocation, size_t output) c
 bool Verification::repeats_first(const Invocation& invocation, size_t output) const {
   if (invocation.order >= std::ssize(first)) return false;
   const Invocation& before = first[invocation.order];
-  return invocation.expected[output].value.data() == before.expected[output].value.data() &&
+  const auto same_inputs = [&] {
+    return std::equal(before.inputs.begin(), before.inputs.begin() + std::ssize(program().level(before.order).inputs), invocation.inputs.begin(), std::mem_fn(&Values::is));
+  };
+  const bool is_same_question = before.is_streamed || invocation.is_streamed ? same_inputs() : invocation.expected[output].value.is(before.expected[output].value);
+  return is_same_question &&
          count_if(std::not_equal_to(), invocation.seen.outputs[output],
                   before.seen.outputs[output]) == 0;
 }
 
 bool Verification::make(Invocation& invocation) {
+  Progress::report([&] {
+    return cat("order ", invocation.order, ", the call", invocation.run.empty() ? "" : " ", invocation.run);
+  });
   invocation.seen =
       harness.call(invocation.order, invocation.inputs, invocation.saved, invocation.plan);
   return take(invocation);
@@ -90,46 +100,15 @@ std::map<size_t, Scores> Verification::scores_of(const Invocation& invocation) c
   return scores;
 }
 
-void Verification::refine(Invocation& invocation, std::map<size_t, Scores>& scores) const {
-  enum Stage : uint8_t { kElements, kAverages, kMoreSamples };
-  for (const Stage stage : {kElements, kAverages, kMoreSamples}) {
-    Arrays doubts(invocation.expected.size());
-    for (const auto& [i, each] : scores) {
-      const Expected& expected = invocation.expected[i];
-      const Criterion held = criterion(invocation, i);
-      if (each.passed() || !expected.is_tiled || held.tolerance) continue;
-      if (stage == kAverages) {
-        if (expected.is_rough && std::max(each.root_mean_square, std::abs(each.drift)) > 1)
-          doubts[i] = Values::constant(expected.value.shape(), 1);
-      } else if (stage == kElements ? expected.is_rough && each.over > 0
-                                    : each.over > 0 && each.over <= limits::kMostDoubts &&
-                                          each.largest < limits::kBeyondDoubt) {
-        doubts[i] =
-            map([](double r) { return r > 1; }, error_ratios(invocation.seen.outputs[i], held));
-      }
-    }
-    if (std::ranges::none_of(doubts, [](const Values& x) { return static_cast<bool>(x); }))
-      continue;
-    invocation.expected = refined(
-        program(), invocation.order, invocation.inputs,
-        [&](const Slot& slot) { return dataset().precision(slot); },
-        stage == kMoreSamples ? limits::kMoreSamples : limits::kSamples, doubts,
-        std::move(invocation.expected));
-    for (auto& [i, each] : scores) {
-      if (!doubts[i]) continue;
-      if (invocation.coarsen) invocation.coarsen(invocation.expected[i]);
-      each = score(invocation.seen.outputs[i], criterion(invocation, i));
-    }
-  }
-}
-
 void Verification::judge(Invocation& invocation) {
+  if (invocation.is_streamed && passes_streamed(invocation)) return;
+  hold(invocation);
   const auto coarsen = [&invocation] {
     for (Expected& each : invocation.expected) {
       if (invocation.coarsen && each.value) invocation.coarsen(each);
     }
   };
-  const PrecisionOf precision = [&](const Slot& slot) { return dataset().precision(slot); };
+  const PrecisionOf precision = precision_of_slots();
   const auto follow_its_choices = [&] {
     if (invocation.order > 0 || invocation.expected.empty()) return;
     invocation.expected = following(program(), invocation.inputs, precision, invocation.expected,

@@ -32,6 +32,7 @@ struct Invocation {
   std::vector<Values> saved;
   CallPlan plan;
   std::vector<Expected> expected;
+  bool is_streamed = false;  // `expected` is empty: each tile is judged as it is worked out
   bool exact = false;  // on integers
   // If set, only gross faults are looked for: no statistics, and `expected` goes through this.
   std::function<void(Expected&)> coarsen;
@@ -55,6 +56,13 @@ class Verification {
   bool make(Invocation& invocation);
   // The same for a call that has been made.
   bool take(Invocation& invocation);
+  // Whether the results of this order are too large for their expected values to be kept.
+  bool streams(int order) const;
+  // Gives a streamed call its expected values, whole.
+  void hold(Invocation& invocation) const;
+  PrecisionOf precision_of_slots() const {
+    return [this](const Slot& slot) { return dataset().precision(slot); };
+  }
   Criterion criterion(const Invocation& invocation, size_t output) const;
   // Keeps the worst check of each kind, order and tensor.
   void record(const std::string& kind, const Invocation& invocation, const std::string& tensor,
@@ -88,6 +96,8 @@ class Verification {
 
  private:
   std::map<size_t, Scores> scores_of(const Invocation& invocation) const;
+  // Records the checks of a streamed call if they all pass. Any other verdict needs whole tensors.
+  bool passes_streamed(const Invocation& invocation);
   // Samples the tiles of a large case in which the kernel has not passed yet.
   void refine(Invocation& invocation, std::map<size_t, Scores>& scores) const;
   // Records the checks against the reference, on more samples if a verdict is in doubt.

@@ -100,14 +100,13 @@ bool note_size(Verification& verification) {
         "\"finite_difference\" for its witness too");
   }
   const auto has_tiles = [](const Invocation& call) {
-    return std::ranges::any_of(call.expected, &Expected::is_tiled);
+    return call.is_streamed || std::ranges::any_of(call.expected, &Expected::is_tiled);
   };
   if (std::ranges::none_of(verification.first, has_tiles)) return false;
   notes.emplace_back(
       "judged in tiles. Those that pass a budget for their last steps alone get no samples, so the "
       "figures of the budget may be too sharp. No run on integers is made, no cotangent is zeroed "
-      "at "
-      "a kink, and no cause is sought in the values: a smaller case has these");
+      "at a kink, and no cause is sought in the values: a smaller case has these");
   return true;
 }
 

@@ -3,10 +3,12 @@
 
 #include <fstream>
 #include <iostream>
+#include <mutex>
 
 #include "checker/checks/verify.h"
 #include "checker/cli/commands.h"
 #include "checker/cli/outputs.h"
+#include "checker/run/progress.h"
 #include "ops/support/text.h"
 #include "reports/terminal.h"
 #include "reports/wording.h"
@@ -109,10 +111,16 @@ void require_memory(const Plan& plan, double limit) {
   }
 }
 
-Work work_for(const Options& options, const Plan& plan, size_t total) {
+Work work_for(const Options& options, const Plan& plan, size_t total, Terminal& terminal,
+              std::mutex& printing) {
   const VerifyOptions verifying{.dump = options.dump, .memory = options.schedule.memory};
   if (options.command == "run") {
-    return [verifying](Problem& problem, const Target& target, Harness& harness) {
+    return [&, verifying](Problem& problem, const Target& target, Harness& harness) {
+      const Progress progress(
+          std::chrono::seconds(terminal.is_interactive() ? 1 : 10), [&](const std::string& text) {
+            const std::scoped_lock lock(printing);
+            terminal.activity(cat(problem.spec().id, "@", target.name.text), text, std::cerr);
+          });
       return verify(problem, target, harness, verifying);
     };
   }
@@ -154,7 +162,9 @@ int run_command(const Options& options) {
   if (baseline) report.gone = before.gone(plan.ids);
 
   Terminal terminal = make_terminal(options);
+  std::mutex printing;
   const auto deliver = [&](const Job& job, const Target& target, CaseResult result) {
+    const std::scoped_lock lock(printing);
     result.repro = rerun_command(options, job, target, result.hunt ? result.hunt->spec_file : "");
     for (size_t i = 0; result.hunt && i < result.hunt->further.size(); ++i) {
       Finding& finding = result.hunt->further[i];
@@ -173,7 +183,7 @@ int run_command(const Options& options) {
     prepare_targets(plan);
     if (plan.shard) report.shards = {*plan.shard};
     terminal.progress(0, total);
-    run_jobs(plan, options.schedule, work_for(options, plan, total), deliver);
+    run_jobs(plan, options.schedule, work_for(options, plan, total, terminal, printing), deliver);
   } catch (const Interrupted&) {
     report.interrupted = "it was interrupted";
   } catch (const Error& error) {

@@ -1,5 +1,6 @@
 #include "checker/data/dataset.h"
 
+#include "checker/budget/tiled.h"
 #include "checker/data/blocks.h"
 #include "checker/data/examples.h"
 #include "checker/worker/arena.h"
@@ -51,7 +52,7 @@ Values Dataset::fitted(const Slot& slot, const Values& values) const {
   const Axes repeated = broadcast_.contains(slot.name) ? broadcast_axis(slot.shape) : 0;
   const Source source = source_of(case_, slot);
   const Values formed =
-      values.data() == source.given.data() ? values : source.likeness.imposed(values);
+      values.is(source.given) ? values : source.likeness.imposed(values);
   return source.range.folded(stored_as(formed.front(repeated).expanded(slot.shape), slot.dtype),
                              slot.dtype);
 }
@@ -64,7 +65,7 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
   if (source.given && draw_ > 0 && program_.op().typed) {
     if (!source.is_kept) values = drawn_like(source, program_, slot, case_.seed, stream);
     if (source.is_signed && draw_ == kSignedDraw && is_float(slot.dtype) &&
-        values.data() != source.given.data())
+        !values.is(source.given))
       values = map(std::multiplies(), values,
                    draw({Fill::Kind::kSigns}, slot.shape, case_.seed, stream + "#signs"));
     return fitted(slot, values);
@@ -98,6 +99,7 @@ Values Dataset::cotangent(int order, size_t output, const Slot& slot) {
                   stored_as(expected(order - 1)[copied - results.begin()].value, copied->dtype));
   }
   Values values = drawn(slot, {});
+  if (is_tiled(program_, order - 1)) return values;
   // Next to a kink either side is right. Allowing both would widen the budget of every gradient, so
   // those outputs get no cotangent, unless the spec has its own in mind.
   const Values& near_kink = expected(order - 1)[output].near_kink;

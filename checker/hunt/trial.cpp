@@ -206,7 +206,7 @@ class TrialBuilder {
     if (!is_integer(slot.dtype)) choose_floats(t, choice, source);
     if (source.fill && !is_finite(source.fill->first))
       source.given = draw(*std::exchange(source.fill, {}), slot.shape, 0, "");
-    if (!source.given || source.given.data() == tensors_[t].source.given.data()) return;
+    if (!source.given || source.given.is(tensors_[t].source.given)) return;
     source.given =
         space_.range_of(slot.origin, variant_)
             .folded(stored_as(source.likeness.imposed(source.given), slot.dtype), slot.dtype);
@@ -253,7 +253,7 @@ class TrialBuilder {
     if (source.fill) entry["fill"] = fill_json(*source.fill);
     // The reference has its own examples.
     if (program_.op().origin && !written_.value("inputs", Json::object()).contains(slot.origin) &&
-        source.given.data() == tensors_[t].source.given.data() && !entry.contains("layout"))
+        source.given.is(tensors_[t].source.given) && !entry.contains("layout"))
       return;
     if (source.given) trial_.valued.push_back(slot.name);
     entry_of(json_, slot.name) = entry;

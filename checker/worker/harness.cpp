@@ -297,7 +297,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   if (seen.done() && (plan.fence == Fence::kNone || seen.overread)) {
     for (const TensorView& output : call.outputs) {
       const bool is_buffer = seen.outputs.size() >= level.outputs.size();
-      seen.outputs.push_back(load<double>(is_buffer ? as_bits(output) : output));
+      seen.outputs.push_back(load_to_keep(is_buffer ? as_bits(output) : output));
     }
     if (order == 0) seen.saved = seen.outputs;
     seen.outputs.resize(level.outputs.size());

@@ -36,4 +36,31 @@ inline Arrays evaluate(const Graph& graph, std::span<const int> roots, const Arr
   });
 }
 
+// Shows every element of the roots, in no order, without holding a large one whole.
+inline void for_each_tile(const Graph& graph, std::span<const int> roots, const Arrays& inputs,
+                          const std::function<void(const Values&)>& see) {
+  const std::optional<Tiles> tiles = in_tiles(graph, roots);
+  if (!tiles) {
+    std::ranges::for_each(evaluate(graph, roots, inputs), see);
+    return;
+  }
+  std::vector<int> parts;
+  for (const int root : tiles->roots) {
+    if (root < 0) continue;
+    for (const TilePart& part : parts_of(*tiles, behind_whole_views(tiles->graph, root)))
+      parts.push_back(part.node);
+  }
+  std::vector<bool> is_part(tiles->graph.size());
+  std::vector<bool> is_used(tiles->graph.size());
+  for (const int id : parts) is_part[id] = true;
+  for (const int id : tiles->graph.needed_by(parts)) {
+    for (const int argument : tiles->graph[id].arguments) is_used[argument] = true;
+  }
+  traverse<Values>(tiles->graph, parts, [&](int id, const Arrays& x) {
+    const Values value = value_of(tiles->graph[id], x, inputs);
+    if (is_part[id]) see(value);
+    return is_used[id] ? value : Values();
+  });
+}
+
 }  // namespace opcheck

@@ -100,6 +100,14 @@ class Graph {
   int step_ = -1;
 };
 
+// Whether the node only shows all of its argument's elements in another order, or repeats them.
+inline bool is_whole_view(const Node& node) { return node.is(Family::kView) && !node.is("slice"); }
+
+inline int behind_whole_views(const Graph& graph, int id) {
+  while (is_whole_view(graph[id])) id = graph[id].arguments[0];
+  return id;
+}
+
 // While it lives, new nodes belong to this step, which `precision` can name. The outermost holds.
 class NamedStep {
  public:

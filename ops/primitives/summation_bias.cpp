@@ -25,9 +25,8 @@ std::vector<Columns> chosen_columns(const Values& b, int64_t batch) {
   std::vector<Columns> columns(length);
   std::vector<double> column(length);
   for (int i = 0; i < kColumns; ++i) {
-    const double* first =
-        b.data() + (batch * b.strides()[0]) + (i * count / kColumns * b.strides()[2]);
-    for (int64_t k = 0; k < length; ++k) column[k] = first[k * b.strides()[1]];
+    const int64_t first = (batch * b.strides()[0]) + (i * count / kColumns * b.strides()[2]);
+    for (int64_t k = 0; k < length; ++k) column[k] = b.at_offset(first + (k * b.strides()[1]));
     const double factor = inverse_scale(column) * std::exp2((i + 0.5) / kColumns);
     for (int64_t k = 0; k < length; ++k) columns[k][i] = column[k] * factor;
   }

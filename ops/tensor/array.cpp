@@ -25,6 +25,45 @@ std::shared_ptr<T> allocate(int64_t count) {
   return {block, static_cast<T*>(std::align(kAlignment, count * sizeof(T), first, room))};
 }
 
+template <class Stored, class T>
+const T* read_strided(const Stored* line, const Shape& shape, const Shape& strides,
+                      int64_t position, int64_t count, T* spare) {
+  const int inner = std::bit_width(long_axes(shape)) - 1;
+  if (inner < 0) return &(*spare = *line);
+  const int64_t stride = strides[inner];
+  std::array<int64_t, kMaxRank> index{};
+  for (int i = inner; i >= 0; --i) {
+    index[i] = position % shape[i];
+    position /= shape[i];
+    line += i < inner ? index[i] * strides[i] : 0;
+  }
+  if constexpr (std::is_same_v<Stored, T>) {
+    if (stride == 1 && index[inner] + count <= shape[inner]) return line + index[inner];
+  }
+  for (int64_t done = 0; done < count;) {
+    const int64_t run = std::min(count - done, shape[inner] - index[inner]);
+    const Stored* from = line + (index[inner] * stride);
+    if (stride == 0) {
+      std::fill_n(spare + done, run, *from);
+    } else if (stride == 1) {
+      std::copy_n(from, run, spare + done);
+    } else {
+      for (int64_t i = 0; i < run; ++i) spare[done + i] = from[i * stride];
+    }
+    done += run;
+    index[inner] = 0;
+    for (int i = inner - 1; i >= 0 && done < count; --i) {
+      if (++index[i] < shape[i]) {
+        line += strides[i];
+        break;
+      }
+      line -= (shape[i] - 1) * strides[i];
+      index[i] = 0;
+    }
+  }
+  return spare;
+}
+
 }  // namespace
 
 template <class T>
@@ -54,10 +93,23 @@ Array<T> Array<T>::borrowed(T* first, const Shape& shape) {
 }
 
 template <class T>
+Array<T> Array<T>::compact(const Array<float>& elements) {
+  Array memory;
+  memory.floats_ = elements.first_;
+  return memory.view(elements.shape(), elements.strides());
+}
+
+template <class T>
 Array<T> Array<T>::view(Shape shape, Shape strides, int64_t offset) const {
   Array result;
   result.size_ = element_count(shape);
-  result.first_ = {first_, first_.get() + (result.size_ == 0 ? 0 : offset)};
+  if (result.size_ == 0) offset = 0;
+  if (floats_) {
+    result.floats_ = {floats_, floats_.get() + offset};
+    result.dense_ = false;
+  } else {
+    result.first_ = {first_, first_.get() + offset};
+  }
   int64_t stride = 1;
   for (size_t i = shape.size(); i-- > 0 && result.size_ > 0;) {
     result.dense_ = result.dense_ && (shape[i] == 1 || strides[i] == stride);
@@ -86,35 +138,8 @@ T Array<T>::operator[](int64_t position) const {
 template <class T>
 const T* Array<T>::read(int64_t position, int64_t count, T* spare) const {
   if (dense_) return data() + position;
-  const int inner = std::bit_width(long_axes(shape_)) - 1;
-  const int64_t stride = strides_[inner];
-  std::array<int64_t, kMaxRank> index{};
-  const T* line = data();
-  for (int i = inner; i >= 0; --i) {
-    index[i] = position % shape_[i];
-    position /= shape_[i];
-    line += i < inner ? index[i] * strides_[i] : 0;
-  }
-  for (int64_t done = 0; done < count;) {
-    const int64_t run = std::min(count - done, shape_[inner] - index[inner]);
-    const T* from = line + (index[inner] * stride);
-    if (stride == 0) {
-      std::fill_n(spare + done, run, *from);
-    } else {
-      for (int64_t i = 0; i < run; ++i) spare[done + i] = from[i * stride];
-    }
-    done += run;
-    index[inner] = 0;
-    for (int i = inner - 1; i >= 0 && done < count; --i) {
-      if (++index[i] < shape_[i]) {
-        line += strides_[i];
-        break;
-      }
-      line -= (shape_[i] - 1) * strides_[i];
-      index[i] = 0;
-    }
-  }
-  return spare;
+  if (floats_) return read_strided(floats_.get(), shape_, strides_, position, count, spare);
+  return read_strided(data(), shape_, strides_, position, count, spare);
 }
 
 template <class T>
@@ -125,6 +150,14 @@ Array<T> Array<T>::copy() const {
 template <class T>
 Array<T> Array<T>::dense() const {
   return dense_ ? *this : copy();
+}
+
+template <class T>
+Array<T> Array<T>::widened() const {
+  if (!floats_) return *this;
+  Shape order = identity_order(shape_.size());
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return std::abs(strides_[i]); });
+  return front(repeated_axes()).permuted(order).copy().permuted(inverse_order(order)).expanded(shape_);
 }
 
 template <class T>

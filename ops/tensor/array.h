@@ -40,8 +40,10 @@ class Array {
   static Array constant(const Shape& shape, T value);
   // Dense memory that someone else owns, and keeps unchanged for as long as the array is used.
   static Array borrowed(T* first, const Shape& shape);
+  // Elements that stay floats in memory, and are widened as they are read. It is never dense.
+  static Array compact(const Array<float>& elements);
 
-  explicit operator bool() const { return first_ != nullptr; }
+  explicit operator bool() const { return address() != nullptr; }
   const Shape& shape() const { return shape_; }
   const Shape& strides() const { return strides_; }
   int64_t size() const { return size_; }
@@ -49,14 +51,27 @@ class Array {
   // The axes along which one element stands for all.
   Axes repeated_axes() const;
 
+  bool is_compact() const { return floats_ != nullptr; }
+  // Whether both show the same memory in the same way.
+  bool is(const Array& other) const {
+    return address() == other.address() && shape_ == other.shape_ && strides_ == other.strides_;
+  }
+
+  // Null if it is compact.
   const T* data() const { return first_.get(); }
   T* data() { return first_.get(); }
+  // By offset in memory.
+  T at_offset(int64_t offset) const {
+    return floats_ ? floats_.get()[offset] : first_.get()[offset];
+  }
   // By row-major position.
   T operator[](int64_t position) const;
-  // `count` elements from a row-major position: in place if dense, else copied to `spare`.
+  // `count` elements from a row-major position: in place if they can be, else copied to `spare`.
   const T* read(int64_t position, int64_t count, T* spare) const;
 
   Array dense() const;
+  // Not compact, with its axes in memory in the order that they have.
+  Array widened() const;
   Array copy() const;
   Array reshaped(const Shape& shape) const;
   Array permuted(const Shape& order) const;
@@ -68,9 +83,14 @@ class Array {
   Array front(Axes axes) const;
 
  private:
+  template <class>
+  friend class Array;
+
   Array view(Shape shape, Shape strides, int64_t offset = 0) const;
+  const void* address() const { return floats_ ? static_cast<void*>(floats_.get()) : first_.get(); }
 
   std::shared_ptr<T> first_;
+  std::shared_ptr<float> floats_;  // in its place
   Shape shape_;
   Shape strides_;
   int64_t size_ = 0;
@@ -80,7 +100,7 @@ class Array {
 extern template class Array<float>;
 extern template class Array<double>;
 
-// The checker holds every tensor in fp64, whatever its dtype.
+// The checker reads every tensor in fp64, whatever its dtype.
 using Values = Array<double>;
 
 namespace detail {

@@ -44,15 +44,6 @@ struct MatrixView {
   T* first;
   int64_t rows, columns;
   int64_t row_stride, column_stride;
-
-  MatrixView tile_rows(int64_t from, int64_t height) const {
-    return {first + (from * row_stride), std::min(height, rows - from), columns, row_stride,
-            column_stride};
-  }
-  MatrixView tile_columns(int64_t from) const {
-    return {first + (from * column_stride), rows, std::min(kTile, columns - from), row_stride,
-            column_stride};
-  }
 };
 
 template <class T>
@@ -68,13 +59,47 @@ Array<T> readable(const Array<T>& x) {
 
 // One matrix of the batch. BLIS takes no pointers to const, even for what it only reads.
 template <class T>
-MatrixView<T> matrix_of(const Array<T>& x, int64_t batch) {
+MatrixView<T> matrix_of(const Array<T>& x, int64_t batch = 0) {
   T* first = const_cast<T*>(x.data()) + (batch * x.strides()[0]);
   const int64_t rows = x.shape()[1];
   const int64_t columns = x.shape()[2];
   if (!has_dense_rows(x)) return {first, rows, columns, 1, x.strides()[2]};
   return {first, rows, columns, x.is_dense() ? columns : x.strides()[1], 1};
 }
+
+// A factor, in strips along one of its axes. One that is compact and has several strips is never
+// widened whole.
+template <class T>
+class Strips {
+ public:
+  Strips(const Array<T>& x, int64_t axis, int64_t width)
+      : x_(x.is_compact() && x.shape()[axis] > width ? x : readable(x.widened())),
+        axis_(axis),
+        width_(width) {}
+
+  // It lasts until the next call with that `held`.
+  struct Held {
+    std::pair<int64_t, int64_t> place{-1, -1};
+    Array<T> strip;
+  };
+  MatrixView<T> at(int64_t batch, int64_t from, Held& held) const {
+    const int64_t count = std::min(width_, x_.shape()[axis_] - from);
+    if (x_.is_compact()) {
+      if (std::exchange(held.place, {batch, from}) != std::pair(batch, from))
+        held.strip = readable(x_.sliced({0, batch, 1, 1}).sliced({axis_, from, 1, count}).widened());
+      return matrix_of(held.strip);
+    }
+    MatrixView<T> view = matrix_of(x_, batch);
+    view.first += from * (axis_ == 1 ? view.row_stride : view.column_stride);
+    (axis_ == 1 ? view.rows : view.columns) = count;
+    return view;
+  }
+
+ private:
+  Array<T> x_;
+  int64_t axis_;
+  int64_t width_;
+};
 
 template <int kOrder, class T>
 auto eigen_map(const MatrixView<T>& x) {
@@ -120,24 +145,24 @@ Array<T> gemm(const Array<T>& a, const Array<T>& b) {
   const int64_t n = b.shape()[2];
   const Shape shape{a.shape()[0], m, n};
   if (a.size() == 0 || b.size() == 0) return Array<T>::constant(shape, 0);
-  const Array<T> left = readable(a);
-  const Array<T> right = readable(b);
   Array<T> result(shape);
   // A long product that would be one tile is halved, so that two threads share it.
   const bool is_lone = shape[0] == 1 && m <= kTile && n <= kTile && m >= 128 && k >= 1024;
   const int64_t height = is_lone ? (m + 1) / 2 : kTile;
+  const Strips<T> left(a, 1, height);
+  const Strips<T> right(b, 2, kTile);
   const int64_t down = (m + height - 1) / height;
   const int64_t across = (n + kTile - 1) / kTile;
   const int64_t grain = kProductsPerThread / (std::min(m, height) * std::min(n, kTile) * k);
   parallel_for(shape[0] * down * across, grain, [&](int64_t begin, int64_t end) {
+    std::array<typename Strips<T>::Held, 2> held;
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t batch = tile / (down * across);
       const int64_t row = tile / across % down * height;
       const int64_t column = tile % across * kTile;
-      const MatrixView<T> out{result.data() + (batch * m * n), m, n, n, 1};
-      multiply_tile(matrix_of(left, batch).tile_rows(row, height),
-                    matrix_of(right, batch).tile_columns(column),
-                    out.tile_rows(row, height).tile_columns(column));
+      const MatrixView<T> x = left.at(batch, row, held[0]);
+      const MatrixView<T> y = right.at(batch, column, held[1]);
+      multiply_tile(x, y, {result.data() + (((batch * m) + row) * n) + column, x.rows, y.columns, n, 1});
     }
   });
   return result;

@@ -37,7 +37,7 @@ Values gathered(const Values& x, const Values& index, int64_t axis) {
   Values result(index.shape());
   parallel_for(result.size(), detail::kThreadGrain, [&](int64_t begin, int64_t end) {
     for_each_place(index, x, axis, begin, end,
-                   [&](int64_t at, int64_t offset) { result.data()[at] = x.data()[offset]; });
+                   [&](int64_t at, int64_t offset) { result.data()[at] = x.at_offset(offset); });
   });
   return result;
 }

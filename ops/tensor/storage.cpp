@@ -102,6 +102,11 @@ void with_codec(DType dtype, const Use& use) {
   }
 }
 
+bool is_kept_compact(DType dtype, const Shape& shape) {
+  constexpr int64_t kLeastElements = int64_t{1} << 22;
+  return is_float(dtype) && dtype != DType::kF64 && element_count(shape) >= kLeastElements;
+}
+
 }  // namespace
 
 void for_each_run(const Shape& shape, const Shape& strides,
@@ -157,17 +162,24 @@ void store(const Array<T>& values, const TensorView& tensor) {
       tensor.data[i / 2] = codes[i] | (codes[i + 1] << 4);
     return;
   }
-  const Array<T> dense = values.dense();
   with_codec(tensor.dtype, [&]<class Codec>(Codec) {
     for_each_run(tensor.shape, tensor.strides,
                  [&](int64_t position, int64_t offset, int64_t count, int64_t stride) {
-                   auto* __restrict out = reinterpret_cast<Codec::Bits*>(tensor.data) + offset;
-                   const T* in = dense.data() + position;
-                   with_unit_stride(stride, [=](auto step) {
-                     for (int64_t i = 0; i < count; ++i) out[i * step] = Codec::encode(in[i]);
-                   });
+                   const auto block = [&](int64_t at, int64_t length, const T* in) {
+                     auto* __restrict out = reinterpret_cast<Codec::Bits*>(tensor.data) + offset + ((at - position) * stride);
+                     with_unit_stride(stride, [=](auto step) {
+                       for (int64_t i = 0; i < length; ++i) out[i * step] = Codec::encode(in[i]);
+                     });
+                   };
+                   detail::for_blocks(position, position + count, block, values);
                  });
   });
+}
+
+Values load_to_keep(const TensorView& tensor) {
+  return tensor.data != nullptr && is_kept_compact(tensor.dtype, tensor.shape)
+             ? Values::compact(load<float>(tensor))
+             : load<double>(tensor);
 }
 
 Values reinterpreted(const Values& values, DType from, DType to, const Shape& shape) {
@@ -179,6 +191,8 @@ Values reinterpreted(const Values& values, DType from, DType to, const Shape& sh
 
 Values stored_as(const Values& values, DType dtype) {
   if (is_code_float(dtype)) return reinterpreted(values, dtype, dtype, values.shape());
+  if (is_kept_compact(dtype, values.shape()))
+    return Values::compact(map_to<float>([format = format_of(dtype)](double x) { return round_to(format, x); }, values));
   if (is_float(dtype)) return rounded(values, format_of(dtype));
   if (dtype == DType::kBool) return map([](double x) { return x != 0; }, values);
   const auto [least, most] = range_of(dtype);

@@ -25,7 +25,10 @@ void for_each_run(const Shape& shape, const Shape& strides,
 template <class T>
 Array<T> load(const TensorView& tensor);
 
-// The same, but without a copy if the tensor is already such an array.
+// The same, but compact if it is large and floats hold it.
+Values load_to_keep(const TensorView& tensor);
+
+// As `load`, but without a copy if the tensor is already such an array.
 template <class T>
 Array<T> borrow(const TensorView& tensor) {
   const bool fits = tensor.data != nullptr &&
@@ -49,7 +52,7 @@ Array<T> rounded(const Array<T>& values, const Format& format) {
 // The same bits as another dtype, in row-major order. The bits of both must be as many.
 Values reinterpreted(const Values& values, DType from, DType to, const Shape& shape);
 
-// The values that a tensor of this dtype holds after `values` are stored in it.
+// The values that a tensor of this dtype holds after `values` are stored in it. Many floats are compact.
 Values stored_as(const Values& values, DType dtype);
 
 }  // namespace opcheck

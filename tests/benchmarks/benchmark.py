@@ -1,7 +1,8 @@
 """Measures opcheck against its baselines, side by side, and prints Markdown tables.
 
 Times of opcheck are of the whole process, with every default check on. Each figure is the best of
-a few runs. Arguments choose among the parts: speed, growth, attention, quantised.
+a few runs. Arguments choose among the parts: speed, models, growth and attention, which are the
+default, and largest and quantised.
 """
 
 import json
@@ -10,10 +11,13 @@ import runpy
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 BUILD = Path(os.environ.get("OPCHECK_BUILD", "build")).resolve()
 PLUGIN = str(BUILD / "tests/kernels/forward.so")
+KERNELS = Path(__file__).with_name("kernels.py").resolve()
+os.environ.setdefault("OPCHECK_PYTHON", sys.executable)
 
 
 def best(*works, repeats=3):
@@ -146,6 +150,80 @@ def speed():
     )
 
 
+def in_fp64(function, *shapes):
+    """PyTorch's own forward and backward pass."""
+    import torch
+
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    cotangent = torch.randn_like(function(*inputs))
+    return lambda: torch.autograd.grad(function(*inputs), inputs, cotangent)
+
+
+def causal(shape, order):
+    inputs = dict.fromkeys("qkv", shape)
+    case = {"op": "attention", "attrs": {"causal": "top_left"}, "inputs": inputs, "order": order}
+    return Opcheck(case, "--impl", f"torch:{KERNELS}", "--timeout", "600")
+
+
+def on_torch(op, inputs, **keys):
+    return Opcheck({"op": op, "impl": "torch", "order": 1, "inputs": inputs} | keys)
+
+
+def models():
+    import torch
+    from torch.nn import functional
+
+    heads, logits = [1, 8, 4096, 64], [2048, 50257]
+    image, weight = [16, 64, 56, 56], [64, 64, 3, 3]
+    labels = torch.randint(logits[1], logits[:1])
+    print("| Work | opcheck | PyTorch in fp64 | Ratio |\n|---|---|---|---|")
+    for name, work, function, shapes in [
+        (
+            "Causal attention, 8 heads of 4,096 by 64",
+            causal(heads, 1),
+            partial(functional.scaled_dot_product_attention, is_causal=True),
+            [heads] * 3,
+        ),
+        (
+            "Cross entropy, 2,048 × 50,257",
+            on_torch("cross_entropy", {"logits": logits, "labels": logits[:1]}),
+            partial(functional.cross_entropy, target=labels),
+            [logits],
+        ),
+        (
+            "A 3 × 3 convolution, 16 × 64 × 56 × 56",
+            on_torch("conv", {"x": image, "weight": weight}, attrs={"padding": 1}),
+            partial(functional.conv2d, padding=1),
+            [image, weight],
+        ),
+    ]:
+        ours, theirs = best(work, in_fp64(function, *shapes))
+        row(
+            name,
+            f"{ours:.1f} s, {work.memory():.1f} GB",
+            f"{theirs:.2f} s",
+            f"{ours / theirs:.1f} times as long",
+        )
+
+
+def largest():
+    fused = {"x": [4096, 1024], "weight": [128256, 1024], "labels": [4096]}
+    print("| Work | Time | Memory |\n|---|---|---|")
+    for name, work in [
+        ("Causal attention, 32 heads of 8,192 by 128", causal([1, 32, 8192, 128], 0)),
+        (
+            "Fused linear cross entropy, 4,096 × 1,024 × 128,256",
+            Opcheck(
+                {"op": "linear_cross_entropy", "inputs": fused, "order": 0},
+                *("--impl", f"torch:{KERNELS}", "--timeout", "600"),
+            ),
+        ),
+    ]:
+        start = time.perf_counter()
+        memory = work.memory()
+        row(name, f"{time.perf_counter() - start:.0f} s", f"{memory:.1f} GB")
+
+
 def growth():
     def chain(length):
         define = ["y = x"] + ["y = 0.5 * tanh(y) + x"] * length
@@ -155,9 +233,13 @@ def growth():
     def rows(count):
         return Opcheck({"op": "softmax", "inputs": {"x": [count // 1000, 1000]}, "order": 1})
 
+    def logits(count):
+        return on_torch("cross_entropy", {"logits": [count, 50257], "labels": [count]})
+
     print("| Ten times the | Time | Memory |\n|---|---|---|")
     for name, make, usual in [
         ("Elements", rows, 2 * 10**6),
+        ("Rows of a cross entropy", logits, 400),
         ("Cases", lambda n: Opcheck(small_cases(n)), 3000),
         ("Statements of a definition", chain, 300),
     ]:
@@ -181,6 +263,7 @@ def quantised():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["speed", "growth", "attention"]:
-        {"speed": speed, "growth": growth, "attention": attention, "quantised": quantised}[part]()
+    parts = {each.__name__: each for each in (speed, models, growth, attention, largest, quantised)}
+    for part in sys.argv[1:] or list(parts)[:4]:
+        parts[part]()
         print(flush=True)
