@@ -34,7 +34,7 @@ template <class Function, class... Rest>
 Values map_with_hash(const Function& function, Run run, uint32_t salt, const Values& keys,
                      const Rest&... rest) {
   const Axes repeated = (keys.repeated_axes() & ... & rest.repeated_axes());
-  Values result(collapsed(keys.shape(), repeated));
+  Values result = Values::like(keys.front(repeated));
   const auto block = [&](int64_t at, int64_t count, const double* key, const auto*... in) {
     double* __restrict out = result.data() + at;
     const Function local = function;  // A copy cannot alias `out`, so the loop vectorises.

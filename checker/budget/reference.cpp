@@ -13,6 +13,18 @@ std::optional<int> keys_behind(const Graph& graph, int root) {
   return ordering ? std::optional(graph[*ordering].arguments[0]) : std::nullopt;
 }
 
+// Kinks and performed roundings need their samples. So few steps as one for each result cost none.
+bool may_be_rough(const Graph& graph, const std::vector<int>& roots) {
+  int64_t steps = 0;
+  for (const int id : graph.needed_by(roots)) {
+    const Node& node = graph[id];
+    if (node.is(Family::kView) || node.is(Family::kLeaf)) continue;
+    if (node.is(Family::kDecision) || node.on_grid) return false;
+    ++steps;
+  }
+  return steps > std::ranges::count_if(roots, [](int root) { return root >= 0; });
+}
+
 Values changed(const Values& other, const Expected& expected) {
   const auto moves = [noise = limits::kElement * expected.fp64_share](double o, double v,
                                                                       double s) {
@@ -24,6 +36,10 @@ Values changed(const Values& other, const Expected& expected) {
 
 }  // namespace
 
+bool is_rough_by_choice(const std::vector<Expected>& results) {
+  return std::ranges::any_of(results, [](const Expected& each) { return each.is_rough && !each.is_tiled; });
+}
+
 bool are_all_zero(const std::vector<Expected>& results) {
   return std::ranges::all_of(results, [](const Expected& each) {
     return !each.value || count_if([](double v) { return v != 0; }, each.value) == 0;
@@ -33,7 +49,7 @@ bool are_all_zero(const std::vector<Expected>& results) {
 std::vector<Expected> reference(const Program& program, int order, const Arrays& inputs,
                                 const PrecisionOf& precision_of, int samples, Products* products) {
   Products own;
-  const int asked = std::exchange(samples, samples == kRoughly ? limits::kSamples : samples);
+  const int asked = std::exchange(samples, samples <= kRoughly ? limits::kSamples : samples);
   const Graph& graph = program.graph();
   const std::vector<Slot>& slots = program.level(order).outputs;
   std::vector<Expected> results(slots.size());
@@ -57,10 +73,12 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
                          samples);
     }
     const bool has_pins = products != nullptr && products->has_pins();
-    if (!has_pins && sample_tiles(program, order, roots, inputs, precision, asked, {}, results))
+    if (!has_pins && sample_tiles(program, order, roots, inputs, precision, asked == kTilesRoughly ? kRoughly : asked, {}, results))
       continue;
     Sampler sampler(program, order, roots, inputs, precision,
                     products != nullptr ? *products : own);
+    const bool is_rough = asked == kRoughly && may_be_rough(graph, roots);
+    if (is_rough) sampler.be_rough();
     sampler.run(samples, [&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
       for (auto [at, end] = tallies.equal_range(id); at != end; ++at)
         at->second.second.add(runs, y);
@@ -70,6 +88,7 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
     for (auto& [id, entry] : tallies) {
       const size_t i = entry.first;
       results[i] = entry.second.finish();
+      results[i].is_rough = is_rough;
       move_to(graph, roots[i], results[i]);
       if (!across.empty()) results[i].near_kink = changed(across[i], results[i]);
       if (const std::optional<int> codes = codes_behind(graph, roots[i])) {
@@ -159,7 +178,8 @@ bool may_overflow(const Program& program, int order, const Arrays& inputs,
   };
   Products products;
   Sampler sampler(program, order, roots, inputs, precision, products);
-  if (tiles) sampler.use_tiles(*tiles, tiles->roots, true);
+  if (tiles) sampler.use_tiles(*tiles, tiles->roots);
+  if (tiles) sampler.be_rough();
   sampler.run(limits::kSamples, watch);
   return found;
 }

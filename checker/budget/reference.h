@@ -36,12 +36,16 @@ struct Expected {
   const Format& format() const { return is_exact ? kF64 : format_of(dtype); }
 };
 
+// Whether any of them is rough, though it is not taken in tiles.
+bool is_rough_by_choice(const std::vector<Expected>& results);
 bool are_all_zero(const std::vector<Expected>& results);
 
 using PrecisionOf = std::function<Precision(const Slot&)>;
 
 // In place of a number of samples: as few as will do at first.
 constexpr int kRoughly = 0;
+// The same for a graph that is taken in tiles, and the usual number for any other.
+constexpr int kTilesRoughly = -1;
 
 // By output slot. `inputs` are by input slot, and already rounded to their dtypes.
 std::vector<Expected> reference(const Program& program, int order, const Arrays& inputs,

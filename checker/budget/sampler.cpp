@@ -138,7 +138,7 @@ void Sampler::run(int samples, const Observer& observe) {
 
 // So it is where each result is one step on exact inputs, as for a plain matrix product.
 bool Sampler::holds_no_runs() const {
-  if (tiles_ != nullptr) return roughly_;
+  if (tiles_ != nullptr || roughly_) return roughly_;
   return !precision_.flush && precision_.steps.empty() &&
          std::ranges::all_of(graph().needed_by(roots_), [&](int id) {
            const Node& node = graph()[id];

@@ -57,9 +57,11 @@ class Sampler {
           const Precision& precision, Products& products);
 
   // From now on it goes through these tiles of its graph, to `parts`, and the observer sees their
-  // nodes. If `roughly`, large steps have no samples: all spreads come out too small,
-  // at about the cost of the exact values.
-  void use_tiles(const Tiles& tiles, std::vector<int> parts, bool roughly);
+  // nodes.
+  void use_tiles(const Tiles& tiles, std::vector<int> parts);
+  // After that: large steps have no samples, and without tiles every step counts as large. All
+  // spreads come out too small, at about the cost of the exact values.
+  void be_rough();
 
   // The run that really rounds, and that many samples. The observer sees some of them at a time.
   void run(int samples, const Observer& observe);
@@ -88,7 +90,9 @@ class Sampler {
   const Graph& graph() const { return tiles_ != nullptr ? tiles_->graph : original_; }
   int origin(int id) const { return tiles_ != nullptr ? tiles_->origins[id] : id; }
   Tiles::Role role(int id) const {
-    return tiles_ != nullptr ? tiles_->roles[id] : Tiles::Role::kPlain;
+    if (tiles_ != nullptr) return tiles_->roles[id];
+    const bool is_step = !original_[id].is(Family::kView) && !original_[id].is(Family::kLeaf);
+    return roughly_ && is_step ? Tiles::Role::kLarge : Tiles::Role::kPlain;
   }
   // In an alike sample, the tiles of one step share their errors.
   int source(int id, Run run) const { return run.is_apart() ? id : origin(id); }
@@ -101,7 +105,7 @@ class Sampler {
   const Graph& original_;
   const Tiles* tiles_ = nullptr;
   bool roughly_ = false;
-  // By node of the tiles.
+  // By node of graph().
   std::vector<bool> is_used_;
   std::vector<bool> leads_out_;  // it is large, and reaches a large result element by element
   std::vector<int> roots_;

@@ -1,22 +1,25 @@
-// What the sampler does differently in tiles.
+// What the sampler does differently in tiles, and in a rough pass.
 #include "checker/budget/sampler.h"
 #include "ops/graph/evaluate.h"
 #include "ops/primitives/summation.h"
 
 namespace opcheck {
 
-void Sampler::use_tiles(const Tiles& tiles, std::vector<int> parts, bool roughly) {
+void Sampler::use_tiles(const Tiles& tiles, std::vector<int> parts) {
   tiles_ = &tiles;
   roots_ = std::move(parts);
-  roughly_ = roughly;
   is_used_.assign(tiles.graph.size(), false);
   for (const int id : tiles.graph.needed_by(roots_)) {
     for (const int argument : tiles.graph[id].arguments) is_used_[argument] = true;
   }
-  leads_out_.assign(tiles.graph.size(), false);
+}
+
+void Sampler::be_rough() {
+  roughly_ = true;
+  leads_out_.assign(graph().size(), false);
   for (const int root : roots_) leads_out_[root] = true;
-  for (int id = tiles.graph.size(); id-- > 0;) {
-    const Node& node = tiles.graph[id];
+  for (int id = graph().size(); id-- > 0;) {
+    const Node& node = graph()[id];
     leads_out_[id] = leads_out_[id] &&
                      (role(id) == Tiles::Role::kLarge || node.is(Family::kView)) &&
                      !node.is(Family::kDecision);

@@ -113,17 +113,20 @@ void Tally::measure_averages() {
     double clear = 0;
     double square = 0;
     double drift = 0;
-    for_each(
-        [&](double e, double s, double drawn, double rounded) {
-          const double z = (drawn + (side * rounded)) / s;
-          if (!is_finite(z)) return;
-          ++count;
-          square += z * z;
-          if (!(std::abs(e) > limits::kElement * s)) return;
-          ++clear;
-          drift += std::copysign(1.0, e) * z;
-        },
-        probes_, spread, errors_[1 + sample], errors_[0]);
+    const auto block = [&](int64_t, int64_t size, const double* e, const double* s,
+                           const double* drawn, const double* rounded) {
+      // Apart from the sums, the divisions vectorise.
+      std::array<double, detail::kBlock> z;
+      for (int64_t i = 0; i < size; ++i) z[i] = (drawn[i] + (side * rounded[i])) / s[i];
+      std::array<double, 4> sums{count, square, clear, drift};
+      for (int64_t i = 0; i < size; ++i) {
+        if (!is_finite(z[i])) continue;
+        const double sign = std::abs(e[i]) > limits::kElement * s[i] ? std::copysign(1.0, e[i]) : 0;
+        sums = {sums[0] + 1, sums[1] + (z[i] * z[i]), sums[2] + (sign * sign), sums[3] + (sign * z[i])};
+      }
+      std::tie(count, square, clear, drift) = std::tuple_cat(sums);
+    };
+    detail::for_blocks(0, probes_.size(), block, probes_, spread, errors_[1 + sample], errors_[0]);
     drifts += std::pow(drift / std::max(clear, 1.0), 2) / samples_;
     squares += square / std::max(count, 1.0) / samples_;
     squared_squares += std::pow(square / std::max(count, 1.0), 2) / samples_;

@@ -114,7 +114,8 @@ void TiledResults::sample(const std::vector<size_t>& chosen, const Arrays& input
   const std::vector<int> steps = tiles_.graph.needed_by(nodes);
   Products none;
   Sampler sampler(*program_, order_, roots_, inputs, precision, none);
-  sampler.use_tiles(tiles_, nodes, roughly);
+  sampler.use_tiles(tiles_, nodes);
+  if (roughly) sampler.be_rough();
   sampler.run(samples, [&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
     if (interrupted()) throw Interrupted();
     Progress::report([&] {

@@ -150,6 +150,15 @@ bool would_pass(const Verification& verification, const Invocation& invocation,
     }
     return whole.is_streamed || would_pass(verification, whole, outputs);
   }
+  if (is_rough_by_choice(invocation.expected)) {
+    Invocation sampled = invocation;
+    sampled.expected = reference(verification.program(), invocation.order, invocation.inputs,
+                                 verification.precision_of_slots(), kTilesRoughly);
+    for (Expected& each : sampled.expected) {
+      if (invocation.coarsen && each.value) invocation.coarsen(each);
+    }
+    return would_pass(verification, sampled, outputs);
+  }
   for (size_t i = 0; i < invocation.expected.size(); ++i) {
     if (outputs[i] && !score(outputs[i], verification.criterion(invocation, i)).passed())
       return false;

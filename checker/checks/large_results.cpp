@@ -113,7 +113,6 @@ class Stream {
 }  // namespace
 
 bool Verification::streams(int order) const {
-  const Case& c = spec();
   double elements = 0;
   for (const Slot& slot : program().level(order).outputs) {
     if (!slot.present()) continue;
@@ -121,15 +120,12 @@ bool Verification::streams(int order) const {
     if (program().graph()[slot.node].on_grid || !is_float(slot.dtype)) return false;
     elements += static_cast<double>(element_count(slot.shape));
   }
-  // These keys ask for checks that work on whole tensors.
-  const bool needs_whole = !c.expect.empty() || c.finite_difference.stated || c.nan_rows ||
-                           !c.contract.accumulated.empty();
-  return elements > limits::kMostHeldElements && !needs_whole && is_tiled(program(), order);
+  return elements > limits::kMostHeldElements && !needs_whole_budget(spec()) && is_tiled(program(), order);
 }
 
 void Verification::hold(Invocation& invocation) const {
   if (!std::exchange(invocation.is_streamed, false)) return;
-  invocation.expected = reference(program(), invocation.order, invocation.inputs, precision_of_slots(), kRoughly);
+  invocation.expected = reference(program(), invocation.order, invocation.inputs, precision_of_slots(), kTilesRoughly);
 }
 
 bool Verification::passes_streamed(const Invocation& invocation) {

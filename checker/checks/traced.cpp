@@ -68,7 +68,7 @@ std::string distrust_of_trace(Problem& problem, Device device, const Arrays& inp
     if (own.empty()) continue;
     bool in_doubt = false;
     found = difference(program, own, ours, in_doubt);
-    if (!found.empty() && ours[0].is_rough) {
+    if (!found.empty() && std::ranges::any_of(ours, &Expected::is_rough)) {
       ours = reference(program, 0, inputs, precision);
       found = difference(program, own, ours, in_doubt);
     }

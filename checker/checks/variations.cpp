@@ -122,7 +122,7 @@ bool is_defined_on(Verification& verification, int draw) try {
     if (verification.streams(order)) {
       for_each_tile(program.graph(), program.level(order).roots(), dataset.inputs(order), add);
     } else {
-      for (const Expected& each : dataset.expected(order)) add(each.value);
+      for (const Expected& each : dataset.roughly_expected(order)) add(each.value);
     }
     return count;
   };
@@ -139,7 +139,7 @@ std::optional<int> telling_draw(Verification& verification) {
   if (!verification.program().op().typed) return 1;
   for (int draw = 1; draw <= limits::kMostDraws; ++draw) {
     if (is_defined_on(verification, draw) &&
-        (verification.expected_something || !are_all_zero(verification.dataset(draw).expected(0))))
+        (verification.expected_something || !are_all_zero(verification.dataset(draw).roughly_expected(0))))
       return draw;
   }
   return std::nullopt;

@@ -1,6 +1,7 @@
 #include "checker/checks/verification.h"
 
 #include "checker/checks/comparison.h"
+#include "checker/checks/variations.h"
 #include "checker/run/progress.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
@@ -17,7 +18,9 @@ Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
   } else if (streams(order)) {
     invocation.is_streamed = true;
   } else {
-    invocation.expected = dataset.expected(order);
+    // The first call of a small case gives the figures of its budget.
+    const bool may_be_rough = !failed() && !is_inconclusive() && (order < orders() || is_large(program()));
+    invocation.expected = may_be_rough ? dataset.roughly_expected(order) : dataset.expected(order);
   }
   invocation.inputs = dataset.inputs(order);
   if (order > 0) invocation.saved = first.at(0).seen.saved;
@@ -117,18 +120,21 @@ void Verification::judge(Invocation& invocation) {
   follow_its_choices();
   coarsen();
   std::map<size_t, Scores> scores = scores_of(invocation);
-  refine(invocation, scores);
-  const auto needs_samples = [&](const auto& each) {
-    const Expected& expected = invocation.expected[each.first];
-    return each.second.in_doubt && expected.samples == limits::kSamples && !expected.is_tiled;
-  };
-  if (std::ranges::any_of(scores, needs_samples)) {
-    invocation.expected =
-        reference(program(), invocation.order, invocation.inputs, precision, limits::kMoreSamples);
+  const auto sample_anew = [&](int samples) {
+    invocation.expected = reference(program(), invocation.order, invocation.inputs, precision, samples);
     follow_its_choices();
     coarsen();
     scores = scores_of(invocation);
-  }
+  };
+  const auto is_settled = [](const auto& each) { return each.second.passed() && each.second.unbounded == 0 && !each.second.zeros_would_pass; };
+  if (is_rough_by_choice(invocation.expected) && !std::ranges::all_of(scores, is_settled))
+    sample_anew(kTilesRoughly);
+  refine(invocation, scores);
+  const auto needs_samples = [&](const auto& each) {
+    const Expected& expected = invocation.expected[each.first];
+    return each.second.in_doubt && expected.samples == limits::kSamples && !expected.is_tiled && !expected.is_rough;
+  };
+  if (std::ranges::any_of(scores, needs_samples)) sample_anew(limits::kMoreSamples);
   const std::vector<Slot>& slots = program().level(invocation.order).outputs;
   if (invocation.order == 0 && program().op().typed && !expected_something)
     expected_something = !are_all_zero(invocation.expected);
@@ -136,6 +142,10 @@ void Verification::judge(Invocation& invocation) {
     Check check = compare(invocation.seen.outputs[i], criterion(invocation, i), each);
     if (invocation.exact || invocation.coarsen)
       check.smallest_fault = check.smallest_lone_fault = kNoFigure;
+    // A share of a rough budget does not compare with the first call's.
+    if (invocation.expected[i].is_rough && check.status == Status::kPassed &&
+        invocation.order < orders() && !first[invocation.order].is_rough())
+      check.worst_ratio = 0;
     // Only the case's own data has to be telling.
     if (check.status == Status::kInconclusive && !invocation.run.empty()) continue;
     record("reference", invocation, slots[i].name, std::move(check));

@@ -39,6 +39,8 @@ struct Invocation {
   // If set, the call differs from one that passed in one thing only, and these name it.
   std::optional<std::vector<Cause>> causes;
   Observation seen;
+
+  bool is_rough() const { return is_streamed || std::ranges::any_of(expected, &Expected::is_rough); }
 };
 
 class Verification {

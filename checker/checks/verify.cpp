@@ -102,7 +102,11 @@ bool note_size(Verification& verification) {
   const auto has_tiles = [](const Invocation& call) {
     return call.is_streamed || std::ranges::any_of(call.expected, &Expected::is_tiled);
   };
-  if (std::ranges::none_of(verification.first, has_tiles)) return false;
+  if (std::ranges::none_of(verification.first, has_tiles)) {
+    if (std::ranges::any_of(verification.first, &Invocation::is_rough))
+      notes.emplace_back("at this size, a result that passes a budget for its last steps alone gets no samples, so the figures of the budget may be too sharp");
+    return false;
+  }
   notes.emplace_back(
       "judged in tiles. Those that pass a budget for their last steps alone get no samples, so the "
       "figures of the budget may be too sharp. No run on integers is made, no cotangent is zeroed "
@@ -259,6 +263,13 @@ void show_inputs(const Verification& verification, const Invocation& invocation)
   }
 }
 
+// A new worker takes a while to load. It may then lack the op, so little is staked on it.
+void use_the_wait(const Verification& verification) try {
+  if (!is_large(verification.program())) verification.dataset().expected(0);
+} catch (const Error&) {
+  return;  // It comes again if the results are needed.
+}
+
 CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness,
                         const VerifyOptions& options) {
   const Case& c = problem.spec();
@@ -279,6 +290,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
     result.checks.clear();
     return true;
   };
+  if (harness.start(target)) use_the_wait(verification);
   const Support support = harness.open(c, problem.program(), target);
   if (is_traced && support.highest_order >= 0 &&
       distrusts(verification.dataset().inputs(0), &verification.dataset().expected(0)))

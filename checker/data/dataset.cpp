@@ -96,13 +96,13 @@ Values Dataset::cotangent(int order, size_t output, const Slot& slot) {
   if (!source.from.empty()) {
     const auto copied = std::ranges::find(results, source.from, &Slot::name);
     return fitted(slot,
-                  stored_as(expected(order - 1)[copied - results.begin()].value, copied->dtype));
+                  stored_as(roughly_expected(order - 1)[copied - results.begin()].value, copied->dtype));
   }
   Values values = drawn(slot, {});
   if (is_tiled(program_, order - 1)) return values;
   // Next to a kink either side is right. Allowing both would widen the budget of every gradient, so
   // those outputs get no cotangent, unless the spec has its own in mind.
-  const Values& near_kink = expected(order - 1)[output].near_kink;
+  const Values& near_kink = roughly_expected(order - 1)[output].near_kink;
   const bool is_random =
       !source.given && (!source.fill || source.fill->kind != Fill::Kind::kConstant);
   if (!near_kink || !is_random || !case_.expect.empty() || broadcast_.contains(slot.name))
@@ -117,7 +117,7 @@ const std::vector<Values>& Dataset::inputs(int order) {
   const std::vector<Slot>& slots = program_.level(order).inputs;
   if (inputs_.size() >= slots.size()) return inputs_;
   const size_t first = order == 0 ? 0 : inputs(order - 1).size();
-  for (size_t i = first; i < slots.size(); ++i) {
+  for (size_t i = inputs_.size(); i < slots.size(); ++i) {
     const Slot& slot = slots[i];
     Values values;
     if (slot.present() && order == 0) {
@@ -131,14 +131,25 @@ const std::vector<Values>& Dataset::inputs(int order) {
   return inputs_;
 }
 
+bool needs_whole_budget(const Case& c) {
+  return !c.expect.empty() || c.finite_difference.stated || c.nan_rows ||
+         !c.contract.accumulated.empty();
+}
+
+const std::vector<Expected>& Dataset::worked_out(int order, int samples) {
+  auto results = reference(
+      program_, order, inputs(order), [&](const Slot& slot) { return precision(slot); },
+      needs_whole_budget(case_) ? limits::kSamples : samples, &products_);
+  return expected_[order] = std::move(results);
+}
+
 const std::vector<Expected>& Dataset::expected(int order) {
-  if (!expected_.contains(order)) {
-    auto results = reference(
-        program_, order, inputs(order), [&](const Slot& slot) { return precision(slot); }, kRoughly,
-        &products_);
-    expected_[order] = std::move(results);
-  }
-  return expected_.at(order);
+  const bool is_known = expected_.contains(order) && !is_rough_by_choice(expected_.at(order));
+  return is_known ? expected_.at(order) : worked_out(order, kTilesRoughly);
+}
+
+const std::vector<Expected>& Dataset::roughly_expected(int order) {
+  return expected_.contains(order) ? expected_.at(order) : worked_out(order, kRoughly);
 }
 
 Criterion Dataset::criterion(int order, size_t output) {

@@ -15,6 +15,9 @@ bool is_read(const Program& program, int order, const Slot& slot);
 
 Source source_of(const Case& c, const Slot& slot);
 
+// Whether the case asks for checks that work on whole tensors and on their true spreads.
+bool needs_whole_budget(const Case& c);
+
 class Dataset {
  public:
   // The draw in which a reference's examples get both signs, if they are to.
@@ -31,6 +34,8 @@ class Dataset {
   // By input slot; it may go on with those of higher orders.
   const std::vector<Values>& inputs(int order);
   const std::vector<Expected>& expected(int order);
+  // Their spreads may be too small, and then they are marked so.
+  const std::vector<Expected>& roughly_expected(int order);
   Criterion criterion(int order, size_t output);
   // The share of each cotangent that was zeroed next to kinks, by name, where any was.
   const std::map<std::string, double>& zeroed() const { return zeroed_; }
@@ -45,6 +50,7 @@ class Dataset {
 
  private:
   Values drawn(const Slot& slot, const Fill& otherwise) const;
+  const std::vector<Expected>& worked_out(int order, int samples);
   Values cotangent(int order, size_t output, const Slot& slot);
 
   const Case& case_;

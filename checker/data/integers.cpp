@@ -23,8 +23,8 @@ bool keeps_integers(const Node& node, int order) {
 }
 
 Values thinned(const Array<float>& x, int64_t period, int64_t phase) {
-  if (period == 1 || x.shape().empty() || x.size() == 0) return converted<double>(x);
-  Values result = Values::constant(x.shape(), 0).copy();
+  if (period == 1 || x.shape().empty() || x.size() == 0) return to_keep(x);
+  Array<float> result = Array<float>::constant(x.shape(), 0).copy();
   const Array<float> dense = x.dense();
   const int64_t width = x.shape().back();
   for (int64_t row = 0; row < x.size(); row += width) {
@@ -34,7 +34,7 @@ Values thinned(const Array<float>& x, int64_t period, int64_t phase) {
     for (int64_t i = start % period; i < width; i += period)
       result.data()[row + i] = dense.data()[row + i];
   }
-  return result;
+  return to_keep(result);
 }
 
 // Every integer up to this is exact, whatever a kernel may round to.

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "ops/support/text.h"
+#include "ops/tensor/memory.h"
 
 namespace opcheck {
 namespace {
@@ -73,6 +74,7 @@ class Scheduler {
           cat(job.spec->id,
               " ran into the memory limit of this machine. Make it smaller, or lower --jobs."));
     }
+    release_spare_blocks();
     const std::scoped_lock lock(mutex_);
     held_ -= job.most_bytes;
     --running_;

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int64_t kSmallestGuard = 4096;
 constexpr int64_t kLargestGuard = int64_t{1} << 20;
+constexpr int64_t kWorthKeeping = int64_t{64} << 20;
 // A multiple of any vector's width, so that padding leaves alignment as it was.
 constexpr int64_t kPadding = 16;
 
@@ -115,7 +116,6 @@ void Arena::reserve(const std::vector<Slot>& slots, int64_t huge) {
   }
   total += huge * (aligned(hugest) + (2 * kLargestGuard));
   // Pages that a far larger case touched are given back.
-  constexpr int64_t kWorthKeeping = int64_t{64} << 20;
   if (total <= size() && size() <= std::max(4 * total, kWorthKeeping)) return;
   if (ftruncate(file_.get(), total) != 0) throw std::bad_alloc();
   mapping_.cover(file_.get(), total);
@@ -127,6 +127,11 @@ void Arena::begin(const Poison& poison) {
   poison_ = poison;
   used_ = 0;
   regions_.clear();
+}
+
+void Arena::release_after(int64_t offset) {
+  const int64_t from = (offset / kLargestGuard + 1) * kLargestGuard;  // a multiple of any page
+  if (used_ - from > kWorthKeeping) madvise(data() + from, used_ - from, MADV_REMOVE);
 }
 
 Arena::Region& Arena::place(const Slot& slot, Layout layout) {

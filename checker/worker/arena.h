@@ -48,6 +48,8 @@ class Arena {
   TensorView add_output(const Slot& slot, Layout layout);
   // What the kernel changed that it must not. Read the outputs first: this overwrites them.
   std::vector<MemoryFault> inspect();
+  // Gives back the pages that the call used past this offset, if they are many.
+  void release_after(int64_t offset);
 
  private:
   using Pattern = std::array<std::byte, 8>;

@@ -130,12 +130,20 @@ class Fences {
     for (const Extent& extent : extents) {
       const int64_t bytes = extent.end - extent.begin;
       const int64_t open = (((bytes + kAlignment) / kFenceBytes) + 1) * kFenceBytes;
-      std::shared_ptr<std::byte> pages = map_pages(open + kFenceBytes, PROT_NONE, MAP_PRIVATE);
-      if (mprotect(pages.get(), open, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+      std::shared_ptr<std::byte> pages = fenced_pages(open);
       std::byte* fence = pages.get() + open;
       std::byte* data = fence - bytes - slack(extent, alignment);
       std::memcpy(data, extent.begin, bytes);
       copies_.push_back({std::move(pages), data, fence});
+    }
+  }
+
+  Fences(const Fences&) = delete;
+  Fences& operator=(const Fences&) = delete;
+  ~Fences() {
+    for (Copy& copy : copies_) {
+      if (record_.tensor < 0 && copy.fence - copy.pages.get() == kFenceBytes)
+        spares().push_back(std::move(copy.pages));
     }
   }
 
@@ -169,6 +177,24 @@ class Fences {
     std::byte* data;
     std::byte* fence;
   };
+
+  // Of the smallest size, and never opened. Mapping takes longer than a small case's call.
+  static std::vector<std::shared_ptr<std::byte>>& spares() {
+    static std::vector<std::shared_ptr<std::byte>> pages;
+    return pages;
+  }
+
+  static std::shared_ptr<std::byte> fenced_pages(int64_t open) {
+    std::shared_ptr<std::byte> pages;
+    if (open == kFenceBytes && !spares().empty()) {
+      pages = std::move(spares().back());
+      spares().pop_back();
+      return pages;
+    }
+    pages = map_pages(open + kFenceBytes, PROT_NONE, MAP_PRIVATE);
+    if (mprotect(pages.get(), open, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+    return pages;
+  }
 
   static std::atomic<Fences*>& standing() {
     static std::atomic<Fences*> fences;
@@ -257,9 +283,10 @@ FencedOutcome call_against_fences(const Call& call, const Naming& naming,
   static std::mutex one_handler;
   const std::scoped_lock lock(one_handler);
   const std::vector<Extent> extents = extents_of(call, naming);
+  FenceRecord own;
   const std::shared_ptr<std::byte> shared =
-      map_pages(sizeof(FenceRecord), PROT_READ | PROT_WRITE, MAP_SHARED);
-  auto* record = new (shared.get()) FenceRecord;
+      fence == Fence::kForked ? map_pages(sizeof own, PROT_READ | PROT_WRITE, MAP_SHARED) : nullptr;
+  FenceRecord* record = shared ? new (shared.get()) FenceRecord : &own;
   const auto has_slack = [](const Extent& each) { return Fences::slack(each, kAlignment) > 0; };
   if (fence == Fence::kForked && std::ranges::any_of(extents, has_slack) && has_one_thread())
     in_a_fork([&] { Fences(call, extents, 1, *record).call(kernel); }, seconds);

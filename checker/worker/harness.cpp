@@ -4,6 +4,7 @@
 
 #include "checker/worker/python.h"
 #include "ops/support/text.h"
+#include "ops/tensor/memory.h"
 
 namespace opcheck {
 namespace {
@@ -94,6 +95,7 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   quickest_seconds_ = kInfinity;
   slowest_seconds_ = 0;
   met_own_jvp_ = false;
+  names_ = {};
   if (!target.missing.empty()) return {-1, target.missing};
   try {
     support_ = connect();
@@ -116,18 +118,30 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   return support_;
 }
 
-Support Harness::connect() {
-  const std::string key = cat(target_->name.absolute_text(), "\n", target_->library.string(), "\n",
-                              static_cast<int>(target_->device));
+bool Harness::bring_forward(const Target& target) {
+  const std::string key = cat(target.name.absolute_text(), "\n", target.library.string(), "\n",
+                              static_cast<int>(target.device));
   const auto known =
       std::ranges::find_if(workers_, [&](const auto& each) { return each.first == key; });
-  const bool is_new = known == workers_.end();
-  if (is_new) {
-    if (workers_.size() == kWorkersKept) workers_.erase(workers_.begin());
-    workers_.emplace_back(key, start_worker(target_->name, arena_.descriptor(), target_->library));
-  } else {
+  if (known != workers_.end()) {
     std::rotate(known, known + 1, workers_.end());
+    return false;
   }
+  if (workers_.size() == kWorkersKept) workers_.erase(workers_.begin());
+  workers_.emplace_back(key, start_worker(target.name, arena_.descriptor(), target.library));
+  return true;
+}
+
+bool Harness::start(const Target& target) try {
+  if (std::exchange(spoilt_, false)) restart();
+  connected_ = false;
+  return is_unasked_ = target.missing.empty() && bring_forward(target);
+} catch (const CannotStart&) {
+  return false;  // `open` says why.
+}
+
+Support Harness::connect() {
+  const bool is_new = std::exchange(is_unasked_, false) || bring_forward(*target_);
   Worker& worker = *workers_.back().second;
   Message reply;
   try {
@@ -255,31 +269,30 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   }
   if (!connected_) connect();
   const Call call = lay_out(order, inputs, saved, plan);
+  const int64_t usual = arena_.used();
   const std::vector<TensorView> between = lay_out_between(plan);
   const auto tensors = [&](const std::vector<TensorView>& views) {
-    return tensors_message(views, arena_.data());
+    return tensors_text(views, arena_.data());
   };
-  const std::vector<std::string> kept = names_of(saved_slots());
-  const Message names =
-      Message::array({names_of(level.inputs), order == 0 ? kept : names_of(level.outputs), kept});
+  std::string& names = names_.at(order);
+  if (names.empty()) {
+    const std::vector<std::string> kept = names_of(saved_slots());
+    names = message_text(Message::array({names_of(level.inputs), order == 0 ? kept : names_of(level.outputs), kept}));
+  }
   // A kernel may also hang on tensors that are less aligned than it expects.
   const double patience = std::min(timeout_, 2 + (3 * slowest_seconds_));
   const bool may_hang = plan.fence == Fence::kExact && target_->name.name != "caller";
   Worker& worker = *workers_.back().second;
   Observation seen;
+  release_spare_blocks();
   const auto start = std::chrono::steady_clock::now();
   try {
-    const Message reply = worker.ask({{"call", order},
-                                      {"arena", arena_.size()},
-                                      {"used", arena_.used()},
-                                      {"inputs", tensors(call.inputs)},
-                                      {"outputs", tensors(call.outputs)},
-                                      {"saved", tensors(call.saved)},
-                                      {"between", tensors(between)},
-                                      {"names", names},
-                                      {"fence", plan.fence},
-                                      {"patience", patience}},
-                                     may_hang ? patience : timeout_);
+    const Message reply = worker.ask_in_text(
+        cat(R"({"call":)", order, R"(,"arena":)", arena_.size(), R"(,"used":)", arena_.used(),
+            R"(,"inputs":)", tensors(call.inputs), R"(,"outputs":)", tensors(call.outputs),
+            R"(,"saved":)", tensors(call.saved), R"(,"between":)", tensors(between),
+            R"(,"names":)", names, R"(,"fence":)", static_cast<int>(plan.fence), R"(,"patience":)", number_text(patience), "}"),
+        may_hang ? patience : timeout_);
     seen.outcome = read_outcome(reply);
     seen.is_deliberate = reply.contains("deliberate");
     met_own_jvp_ = met_own_jvp_ || reply.value("has_jvp", Message()) == true;
@@ -302,6 +315,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
     if (order == 0) seen.saved = seen.outputs;
     seen.outputs.resize(level.outputs.size());
     seen.faults = arena_.inspect();
+    arena_.release_after(usual);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     quickest_seconds_ = std::min(quickest_seconds_, taken.count());
     slowest_seconds_ = std::max(slowest_seconds_, taken.count());

@@ -44,6 +44,9 @@ class Harness {
   Harness& operator=(const Harness&) = delete;
   ~Harness();
 
+  // Starts the target's worker, and does not wait for it. False if there is nothing to wait for.
+  bool start(const Target& target);
+
   // The arguments outlive the calls that follow. Throws Error if the kernel cannot be loaded.
   Support open(const Case& c, const Program& program, const Target& target);
 
@@ -64,6 +67,8 @@ class Harness {
   double quickest_seconds() const { return quickest_seconds_; }
 
  private:
+  // Makes the target's worker the latest. True if it is new.
+  bool bring_forward(const Target& target);
   Support connect();
   Layout layout_of(const Slot& slot, const CallPlan& plan) const;
   std::vector<Slot> saved_slots() const;
@@ -76,10 +81,12 @@ class Harness {
   Arena arena_;
   std::vector<std::pair<std::string, std::unique_ptr<Worker>>> workers_;  // the latest is last
   Support support_;
+  std::array<std::string, kMaxOrder + 1> names_;  // of the tensors, by order, as a call sends them
   double quickest_seconds_ = kInfinity;
   double slowest_seconds_ = 0;
   bool met_own_jvp_ = false;
   bool connected_ = false;
+  bool is_unasked_ = false;  // the latest worker has been started, and no more
   bool spoilt_ = false;  // the latest worker must serve no other case
   const Case* case_ = nullptr;
   const Program* program_ = nullptr;

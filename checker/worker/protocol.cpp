@@ -14,8 +14,12 @@ constexpr uint32_t kLongestMessage = uint32_t{1} << 27;
 
 }  // namespace
 
-bool send_message(int socket, const Message& message) {
-  std::string bytes = "size" + message.dump(-1, ' ', false, Message::error_handler_t::replace);
+std::string message_text(const Message& message) {
+  return message.dump(-1, ' ', false, Message::error_handler_t::replace);
+}
+
+bool send_text(int socket, const std::string& text) {
+  std::string bytes = "size" + text;
   const auto size = static_cast<uint32_t>(bytes.size() - 4);
   std::memcpy(bytes.data(), &size, sizeof size);
   for (std::string_view rest = bytes; !rest.empty();) {
@@ -39,14 +43,16 @@ std::optional<Message> take_message(std::string& bytes) {
   return message;
 }
 
-Message tensors_message(const std::vector<TensorView>& tensors, const std::byte* arena) {
-  Message list = Message::array();
-  for (const TensorView& tensor : tensors) {
-    list.push_back(
-        Message::array({tensor.data != nullptr ? Message(tensor.data - arena) : Message(),
-                        dtype_name(tensor.dtype), tensor.shape, tensor.strides}));
-  }
-  return list;
+std::string tensors_text(const std::vector<TensorView>& tensors, const std::byte* arena) {
+  const auto list = [](const auto& items, const auto& text_of_item) {
+    std::string text = "[";
+    for (const auto& item : items) text.append(text.size() > 1 ? "," : "").append(text_of_item(item));
+    return text + "]";
+  };
+  const auto number = [](int64_t n) { return std::to_string(n); };
+  return list(tensors, [&](const TensorView& x) {
+    return "[" + (x.data != nullptr ? number(x.data - arena) : "null") + ",\"" + dtype_name(x.dtype) + "\"," + list(x.shape, number) + "," + list(x.strides, number) + "]";
+  });
 }
 
 std::vector<TensorView> read_tensors(const Message& message, std::byte* arena) {
@@ -66,8 +72,10 @@ Message support_message(const Support& support) {
 }
 
 Message outcome_message(const Outcome& outcome) {
-  return {{"status", kStatusNames.at(static_cast<size_t>(outcome.status))},
-          {"message", outcome.message}};
+  Message reply;
+  reply["status"] = kStatusNames.at(static_cast<size_t>(outcome.status));
+  reply["message"] = outcome.message;
+  return reply;
 }
 
 Outcome read_outcome(const Message& message) {

@@ -32,13 +32,17 @@ using Message = nlohmann::json;
 constexpr int kWorkerSocket = 3;
 constexpr int kWorkerArena = 4;
 
+std::string message_text(const Message& message);
+
 // False if the other side is gone.
-bool send_message(int socket, const Message& message);
+bool send_text(int socket, const std::string& text);
+inline bool send_message(int socket, const Message& message) { return send_text(socket, message_text(message)); }
 
 // Takes a whole message off the front of `bytes`, if there is one. Throws Error on nonsense.
 std::optional<Message> take_message(std::string& bytes);
 
-Message tensors_message(const std::vector<TensorView>& tensors, const std::byte* arena);
+// A call is written as text, since building its tree would take longer than a small case's maths.
+std::string tensors_text(const std::vector<TensorView>& tensors, const std::byte* arena);
 std::vector<TensorView> read_tensors(const Message& message, std::byte* arena);
 
 Message support_message(const Support& support);

@@ -11,6 +11,7 @@
 #include "ops/implementations/cpu/cpu.h"
 #include "ops/implementations/cuda/cuda.h"
 #include "ops/implementations/plugin/plugins.h"
+#include "ops/tensor/memory.h"
 #include "specs/spec.h"
 
 namespace opcheck {
@@ -42,6 +43,7 @@ class Server {
     if (request.contains("open")) return open(request["open"]);
     Message reply =
         calls_.answer(request, [this](const Call& call) { return implementation_->call(call); });
+    release_spare_blocks();
     if (has_forked()) reply["spoilt"] = true;
     return reply;
   }
@@ -51,10 +53,15 @@ class Server {
     try {
       calls_.open(request);
       if (!implementation_) implementation_ = make_implementation(request, calls_.naming());
-      Case c = parse_spec(request["spec"], "a case").front();
-      c.signature.is_forward = request["forward"];
-      program_ = std::make_unique<Program>(c.signature);
-      return support_message(implementation_->open(*program_, settings_of(c)));
+      // Cases in a row often differ in their values alone.
+      if (Message wanted{request["spec"], request["forward"]}; wanted != opened_) {
+        Case c = parse_spec(request["spec"], "a case").front();
+        c.signature.is_forward = request["forward"];
+        program_ = std::make_unique<Program>(c.signature);
+        settings_ = settings_of(c);
+        opened_ = std::move(wanted);
+      }
+      return support_message(implementation_->open(*program_, settings_));
     } catch (const Error& error) {
       return {{"error", error.what()}};
     }
@@ -62,7 +69,9 @@ class Server {
 
   CallServer calls_{kWorkerArena};
   std::unique_ptr<Implementation> implementation_;
+  Message opened_;
   std::unique_ptr<Program> program_;
+  Settings settings_;
 };
 
 }  // namespace

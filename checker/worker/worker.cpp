@@ -25,10 +25,10 @@ Worker::Worker(Command command, int arena) {
   process_.emplace(command);
 }
 
-Message Worker::ask(const Message& question, double seconds) {
+Message Worker::ask_in_text(const std::string& question, double seconds) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
-  if (!send_message(socket_.get(), question)) lose_to_crash();
+  if (!send_text(socket_.get(), question)) lose_to_crash();
   std::array<pollfd, 2> watched{
       {{socket_.get(), POLLIN, 0}, {process_ ? process_->output_descriptor() : -1, POLLIN, 0}}};
   std::string bytes;

@@ -18,7 +18,7 @@ inline Values single_value_of(const Node& node, const Arrays& x, const Arrays& i
   const Array<float> total =
       node.is("sum") ? sum_over(converted<float>(x[0]), node.axes)
                      : contract(converted<float>(x[0]), converted<float>(x[1]), node.contraction);
-  return converted<double>(total);
+  return to_keep(total);
 }
 
 // The roots, by `step(node, arguments)`. A large graph is gone through in tiles.

@@ -6,6 +6,7 @@
 // on one side of every kink by holding decisions still.
 #pragma once
 
+#include <cassert>
 #include <deque>
 #include <map>
 #include <span>
@@ -40,7 +41,10 @@ struct Node {
 
   int step = -1;  // among the graph's named steps; no part of what makes two nodes equal
 
-  bool is(std::string_view name) const { return primitive == &primitive_named(name); }
+  bool is(std::string_view name) const {
+    assert(primitive_named(name).name == name);
+    return primitive->name == name;
+  }
   bool is(Family family) const { return primitive->family == family; }
   bool is_move() const { return is(Family::kView) || is(Family::kCopy); }
   // Whether it adds along whole axes of its first argument.

@@ -1,28 +1,20 @@
 #include "ops/tensor/array.h"
 
-#include <sys/mman.h>
-
 #include <bit>
-#include <cstdlib>
-#include <new>
+
+#include "ops/tensor/memory.h"
 
 namespace opcheck {
 namespace {
 
-// Aligned for the widest vectors, so that a sum's order never depends on an address.
 template <class T>
 std::shared_ptr<T> allocate(int64_t count) {
-  constexpr size_t kAlignment = 64;
-  size_t room = (count * sizeof(T)) + kAlignment;
-  const std::shared_ptr<void> block(std::malloc(room), std::free);
-  void* first = block.get();
-  if (first == nullptr) throw std::bad_alloc();
-  // Small pages would take longer to fault in than most steps take to run.
-  constexpr size_t kLargePage = size_t{2} << 20;
-  void* page = first;
-  if (size_t rest = room; std::align(kLargePage, kLargePage, page, rest) != nullptr)
-    madvise(page, rest / kLargePage * kLargePage, MADV_HUGEPAGE);
-  return {block, static_cast<T*>(std::align(kAlignment, count * sizeof(T), first, room))};
+  return std::static_pointer_cast<T>(aligned_block(count * sizeof(T)));
+}
+
+std::shared_ptr<const Extents> dense_extents(Shape shape) {
+  Shape strides = dense_strides(shape);
+  return std::make_shared<const Extents>(Extents{std::move(shape), std::move(strides)});
 }
 
 template <class Stored, class T>
@@ -67,10 +59,14 @@ const T* read_strided(const Stored* line, const Shape& shape, const Shape& strid
 }  // namespace
 
 template <class T>
-Array<T>::Array(Shape shape) : shape_(std::move(shape)), size_(element_count(shape_)) {
-  strides_ = dense_strides(shape_);
+Array<T>::Array(Shape shape) : size_(element_count(shape)) {
+  extents_ = dense_extents(std::move(shape));
   first_ = allocate<T>(size_);
 }
+
+template <class T>
+Array<T>::Array(std::shared_ptr<const Extents> extents, int64_t size)
+    : first_(allocate<T>(size)), extents_(std::move(extents)), size_(size) {}
 
 template <class T>
 Array<T>::Array(Shape shape, const std::vector<T>& elements) : Array(std::move(shape)) {
@@ -100,6 +96,13 @@ Array<T> Array<T>::compact(const Array<float>& elements) {
 }
 
 template <class T>
+Array<float> Array<T>::floats() const {
+  Array<float> memory;
+  memory.first_ = floats_;
+  return memory.view(shape(), strides());
+}
+
+template <class T>
 Array<T> Array<T>::view(Shape shape, Shape strides, int64_t offset) const {
   Array result;
   result.size_ = element_count(shape);
@@ -115,16 +118,24 @@ Array<T> Array<T>::view(Shape shape, Shape strides, int64_t offset) const {
     result.dense_ = result.dense_ && (shape[i] == 1 || strides[i] == stride);
     stride *= shape[i];
   }
-  result.shape_ = std::move(shape);
-  result.strides_ = std::move(strides);
+  result.extents_ = std::make_shared<const Extents>(Extents{std::move(shape), std::move(strides)});
   return result;
+}
+
+template <class T>
+bool Array<T>::has_dense_strides() const {
+  int64_t stride = 1;
+  for (size_t i = shape().size(); i-- > 0; stride *= shape()[i]) {
+    if (strides()[i] != stride) return false;
+  }
+  return size_ > 0;
 }
 
 template <class T>
 Axes Array<T>::repeated_axes() const {
   Axes axes = 0;
-  for (size_t i = 0; i < shape_.size() && !dense_; ++i) {
-    axes |= shape_[i] > 1 && strides_[i] == 0 ? axis_bit(i) : 0;
+  for (size_t i = 0; i < this->shape().size() && !dense_; ++i) {
+    axes |= this->shape()[i] > 1 && this->strides()[i] == 0 ? axis_bit(i) : 0;
   }
   return axes;
 }
@@ -138,13 +149,13 @@ T Array<T>::operator[](int64_t position) const {
 template <class T>
 const T* Array<T>::read(int64_t position, int64_t count, T* spare) const {
   if (dense_) return data() + position;
-  if (floats_) return read_strided(floats_.get(), shape_, strides_, position, count, spare);
-  return read_strided(data(), shape_, strides_, position, count, spare);
+  if (floats_) return read_strided(floats_.get(), this->shape(), this->strides(), position, count, spare);
+  return read_strided(data(), this->shape(), this->strides(), position, count, spare);
 }
 
 template <class T>
 Array<T> Array<T>::copy() const {
-  return detail::map_all<T>(shape_, [](T x) { return x; }, *this);
+  return detail::map_all<T>([](T x) { return x; }, *this);
 }
 
 template <class T>
@@ -155,51 +166,54 @@ Array<T> Array<T>::dense() const {
 template <class T>
 Array<T> Array<T>::widened() const {
   if (!floats_) return *this;
-  Shape order = identity_order(shape_.size());
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return std::abs(strides_[i]); });
-  return front(repeated_axes()).permuted(order).copy().permuted(inverse_order(order)).expanded(shape_);
+  Shape order = identity_order(this->shape().size());
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return std::abs(this->strides()[i]); });
+  return front(repeated_axes()).permuted(order).copy().permuted(inverse_order(order)).expanded(this->shape());
 }
 
 template <class T>
 Array<T> Array<T>::reshaped(const Shape& shape) const {
+  if (shape == this->shape()) return *this;
   ensure(element_count(shape) == size_, "reshaped: sizes differ");
   if (!dense_) {
-    if (auto strides = reshaped_strides(shape_, strides_, shape)) return view(shape, *strides);
+    if (auto strides = reshaped_strides(this->shape(), this->strides(), shape)) return view(shape, *strides);
   }
   return dense().view(shape, dense_strides(shape));
 }
 
 template <class T>
 Array<T> Array<T>::permuted(const Shape& order) const {
-  return view(reordered(shape_, order), reordered(strides_, order));
+  if (std::ranges::is_sorted(order)) return *this;
+  return view(reordered(this->shape(), order), reordered(this->strides(), order));
 }
 
 template <class T>
 Array<T> Array<T>::expanded(const Shape& shape) const {
-  return view(shape, expanded_strides(shape_, strides_, shape));
+  if (shape == this->shape()) return *this;
+  return view(shape, expanded_strides(this->shape(), this->strides(), shape));
 }
 
 template <class T>
 Array<T> Array<T>::sliced(const Slice& slice) const {
-  Shape shape = shape_;
-  Shape strides = strides_;
+  Shape shape = this->shape();
+  Shape strides = this->strides();
   shape[slice.axis] = slice.count;
   strides[slice.axis] *= slice.step;
-  return view(std::move(shape), std::move(strides), slice.start * strides_[slice.axis]);
+  return view(std::move(shape), std::move(strides), slice.start * this->strides()[slice.axis]);
 }
 
 template <class T>
 Array<T> Array<T>::reversed() const {
   if (!*this || size_ == 0) return *this;
   Array result = *this;
-  for (int64_t axis = 0; axis < std::ssize(shape_); ++axis)
-    result = result.sliced({axis, shape_[axis] - 1, -1, shape_[axis]});
+  for (int64_t axis = 0; axis < std::ssize(this->shape()); ++axis)
+    result = result.sliced({axis, this->shape()[axis] - 1, -1, this->shape()[axis]});
   return result;
 }
 
 template <class T>
 Array<T> Array<T>::front(Axes axes) const {
-  return view(collapsed(shape_, axes), strides_);
+  return axes == 0 ? *this : view(collapsed(this->shape(), axes), this->strides());
 }
 
 template class Array<float>;

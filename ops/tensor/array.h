@@ -27,6 +27,12 @@ struct Slice {
   auto operator<=>(const Slice&) const = default;
 };
 
+// Arrays are copied and mapped far more often than they are viewed anew, so they share this.
+struct Extents {
+  Shape shape;
+  Shape strides;
+};
+
 template <class T>
 class Array {
  public:
@@ -37,6 +43,11 @@ class Array {
   // Dense and not initialised.
   explicit Array(Shape shape);
   Array(Shape shape, const std::vector<T>& elements);
+  // Dense and not initialised, with the other's shape.
+  template <class Other>
+  static Array like(const Array<Other>& other) {
+    return other.has_dense_strides() ? Array(other.extents_, other.size_) : Array(other.shape());
+  }
   static Array constant(const Shape& shape, T value);
   // Dense memory that someone else owns, and keeps unchanged for as long as the array is used.
   static Array borrowed(T* first, const Shape& shape);
@@ -44,17 +55,18 @@ class Array {
   static Array compact(const Array<float>& elements);
 
   explicit operator bool() const { return address() != nullptr; }
-  const Shape& shape() const { return shape_; }
-  const Shape& strides() const { return strides_; }
+  const Shape& shape() const { return extents().shape; }
+  const Shape& strides() const { return extents().strides; }
   int64_t size() const { return size_; }
   bool is_dense() const { return dense_; }
   // The axes along which one element stands for all.
   Axes repeated_axes() const;
 
   bool is_compact() const { return floats_ != nullptr; }
+  Array<float> floats() const;  // of one that is
   // Whether both show the same memory in the same way.
   bool is(const Array& other) const {
-    return address() == other.address() && shape_ == other.shape_ && strides_ == other.strides_;
+    return address() == other.address() && shape() == other.shape() && strides() == other.strides();
   }
 
   // Null if it is compact.
@@ -86,13 +98,19 @@ class Array {
   template <class>
   friend class Array;
 
+  Array(std::shared_ptr<const Extents> extents, int64_t size);
+  const Extents& extents() const {
+    static const Extents none;
+    return extents_ ? *extents_ : none;
+  }
+  // A dense view may have any stride along an axis of one element.
+  bool has_dense_strides() const;
   Array view(Shape shape, Shape strides, int64_t offset = 0) const;
   const void* address() const { return floats_ ? static_cast<void*>(floats_.get()) : first_.get(); }
 
   std::shared_ptr<T> first_;
   std::shared_ptr<float> floats_;  // in its place
-  Shape shape_;
-  Shape strides_;
+  std::shared_ptr<const Extents> extents_;
   int64_t size_ = 0;
   bool dense_ = true;
 };
@@ -108,20 +126,27 @@ namespace detail {
 constexpr int64_t kBlock = 512;
 constexpr int64_t kThreadGrain = int64_t{1} << 16;
 
+// A tuple would fill a plain array with zeros.
+template <class T>
+struct Spare {
+  Spare() {}  // NOLINT(modernize-use-equals-default)
+  std::array<T, kBlock> elements;
+};
+
 // Calls `visit(position, count, pointers...)` on consecutive blocks of [begin, end).
 template <class Visit, class... T>
 void for_blocks(int64_t begin, int64_t end, const Visit& visit, const Array<T>&... arrays) {
-  std::tuple<std::array<T, kBlock>...> spares;
+  std::tuple<Spare<T>...> spares;
   for (int64_t at = begin; at < end; at += kBlock) {
     const int64_t count = std::min(kBlock, end - at);
-    std::apply([&](auto&... spare) { visit(at, count, arrays.read(at, count, spare.data())...); },
+    std::apply([&](auto&... spare) { visit(at, count, arrays.read(at, count, spare.elements.data())...); },
                spares);
   }
 }
 
 template <class Result, class Function, class... T>
-Array<Result> map_all(const Shape& shape, const Function& function, const Array<T>&... arrays) {
-  Array<Result> result(shape);
+Array<Result> map_all(const Function& function, const Array<T>&... arrays) {
+  Array<Result> result = Array<Result>::like(std::get<0>(std::tie(arrays...)));
   const auto block = [&](int64_t at, int64_t count, const T*... in) {
     Result* __restrict out = result.data() + at;
     const Function local = function;  // A copy cannot alias `out`, so the loop vectorises.
@@ -159,8 +184,8 @@ template <class Result, class Function, class T, class... Rest>
 Array<Result> map_to(const Function& function, const Array<T>& first, const Array<Rest>&... rest) {
   ensure(first && ((rest && rest.shape() == first.shape()) && ...), "map: shapes differ");
   const Axes repeated = (first.repeated_axes() & ... & rest.repeated_axes());
-  if (repeated == 0) return detail::map_all<Result>(first.shape(), function, first, rest...);
-  return detail::map_all<Result>(collapsed(first.shape(), repeated), function,
+  if (repeated == 0) return detail::map_all<Result>(function, first, rest...);
+  return detail::map_all<Result>(function,
                                  first.front(repeated), rest.front(repeated)...)
       .expanded(first.shape());
 }
@@ -198,8 +223,18 @@ Array<To> converted(const Array<From>& array) {
   if constexpr (std::is_same_v<To, From>) {
     return array;
   } else {
+    if constexpr (std::is_same_v<To, float>) {
+      if (array.is_compact()) return array.floats();
+    }
     return array ? map_to<To>([](From x) { return x; }, array) : Array<To>();
   }
+}
+
+// From this many elements on, floats that are kept are compact.
+constexpr int64_t kLeastCompact = int64_t{1} << 22;
+
+inline Values to_keep(const Array<float>& x) {
+  return x.size() >= kLeastCompact ? Values::compact(x) : converted<double>(x);
 }
 
 template <class Predicate, class... T>

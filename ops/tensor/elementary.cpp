@@ -59,7 +59,7 @@ Values map_lanes(const Function& function, const Exact& exact, const Values& fir
   constexpr int64_t kElementsPerThread = int64_t{1} << 14;
   ensure(first && ((rest && rest.shape() == first.shape()) && ...), "map: shapes differ");
   const Axes repeated = (first.repeated_axes() & ... & rest.repeated_axes());
-  Values result(collapsed(first.shape(), repeated));
+  Values result = Values::like(first.front(repeated));
   const auto block = [&](int64_t at, int64_t count, const auto*... in) {
     apply_to_block(function, count, result.data() + at, in...);
     recheck_infinities(exact, count, result.data() + at, in...);

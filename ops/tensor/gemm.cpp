@@ -7,13 +7,15 @@
 #include <cstdlib>
 #include <string>
 
+#include "ops/tensor/sparse.h"
+
 // Last, since its macros have common names.
 #include <blis.h>
 
 namespace opcheck {
 namespace {
 
-// Tiles have a fixed size, since a library's order of adding follows the sizes it sees.
+// The tiles' size follows from the shapes alone, since a library's order of adding follows the sizes it sees.
 constexpr int64_t kTile = 512;
 constexpr int64_t kProductsPerThread = int64_t{1} << 22;
 // Below this, a call to BLIS costs more than it saves: it takes 25 times as long as Eigen on
@@ -145,21 +147,24 @@ Array<T> gemm(const Array<T>& a, const Array<T>& b) {
   const int64_t n = b.shape()[2];
   const Shape shape{a.shape()[0], m, n};
   if (a.size() == 0 || b.size() == 0) return Array<T>::constant(shape, 0);
+  if (Array<T> product = sparse_product(a, b)) return product;
   Array<T> result(shape);
   // A long product that would be one tile is halved, so that two threads share it.
   const bool is_lone = shape[0] == 1 && m <= kTile && n <= kTile && m >= 128 && k >= 1024;
-  const int64_t height = is_lone ? (m + 1) / 2 : kTile;
+  // BLIS packs floats slowly, and larger tiles pack each less often.
+  const int64_t width = sizeof(T) == 4 && std::min(m, n) >= 4 * kTile ? 4 * kTile : kTile;
+  const int64_t height = is_lone ? (m + 1) / 2 : std::min(width, 2 * kTile);
   const Strips<T> left(a, 1, height);
-  const Strips<T> right(b, 2, kTile);
+  const Strips<T> right(b, 2, width);
   const int64_t down = (m + height - 1) / height;
-  const int64_t across = (n + kTile - 1) / kTile;
-  const int64_t grain = kProductsPerThread / (std::min(m, height) * std::min(n, kTile) * k);
+  const int64_t across = (n + width - 1) / width;
+  const int64_t grain = kProductsPerThread / (std::min(m, height) * std::min(n, width) * k);
   parallel_for(shape[0] * down * across, grain, [&](int64_t begin, int64_t end) {
     std::array<typename Strips<T>::Held, 2> held;
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t batch = tile / (down * across);
       const int64_t row = tile / across % down * height;
-      const int64_t column = tile % across * kTile;
+      const int64_t column = tile % across * width;
       const MatrixView<T> x = left.at(batch, row, held[0]);
       const MatrixView<T> y = right.at(batch, column, held[1]);
       multiply_tile(x, y, {result.data() + (((batch * m) + row) * n) + column, x.rows, y.columns, n, 1});

@@ -103,8 +103,7 @@ void with_codec(DType dtype, const Use& use) {
 }
 
 bool is_kept_compact(DType dtype, const Shape& shape) {
-  constexpr int64_t kLeastElements = int64_t{1} << 22;
-  return is_float(dtype) && dtype != DType::kF64 && element_count(shape) >= kLeastElements;
+  return is_float(dtype) && dtype != DType::kF64 && element_count(shape) >= kLeastCompact;
 }
 
 }  // namespace
