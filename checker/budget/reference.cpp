@@ -37,7 +37,8 @@ Values changed(const Values& other, const Expected& expected) {
 }  // namespace
 
 bool is_rough_by_choice(const std::vector<Expected>& results) {
-  return std::ranges::any_of(results, [](const Expected& each) { return each.is_rough && !each.is_tiled; });
+  return std::ranges::any_of(results,
+                             [](const Expected& each) { return each.is_rough && !each.is_tiled; });
 }
 
 bool are_all_zero(const std::vector<Expected>& results) {
@@ -73,7 +74,8 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
                          samples);
     }
     const bool has_pins = products != nullptr && products->has_pins();
-    if (!has_pins && sample_tiles(program, order, roots, inputs, precision, asked == kTilesRoughly ? kRoughly : asked, {}, results))
+    if (!has_pins && sample_tiles(program, order, roots, inputs, precision,
+                                  asked == kTilesRoughly ? kRoughly : asked, {}, results))
       continue;
     Sampler sampler(program, order, roots, inputs, precision,
                     products != nullptr ? *products : own);

@@ -1,6 +1,7 @@
 // The fp64 value of each result of one order, and how far a right kernel may stray from it.
 #pragma once
 
+#include "checker/budget/averages.h"
 #include "checker/budget/packing.h"
 #include "checker/budget/precision.h"
 #include "checker/budget/ranking.h"
@@ -12,10 +13,7 @@ namespace opcheck {
 struct Expected {
   Values value;   // none for a result that is absent
   Values spread;  // the root mean square of its errors in the samples
-  // How far two averages of error / spread stray in the samples, since elements share errors: the
-  // mean away from zero, and the mean square.
-  double drift_deviation = 0;
-  double square_deviation = 0;
+  Averages averages;
   int samples = 0;  // behind those; none for data on which a result is exact
   DType dtype = DType::kF64;
   // The spread that the same steps would have in fp64, over `spread`.

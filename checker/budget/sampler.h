@@ -36,6 +36,7 @@ struct Sampled {
   Arrays runs;               // no array where it is exact
   OwnError error;            // not yet in `runs`
   bool is_large = false;     // a tile of a large step
+  bool is_carried = false;   // its one run strays in one direction, and so says nothing of averages
   double unit = 0;           // a kernel's value already fits a format with this unit roundoff
   bool given = true;         // no step has rounded it
   bool was_rounded = false;  // it has errors beside those of decisions that tipped

@@ -17,7 +17,9 @@ void Sampler::use_tiles(const Tiles& tiles, std::vector<int> parts) {
 void Sampler::be_rough() {
   roughly_ = true;
   leads_out_.assign(graph().size(), false);
-  for (const int root : roots_) leads_out_[root] = true;
+  for (const int root : roots_) {
+    if (root >= 0) leads_out_[root] = true;
+  }
   for (int id = graph().size(); id-- > 0;) {
     const Node& node = graph()[id];
     leads_out_[id] = leads_out_[id] &&
@@ -56,7 +58,8 @@ void Sampler::carry_one_run(int id, const std::vector<Shared>& arguments, const 
                       double e, double s) { return is_finite(s) ? e + (s / root) : e; },
                   x[i], spread);
   }
-  if (!is_exact) y.runs[kCarried] = value_of(node, seen);
+  y.is_carried = !is_exact;
+  if (y.is_carried) y.runs[kCarried] = value_of(node, seen);
 }
 
 // Whether a rough run gives this step no error of its own.

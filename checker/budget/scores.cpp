@@ -80,7 +80,7 @@ Scores with_statistics(const PartScores& whole) {
   const Sums& sums = whole.sums;
   if (sums.count >= limits::kEnoughElements) {
     const double limit = std::pow(limits::kRootMeanSquare, 2) +
-                         (limits::kSquareDeviations * whole.square_deviation);
+                         (limits::kSquareDeviations * whole.averages.square_deviation());
     scores.root_mean_square = std::sqrt(sums.squares / sums.count / limit);
     scores.smallest_fault =
         std::min(scores.smallest_fault, std::sqrt(limit * sums.count / sums.signal));
@@ -88,7 +88,7 @@ Scores with_statistics(const PartScores& whole) {
   if (sums.clear == 0) return scores;
   const double limit =
       limits::kDrift + std::max(limits::kDriftByChance / std::sqrt(sums.clear),
-                                limits::kDriftDeviations * whole.drift_deviation);
+                                limits::kDriftDeviations * whole.averages.drift_deviation());
   const double drift =
       std::abs(sums.drift_rounded) < std::abs(sums.drift) ? sums.drift_rounded : sums.drift;
   scores.drift = drift / sums.clear / limit;
@@ -176,8 +176,7 @@ Values error_ratios(const Values& got, const Criterion& criterion) {
 
 PartScores score_part(const Values& given, const Criterion& criterion) {
   const Expected& expected = *criterion.expected;
-  PartScores part{.drift_deviation = expected.drift_deviation,
-                  .square_deviation = expected.square_deviation};
+  PartScores part{.averages = expected.averages};
   Scores& scores = part.elements;
   const Values got = admitted(given, criterion);
   const Allowance allowed(criterion);
@@ -205,7 +204,7 @@ Scores score_of_parts(const std::vector<PartScores>& parts) {
   Scores& scores = whole.elements;
   Sums& sums = whole.sums;
   std::vector<double> shares;
-  for (const auto& [own, more, drift_deviation, square_deviation] : parts) {
+  for (const auto& [own, more, averages] : parts) {
     scores.largest = std::max(scores.largest, own.largest);
     scores.over += own.over;
     scores.unbounded += own.unbounded;
@@ -214,8 +213,7 @@ Scores score_of_parts(const std::vector<PartScores>& parts) {
     for (double Sums::* each : {&Sums::count, &Sums::squares, &Sums::signal, &Sums::clear,
                                 &Sums::drift, &Sums::drift_rounded, &Sums::height})
       sums.*each += more.*each;
-    whole.drift_deviation = std::max(whole.drift_deviation, drift_deviation);
-    whole.square_deviation = std::max(whole.square_deviation, square_deviation);
+    whole.averages.join(averages);
   }
   scores.smallest_lone_fault = median(std::move(shares));
   return with_statistics(whole);

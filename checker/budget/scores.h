@@ -54,8 +54,7 @@ struct PartScores {
   };
   Scores elements;
   Sums sums;
-  double drift_deviation = 0;
-  double square_deviation = 0;
+  Averages averages;
 };
 PartScores score_part(const Values& given, const Criterion& criterion);
 Scores score_of_parts(const std::vector<PartScores>& parts);

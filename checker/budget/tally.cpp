@@ -16,8 +16,12 @@ Values probes_of(const Values& x) {
 
 }  // namespace
 
-Tally::Tally(const Node& node, DType dtype, const Precision& precision, int samples)
-    : is_whole_(node.discrete), on_grid_(node.on_grid), precision_(precision), samples_(samples) {
+Tally::Tally(const Node& node, DType dtype, const Precision& precision, int samples, int part)
+    : is_whole_(node.discrete),
+      on_grid_(node.on_grid),
+      precision_(precision),
+      samples_(samples),
+      part_(part) {
   expected_.dtype = dtype;
   expected_.fp64_share = kF64.unit() / precision.compute.unit();
 }
@@ -26,8 +30,9 @@ void Tally::add(std::span<const Run> runs, const Sampled& y) {
   if (!expected_.value) start(y);
   for (size_t r = 0; r < runs.size(); ++r) {
     const Values& value = y.runs[r];
-    const Values probed = with_error(is_whole_ ? Values() : probes_of(value), probes_, probe_error_,
-                                     precision_, runs[r], {-1, -1});
+    const Values probed =
+        with_error(is_whole_ || y.is_carried ? Values() : probes_of(value), probes_, probe_error_,
+                   precision_, runs[r], {-1, runs[r].is_apart() ? -1 - part_ : -1});
     errors_.push_back(probed ? map(std::minus(), probed, probes_)
                              : Values::constant(probes_.shape(), 0));
     if (!value) continue;
@@ -103,36 +108,26 @@ void Tally::widen_range(const Values& value) {
 
 void Tally::measure_averages() {
   const Values spread = probes_of(expected_.spread);
-  double drifts = 0;
-  double squares = 0;
-  double squared_squares = 0;
+  expected_.averages.samples.assign(samples_, {});
   for (int sample = 0; sample < samples_; ++sample) {
     // In both directions, for each kind of sample.
     const double side = (sample & 2) == 0 ? 1 : -1;
-    double count = 0;
-    double clear = 0;
-    double square = 0;
-    double drift = 0;
     const auto block = [&](int64_t, int64_t size, const double* e, const double* s,
                            const double* drawn, const double* rounded) {
       // Apart from the sums, the divisions vectorise.
       std::array<double, detail::kBlock> z;
       for (int64_t i = 0; i < size; ++i) z[i] = (drawn[i] + (side * rounded[i])) / s[i];
-      std::array<double, 4> sums{count, square, clear, drift};
+      Averages::Sums sums = expected_.averages.samples[sample];
       for (int64_t i = 0; i < size; ++i) {
         if (!is_finite(z[i])) continue;
         const double sign = std::abs(e[i]) > limits::kElement * s[i] ? std::copysign(1.0, e[i]) : 0;
-        sums = {sums[0] + 1, sums[1] + (z[i] * z[i]), sums[2] + (sign * sign), sums[3] + (sign * z[i])};
+        sums = {sums.count + 1, sums.square + (z[i] * z[i]), sums.clear + (sign * sign),
+                sums.drift + (sign * z[i])};
       }
-      std::tie(count, square, clear, drift) = std::tuple_cat(sums);
+      expected_.averages.samples[sample] = sums;
     };
     detail::for_blocks(0, probes_.size(), block, probes_, spread, errors_[1 + sample], errors_[0]);
-    drifts += std::pow(drift / std::max(clear, 1.0), 2) / samples_;
-    squares += square / std::max(count, 1.0) / samples_;
-    squared_squares += std::pow(square / std::max(count, 1.0), 2) / samples_;
   }
-  expected_.drift_deviation = std::sqrt(drifts);
-  expected_.square_deviation = std::sqrt(std::max(0.0, squared_squares - (squares * squares)));
 }
 
 void move_to(const Graph& graph, int root, Expected& expected) {

@@ -7,7 +7,8 @@ namespace opcheck {
 
 class Tally {
  public:
-  Tally(const Node& node, DType dtype, const Precision& precision, int samples);
+  // The parts of one result have different numbers, so that they draw different errors.
+  Tally(const Node& node, DType dtype, const Precision& precision, int samples, int part = 0);
 
   void add(std::span<const Run> runs, const Sampled& y);
   Expected finish();
@@ -21,6 +22,7 @@ class Tally {
   bool on_grid_;
   Precision precision_;
   int samples_;
+  int part_;
   Expected expected_;
   double least_share_ = 0;  // a result that was computed has at least one rounding
   Values probes_;

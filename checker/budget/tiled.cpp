@@ -36,8 +36,8 @@ class Assembly {
   void add(const Expected& part, const std::vector<Slice>& place) {
     if (!has_values_) put(part.value, whole_.value, place);
     put(part.spread, whole_.spread, place);
-    whole_.drift_deviation = std::max(whole_.drift_deviation, part.drift_deviation);
-    whole_.square_deviation = std::max(whole_.square_deviation, part.square_deviation);
+    averages_.join(part.averages);
+    elements_ += part.value.size();
     whole_.samples = std::max(whole_.samples, part.samples);
     whole_.dtype = part.dtype;
     whole_.fp64_share = part.fp64_share;
@@ -47,6 +47,8 @@ class Assembly {
   }
 
   Expected finish() {
+    // Some parts alone say too little of the whole.
+    if (elements_ == whole_.value.size()) whole_.averages = averages_;
     if (!ranges_.empty() && !whole_.lowest) {
       whole_.lowest = whole_.value.copy();
       whole_.highest = whole_.value.copy();
@@ -61,6 +63,8 @@ class Assembly {
  private:
   Expected whole_;
   bool has_values_ = false;
+  Averages averages_;
+  int64_t elements_ = 0;
   std::vector<std::pair<Expected, std::vector<Slice>>> ranges_;
 };
 
@@ -109,7 +113,8 @@ void TiledResults::sample(const std::vector<size_t>& chosen, const Arrays& input
   for (const size_t k : chosen) {
     const int node = nodes.emplace_back(parts_[k].tile.node);
     const DType dtype = program_->level(order_).outputs[parts_[k].slot].dtype;
-    tallies.emplace(node, std::pair(k, Tally(tiles_.graph[node], dtype, precision, samples)));
+    tallies.emplace(node, std::pair(k, Tally(tiles_.graph[node], dtype, precision, samples,
+                                             static_cast<int>(k))));
   }
   const std::vector<int> steps = tiles_.graph.needed_by(nodes);
   Products none;
@@ -120,9 +125,10 @@ void TiledResults::sample(const std::vector<size_t>& chosen, const Arrays& input
     if (interrupted()) throw Interrupted();
     Progress::report([&] {
       const int64_t within = std::ranges::lower_bound(steps, id) - steps.begin();
-      const int64_t done = ((runs[0].sample - Run::kRounded) * std::ssize(steps)) + (std::ssize(runs) * within);
-      return cat("order ", order_, ", ", 100 * done / (samples + 1) / std::ssize(steps), "% of the ",
-                 roughly ? "reference" : "samples");
+      const int64_t done =
+          ((runs[0].sample - Run::kRounded) * std::ssize(steps)) + (std::ssize(runs) * within);
+      return cat("order ", order_, ", ", 100 * done / (samples + 1) / std::ssize(steps),
+                 "% of the ", roughly ? "reference" : "samples");
     });
     for (auto [at, end] = tallies.equal_range(id); at != end;) {
       auto& [k, tally] = at->second;
@@ -141,7 +147,8 @@ std::vector<std::pair<Precision, std::vector<int>>> by_precision(
   for (size_t i = 0; i < slots.size(); ++i) {
     if (!slots[i].present() || !is_wanted(i)) continue;
     const Precision precision = precision_of(slots[i]);
-    auto set = std::ranges::find_if(sets, [&](const auto& each) { return each.first == precision; });
+    auto set =
+        std::ranges::find_if(sets, [&](const auto& each) { return each.first == precision; });
     if (set == sets.end()) set = sets.emplace(set, precision, std::vector(slots.size(), -1));
     set->second[i] = slots[i].node;
   }

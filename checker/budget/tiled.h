@@ -22,7 +22,8 @@ class TiledResults {
 
   const Tiles& tiles() const { return tiles_; }
   const std::vector<Part>& parts() const { return parts_; }
-  // A tensor of the result's shape, as the parts' places divide it. None if the result repeats them.
+  // A tensor of the result's shape, as the parts' places divide it. None if the result repeats
+  // them.
   Values behind_views(size_t slot, const Values& whole) const;
 
   // Hands over each of these parts as soon as it is complete, and keeps none.

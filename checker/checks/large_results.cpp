@@ -51,7 +51,8 @@ class Stream {
       const std::vector<size_t> doubts = in_doubt(stage);
       // The worst tile goes first, since it may settle the verdict.
       if (stage == Stage::kElements && doubts.size() > 1) {
-        const size_t worst = std::ranges::max(doubts, {}, [&](size_t k) { return scores_[k].elements.largest; });
+        const size_t worst =
+            std::ranges::max(doubts, {}, [&](size_t k) { return scores_[k].elements.largest; });
         take({worst}, samples_at(stage));
         if (scores_[worst].elements.largest >= limits::kBeyondDoubt) return std::nullopt;
       }
@@ -120,12 +121,14 @@ bool Verification::streams(int order) const {
     if (program().graph()[slot.node].on_grid || !is_float(slot.dtype)) return false;
     elements += static_cast<double>(element_count(slot.shape));
   }
-  return elements > limits::kMostHeldElements && !needs_whole_budget(spec()) && is_tiled(program(), order);
+  return elements > limits::kMostHeldElements && !needs_whole_budget(spec()) &&
+         is_tiled(program(), order);
 }
 
 void Verification::hold(Invocation& invocation) const {
   if (!std::exchange(invocation.is_streamed, false)) return;
-  invocation.expected = reference(program(), invocation.order, invocation.inputs, precision_of_slots(), kTilesRoughly);
+  invocation.expected = reference(program(), invocation.order, invocation.inputs,
+                                  precision_of_slots(), kTilesRoughly);
 }
 
 bool Verification::passes_streamed(const Invocation& invocation) {
@@ -161,14 +164,17 @@ void Verification::refine(Invocation& invocation, std::map<size_t, Scores>& scor
       if (!expected.is_tiled || expected.samples == 0 || held.tolerance ||
           !needs_samples(stage, each, expected.is_rough))
         continue;
-      doubts[i] = stage == Stage::kAverages
-                      ? Values::constant(expected.value.shape(), 1)
-                      : Values::compact(map_to<float>([](double r) { return r > 1; }, error_ratios(invocation.seen.outputs[i], held)));
+      doubts[i] =
+          stage == Stage::kAverages
+              ? Values::constant(expected.value.shape(), 1)
+              : Values::compact(map_to<float>([](double r) { return r > 1; },
+                                              error_ratios(invocation.seen.outputs[i], held)));
     }
     if (std::ranges::none_of(doubts, [](const Values& x) { return static_cast<bool>(x); }))
       continue;
-    invocation.expected = refined(program(), invocation.order, invocation.inputs, precision_of_slots(),
-                                  samples_at(stage), doubts, std::move(invocation.expected));
+    invocation.expected =
+        refined(program(), invocation.order, invocation.inputs, precision_of_slots(),
+                samples_at(stage), doubts, std::move(invocation.expected));
     for (auto& [i, each] : scores) {
       if (!doubts[i]) continue;
       if (invocation.coarsen) invocation.coarsen(invocation.expected[i]);

@@ -139,7 +139,8 @@ std::optional<int> telling_draw(Verification& verification) {
   if (!verification.program().op().typed) return 1;
   for (int draw = 1; draw <= limits::kMostDraws; ++draw) {
     if (is_defined_on(verification, draw) &&
-        (verification.expected_something || !are_all_zero(verification.dataset(draw).roughly_expected(0))))
+        (verification.expected_something ||
+         !are_all_zero(verification.dataset(draw).roughly_expected(0))))
       return draw;
   }
   return std::nullopt;

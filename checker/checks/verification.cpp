@@ -19,7 +19,8 @@ Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
     invocation.is_streamed = true;
   } else {
     // The first call of a small case gives the figures of its budget.
-    const bool may_be_rough = !failed() && !is_inconclusive() && (order < orders() || is_large(program()));
+    const bool may_be_rough =
+        !failed() && !is_inconclusive() && (order < orders() || is_large(program()));
     invocation.expected = may_be_rough ? dataset.roughly_expected(order) : dataset.expected(order);
   }
   invocation.inputs = dataset.inputs(order);
@@ -38,17 +39,22 @@ bool Verification::repeats_first(const Invocation& invocation, size_t output) co
   if (invocation.order >= std::ssize(first)) return false;
   const Invocation& before = first[invocation.order];
   const auto same_inputs = [&] {
-    return std::equal(before.inputs.begin(), before.inputs.begin() + std::ssize(program().level(before.order).inputs), invocation.inputs.begin(), std::mem_fn(&Values::is));
+    return std::equal(before.inputs.begin(),
+                      before.inputs.begin() + std::ssize(program().level(before.order).inputs),
+                      invocation.inputs.begin(), std::mem_fn(&Values::is));
   };
-  const bool is_same_question = before.is_streamed || invocation.is_streamed ? same_inputs() : invocation.expected[output].value.is(before.expected[output].value);
-  return is_same_question &&
-         count_if(std::not_equal_to(), invocation.seen.outputs[output],
-                  before.seen.outputs[output]) == 0;
+  const bool is_same_question =
+      before.is_streamed || invocation.is_streamed
+          ? same_inputs()
+          : invocation.expected[output].value.is(before.expected[output].value);
+  return is_same_question && count_if(std::not_equal_to(), invocation.seen.outputs[output],
+                                      before.seen.outputs[output]) == 0;
 }
 
 bool Verification::make(Invocation& invocation) {
   Progress::report([&] {
-    return cat("order ", invocation.order, ", the call", invocation.run.empty() ? "" : " ", invocation.run);
+    return cat("order ", invocation.order, ", the call", invocation.run.empty() ? "" : " ",
+               invocation.run);
   });
   invocation.seen =
       harness.call(invocation.order, invocation.inputs, invocation.saved, invocation.plan);
@@ -121,18 +127,22 @@ void Verification::judge(Invocation& invocation) {
   coarsen();
   std::map<size_t, Scores> scores = scores_of(invocation);
   const auto sample_anew = [&](int samples) {
-    invocation.expected = reference(program(), invocation.order, invocation.inputs, precision, samples);
+    invocation.expected =
+        reference(program(), invocation.order, invocation.inputs, precision, samples);
     follow_its_choices();
     coarsen();
     scores = scores_of(invocation);
   };
-  const auto is_settled = [](const auto& each) { return each.second.passed() && each.second.unbounded == 0 && !each.second.zeros_would_pass; };
+  const auto is_settled = [](const auto& each) {
+    return each.second.passed() && each.second.unbounded == 0 && !each.second.zeros_would_pass;
+  };
   if (is_rough_by_choice(invocation.expected) && !std::ranges::all_of(scores, is_settled))
     sample_anew(kTilesRoughly);
   refine(invocation, scores);
   const auto needs_samples = [&](const auto& each) {
     const Expected& expected = invocation.expected[each.first];
-    return each.second.in_doubt && expected.samples == limits::kSamples && !expected.is_tiled && !expected.is_rough;
+    return each.second.in_doubt && expected.samples == limits::kSamples && !expected.is_tiled &&
+           !expected.is_rough;
   };
   if (std::ranges::any_of(scores, needs_samples)) sample_anew(limits::kMoreSamples);
   const std::vector<Slot>& slots = program().level(invocation.order).outputs;

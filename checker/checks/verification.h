@@ -33,14 +33,16 @@ struct Invocation {
   CallPlan plan;
   std::vector<Expected> expected;
   bool is_streamed = false;  // `expected` is empty: each tile is judged as it is worked out
-  bool exact = false;  // on integers
+  bool exact = false;        // on integers
   // If set, only gross faults are looked for: no statistics, and `expected` goes through this.
   std::function<void(Expected&)> coarsen;
   // If set, the call differs from one that passed in one thing only, and these name it.
   std::optional<std::vector<Cause>> causes;
   Observation seen;
 
-  bool is_rough() const { return is_streamed || std::ranges::any_of(expected, &Expected::is_rough); }
+  bool is_rough() const {
+    return is_streamed || std::ranges::any_of(expected, &Expected::is_rough);
+  }
 };
 
 class Verification {

@@ -58,6 +58,15 @@ OwnResults own_results(Verification& verification, int order, size_t slot) {
   return {verification.first[order - 1].seen.outputs, at};
 }
 
+bool has_tiles(const Invocation& call) {
+  return call.is_streamed || std::ranges::any_of(call.expected, &Expected::is_tiled);
+}
+
+bool skips_differences(const Verification& verification) {
+  return !verification.spec().finite_difference.stated &&
+         (is_large(verification.program()) || std::ranges::any_of(verification.first, has_tiles));
+}
+
 void check_first_call(Verification& verification, const Invocation& invocation) {
   const Case& c = verification.spec();
   const std::vector<Slot>& slots = verification.program().level(invocation.order).outputs;
@@ -66,7 +75,7 @@ void check_first_call(Verification& verification, const Invocation& invocation) 
     if (!slots[i].present()) continue;
     if (c.expect.contains(slots[i].name)) check_given(verification, invocation, i);
     if (invocation.order == 0 || !is_float(slots[i].dtype) || c.signature.is_forward) continue;
-    if (!c.finite_difference.stated && is_large(verification.program())) continue;
+    if (skips_differences(verification)) continue;
     Check check =
         check_differences(c, verification.program(), verification.dataset(), invocation.order, i,
                           verification.criterion(invocation, i), invocation.seen.outputs[i],
@@ -93,18 +102,16 @@ void note_zeroed_cotangents(Verification& verification) {
 // Says what a large case is not given. True if it is taken in tiles.
 bool note_size(Verification& verification) {
   std::vector<std::string>& notes = verification.result.notes;
-  if (verification.result.order > 0 && is_large(verification.program()) &&
-      !verification.spec().finite_difference.stated) {
+  if (verification.result.order > 0 && skips_differences(verification)) {
     notes.emplace_back(
         "at this size, gradients are held against the exact derivative alone. State "
         "\"finite_difference\" for its witness too");
   }
-  const auto has_tiles = [](const Invocation& call) {
-    return call.is_streamed || std::ranges::any_of(call.expected, &Expected::is_tiled);
-  };
   if (std::ranges::none_of(verification.first, has_tiles)) {
     if (std::ranges::any_of(verification.first, &Invocation::is_rough))
-      notes.emplace_back("at this size, a result that passes a budget for its last steps alone gets no samples, so the figures of the budget may be too sharp");
+      notes.emplace_back(
+          "at this size, a result that passes a budget for its last steps alone gets no samples, "
+          "so the figures of the budget may be too sharp");
     return false;
   }
   notes.emplace_back(
@@ -309,7 +316,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
   result.is_empty =
       !verification.first.empty() && std::ranges::none_of(verification.first, gave_an_element);
   if (result.order > 0) note_zeroed_cotangents(verification);
-  const bool has_tiles = note_size(verification);
+  const bool is_in_tiles = note_size(verification);
   if (!verification.failed() && !verification.is_distrusted && !c.signature.is_forward) {
     run_variations(verification);
     // The trace was held against the function on the first data only.
@@ -339,7 +346,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
   }
   result.status = verdict(verification);
   if (verification.failure && options.diagnose)
-    result.causes = diagnose(verification, *verification.failure, options, !has_tiles);
+    result.causes = diagnose(verification, *verification.failure, options, !is_in_tiles);
   return result;
 }
 

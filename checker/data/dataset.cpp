@@ -51,8 +51,7 @@ Dataset Dataset::with_broadcast_cotangents() const {
 Values Dataset::fitted(const Slot& slot, const Values& values) const {
   const Axes repeated = broadcast_.contains(slot.name) ? broadcast_axis(slot.shape) : 0;
   const Source source = source_of(case_, slot);
-  const Values formed =
-      values.is(source.given) ? values : source.likeness.imposed(values);
+  const Values formed = values.is(source.given) ? values : source.likeness.imposed(values);
   return source.range.folded(stored_as(formed.front(repeated).expanded(slot.shape), slot.dtype),
                              slot.dtype);
 }
@@ -79,7 +78,7 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
   if (!is_fixed) {
     // The tail of a fill must not leave the dtype's range.
     const double largest = format_of(slot.dtype).largest;
-    if (largest < kF32.largest || std::abs(fill.first) + std::abs(fill.second) > 1e30) {
+    if (!(largest_size(std::identity(), values) <= largest)) {
       values = map([largest](double x) { return std::clamp(x, -largest, largest); }, values);
     }
   } else if (draw_ > 0 &&
@@ -95,8 +94,8 @@ Values Dataset::cotangent(int order, size_t output, const Slot& slot) {
   const Source source = source_of(case_, slot);
   if (!source.from.empty()) {
     const auto copied = std::ranges::find(results, source.from, &Slot::name);
-    return fitted(slot,
-                  stored_as(roughly_expected(order - 1)[copied - results.begin()].value, copied->dtype));
+    return fitted(slot, stored_as(roughly_expected(order - 1)[copied - results.begin()].value,
+                                  copied->dtype));
   }
   Values values = drawn(slot, {});
   if (is_tiled(program_, order - 1)) return values;

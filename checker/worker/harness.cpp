@@ -277,7 +277,8 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   std::string& names = names_.at(order);
   if (names.empty()) {
     const std::vector<std::string> kept = names_of(saved_slots());
-    names = message_text(Message::array({names_of(level.inputs), order == 0 ? kept : names_of(level.outputs), kept}));
+    names = message_text(Message::array(
+        {names_of(level.inputs), order == 0 ? kept : names_of(level.outputs), kept}));
   }
   // A kernel may also hang on tensors that are less aligned than it expects.
   const double patience = std::min(timeout_, 2 + (3 * slowest_seconds_));
@@ -290,8 +291,9 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
     const Message reply = worker.ask_in_text(
         cat(R"({"call":)", order, R"(,"arena":)", arena_.size(), R"(,"used":)", arena_.used(),
             R"(,"inputs":)", tensors(call.inputs), R"(,"outputs":)", tensors(call.outputs),
-            R"(,"saved":)", tensors(call.saved), R"(,"between":)", tensors(between),
-            R"(,"names":)", names, R"(,"fence":)", static_cast<int>(plan.fence), R"(,"patience":)", number_text(patience), "}"),
+            R"(,"saved":)", tensors(call.saved), R"(,"between":)", tensors(between), R"(,"names":)",
+            names, R"(,"fence":)", static_cast<int>(plan.fence), R"(,"patience":)",
+            number_text(patience), "}"),
         may_hang ? patience : timeout_);
     seen.outcome = read_outcome(reply);
     seen.is_deliberate = reply.contains("deliberate");

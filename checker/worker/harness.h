@@ -87,7 +87,7 @@ class Harness {
   bool met_own_jvp_ = false;
   bool connected_ = false;
   bool is_unasked_ = false;  // the latest worker has been started, and no more
-  bool spoilt_ = false;  // the latest worker must serve no other case
+  bool spoilt_ = false;      // the latest worker must serve no other case
   const Case* case_ = nullptr;
   const Program* program_ = nullptr;
   const Target* target_ = nullptr;

@@ -46,12 +46,15 @@ std::optional<Message> take_message(std::string& bytes) {
 std::string tensors_text(const std::vector<TensorView>& tensors, const std::byte* arena) {
   const auto list = [](const auto& items, const auto& text_of_item) {
     std::string text = "[";
-    for (const auto& item : items) text.append(text.size() > 1 ? "," : "").append(text_of_item(item));
+    for (const auto& item : items)
+      text.append(text.size() > 1 ? "," : "").append(text_of_item(item));
     return text + "]";
   };
   const auto number = [](int64_t n) { return std::to_string(n); };
   return list(tensors, [&](const TensorView& x) {
-    return "[" + (x.data != nullptr ? number(x.data - arena) : "null") + ",\"" + dtype_name(x.dtype) + "\"," + list(x.shape, number) + "," + list(x.strides, number) + "]";
+    return "[" + (x.data != nullptr ? number(x.data - arena) : "null") + ",\"" +
+           dtype_name(x.dtype) + "\"," + list(x.shape, number) + "," + list(x.strides, number) +
+           "]";
   });
 }
 

@@ -36,7 +36,9 @@ std::string message_text(const Message& message);
 
 // False if the other side is gone.
 bool send_text(int socket, const std::string& text);
-inline bool send_message(int socket, const Message& message) { return send_text(socket, message_text(message)); }
+inline bool send_message(int socket, const Message& message) {
+  return send_text(socket, message_text(message));
+}
 
 // Takes a whole message off the front of `bytes`, if there is one. Throws Error on nonsense.
 std::optional<Message> take_message(std::string& bytes);

@@ -20,7 +20,9 @@ class Worker {
   explicit Worker(Descriptor socket) : socket_(std::move(socket)) {}
 
   // Throws WorkerLost, or Interrupted.
-  Message ask(const Message& question, double seconds) { return ask_in_text(message_text(question), seconds); }
+  Message ask(const Message& question, double seconds) {
+    return ask_in_text(message_text(question), seconds);
+  }
   Message ask_in_text(const std::string& question, double seconds);
   // The end of what it printed since this was last called.
   std::string take_output();

@@ -30,9 +30,12 @@ namespace {
 // An operand, scaled along the summed axes so that its squares exist.
 struct Scaled {
   Scaled(const Values& operand, Axes summed) : values(operand) {
-    const Values sizes = map([](double v) { return is_finite(v) ? std::abs(v) : 0; },
-                             operand.front(operand.repeated_axes()));
-    scale = map([](double m) { return m > 0 ? m : 1; }, max_over(sizes, summed))
+    const auto largest = [summed](const auto& x) {
+      const auto sizes =
+          map([](double v) { return is_finite(v) ? std::abs(v) : 0; }, x.front(x.repeated_axes()));
+      return map_to<double>([](double m) { return m > 0 ? m : 1; }, max_over(sizes, summed));
+    };
+    scale = (operand.is_compact() ? largest(operand.floats()) : largest(operand))
                 .expanded(collapsed(operand.shape(), summed));
   }
 

@@ -78,8 +78,8 @@ Values cut_factors(const CoreSums& sums, const Values& a, const Values& b) {
     for (int64_t at = begin; at < end; ++at) {
       const int64_t matrix = at / height * b.strides()[0];
       for (int64_t i = 0; (at == begin || at % height == 0) && i < length * kCount; ++i) {
-        columns[i] =
-            b.at_offset(matrix + (i / kCount * b.strides()[1]) + (i % kCount * width / kCount * b.strides()[2]));
+        columns[i] = b.at_offset(matrix + (i / kCount * b.strides()[1]) +
+                                 (i % kCount * width / kCount * b.strides()[2]));
       }
       squares[at] = squared_factor(
           sums, std::span(a.read(at * length, length, spare.data()), length), columns);

@@ -50,7 +50,8 @@ int processor_count() {
   return count;
 }
 
-void detail::share_out(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
+void detail::share_out(int64_t count, int64_t grain,
+                       const std::function<void(int64_t, int64_t)>& work) {
   const int64_t ranges =
       std::min<int64_t>(count / std::max<int64_t>(grain, 1), 4 * processor_count());
   if (ranges < 2 || processor_count() == 1) return work(0, count);

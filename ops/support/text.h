@@ -14,7 +14,8 @@ namespace detail {
 // As a stream would write it. Making one takes longer than most texts do.
 template <class Part>
 void append(std::string& text, const Part& part) {
-  if constexpr (std::is_convertible_v<const Part&, std::string_view> || std::is_same_v<Part, char>) {
+  if constexpr (std::is_convertible_v<const Part&, std::string_view> ||
+                std::is_same_v<Part, char>) {
     text += part;
   } else if constexpr (std::is_integral_v<Part> && sizeof(Part) > 1) {
     text += std::to_string(part);

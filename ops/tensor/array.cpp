@@ -149,7 +149,8 @@ T Array<T>::operator[](int64_t position) const {
 template <class T>
 const T* Array<T>::read(int64_t position, int64_t count, T* spare) const {
   if (dense_) return data() + position;
-  if (floats_) return read_strided(floats_.get(), this->shape(), this->strides(), position, count, spare);
+  if (floats_)
+    return read_strided(floats_.get(), this->shape(), this->strides(), position, count, spare);
   return read_strided(data(), this->shape(), this->strides(), position, count, spare);
 }
 
@@ -167,8 +168,13 @@ template <class T>
 Array<T> Array<T>::widened() const {
   if (!floats_) return *this;
   Shape order = identity_order(this->shape().size());
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return std::abs(this->strides()[i]); });
-  return front(repeated_axes()).permuted(order).copy().permuted(inverse_order(order)).expanded(this->shape());
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int64_t i) { return std::abs(this->strides()[i]); });
+  return front(repeated_axes())
+      .permuted(order)
+      .copy()
+      .permuted(inverse_order(order))
+      .expanded(this->shape());
 }
 
 template <class T>
@@ -176,7 +182,8 @@ Array<T> Array<T>::reshaped(const Shape& shape) const {
   if (shape == this->shape()) return *this;
   ensure(element_count(shape) == size_, "reshaped: sizes differ");
   if (!dense_) {
-    if (auto strides = reshaped_strides(this->shape(), this->strides(), shape)) return view(shape, *strides);
+    if (auto strides = reshaped_strides(this->shape(), this->strides(), shape))
+      return view(shape, *strides);
   }
   return dense().view(shape, dense_strides(shape));
 }

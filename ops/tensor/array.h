@@ -139,8 +139,9 @@ void for_blocks(int64_t begin, int64_t end, const Visit& visit, const Array<T>&.
   std::tuple<Spare<T>...> spares;
   for (int64_t at = begin; at < end; at += kBlock) {
     const int64_t count = std::min(kBlock, end - at);
-    std::apply([&](auto&... spare) { visit(at, count, arrays.read(at, count, spare.elements.data())...); },
-               spares);
+    std::apply(
+        [&](auto&... spare) { visit(at, count, arrays.read(at, count, spare.elements.data())...); },
+        spares);
   }
 }
 
@@ -185,8 +186,7 @@ Array<Result> map_to(const Function& function, const Array<T>& first, const Arra
   ensure(first && ((rest && rest.shape() == first.shape()) && ...), "map: shapes differ");
   const Axes repeated = (first.repeated_axes() & ... & rest.repeated_axes());
   if (repeated == 0) return detail::map_all<Result>(function, first, rest...);
-  return detail::map_all<Result>(function,
-                                 first.front(repeated), rest.front(repeated)...)
+  return detail::map_all<Result>(function, first.front(repeated), rest.front(repeated)...)
       .expanded(first.shape());
 }
 

@@ -15,7 +15,8 @@
 namespace opcheck {
 namespace {
 
-// The tiles' size follows from the shapes alone, since a library's order of adding follows the sizes it sees.
+// The tiles' size follows from the shapes alone, since a library's order of adding follows the
+// sizes it sees.
 constexpr int64_t kTile = 512;
 constexpr int64_t kProductsPerThread = int64_t{1} << 22;
 // Below this, a call to BLIS costs more than it saves: it takes 25 times as long as Eigen on
@@ -88,7 +89,8 @@ class Strips {
     const int64_t count = std::min(width_, x_.shape()[axis_] - from);
     if (x_.is_compact()) {
       if (std::exchange(held.place, {batch, from}) != std::pair(batch, from))
-        held.strip = readable(x_.sliced({0, batch, 1, 1}).sliced({axis_, from, 1, count}).widened());
+        held.strip =
+            readable(x_.sliced({0, batch, 1, 1}).sliced({axis_, from, 1, count}).widened());
       return matrix_of(held.strip);
     }
     MatrixView<T> view = matrix_of(x_, batch);
@@ -151,8 +153,8 @@ Array<T> gemm(const Array<T>& a, const Array<T>& b) {
   Array<T> result(shape);
   // A long product that would be one tile is halved, so that two threads share it.
   const bool is_lone = shape[0] == 1 && m <= kTile && n <= kTile && m >= 128 && k >= 1024;
-  // BLIS packs floats slowly, and larger tiles pack each less often.
-  const int64_t width = sizeof(T) == 4 && std::min(m, n) >= 4 * kTile ? 4 * kTile : kTile;
+  // Larger tiles pack each element less often, and BLIS packs floats slowly.
+  const int64_t width = std::min(m, n) >= 4 * kTile ? kTile * (sizeof(T) == 4 ? 4 : 2) : kTile;
   const int64_t height = is_lone ? (m + 1) / 2 : std::min(width, 2 * kTile);
   const Strips<T> left(a, 1, height);
   const Strips<T> right(b, 2, width);
@@ -167,7 +169,8 @@ Array<T> gemm(const Array<T>& a, const Array<T>& b) {
       const int64_t column = tile % across * width;
       const MatrixView<T> x = left.at(batch, row, held[0]);
       const MatrixView<T> y = right.at(batch, column, held[1]);
-      multiply_tile(x, y, {result.data() + (((batch * m) + row) * n) + column, x.rows, y.columns, n, 1});
+      multiply_tile(x, y,
+                    {result.data() + (((batch * m) + row) * n) + column, x.rows, y.columns, n, 1});
     }
   });
   return result;

@@ -165,7 +165,8 @@ void store(const Array<T>& values, const TensorView& tensor) {
     for_each_run(tensor.shape, tensor.strides,
                  [&](int64_t position, int64_t offset, int64_t count, int64_t stride) {
                    const auto block = [&](int64_t at, int64_t length, const T* in) {
-                     auto* __restrict out = reinterpret_cast<Codec::Bits*>(tensor.data) + offset + ((at - position) * stride);
+                     auto* __restrict out = reinterpret_cast<Codec::Bits*>(tensor.data) + offset +
+                                            ((at - position) * stride);
                      with_unit_stride(stride, [=](auto step) {
                        for (int64_t i = 0; i < length; ++i) out[i * step] = Codec::encode(in[i]);
                      });
@@ -191,7 +192,8 @@ Values reinterpreted(const Values& values, DType from, DType to, const Shape& sh
 Values stored_as(const Values& values, DType dtype) {
   if (is_code_float(dtype)) return reinterpreted(values, dtype, dtype, values.shape());
   if (is_kept_compact(dtype, values.shape()))
-    return Values::compact(map_to<float>([format = format_of(dtype)](double x) { return round_to(format, x); }, values));
+    return Values::compact(map_to<float>(
+        [format = format_of(dtype)](double x) { return round_to(format, x); }, values));
   if (is_float(dtype)) return rounded(values, format_of(dtype));
   if (dtype == DType::kBool) return map([](double x) { return x != 0; }, values);
   const auto [least, most] = range_of(dtype);

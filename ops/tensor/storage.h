@@ -52,7 +52,8 @@ Array<T> rounded(const Array<T>& values, const Format& format) {
 // The same bits as another dtype, in row-major order. The bits of both must be as many.
 Values reinterpreted(const Values& values, DType from, DType to, const Shape& shape);
 
-// The values that a tensor of this dtype holds after `values` are stored in it. Many floats are compact.
+// The values that a tensor of this dtype holds after `values` are stored in it. Many floats are
+// compact.
 Values stored_as(const Values& values, DType dtype);
 
 }  // namespace opcheck

@@ -2,6 +2,7 @@
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
 #include "checker/checks/verification.h"
+#include "checker/run/progress.h"
 #include "checker/worker/protocol.h"
 #include "tests/support.h"
 
@@ -23,6 +24,75 @@ Status status_of(const std::string& keys, const std::function<double(double, int
 }
 
 double unchanged(double x, int64_t /*position*/) { return x; }
+
+TEST(Scores, OfPartsAddUpToThoseOfTheWhole) {
+  const Case c = case_of(R"("op": "softmax", "inputs": {"x": [40, 300]})");
+  Problem problem(c);
+  const Expected& whole = problem.dataset(Device::kCpu).expected(0)[0];
+  const Values got = map([](double v) { return v * (1 + 1e-6); }, whole.value);
+  std::vector<PartScores> parts;
+  for (const Slice& rows : {Slice{0, 0, 1, 13}, Slice{0, 13, 1, 27}}) {
+    Expected part = whole;
+    part.value = whole.value.sliced(rows);
+    part.spread = whole.spread.sliced(rows);
+    parts.push_back(score_part(got.sliced(rows), {&part}));
+  }
+  const Scores joined = score_of_parts(parts);
+  const Scores scores = score(got, {&whole});
+  EXPECT_EQ(joined.largest, scores.largest);
+  EXPECT_EQ(joined.over, scores.over);
+  EXPECT_GT(scores.drift, 0.1);
+  EXPECT_NEAR(joined.drift, scores.drift, 1e-9);
+  EXPECT_NEAR(joined.root_mean_square, scores.root_mean_square, 1e-9);
+}
+
+TEST(RoughBudget, HasTheExactValuesAndIsNoWiderThanTheSampledOne) {
+  int rough_ones = 0;
+  for (
+      const char* keys :
+      {R"("op": "layer_norm", "inputs": {"x": [20, 300], "weight": [300]})",
+       R"("op": "rms_norm", "dtype": "bf16", "inputs": {"x": [20, 300], "weight": [300]})",
+       R"("op": "gelu", "dtype": "bf16", "inputs": {"x": [20, 300]})",
+       R"("op": "softmax", "dtype": "f16", "inputs": {"x": [20, 300]})",
+       R"("op": "fused_gemm_epilogue", "attrs": {"activation": "gelu"}, "dims": {"M": 50, "N": 60, "K": 70})"}) {
+    const Case c = case_of(keys);
+    Problem problem(c);
+    Dataset& dataset = problem.dataset(Device::kCpu);
+    for (int order = 0; order <= 2; ++order) {
+      const std::vector<Expected> rough = dataset.roughly_expected(order);
+      rough_ones += is_rough_by_choice(rough) ? 1 : 0;
+      const std::vector<Expected> sampled = reference(
+          problem.program(), order, dataset.inputs(order),
+          [&](const Slot& slot) { return dataset.precision(slot); }, limits::kMoreSamples);
+      for (size_t i = 0; i < rough.size(); ++i) {
+        if (!rough[i].value) continue;
+        EXPECT_EQ(count_if(std::not_equal_to(), rough[i].value, sampled[i].value), 0);
+        EXPECT_LT(largest_size(std::divides(), rough[i].spread, sampled[i].spread), 1.2)
+            << keys << ", order " << order << ", result " << i;
+        // This figure takes in the limits of the averages.
+        EXPECT_LT(score(rough[i].value, {&rough[i]}).smallest_fault,
+                  1.2 * score(rough[i].value, {&sampled[i]}).smallest_fault)
+            << keys << ", order " << order << ", result " << i;
+      }
+    }
+  }
+  EXPECT_GE(rough_ones, 12);
+}
+
+TEST(Progress, ShowsHowFarTheTilesAreAndKeepsItsInterval) {
+  const Case c =
+      case_of(R"("op": "cross_entropy", "inputs": {"logits": [4200, 4000], "labels": [4200]})");
+  std::vector<std::string> shown;
+  const auto show = [&](const std::string& text) { shown.push_back(text); };
+  {
+    const Progress progress(std::chrono::hours(1), show);
+    Progress::report([] { return "too soon"; });
+  }
+  const Progress progress({}, show);
+  Problem(c).dataset(Device::kCpu).expected(0);
+  EXPECT_EQ(shown.at(0), "order 0, 0% of the reference");
+  EXPECT_THAT(shown, testing::Contains("order 0, 50% of the reference"));
+}
 
 TEST(Scores, ClassifyNaNAndInfinityBeforeComparing) {
   const std::string keys =

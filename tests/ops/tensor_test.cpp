@@ -5,9 +5,11 @@
 #include "opcheck/view.h"
 #include "ops/tensor/algebra.h"
 #include "ops/tensor/elementary.h"
+#include "ops/tensor/fill.h"
 #include "ops/tensor/gemm.h"
 #include "ops/tensor/indexing.h"
 #include "ops/tensor/npy.h"
+#include "ops/tensor/sparse.h"
 #include "ops/tensor/storage.h"
 #include "tests/support.h"
 
@@ -16,6 +18,49 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
+
+int64_t differences(const Values& a, const Values& b) {
+  EXPECT_EQ(a.shape(), b.shape());
+  return count_if(std::not_equal_to(), a, b);
+}
+
+Values whole_numbers(const Shape& shape, const char* stream) {
+  return draw({Fill::Kind::kIntegers, -9, 9}, shape, 0, stream);
+}
+
+TEST(CompactArray, ShowsWhatAWideOneShowsInEveryView) {
+  const Values wide = whole_numbers({3, 40, 50}, "x");
+  const Values compact = Values::compact(converted<float>(wide));
+  const std::vector<std::function<Values(const Values&)>> views{
+      [](const Values& x) { return x.reversed(); },
+      [](const Values& x) { return x.permuted({2, 0, 1}).reshaped({50, 120}); },
+      [](const Values& x) { return x.sliced({1, 3, 2, 9}).permuted({1, 0, 2}).widened(); },
+      [](const Values& x) { return x.front(axis_bit(1)).expanded({3, 7, 50}).widened(); },
+      [](const Values& x) { return x.sliced({0, 2, 1, 1}).front(7); },
+      [](const Values& x) { return sum_over(x, axis_bit(1)); },
+      [](const Values& x) { return gathered(x, Values::constant({3, 2, 50}, 5), 1); }};
+  for (const auto& view : views) EXPECT_EQ(differences(view(compact), view(wide)), 0);
+}
+
+TEST(CompactArray, IsMultipliedStripByStrip) {
+  const Values a = whole_numbers({2, 600, 20}, "a");
+  const Values b = whole_numbers({2, 1100, 20}, "b");
+  const auto compact = [](const Values& x) { return Values::compact(converted<float>(x)); };
+  EXPECT_EQ(
+      differences(gemm(compact(a), compact(b).permuted({0, 2, 1})), gemm(a, b.permuted({0, 2, 1}))),
+      0);
+}
+
+TEST(SparseProduct, GivesTheDenseOneUnlessAZeroMeetsAnInfinity) {
+  const Values full = whole_numbers({1, 1024, 1030}, "a");
+  const Values thin = generate(full.shape(), [&](int64_t i) { return i % 23 == 0 ? full[i] : 0; });
+  const Values b = whole_numbers({1, 1030, 1027}, "b");
+  const Values dense = map(std::minus(), gemm(map(std::plus(), full, thin), b), gemm(full, b));
+  EXPECT_EQ(differences(sparse_product(thin, b), dense), 0);
+  EXPECT_FALSE(sparse_product(full, b));
+  const Values wild = generate(b.shape(), [](int64_t i) { return i == 1027 ? kInfinity : 1; });
+  EXPECT_TRUE(std::isnan(gemm(thin, wild)[0]));
+}
 
 constexpr std::array kNarrow{DType::kF16, DType::kBF16, DType::kF8E4M3, DType::kF8E5M2};
 

@@ -48,6 +48,19 @@ TEST(Formats, Terminal) {
   expect_golden("report.txt", text.str());
 }
 
+TEST(Formats, ALongCaseShowsItsActivityBesideTheBarOrInTheLog) {
+  std::ostringstream out;
+  std::ostringstream log;
+  Terminal(out, {}).activity("a@cpu", "order 1", log);
+  EXPECT_EQ(out.str(), "");
+  EXPECT_EQ(log.str(), "...   a@cpu: order 1\n");
+  Terminal terminal(out, {.interactive = true});
+  terminal.progress(1, 2);
+  terminal.activity("a@cpu", "order 1", log);
+  EXPECT_THAT(out.str(), testing::ContainsRegex("1/2.*order 1: a@cpu"));
+  EXPECT_EQ(log.str(), "...   a@cpu: order 1\n");
+}
+
 TEST(Json, RefusesAWholeNumberThatItsFieldCannotHold) {
   for (const std::string number : {"-1e308", "4294967297", "1.5"}) {
     std::string text = json_report(saved());

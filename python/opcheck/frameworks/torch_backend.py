@@ -156,7 +156,11 @@ class Backend(TapeFramework):
         target = _span(place).as_strided(place.shape, place.strides)
         # A result may be a view of an input that the output shares. Such memory cannot be resized.
         value = torch.zeros(()) if value is None else value.detach()
-        is_apart = type(value) is torch.Tensor and value.layout == torch.strided and value.untyped_storage().resizable()
+        is_apart = (
+            type(value) is torch.Tensor
+            and value.layout == torch.strided
+            and value.untyped_storage().resizable()
+        )
         target.copy_(value if is_apart else value.to("cpu", copy=True))
 
     def track(self, tensor: Any) -> None:

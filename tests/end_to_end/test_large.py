@@ -1,0 +1,76 @@
+"""Cases that are judged in tiles, as their results come, or on a rough budget first."""
+
+import os
+
+import pytest
+
+OPS = {
+    "attend": {
+        "inputs": ["x", "y", "z"],
+        "outputs": ["out"],
+        "define": ["out = sum(softmax(x * y, -1) * z, -1)"],
+    },
+    "outer": {"inputs": ["x", "y"], "outputs": ["out"], "define": ["out = x * y - mean(y)"]},
+}
+INPUTS = {
+    "attend": {"x": [4300, 1], "y": [4000], "z": [4000]},
+    "outer": {"x": [6000, 1], "y": [5700]},
+}
+
+pytestmark = pytest.mark.usefixtures("plain_build")
+
+
+def run(opcheck, op, *flags, code=0, **keys):
+    source = str(opcheck.root / "tests/kernels/large.cpp")
+    case = {"op": op, "impl": source, "inputs": INPUTS[op], "order": 0, "flags": ["-O2", *flags]}
+    [result] = opcheck.cases("run", opcheck.spec(case | keys, ops=OPS), code=code)
+    assert any("judged in tiles" in note for note in result["notes"])
+    return result
+
+
+def reference_check(result):
+    return next(check for check in result["checks"] if check["kind"] == "reference")
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_a_right_kernel_passes_in_tiles(opcheck, op, dtype):
+    check = reference_check(run(opcheck, op, dtype=dtype))
+    assert 0 < check["smallest_fault"] < (1e-5 if dtype == "f32" else 0.02)
+
+
+@pytest.mark.parametrize(
+    ("op", "place", "index"), [("attend", 4299, [4299]), ("outer", 3001 * 5700 + 17, [3001, 17])]
+)
+def test_one_element_that_is_a_little_off_fails_in_tiles(opcheck, op, place, index):
+    check = reference_check(run(opcheck, op, "-DFAULT=0.001", f"-DPLACE={place}", code=1))
+    assert check["message"].startswith("1 of ")
+    assert check["worst"][0]["index"] == index
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_drift_within_each_elements_budget_fails_in_tiles(opcheck, op):
+    result = run(opcheck, op, "-DGAIN=1.008", dtype="bf16", code=1)
+    assert "each element is within budget" in reference_check(result)["message"]
+
+
+def test_the_figures_do_not_depend_on_the_threads(opcheck):
+    cores = os.sched_getaffinity(0)
+    together = run(opcheck, "attend")["checks"]
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert run(opcheck, "attend")["checks"] == together
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def test_a_large_gradient_of_a_small_forward_pass_is_judged(opcheck):
+    case = {"op": "embedding", "inputs": {"weight": [50000, 700], "ids": [64]}, "order": 1}
+    assert "PASS" in opcheck("run", opcheck.spec(case))
+
+
+def test_a_large_product_says_that_its_budget_is_rough(opcheck):
+    case = {"op": "fused_gemm_epilogue", "attrs": {"activation": "gelu"}, "order": 1}
+    case["dims"] = {"M": 700, "N": 700, "K": 600}
+    [right] = opcheck.cases("run", opcheck.spec(case))
+    assert any("too sharp" in note for note in right["notes"])
