@@ -119,7 +119,9 @@ void Verification::judge(Invocation& invocation) {
   };
   const PrecisionOf precision = precision_of_slots();
   const auto follow_its_choices = [&] {
-    if (invocation.order > 0 || invocation.expected.empty()) return;
+    // Values without samples were not worked out from these inputs.
+    if (invocation.order > 0 || invocation.expected.empty() || invocation.expected[0].samples == 0)
+      return;
     invocation.expected = following(program(), invocation.inputs, precision, invocation.expected,
                                     invocation.seen.outputs);
   };

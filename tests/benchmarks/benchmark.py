@@ -185,13 +185,13 @@ def models():
             [heads] * 3,
         ),
         (
-            "Cross entropy, 2,048 × 50,257",
+            "Cross entropy, 2,048 by 50,257",
             on_torch("cross_entropy", {"logits": logits, "labels": logits[:1]}),
             partial(functional.cross_entropy, target=labels),
             [logits],
         ),
         (
-            "A 3 × 3 convolution, 16 × 64 × 56 × 56",
+            "A 3 by 3 convolution, 16 by 64 by 56 by 56",
             on_torch("conv", {"x": image, "weight": weight}, attrs={"padding": 1}),
             partial(functional.conv2d, padding=1),
             [image, weight],
@@ -212,7 +212,7 @@ def largest():
     for name, work in [
         ("Causal attention, 32 heads of 8,192 by 128", causal([1, 32, 8192, 128], 0)),
         (
-            "Fused linear cross entropy, 4,096 × 1,024 × 128,256",
+            "Fused linear cross entropy, 4,096 by 1,024 by 128,256",
             Opcheck(
                 {"op": "linear_cross_entropy", "inputs": fused, "order": 0},
                 *("--impl", f"torch:{KERNELS}", "--timeout", "600"),

@@ -119,3 +119,10 @@ def test_packed_codes_of_a_large_case_get_new_data_of_their_own(opcheck):
 def test_a_bad_case_is_refused_with_its_rule(opcheck, op, inputs, attrs, message):
     spec = opcheck.spec({"op": op, "inputs": inputs, "attrs": attrs})
     assert message in opcheck("list", spec, code=2)
+
+
+def test_a_row_of_nan_does_not_fail_a_quantiser_whose_scale_may_tip(opcheck):
+    x = {"shape": [3, 1], "fill": {"normal": [0, 0.001]}}
+    case = {"op": "quantize", "dtype": "f16", "attrs": {"format": "mxfp8"}, "inputs": {"x": x}}
+    keys = {"order": 0, "mode": "eager", "nan_rows": True, "seed": 34}
+    assert "PASS" in opcheck("run", opcheck.spec(case | keys))
