@@ -293,6 +293,7 @@ std::optional<Tiles> with_seed_tiled(const Tiles& from, const std::vector<int>& 
   const Graph& graph = from.graph;
   int64_t elements = element_count(graph[seed].shape);
   const int64_t large = elements / 2;
+  const int64_t tile = std::max(sizes.tile, elements / sizes.most_tiles);
   const LoopAxes good = best_axes(from, order, seed, large);
   if (good.empty()) return std::nullopt;
   const Region first(from, order, seed, {good[0]});
@@ -304,7 +305,7 @@ std::optional<Tiles> with_seed_tiled(const Tiles& from, const std::vector<int>& 
     const int64_t length = graph[seed].shape[axis];
     const int64_t rest = elements / length;
     const bool is_row = multiplies && axis + 2 >= std::ssize(graph[seed].shape);
-    const int64_t step = std::max<int64_t>({1, sizes.tile / rest, is_row ? sizes.product_rows : 1});
+    const int64_t step = std::max<int64_t>({1, tile / rest, is_row ? sizes.product_rows : 1});
     if (step >= length) continue;
     axes.push_back(axis);
     loops.push_back({length, step});
