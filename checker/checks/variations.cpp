@@ -30,25 +30,35 @@ bool run_integers(Verification& verification, int order) {
       std::min({period, limits::kMostIntegerCalls,
                 1 + static_cast<int64_t>(limits::kIntegerWork / std::max(data->work(), 1.0))});
   std::vector<Values> saved;
-  int64_t made = 0;
-  for (int64_t i = 0; i < phases && !verification.failed(); ++i) {
+  bool is_broken = false;
+  // False if these terms could not be tried.
+  const auto run_phase = [&](int64_t i, int64_t phase, int64_t splits) {
     const double poison = (i + order) % 2 == 0 ? kFinitePoison : -kFinitePoison;
     Invocation invocation{.order = order,
                           .run = "on small integers",
-                          .inputs = data->inputs(i * period / phases),
+                          .inputs = data->inputs(phase, splits),
                           .plan = {{poison, poison}},
                           .exact = true};
     std::optional<std::vector<Expected>> expected = data->expected(invocation.inputs);
-    if (!expected) continue;
+    if (!expected) return false;
     if (order > 0 && saved.empty()) {
       Invocation forward{.run = invocation.run, .inputs = invocation.inputs};
-      if (!verification.make(forward)) return false;
+      is_broken = !verification.make(forward);
       saved = forward.seen.saved;
     }
     invocation.saved = saved;
     invocation.expected = std::move(*expected);
-    if (!verification.make(invocation)) return false;
-    ++made;
+    is_broken = is_broken || !verification.make(invocation);
+    return !is_broken;
+  };
+  int64_t made = 0;
+  for (int64_t i = 0; i < phases && !verification.failed(); ++i) {
+    const int64_t phase = i * period / phases;
+    // Terms that happen to add up to too much are tried in two halves.
+    if (run_phase(i, phase, 1) ||
+        (!is_broken && run_phase(i, phase, 2) && run_phase(i, phase + period, 2)))
+      ++made;
+    if (is_broken) return false;
   }
   if (made < period && !verification.failed()) {
     verification.result.notes.push_back(

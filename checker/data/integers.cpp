@@ -87,17 +87,22 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
     return graph[id].is("input") &&
            (is_float(graph[id].dtype) || (is_quantised && graph[id].dtype == DType::kI8));
   };
-  data.is_quantiser_.resize(graph.size());
+  data.is_quantiser_.assign(graph.size(), true);
   std::vector<int> requantised;
-  for (const int id : nodes) {
-    if (!is_quantised || !graph[id].is("straight_through") || graph[id].on_grid) continue;
-    requantised.push_back(id);
-    for (const int inside : graph.needed_by(std::span(graph[id].arguments).subspan(1)))
-      data.is_quantiser_[inside] = !graph[inside].is(Family::kLeaf);
+  for (const int root : level.roots()) {
+    if (root >= 0) data.is_quantiser_[root] = false;
+  }
+  for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
+    const Node& node = graph[*id];
+    if (data.is_quantiser_[*id]) continue;
+    const bool requantises = is_quantised && node.is("straight_through") && !node.on_grid;
+    if (requantises) requantised.push_back(*id);
+    for (const int x : std::span(node.arguments).first(requantises ? 1 : node.arguments.size()))
+      data.is_quantiser_[x] = false;
   }
   for (const int id : nodes) {
     const Node& node = graph[id];
-    if (data.is_quantiser_[id]) continue;
+    if (data.is_quantiser_[id] || contains(requantised, id)) continue;
     data.is_code_[id] =
         is_quantised && node.discrete && !is_drawn(id) &&
         std::ranges::all_of(node.arguments, [&](int x) { return data.is_code_[x]; });
@@ -150,9 +155,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   }
   for (const int id : requantised) {
     if (!graph[graph[id].arguments[0]].is("input")) return std::nullopt;
-    const Arrays both = evaluate(graph, std::array{id, graph[id].arguments[0]}, data.inputs(0));
-    const double change = std::max(largest_size(std::minus(), both[0], both[1]), 8 * kF32.unit());
-    data.limit_ = std::min(data.limit_, 2 * limits::kIntegerSpread / change);
+    data.fit_to_quantiser(c, id);
     if (!(data.limit_ >= limits::kLeastIntegerLimit)) return std::nullopt;
   }
   double bound = data.bound(data.inputs(0));
@@ -166,9 +169,37 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   return bound <= data.limit_ ? std::optional(data) : std::nullopt;
 }
 
-std::vector<Values> IntegerData::inputs(int64_t phase) const {
+// A scale of 1 / 127 in 16 bits is not exact, and leaves room for too few terms. One of 1 is.
+void IntegerData::fit_to_quantiser(const Case& c, int id) {
+  constexpr double kLargestCode = 127;
+  const Graph& graph = program_->graph();
+  const int input = graph[id].arguments[0];
+  const auto limit_with = [&](double unit, const Arrays& inputs) {
+    const Arrays both = evaluate(graph, std::array{id, input}, inputs);
+    const double change = largest_size(std::minus(), both[0], both[1]) / unit;
+    // A kernel may also round a sum of codes before it scales that.
+    return std::min(limit_, 2 * limits::kIntegerSpread * unit / std::max(change, 8 / limit_));
+  };
+  const auto slot = static_cast<size_t>(graph[input].number);
+  const double plain = limit_with(1, inputs(0));
+  const Range range = source_of(c, program_->level(order_).inputs[slot]).range;
+  if (unit_ == 1 && thinned_.contains(slot) && range.is_open() &&
+      !is_minifloat(graph[input].dtype)) {
+    const Array<float> signs = thinned_.at(slot);
+    thinned_[slot] = map([](float x) { return kLargestCode * x; }, signs);
+    if (const double larger = limit_with(kLargestCode, inputs(0)); larger > kLargestCode * plain) {
+      unit_ = kLargestCode;
+      limit_ = larger;
+      return;
+    }
+    thinned_[slot] = signs;
+  }
+  limit_ = plain;
+}
+
+std::vector<Values> IntegerData::inputs(int64_t phase, int64_t splits) const {
   std::vector<Values> result = inputs_;
-  for (const auto& [slot, signs] : thinned_) result[slot] = thinned(signs, period_, phase);
+  for (const auto& [slot, signs] : thinned_) result[slot] = thinned(signs, period_ * splits, phase);
   return result;
 }
 
@@ -197,7 +228,7 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
   const auto step = [&](int id, Arrays x) {
     const Node& node = graph[id];
     if (is_quantiser_[id]) return Values();
-    if (node.is("straight_through")) x.resize(1);
+    if (node.is("straight_through") && is_quantiser_[node.arguments[2]]) return x[0];
     // Codes are exact, and count by their sizes where they meet the rest.
     if (is_code_[id]) return value_of(node, x, inputs);
     for (size_t i = 0; i < x.size(); ++i) {
@@ -247,7 +278,7 @@ std::optional<std::vector<Expected>> IntegerData::expected(
   for (const Values& value : results(values_, step)) {
     const Slot& slot = level.outputs[all.size()];
     all.push_back({.value = value,
-                   .spread = Values::constant(slot.shape, limits::kIntegerSpread),
+                   .spread = Values::constant(slot.shape, unit_ * limits::kIntegerSpread),
                    .dtype = slot.dtype});
   }
   return all;

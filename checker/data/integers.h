@@ -20,12 +20,15 @@ class IntegerData {
   int64_t period() const { return period_; }
   // About the multiplications of one call.
   double work() const { return work_; }
-  std::vector<Values> inputs(int64_t phase) const;
+  // With `splits`, the period is that many times as long.
+  std::vector<Values> inputs(int64_t phase, int64_t splits = 1) const;
   // Nothing if this phase happens to pass the limit.
   std::optional<std::vector<Expected>> expected(const std::vector<Values>& inputs) const;
 
  private:
   IntegerData(const Program& program, int order) : program_(&program), order_(order) {}
+  // Keeps the sums so small that what this node does to the integers cannot show.
+  void fit_to_quantiser(const Case& c, int id);
   double bound(const std::vector<Values>& inputs) const;
   using Step = std::function<Values(int, const Arrays&)>;
   // As `traverse`, but what is the same in all phases is worked out once, and kept in `kept`.
@@ -43,6 +46,7 @@ class IntegerData {
   mutable std::map<int, Values> values_;
   mutable double largest_kept_ = 0;
   int64_t period_ = 1;
+  double unit_ = 1;  // the size of the thinned elements
   double limit_ = 0;
   double work_ = 0;
   bool always_exact_ = false;

@@ -223,6 +223,17 @@ def test_one_wrong_code_or_scale_in_a_large_weight_is_found(format, w):
     failure(twin_of("scaled_matmul", changed(w_scale=flipped_at(5_555, sixteenth))), **case)
 
 
+@pytest.mark.parametrize(
+    ("format", "w", "dtype", "place"),
+    [("q8_0", [256, 4096], "f32", 77_777), ("awq", [4096, 32], "bf16", 1_000_003 % (4096 * 32))],
+)
+def test_one_wrong_code_is_found_behind_a_quantiser_and_among_large_terms(format, w, dtype, place):
+    case = {"op": "scaled_matmul", "inputs": {"x": [16, 4096], "w": w}, "attrs": {"format": format}}
+    case |= {"dtype": dtype, "order": 0, "framework": "torch"}
+    assert "notes" not in opcheck.check(right.scaled_matmul, **case)["cases"][0]
+    failure(twin_of("scaled_matmul", changed(w=flipped_at(place, 1))), **case)
+
+
 def rowwise(x, w, to_codes, qmax):
     scale = x.float().abs().amax(-1, keepdim=True) / qmax
     return (to_codes(x.float() / scale).float() @ w.float().T * scale).to(x.dtype)
