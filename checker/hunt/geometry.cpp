@@ -38,7 +38,7 @@ bool is_whole_rope(const Signature& s) {
 // for the op to refuse.
 Shape settled(const Signature& before, const std::string& input, const Shape& shape) try {
   if (!before.op->settle) return shape;
-  const Shape wanted = before.op->settle(input, before, &shape).shape.value_or(shape);
+  Shape wanted = before.op->settle(input, before, &shape).shape.value_or(shape);
   if (shape.size() == wanted.size() || std::popcount(long_axes(wanted)) > 1) return wanted;
   return shape.empty() && element_count(wanted) == 1 ? shape : Shape{element_count(wanted)};
 } catch (const Error&) {

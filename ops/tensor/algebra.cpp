@@ -120,7 +120,7 @@ template <class T>
 Array<T> max_over(const Array<T>& x, Axes axes) {
   return fold(x, axes, -std::numeric_limits<T>::infinity(), [](T a, T b) {
     const T larger = a > b ? a : b;  // in two steps, so that it vectorises
-    return a != a ? a : larger;
+    return std::isnan(a) ? a : larger;
   });
 }
 

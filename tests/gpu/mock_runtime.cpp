@@ -20,6 +20,8 @@ bool mocks(std::string_view fault) {
   return chosen != nullptr && fault == chosen;
 }
 
+void wait_for_the_device();
+
 struct Device {
   void enqueue(const std::function<void()>& work) {
     last = std::async(std::launch::async, [before = last, work]() mutable {
@@ -37,7 +39,7 @@ struct Device {
   }
 
   // As on the simulation, a kernel "launches on the stream" by calling it.
-  std::function<void()> stream = [this] { wait(); };
+  std::function<void()> stream = wait_for_the_device;
   std::shared_future<void> last;
   std::map<const char*, size_t> sizes;
 };
@@ -46,6 +48,8 @@ Device& device() {
   static Device one;
   return one;
 }
+
+void wait_for_the_device() { device().wait(); }
 
 }  // namespace
 
