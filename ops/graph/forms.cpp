@@ -242,6 +242,20 @@ Form scaled_inside(Expr x, Expr factor) {
   return with_argument(x, 0, fused_product(x.argument(0), factor));
 }
 
+Form scaled_product(Expr x, double factor) {
+  const Node& node = x.node();
+  if (node.discrete) return std::nullopt;
+  if (node.is("reshape") || node.is("permute") || node.is("cast") || node.is("sum")) {
+    const Form inner = scaled_product(x.argument(0), factor);
+    return inner ? Form(with_argument(x, 0, *inner)) : Form();
+  }
+  if (!node.primitive->rounds_operands) return std::nullopt;
+  // Either operand gives errors of one size, and the smaller costs less.
+  const size_t i =
+      element_count(x.argument(1).shape()) < element_count(x.argument(0).shape()) ? 1 : 0;
+  return with_argument(x, i, fused_product(x.argument(i), constant(*x.graph, factor, DType::kF64)));
+}
+
 class Rewriter {
  public:
   Rewriter(Graph& graph, const std::vector<int>& roots)
@@ -311,6 +325,18 @@ class Rewriter {
 };
 
 }  // namespace
+
+std::optional<Expr> scaled_products(Expr x, double factor) {
+  std::vector<Expr> terms;
+  for (; x.node().is("add") || x.node().is("accumulate"); x = x.argument(0))
+    terms.push_back(x.argument(1));
+  Form total = scaled_product(x, factor);
+  for (auto term = terms.rbegin(); total && term != terms.rend(); ++term) {
+    const Form next = scaled_product(*term, factor);
+    total = next ? Form(*total + *next) : Form();
+  }
+  return total;
+}
 
 std::vector<Expr> in_standard_form(std::vector<Expr> results) {
   if (results.empty()) return results;

@@ -21,4 +21,8 @@ namespace opcheck {
 // The same results. Their new nodes join the same graph.
 std::vector<Expr> in_standard_form(std::vector<Expr> results);
 
+// factor * x with the factor on an operand of each, if x is a sum of matrix products or
+// convolutions.
+std::optional<Expr> scaled_products(Expr x, double factor);
+
 }  // namespace opcheck

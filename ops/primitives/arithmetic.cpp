@@ -1,4 +1,5 @@
 // Arithmetic on floats of one shape, and the steps that only pass a value on.
+#include "ops/graph/forms.h"
 #include "ops/primitives/parts.h"
 
 namespace opcheck {
@@ -42,12 +43,16 @@ OwnError centring_error(const Step& step) {
   return rounding_and(step, map([u](double mean) { return u * std::abs(mean); }, step.x[1]));
 }
 
+bool is_power_of_two(double x) {
+  int exponent = 0;
+  return std::abs(std::frexp(x, &exponent)) == 0.5;
+}
+
 // A power of two is an exact factor, unless the result falls among the subnormals.
 OwnError product_error(const Step& step) {
   for (const size_t i : {0, 1}) {
     const std::optional<double> factor = step.graph.constant_at(step.node.arguments[i]);
-    int exponent = 0;
-    if (!factor || std::abs(std::frexp(*factor, &exponent)) != 0.5) continue;
+    if (!factor || !is_power_of_two(*factor)) continue;
     const Format format = *one_rounding(step).rounding;
     const Node& other = step.graph[step.graph.behind_views(step.node.arguments[1 - i])];
     if (other.is("input") && !format.holds(format_of(other.dtype))) break;
@@ -60,7 +65,14 @@ OwnError product_error(const Step& step) {
   return one_rounding(step);
 }
 
-Expr product_rule(Expr y, Expr g, size_t which) { return chain(g, y.argument(1 - which)); }
+// A backward pass may apply a constant factor before a product, as the forward pass may.
+Expr product_rule(Expr y, Expr g, size_t which) {
+  const Expr other = y.argument(1 - which);
+  const double factor = constant_value(other).value_or(0);
+  const bool rounds = std::isnormal(factor) && !is_power_of_two(factor);
+  const std::optional<Expr> inside = rounds ? scaled_products(g, factor) : std::nullopt;
+  return inside ? *inside : chain(g, other);
+}
 
 // A kernel that subtracts logsumexp(x), not the maximum, rounds a number of that size. Every
 // exponential of the row then carries that error, and the division does not take it out again.

@@ -81,6 +81,27 @@ def test_multiply_reaches_each_spelling_of_a_product(formula):
     assert verdict(kernel, *case, precision={"multiply": "f16"}) == "passed"
 
 
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+@pytest.mark.parametrize("formula", ["(x @ w) * 0.7", "(0.7 * x) @ w", "x @ (w * 0.7)"])
+def test_a_factor_may_stand_anywhere_in_a_product_and_its_gradients(formula, dtype):
+    def narrow_sum(x, w):
+        return 0.7 * sum(x[..., i, None] * w[i] for i in range(len(w)))
+
+    case = formula, {"x": [2, 9, 100], "w": [100, 14]}
+    for kernel in (
+        lambda x, w: (x @ w) * 0.7,
+        lambda x, w: (x * 0.7) @ w,
+        lambda x, w: x @ (w * 0.7),
+    ):
+        assert verdict(kernel, *case, dtype=dtype, order=3) == "passed"
+    assert verdict(narrow_sum, *case, dtype=dtype) == "failed"
+
+    def wrong_gradient(x, w):
+        return ((x + 0.01 * (x - x.detach())) @ w) * 0.7
+
+    assert verdict(wrong_gradient, *case, dtype=dtype, order=1) == "failed"
+
+
 @pytest.mark.parametrize("formula", ["softmax(x)", "exp(x) / sum(exp(x), -1, True)"])
 def test_logsumexp_reaches_each_spelling_of_a_softmax(formula):
     def kernel(x):
