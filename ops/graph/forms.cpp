@@ -242,18 +242,29 @@ Form scaled_inside(Expr x, Expr factor) {
   return with_argument(x, 0, fused_product(x.argument(0), factor));
 }
 
-Form scaled_product(Expr x, double factor) {
+bool only_passes_on(const Node& node) {
+  const bool flips = node.is("slice") && node.slice.step == -1;
+  return flips || node.is("reshape") || node.is("permute") || node.is("cast") || node.is("negate");
+}
+
+Form scaled_sum(Expr x, double factor) {
   const Node& node = x.node();
+  const bool adds = node.is("sum") || node.is("cumsum");
   if (node.discrete) return std::nullopt;
-  if (node.is("reshape") || node.is("permute") || node.is("cast") || node.is("sum")) {
-    const Form inner = scaled_product(x.argument(0), factor);
-    return inner ? Form(with_argument(x, 0, *inner)) : Form();
-  }
-  if (!node.primitive->rounds_operands) return std::nullopt;
+  const auto scaled = [&](size_t i) {
+    const Expr inside = fused_product(x.argument(i), constant(*x.graph, factor, DType::kF64));
+    return with_argument(x, i, inside);
+  };
   // Either operand gives errors of one size, and the smaller costs less.
-  const size_t i =
-      element_count(x.argument(1).shape()) < element_count(x.argument(0).shape()) ? 1 : 0;
-  return with_argument(x, i, fused_product(x.argument(i), constant(*x.graph, factor, DType::kF64)));
+  if (node.primitive->rounds_operands)
+    return scaled(element_count(x.argument(1).shape()) < element_count(x.argument(0).shape()) ? 1
+                                                                                              : 0);
+  if (!adds && !only_passes_on(node)) return std::nullopt;
+  if (const Form inner = scaled_sum(x.argument(0), factor)) return with_argument(x, 0, *inner);
+  // Terms that are rounded already leave room for the factor.
+  Expr terms = x.argument(0);
+  while (only_passes_on(terms.node())) terms = terms.argument(0);
+  return adds && !terms.node().rounds() ? Form(scaled(0)) : Form();
 }
 
 class Rewriter {
@@ -326,13 +337,13 @@ class Rewriter {
 
 }  // namespace
 
-std::optional<Expr> scaled_products(Expr x, double factor) {
+std::optional<Expr> with_factor_on_terms(Expr x, double factor) {
   std::vector<Expr> terms;
   for (; x.node().is("add") || x.node().is("accumulate"); x = x.argument(0))
     terms.push_back(x.argument(1));
-  Form total = scaled_product(x, factor);
+  Form total = scaled_sum(x, factor);
   for (auto term = terms.rbegin(); total && term != terms.rend(); ++term) {
-    const Form next = scaled_product(*term, factor);
+    const Form next = scaled_sum(*term, factor);
     total = next ? Form(*total + *next) : Form();
   }
   return total;

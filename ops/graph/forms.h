@@ -21,8 +21,8 @@ namespace opcheck {
 // The same results. Their new nodes join the same graph.
 std::vector<Expr> in_standard_form(std::vector<Expr> results);
 
-// factor * x with the factor on an operand of each, if x is a sum of matrix products or
+// factor * x, with the factor inside, if x is a sum or a product of matrices, or a total of such.
 // convolutions.
-std::optional<Expr> scaled_products(Expr x, double factor);
+std::optional<Expr> with_factor_on_terms(Expr x, double factor);
 
 }  // namespace opcheck

@@ -65,12 +65,12 @@ OwnError product_error(const Step& step) {
   return one_rounding(step);
 }
 
-// A backward pass may apply a constant factor before a product, as the forward pass may.
+// A backward pass may apply a constant factor before a sum, as the forward pass may.
 Expr product_rule(Expr y, Expr g, size_t which) {
   const Expr other = y.argument(1 - which);
   const double factor = constant_value(other).value_or(0);
   const bool rounds = std::isnormal(factor) && !is_power_of_two(factor);
-  const std::optional<Expr> inside = rounds ? scaled_products(g, factor) : std::nullopt;
+  const std::optional<Expr> inside = rounds ? with_factor_on_terms(g, factor) : std::nullopt;
   return inside ? *inside : chain(g, other);
 }
 

@@ -102,6 +102,19 @@ def test_a_factor_may_stand_anywhere_in_a_product_and_its_gradients(formula, dty
     assert verdict(wrong_gradient, *case, dtype=dtype, order=1) == "failed"
 
 
+@pytest.mark.parametrize(
+    ("formula", "kernel"),
+    [
+        ("cumsum(x, -1) * 0.7 + y", lambda x, y, c=0.7: x.cumsum(-1) * c + y),
+        ("x - y * 0.7", lambda x, y, c=0.7: torch.sub(x, y, alpha=c)),
+    ],
+)
+def test_a_gradient_may_scale_its_terms_before_it_adds_them(formula, kernel):
+    case = formula, {"x": [40, 64], "y": [64]}
+    assert verdict(kernel, *case, dtype="bf16", order=1) == "passed"
+    assert verdict(lambda x, y: kernel(x, y, 0.71), *case, dtype="bf16", order=1) == "failed"
+
+
 @pytest.mark.parametrize("formula", ["softmax(x)", "exp(x) / sum(exp(x), -1, True)"])
 def test_logsumexp_reaches_each_spelling_of_a_softmax(formula):
     def kernel(x):
