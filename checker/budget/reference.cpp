@@ -149,7 +149,7 @@ std::vector<Expected> following(const Program& program, const Arrays& inputs,
 
 bool may_overflow(const Program& program, int order, const Arrays& inputs,
                   const Precision& precision, const std::function<Format(int)>& format_at) {
-  bool found = false;
+  std::atomic<bool> found = false;
   const std::vector<int> roots = program.level(order).roots();
   const std::optional<Tiles> tiles = in_tiles(program.graph(), roots);
   const auto watch = [&](int id, Arrays arguments, std::span<const Run>, const Sampled& y) {
@@ -158,17 +158,18 @@ bool may_overflow(const Program& program, int order, const Arrays& inputs,
       const double s = quadrature(v - e, own);
       return is_finite(e) && std::abs(e) + (is_finite(s) ? limits::kElement * s : 0) > largest;
     };
+    const auto seek = [&found](const auto& is_met, const auto&... arrays) {
+      if (!found && count_if(is_met, arrays...) > 0) found = true;
+    };
     const Values own = spread_of(y.exact, y.error, precision);
-    for (const Values& value : y.runs)
-      found = found || count_if(is_beyond, value ? value : y.exact, y.exact, own) > 0;
+    for (const Values& value : y.runs) seek(is_beyond, value ? value : y.exact, y.exact, own);
     const Node& node = (tiles ? tiles->graph : program.graph())[id];
     // An exponential can leave fp64 itself.
     const auto is_lost = [](double x, double e) { return is_finite(x) && std::isinf(e); };
-    if (node.is("exp") || node.is("expm1"))
-      found = found || count_if(is_lost, arguments[0], y.exact) > 0;
+    if (node.is("exp") || node.is("expm1")) seek(is_lost, arguments[0], y.exact);
     // A reference may hide log(0) behind a zero, but it has no derivative there.
     if (order > 0 && program.graph().typed && node.is("log"))
-      found = found || count_if([](double x) { return x == 0; }, arguments[0]) > 0;
+      seek([](double x) { return x == 0; }, arguments[0]);
     if (found || !node.is(Family::kSum)) return;
     // In some order of adding, a partial sum holds all the terms of one sign.
     for (Values& each : arguments) each = map([](double x) { return std::abs(x); }, each);
@@ -176,7 +177,7 @@ bool may_overflow(const Program& program, int order, const Arrays& inputs,
                                  double all, double total) {
       return is_finite(all) && (all / 2) + (std::abs(total) / 2) > largest;
     };
-    found = count_if(is_too_much, value_of(node, arguments), y.exact) > 0;
+    seek(is_too_much, value_of(node, arguments), y.exact);
   };
   Products products;
   Sampler sampler(program, order, roots, inputs, precision, products);

@@ -130,9 +130,14 @@ void Sampler::run(int samples, const Observer& observe) {
   const size_t at_once = holds_no_runs() ? all.size() : runs_at_once(graph().peak_elements(roots_));
   for (size_t first = 0; first < all.size(); first += at_once) {
     const auto runs = std::span(all).subspan(first, std::min(at_once, all.size() - first));
-    traverse<Shared>(graph(), roots_, [&](int id, const std::vector<Shared>& arguments) {
+    const auto shared_step = [&](int id, const std::vector<Shared>& arguments) {
       return std::make_shared<const Sampled>(step(id, arguments, runs, observe));
-    });
+    };
+    if (tiles_ == nullptr) {
+      traverse<Shared>(graph(), roots_, shared_step);
+    } else {
+      traverse_tiles<Shared>(*tiles_, roots_, shared_step, roughly_ ? 2 : 1 + std::ssize(runs));
+    }
   }
 }
 

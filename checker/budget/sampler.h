@@ -58,7 +58,7 @@ class Sampler {
           const Precision& precision, Products& products);
 
   // From now on it goes through these tiles of its graph, to `parts`, and the observer sees their
-  // nodes.
+  // nodes, from several threads at a time.
   void use_tiles(const Tiles& tiles, std::vector<int> parts);
   // After that: large steps have no samples, and without tiles every step counts as large. All
   // spreads come out too small, at about the cost of the exact values.

@@ -1,5 +1,7 @@
 #include "checker/budget/tiled.h"
 
+#include <mutex>
+
 #include "checker/budget/tally.h"
 #include "checker/run/progress.h"
 #include "checker/worker/process.h"
@@ -33,10 +35,12 @@ class Assembly {
     if (earlier.lowest) whole_.highest = writable(earlier.highest);
   }
 
-  void add(const Expected& part, const std::vector<Slice>& place) {
+  // Parts may come in any order, and from several threads.
+  void add(size_t number, const Expected& part, const std::vector<Slice>& place) {
     if (!has_values_) put(part.value, whole_.value, place);
     put(part.spread, whole_.spread, place);
-    averages_.join(part.averages);
+    const std::scoped_lock lock(mutex_);
+    averages_[number] = part.averages;
     elements_ += part.value.size();
     whole_.samples = std::max(whole_.samples, part.samples);
     whole_.dtype = part.dtype;
@@ -48,7 +52,10 @@ class Assembly {
 
   Expected finish() {
     // Some parts alone say too little of the whole.
-    if (elements_ == whole_.value.size()) whole_.averages = averages_;
+    if (elements_ == whole_.value.size()) {
+      whole_.averages = {};
+      for (const auto& [number, each] : averages_) whole_.averages.join(each);
+    }
     if (!ranges_.empty() && !whole_.lowest) {
       whole_.lowest = whole_.value.copy();
       whole_.highest = whole_.value.copy();
@@ -63,7 +70,8 @@ class Assembly {
  private:
   Expected whole_;
   bool has_values_ = false;
-  Averages averages_;
+  std::mutex mutex_;
+  std::map<size_t, Averages> averages_;
   int64_t elements_ = 0;
   std::vector<std::pair<Expected, std::vector<Slice>>> ranges_;
 };
@@ -108,7 +116,7 @@ void TiledResults::sample(const std::vector<size_t>& chosen, const Arrays& input
                           const std::function<void(size_t, Expected)>& take) const {
   const bool roughly = samples == kRoughly;
   if (roughly) samples = limits::kSamples;
-  std::multimap<int, std::pair<size_t, Tally>> tallies;
+  std::multimap<int, std::pair<size_t, std::optional<Tally>>> tallies;
   std::vector<int> nodes;
   for (const size_t k : chosen) {
     const int node = nodes.emplace_back(parts_[k].tile.node);
@@ -130,12 +138,10 @@ void TiledResults::sample(const std::vector<size_t>& chosen, const Arrays& input
       return cat("order ", order_, ", ", 100 * done / (samples + 1) / std::ssize(steps),
                  "% of the ", roughly ? "reference" : "samples");
     });
-    for (auto [at, end] = tallies.equal_range(id); at != end;) {
+    for (auto [at, end] = tallies.equal_range(id); at != end; ++at) {
       auto& [k, tally] = at->second;
-      tally.add(runs, y);
-      const bool is_complete = runs.back().sample + 1 == samples;
-      if (is_complete) take(k, tally.finish());
-      at = is_complete ? tallies.erase(at) : std::next(at);
+      tally.value().add(runs, y);
+      if (runs.back().sample + 1 == samples) take(k, std::exchange(tally, {}).value().finish());
     }
   });
 }
@@ -183,7 +189,7 @@ bool sample_tiles(const Program& program, int order, const std::vector<int>& roo
     }
   }
   tiled->sample(chosen, inputs, precision, samples, [&](size_t k, const Expected& part) {
-    assemblies.at(tiled->parts()[k].slot).add(part, tiled->parts()[k].tile.place);
+    assemblies.at(tiled->parts()[k].slot).add(k, part, tiled->parts()[k].tile.place);
   });
   for (auto& [i, assembly] : assemblies) {
     results[i] = assembly.finish();

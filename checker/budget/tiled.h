@@ -26,7 +26,7 @@ class TiledResults {
   // them.
   Values behind_views(size_t slot, const Values& whole) const;
 
-  // Hands over each of these parts as soon as it is complete, and keeps none.
+  // Hands over each of these parts as soon as it is complete, from any thread, and keeps none.
   void sample(const std::vector<size_t>& chosen, const Arrays& inputs, const Precision& precision,
               int samples, const std::function<void(size_t part, Expected)>& take) const;
 

@@ -1,4 +1,5 @@
 // Calls on values that the usual fills never reach.
+#include "checker/checks/quotient.h"
 #include "checker/checks/variations.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"

@@ -1,7 +1,9 @@
 // The values of nodes.
 #pragma once
 
-#include "ops/graph/tiles.h"
+#include <mutex>
+
+#include "ops/graph/strands.h"
 
 namespace opcheck {
 
@@ -21,13 +23,14 @@ inline Values single_value_of(const Node& node, const Arrays& x, const Arrays& i
   return to_keep(total);
 }
 
-// The roots, by `step(node, arguments)`. A large graph is gone through in tiles.
+// The roots, by `step(node, arguments)`. A large graph is gone through in tiles, on several threads.
 template <class Step>
 Arrays compute(const Graph& graph, std::span<const int> roots, const Step& step) {
   const std::optional<Tiles> tiles = in_tiles(graph, roots);
   const Graph& used = tiles ? tiles->graph : graph;
-  return traverse<Values>(used, tiles ? std::span<const int>(tiles->roots) : roots,
-                          [&](int id, const Arrays& x) { return step(used[id], x); });
+  const auto by_id = [&](int id, const Arrays& x) { return step(used[id], x); };
+  return tiles ? traverse_tiles<Values>(*tiles, tiles->roots, by_id)
+               : traverse<Values>(graph, roots, by_id);
 }
 
 inline Arrays evaluate(const Graph& graph, std::span<const int> roots, const Arrays& inputs) {
@@ -56,9 +59,13 @@ inline void for_each_tile(const Graph& graph, std::span<const int> roots, const 
   for (const int id : tiles->graph.needed_by(parts)) {
     for (const int argument : tiles->graph[id].arguments) is_used[argument] = true;
   }
-  traverse<Values>(tiles->graph, parts, [&](int id, const Arrays& x) {
+  std::mutex one_at_a_time;
+  traverse_tiles<Values>(*tiles, parts, [&](int id, const Arrays& x) {
     const Values value = value_of(tiles->graph[id], x, inputs);
-    if (is_part[id]) see(value);
+    if (is_part[id]) {
+      const std::scoped_lock lock(one_at_a_time);
+      see(value);
+    }
     return is_used[id] ? value : Values();
   });
 }

@@ -95,7 +95,8 @@ class Tiler {
         large_(large),
         largest_whole_(largest_whole),
         wholes_(graph_.size(), -1),
-        tile_(loops_.size()) {
+        tile_(loops_.size()),
+        strand_(std::ranges::max(from.strands)) {
     to_.graph.typed = graph_.typed;
   }
 
@@ -141,16 +142,17 @@ class Tiler {
     }
   }
 
-  int add(Node node, int id, Role role) {
+  int add(Node node, int id, Role role, std::optional<int> strand = {}) {
     to_.origins.push_back(from_.origins[id]);
     to_.roles.push_back(role);
+    to_.strands.push_back(strand.value_or(strand_));
     return to_.graph.append(std::move(node));
   }
 
   int copy(int id) {
     Node node = graph_[id];
     for (int& argument : node.arguments) argument = wholes_[argument];
-    return add(node, id, from_.roles[id]);
+    return add(node, id, from_.roles[id], from_.strands[id]);
   }
 
   // Each exit, for the present tile of the outer loops and for all of the others.
@@ -158,6 +160,7 @@ class Tiler {
     std::map<int, int> results;
     if (loop == loops_.size()) {
       parts_.clear();
+      ++strand_;
       for (const auto& [id, links] : region_.links()) {
         LoopAxes axes;
         for (const Link& link : links) axes.push_back(link.own);
@@ -210,7 +213,7 @@ class Tiler {
     Node node = like(id, "concat", nodes);
     node.slice.axis = region_.links().at(id)[loop].own;
     node.shape[node.slice.axis] = loops_[loop].length;
-    return add(node, id, Role::kJoin);
+    return add(node, id, Role::kJoin, loop == 0 ? Tiles::kWhole : strand_);
   }
 
   int computed(int id, const std::vector<Link>& links) {
@@ -264,6 +267,7 @@ class Tiler {
   std::vector<bool> is_wanted_;  // whole
   std::set<int> exits_;
   std::vector<Slice> tile_;
+  int strand_;
   std::map<std::pair<int, LoopAxes>, int> parts_;
 };
 
@@ -328,7 +332,8 @@ std::optional<Tiles> in_tiles(const Graph& graph, std::span<const int> roots,
   const auto is_small = [&](int id) { return size_of(graph[id]) <= sizes.largest_whole; };
   if (std::ranges::all_of(graph.needed_by(roots), is_small)) return std::nullopt;
   Tiles tiles{.roots = {roots.begin(), roots.end()},
-              .roles = std::vector(graph.size(), Role::kPlain)};
+              .roles = std::vector(graph.size(), Role::kPlain),
+              .strands = std::vector(graph.size(), Tiles::kWhole)};
   tiles.graph.typed = graph.typed;
   for (int id = 0; id < graph.size(); ++id) tiles.origins.push_back(tiles.graph.append(graph[id]));
   std::map<int, int> tries;  // by origin: one that is needed again and again stays whole

@@ -36,6 +36,8 @@ struct Tiles {
   // By node.
   std::vector<int> origins;
   std::vector<Role> roles;
+  std::vector<int> strands;  // one number for the steps of each tile
+  static constexpr int kWhole = -1;
 };
 
 // Nothing if the graph is small, or if tiles would not halve what it holds at a time.

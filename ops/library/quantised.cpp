@@ -1,5 +1,6 @@
 // quantize, dequantize and the product of quantised tensors, in every format of formats.h.
 #include "ops/library/library.h"
+#include "ops/library/program.h"
 #include "ops/library/quantisers.h"
 #include "ops/support/text.h"
 #include "ops/tensor/storage.h"

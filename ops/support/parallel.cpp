@@ -40,6 +40,35 @@ struct Loop {
   std::atomic<int64_t> next = 0;
 };
 
+// The threads that help the calling one.
+class Helpers {
+ public:
+  static Helpers& all() {
+    static Helpers helpers;
+    return helpers;
+  }
+
+  void share(const std::shared_ptr<Loop>& loop, bool is_long) {
+    const int64_t wanted = std::min<int64_t>(loop->ranges - 1, pool_.NumThreads() - held_);
+    for (int64_t i = 0; i < wanted; ++i) {
+      pool_.Schedule([this, loop, hold = is_long ? 1 : 0] {
+        held_ += hold;
+        loop->help();
+        held_ -= hold;
+      });
+    }
+    loop->help();
+    loop->unfinished.wait();
+    for (const std::exception_ptr& error : loop->errors) {
+      if (error) std::rethrow_exception(error);
+    }
+  }
+
+ private:
+  std::atomic<int> held_ = 0;  // by long work, so that there is no point in asking them
+  Eigen::ThreadPool pool_{processor_count() - 1};
+};
+
 }  // namespace
 
 int processor_count() {
@@ -55,15 +84,13 @@ void detail::share_out(int64_t count, int64_t grain,
   const int64_t ranges =
       std::min<int64_t>(count / std::max<int64_t>(grain, 1), 4 * processor_count());
   if (ranges < 2 || processor_count() == 1) return work(0, count);
-  static Eigen::ThreadPool pool(processor_count() - 1);
-  const auto loop = std::make_shared<Loop>(work, count, ranges);
-  for (int64_t i = 1; i < std::min<int64_t>(ranges, processor_count()); ++i)
-    pool.Schedule([loop] { loop->help(); });
-  loop->help();
-  loop->unfinished.wait();
-  for (const std::exception_ptr& error : loop->errors) {
-    if (error) std::rethrow_exception(error);
-  }
+  Helpers::all().share(std::make_shared<Loop>(work, count, ranges), false);
+}
+
+void on_threads(int count, const std::function<void()>& work) {
+  if (count < 2 || processor_count() == 1) return work();
+  const std::function<void(int64_t, int64_t)> each = [&](int64_t, int64_t) { work(); };
+  Helpers::all().share(std::make_shared<Loop>(each, count, count), true);
 }
 
 }  // namespace opcheck

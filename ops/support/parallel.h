@@ -8,6 +8,10 @@ namespace opcheck {
 // The processors that this process may run on.
 int processor_count();
 
+// Calls `work` up to that many times at once: here, and on each thread that is free. It is for long
+// work, which each call takes from one list until none is left.
+void on_threads(int count, const std::function<void()>& work);
+
 namespace detail {
 void share_out(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
 }
