@@ -26,7 +26,7 @@ double draw_from(uint32_t bits, int which) {
   constexpr int kBits = 10;
   constexpr double kHalf = 1 << (kBits - 1);
   const auto level = static_cast<int32_t>((bits >> (kBits * which)) & ((1 << kBits) - 1));
-  return (level + 0.5 - kHalf) * (std::numbers::sqrt3 / kHalf);
+  return (level - (kHalf - 0.5)) * (std::numbers::sqrt3 / kHalf);
 }
 
 // As `map`, with a hash for each element: of its place in an apart run, else of its key.
@@ -40,10 +40,13 @@ Values map_with_hash(const Function& function, Run run, uint32_t salt, const Val
     const Function local = function;  // A copy cannot alias `out`, so the loop vectorises.
     const auto first = static_cast<uint32_t>(at);
     const uint32_t by_place = run.is_apart() ? ~0U : 0;
+    // In one loop with the rest, the hashes make a chain too long for the processor to overlap.
+    std::array<uint32_t, detail::kBlock> bits;
     for (uint32_t i = 0, salted = salt; i < static_cast<uint32_t>(count); ++i) {
       const uint32_t name = ((first + i) & by_place) | (key_of(key[i]) & ~by_place);
-      out[i] = local(hash(name ^ salted), key[i], in[i]...);
+      bits[i] = hash(name ^ salted);
     }
+    for (int64_t i = 0; i < count; ++i) out[i] = local(bits[i], key[i], in[i]...);
   };
   const auto fill = [&](const auto&... arrays) {
     parallel_for(result.size(), detail::kThreadGrain, [&](int64_t begin, int64_t end) {
@@ -98,6 +101,28 @@ Values really_rounded(const Values& value, const Values& exact, Format format,
 
 Values or_zeros(const Values& x, const Shape& shape) { return x ? x : Values::constant(shape, 0); }
 
+// As `map`, with the spread of the error after each exact value.
+template <class Function, class... Rest>
+Values map_with_spread(const Function& function, const Values& exact, const OwnError& error,
+                       const Precision& precision, const Rest&... rest) {
+  const RoundingError rounding(error, precision);
+  if (!error.random && !error.systematic && rounding.cut == 0) {
+    return map(
+        [=](double e, auto... more) {
+          return function(e, is_finite(e) ? std::abs(rounding.random(e)) : 0, more...);
+        },
+        exact, rest...);
+  }
+  return map(
+      [=](double e, double random, double systematic, auto... more) {
+        const double all =
+            root_of_squares(rounding.random(e), random, systematic + rounding.systematic(e));
+        return function(e, is_finite(e) ? all : 0, more...);
+      },
+      exact, or_zeros(error.random, exact.shape()), or_zeros(error.systematic, exact.shape()),
+      rest...);
+}
+
 }  // namespace
 
 Values with_error(const Values& value, const Values& exact, const OwnError& error,
@@ -128,13 +153,16 @@ Values with_error(const Values& value, const Values& exact, const OwnError& erro
 }
 
 Values spread_of(const Values& exact, const OwnError& error, const Precision& precision) {
-  return map(
-      [rounding = RoundingError(error, precision)](double e, double random, double systematic) {
-        const double all =
-            quadrature(quadrature(rounding.random(e), random), systematic + rounding.systematic(e));
-        return is_finite(e) ? all : 0;
-      },
-      exact, or_zeros(error.random, exact.shape()), or_zeros(error.systematic, exact.shape()));
+  return map_with_spread([](double, double own) { return own; }, exact, error, precision);
+}
+
+Values with_spread(const Values& value, const Values& exact, const OwnError& error,
+                   const Precision& precision) {
+  const auto added = [](double e, double own, double v) {
+    return is_finite(e) ? e + std::copysign(quadrature(v - e, own), v - e) : e;
+  };
+  if (value) return map_with_spread(added, exact, error, precision, value);
+  return map_with_spread([](double e, double own) { return e + own; }, exact, error, precision);
 }
 
 Values plain_noise(const Shape& shape, Run run, NoiseSource source) {

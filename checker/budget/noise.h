@@ -37,6 +37,10 @@ Values with_error(const Values& value, const Values& exact, const OwnError& erro
 // The spread of those draws.
 Values spread_of(const Values& exact, const OwnError& error, const Precision& precision);
 
+// `value`, further from `exact` by that spread in quadrature. No array stands for the exact value.
+Values with_spread(const Values& value, const Values& exact, const OwnError& error,
+                   const Precision& precision);
+
 // A draw of variance 1 for each element.
 Values plain_noise(const Shape& shape, Run run, NoiseSource source);
 

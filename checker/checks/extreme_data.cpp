@@ -25,8 +25,15 @@ std::vector<int> activation_arguments(const Program& program) {
   return arguments;
 }
 
+std::vector<int> arguments_to_stretch(const Verification& verification) {
+  return verification.is_pinned() || !verification.spec().tolerance.empty()
+             ? std::vector<int>()
+             : activation_arguments(verification.program());
+}
+
 // The case with one input scaled, so that those arguments reach as far as they may.
-std::optional<Case> with_tails(Verification& verification, const std::vector<int>& arguments) {
+std::optional<Case> with_tails(const Verification& verification, const Arrays& own,
+                               const std::vector<int>& arguments) {
   const Program& program = verification.program();
   const std::vector<Slot>& slots = program.level(0).inputs;
   const auto reach_on = [&](const Arrays& inputs) {
@@ -39,7 +46,6 @@ std::optional<Case> with_tails(Verification& verification, const std::vector<int
   Case c = verification.spec();
   // A kernel in f16 may hold the exponential.
   const double limit = std::min(limits::kTailReach, std::log(format_of(c.signature.dtype).largest));
-  const Arrays& own = verification.first[0].inputs;
   const double reach = reach_on(own);
   const std::vector<int> behind = program.graph().needed_by(arguments);
   for (size_t i = 0; i < slots.size() && reach > 0; ++i) {
@@ -142,24 +148,34 @@ void run_nan_row(Verification& verification, size_t input, size_t axis) {
 
 }  // namespace
 
+Dataset* data_in_tails(Verification& verification, const Arrays& inputs) {
+  if (!verification.tails) {
+    const Program& program = verification.program();
+    const std::vector<int> arguments = arguments_to_stretch(verification);
+    std::optional<Case> c =
+        arguments.empty() ? std::nullopt : with_tails(verification, inputs, arguments);
+    verification.tails =
+        c ? std::make_unique<Tails>(std::move(*c), program, verification.target.device) : nullptr;
+  }
+  return *verification.tails ? &(*verification.tails)->dataset : nullptr;
+}
+
 void run_tails(Verification& verification) try {
+  if (verification.failed()) return;
   const Program& program = verification.program();
-  const std::vector<int> arguments = activation_arguments(program);
-  if (arguments.empty() || verification.failed() || verification.is_pinned() ||
-      !verification.spec().tolerance.empty())
-    return;
   const auto multiplies = [&](int id) { return program.graph()[id].primitive->rounds_operands; };
-  if (is_large(program) && std::ranges::any_of(program.graph().needed_by(arguments), multiplies)) {
+  if (is_large(program) &&
+      std::ranges::any_of(program.graph().needed_by(arguments_to_stretch(verification)),
+                          multiplies)) {
     verification.result.notes.emplace_back("at this size, the activations' tails are not tried");
     return;
   }
-  const std::optional<Case> c = with_tails(verification, arguments);
-  if (!c) return;
-  Dataset dataset(*c, program, verification.target.device);
+  Dataset* dataset = data_in_tails(verification, verification.first[0].inputs);
+  if (dataset == nullptr) return;
   const std::vector<Check> before = verification.result.checks;
   std::vector<Values> saved;
   for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {
-    Invocation invocation = verification.prepare(dataset, order, "in the activation's tails");
+    Invocation invocation = verification.prepare(*dataset, order, "in the activation's tails");
     invocation.saved = saved;
     invocation.coarsen = count_against_typical;
     if (!verification.make(invocation)) return;

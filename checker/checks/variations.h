@@ -8,6 +8,10 @@ namespace opcheck {
 // All of them: those below, new data, integers, fewer gradients, other layouts and equal bits.
 void run_variations(Verification& verification);
 
+// Calls `first_calls`. Where a core would idle, it works out the results of later calls meanwhile.
+void work_ahead_during(Verification& verification, int highest_order,
+                       const std::function<void()>& first_calls);
+
 // Results that the kernel adds to start with other values than zero.
 void run_accumulation(Verification& verification);
 // Another forward pass comes between the first and its backward pass.
@@ -16,6 +20,8 @@ void run_interleaved(Verification& verification);
 void run_autograd_layouts(Verification& verification);
 // The arguments of activations reach into their tails.
 void run_tails(Verification& verification);
+// The data for that, from the case's own inputs. Null if there is none.
+Dataset* data_in_tails(Verification& verification, const Arrays& inputs);
 // One row of an input holds NaN, and the results of the other rows must stay as they were.
 void run_nan_rows(Verification& verification);
 // Each tensor ends at a page that cannot be read.

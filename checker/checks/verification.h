@@ -45,6 +45,14 @@ struct Invocation {
   }
 };
 
+// The case with values that reach into its activations' tails.
+struct Tails {
+  Tails(Case c, const Program& program, Device device)
+      : spec(std::move(c)), dataset(spec, program, device) {}
+  Case spec;
+  Dataset dataset;
+};
+
 class Verification {
  public:
   Verification(Problem& problem, const Target& target, Harness& harness, CaseResult& result)
@@ -93,6 +101,8 @@ class Verification {
   CaseResult& result;
   std::vector<Invocation> first;      // the first call of each order
   std::optional<Invocation> failure;  // the first call that failed
+  std::optional<std::unique_ptr<Tails>>
+      tails;  // once they have been sought; null if there are none
   bool has_doubt = false;
   bool broke = false;  // it did worse than give a wrong value
   bool is_distrusted = false;

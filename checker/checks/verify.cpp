@@ -272,6 +272,7 @@ void show_inputs(const Verification& verification, const Invocation& invocation)
 
 // A new worker takes a while to load. It may then lack the op, so little is staked on it.
 void use_the_wait(const Verification& verification) try {
+  verification.dataset().inputs(0);
   if (!is_large(verification.program())) verification.dataset().expected(0);
 } catch (const Error&) {
   return;  // It comes again if the results are needed.
@@ -297,12 +298,14 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
     result.checks.clear();
     return true;
   };
-  if (harness.start(target)) use_the_wait(verification);
-  const Support support = harness.open(c, problem.program(), target);
+  const Support support =
+      harness.open(c, problem.program(), target, [&] { use_the_wait(verification); });
   if (is_traced && support.highest_order >= 0 &&
       distrusts(verification.dataset().inputs(0), &verification.dataset().expected(0)))
     return result;
-  const std::string lack = call_each_order(verification, support, options.memory);
+  std::string lack;
+  work_ahead_during(verification, support.highest_order,
+                    [&] { lack = call_each_order(verification, support, options.memory); });
   if (const std::optional<Case> other = with_result_dtypes(verification)) {
     Problem again(*other);
     return verify_graph(again, target, harness, options);

@@ -8,6 +8,7 @@
 #include "checker/cli/outputs.h"
 #include "checker/worker/worker.h"
 #include "ops/support/text.h"
+#include "ops/tensor/memory.h"
 #include "reports/gate.h"
 #include "reports/wording.h"
 
@@ -32,6 +33,7 @@ void keep_freed_memory() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
   mallopt(M_TOP_PAD, 16 << 20);
+  aligned_block(8 << 20);  // The heap that this leaves behind has large pages.
 }
 
 Options options_of(const std::vector<std::string>& words) try {

@@ -60,7 +60,12 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
   const Source source = source_of(case_, slot);
   const Fill fill = source.fill.value_or(within(source.range, otherwise, slot.dtype));
   const std::string stream = draw_ == 0 ? slot.name : cat(slot.name, "#", draw_);
-  Values values = source.given ? source.given : draw(fill, slot.shape, case_.seed, stream);
+  Values values = source.given;
+  if (!values && slot.dtype == DType::kF32 && element_count(slot.shape) >= kLeastCompact) {
+    values = Values::compact(draw<float>(fill, slot.shape, case_.seed, stream));
+  } else if (!values) {
+    values = draw(fill, slot.shape, case_.seed, stream);
+  }
   if (source.given && draw_ > 0 && program_.op().typed) {
     if (!source.is_kept) values = drawn_like(source, program_, slot, case_.seed, stream);
     if (source.is_signed && draw_ == kSignedDraw && is_float(slot.dtype) &&

@@ -7,6 +7,7 @@
 
 #include "checker/data/integers.h"
 #include "checker/run/shards.h"
+#include "ops/graph/strands.h"
 #include "ops/support/text.h"
 #include "specs/references.h"
 
@@ -176,7 +177,11 @@ double memory_needed(const Program& program, int order) {
   }
   const std::optional<Tiles> tiles = in_tiles(graph, level.roots());
   // In tiles, the results are put together as they come.
-  if (tiles) return (sizeof(double) * 5 * tiles->peak) + (kPerKeptElement * kept);
+  if (tiles) {
+    const double one_thread = 5 * tiles->peak;
+    const double others = std::min(kRoomForStrands, (processor_count() - 1) * one_thread);
+    return (sizeof(double) * (one_thread + others)) + (kPerKeptElement * kept);
+  }
   const double peak = graph.peak_elements(level.roots());
   // The exact value, its own error and the runs.
   const double copies = 2 + std::min(runs_at_once(peak), limits::kSamples + 1);

@@ -24,8 +24,7 @@ class Scheduler {
   void run() {
     {
       std::vector<std::jthread> threads;
-      for (int i = 1; i < std::min<int64_t>(options_.jobs, std::ssize(jobs_)); ++i)
-        threads.emplace_back([this, i] { serve(i); });
+      for (int i = 1; i < thread_count(); ++i) threads.emplace_back([this, i] { serve(i); });
       serve(0);
     }
     finished_.assign(jobs_.size(), true);
@@ -34,9 +33,11 @@ class Scheduler {
   }
 
  private:
+  int64_t thread_count() const { return std::min<int64_t>(options_.jobs, std::ssize(jobs_)); }
+
   void serve(int place) {
     try {
-      Harness harness(options_.timeout, place);
+      Harness harness(options_.timeout, place, 2 * thread_count() <= processor_count());
       while (const std::optional<size_t> index = take(place)) perform(*index, harness);
     } catch (...) {
       const std::scoped_lock lock(mutex_);

@@ -81,12 +81,13 @@ Message open_request(const Case& c, const Program& program, const Target& target
 
 }  // namespace
 
-Harness::Harness(double timeout, int place)
-    : timeout_(timeout), place_(place), arena_(arena_file()) {}
+Harness::Harness(double timeout, int place, bool has_spare_core)
+    : timeout_(timeout), place_(place), has_spare_core_(has_spare_core), arena_(arena_file()) {}
 
 Harness::~Harness() = default;
 
-Support Harness::open(const Case& c, const Program& program, const Target& target) {
+Support Harness::open(const Case& c, const Program& program, const Target& target,
+                      const std::function<void()>& while_loading) {
   if (std::exchange(spoilt_, false)) restart();
   case_ = &c;
   program_ = &program;
@@ -98,7 +99,7 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   names_ = {};
   if (!target.missing.empty()) return {-1, target.missing};
   try {
-    support_ = connect();
+    support_ = connect(while_loading);
   } catch (const CannotStart& error) {
     if (target.name.kind != ImplementationName::Kind::kFramework) throw;
     return {-1, cat(error.what(), " Set OPCHECK_PYTHON to the Python that has ", target.name.name,
@@ -132,26 +133,29 @@ bool Harness::bring_forward(const Target& target) {
   return true;
 }
 
-bool Harness::start(const Target& target) try {
-  if (std::exchange(spoilt_, false)) restart();
-  connected_ = false;
-  return is_unasked_ = target.missing.empty() && bring_forward(target);
-} catch (const CannotStart&) {
-  return false;  // `open` says why.
-}
-
-Support Harness::connect() {
-  const bool is_new = std::exchange(is_unasked_, false) || bring_forward(*target_);
+Support Harness::connect(const std::function<void()>& while_loading) {
+  const bool is_new = bring_forward(*target_);
   Worker& worker = *workers_.back().second;
+  if (has_spare_core_) worker.stay_awake();
+  Message request = open_request(*case_, *program_, *target_, place_);
+  request["open"]["stays_awake"] = has_spare_core_;
   Message reply;
   try {
-    reply = worker.ask(open_request(*case_, *program_, *target_, place_),
-                       std::max(timeout_, kLoadingSeconds));
+    worker.send(message_text(request));
+    if (is_new && while_loading) {
+      try {
+        while_loading();
+      } catch (...) {
+        workers_.pop_back();  // Its reply would be taken for the next one.
+        throw;
+      }
+    }
+    reply = worker.reply(std::max(timeout_, kLoadingSeconds));
   } catch (const WorkerLost& lost) {
     const std::string printed = worker.take_output();
     workers_.pop_back();
     // A worker that died between cases says nothing about this one.
-    if (!is_new) return connect();
+    if (!is_new) return connect(while_loading);
     throw Error(cat("cannot load ", target_->name.text, ": ", lost.what(), ".\n", printed));
   }
   if (reply["error"].is_string()) throw Error(reply["error"].get<std::string>());

@@ -38,17 +38,17 @@ struct Observation {
 // Each implementation gets a worker of its own, which lasts from case to case. One thread only.
 class Harness {
  public:
-  // `timeout` is for one call, in seconds. `place` chooses among the visible GPUs.
-  explicit Harness(double timeout, int place = 0);
+  // `timeout` is for one call, in seconds. `place` chooses among the visible GPUs. With a spare
+  // core, it and its worker stay awake between calls.
+  explicit Harness(double timeout, int place = 0, bool has_spare_core = false);
   Harness(const Harness&) = delete;
   Harness& operator=(const Harness&) = delete;
   ~Harness();
 
-  // Starts the target's worker, and does not wait for it. False if there is nothing to wait for.
-  bool start(const Target& target);
-
   // The arguments outlive the calls that follow. Throws Error if the kernel cannot be loaded.
-  Support open(const Case& c, const Program& program, const Target& target);
+  // `while_loading` is called if the target needs a new worker.
+  Support open(const Case& c, const Program& program, const Target& target,
+               const std::function<void()>& while_loading = {});
 
   // `inputs` begins with the values of this order's input slots.
   Observation call(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
@@ -57,6 +57,8 @@ class Harness {
   // The next call gets a new process.
   void restart();
 
+  // Whether a second core is free for it while it works.
+  bool has_spare_core() const { return has_spare_core_; }
   // Of the latest `open`.
   const Support& support() const { return support_; }
   // Whether the kernel adds to this result, by the case's contract.
@@ -69,7 +71,7 @@ class Harness {
  private:
   // Makes the target's worker the latest. True if it is new.
   bool bring_forward(const Target& target);
-  Support connect();
+  Support connect(const std::function<void()>& while_loading = {});
   Layout layout_of(const Slot& slot, const CallPlan& plan) const;
   std::vector<Slot> saved_slots() const;
   std::vector<TensorView> lay_out_between(const CallPlan& plan);
@@ -78,6 +80,7 @@ class Harness {
 
   double timeout_;
   int place_;
+  bool has_spare_core_;
   Arena arena_;
   std::vector<std::pair<std::string, std::unique_ptr<Worker>>> workers_;  // the latest is last
   Support support_;
@@ -86,8 +89,7 @@ class Harness {
   double slowest_seconds_ = 0;
   bool met_own_jvp_ = false;
   bool connected_ = false;
-  bool is_unasked_ = false;  // the latest worker has been started, and no more
-  bool spoilt_ = false;      // the latest worker must serve no other case
+  bool spoilt_ = false;  // the latest worker must serve no other case
   const Case* case_ = nullptr;
   const Program* program_ = nullptr;
   const Target* target_ = nullptr;

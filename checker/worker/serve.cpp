@@ -48,8 +48,11 @@ class Server {
     return reply;
   }
 
+  bool stays_awake() const { return stays_awake_; }
+
  private:
   Message open(const Message& request) {
+    stays_awake_ = request.value("stays_awake", false);
     try {
       calls_.open(request);
       if (!implementation_) implementation_ = make_implementation(request, calls_.naming());
@@ -72,6 +75,7 @@ class Server {
   Message opened_;
   std::unique_ptr<Program> program_;
   Settings settings_;
+  bool stays_awake_ = false;
 };
 
 }  // namespace
@@ -84,6 +88,7 @@ int serve() {
   std::string bytes;
   std::array<char, 65536> buffer;
   while (true) {
+    if (server.stays_awake()) stay_awake_for(kWorkerSocket);
     const ssize_t count = recv(kWorkerSocket, buffer.data(), buffer.size(), 0);
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) return count == 0 ? 0 : 2;

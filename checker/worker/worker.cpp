@@ -4,12 +4,15 @@
 #include <sys/socket.h>
 
 #include <chrono>
+#include <thread>
 
 #include "checker/worker/sanitizers.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 constexpr size_t kOutputKept = 65536;  // a sanitizer's whole report
 constexpr size_t kOutputShown = 8192;
@@ -25,10 +28,19 @@ Worker::Worker(Command command, int arena) {
   process_.emplace(command);
 }
 
-Message Worker::ask_in_text(const std::string& question, double seconds) {
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
+void stay_awake_for(int socket) {
+  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(1);
+  pollfd watched{socket, POLLIN, 0};
+  while (poll(&watched, 1, 0) == 0 && Clock::now() < end) std::this_thread::yield();
+}
+
+void Worker::send(const std::string& question) {
   if (!send_text(socket_.get(), question)) lose_to_crash();
+}
+
+Message Worker::reply(double seconds) {
+  const Clock::time_point start = Clock::now();
+  if (stays_awake_) stay_awake_for(socket_.get());
   std::array<pollfd, 2> watched{
       {{socket_.get(), POLLIN, 0}, {process_ ? process_->output_descriptor() : -1, POLLIN, 0}}};
   std::string bytes;

@@ -23,7 +23,15 @@ class Worker {
   Message ask(const Message& question, double seconds) {
     return ask_in_text(message_text(question), seconds);
   }
-  Message ask_in_text(const std::string& question, double seconds);
+  Message ask_in_text(const std::string& question, double seconds) {
+    send(question);
+    return reply(seconds);
+  }
+  // The two halves of that.
+  void send(const std::string& question);
+  Message reply(double seconds);
+  // From now on, replies are waited for with `stay_awake_for`.
+  void stay_awake() { stays_awake_ = true; }
   // The end of what it printed since this was last called.
   std::string take_output();
 
@@ -33,8 +41,13 @@ class Worker {
 
   Descriptor socket_;
   std::optional<Process> process_;
+  bool stays_awake_ = false;
   std::string last_words_;  // what it printed before it crashed
 };
+
+// Returns once there is something to read, or after a millisecond, and does not sleep. To wake a
+// core takes longer than a small call does.
+void stay_awake_for(int socket);
 
 // The worker's own end: serves requests until the socket closes.
 int serve();

@@ -23,7 +23,8 @@ inline Values single_value_of(const Node& node, const Arrays& x, const Arrays& i
   return to_keep(total);
 }
 
-// The roots, by `step(node, arguments)`. A large graph is gone through in tiles, on several threads.
+// The roots, by `step(node, arguments)`. A large graph is gone through in tiles, on several
+// threads.
 template <class Step>
 Arrays compute(const Graph& graph, std::span<const int> roots, const Step& step) {
   const std::optional<Tiles> tiles = in_tiles(graph, roots);

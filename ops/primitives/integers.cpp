@@ -30,6 +30,23 @@ Values on_integers(const Node& node, const Arrays& x) {
   return result;
 }
 
+// Where no result can wrap, fp64 has it exactly, and its loops vectorise.
+template <template <class> class Function>
+Values growing_on_integers(const Node& node, const Arrays& x) {
+  const auto largest = [](const Values& each) {
+    return largest_size(std::identity(), each.front(each.repeated_axes()));
+  };
+  const double room = std::min(kLargestExact, std::exp2(node.number - 1));
+  const double a = largest(x[0]);
+  const double b = largest(x[1]);
+  if (!(a < room && b < room && Function<double>()(a, b) < room))
+    return on_integers<Function<uint64_t>>(node, x);
+  // An integer has no negative zero.
+  return map(
+      [](double p, double q) { return Function<double>()(std::trunc(p), std::trunc(q)) + 0.0; },
+      x[0], x[1]);
+}
+
 // A node's `number`: the bits of its type, negative if that has no sign.
 double width_of(DType dtype) {
   if (dtype == DType::kBool) return 64;
@@ -50,18 +67,24 @@ void number_type(const Graph& graph, Node& node) {
   if (node.dtype == DType::kBool) node.dtype = DType::kI64;
 }
 
-template <class Function>
 Primitive binary(std::string_view name, std::string_view example, void (*type)(const Graph&, Node&),
-                 std::string_view cuda, Function /*function*/, Degree degree = Degree::kCurved) {
+                 std::string_view cuda, Values (*value)(const Node&, const Arrays&),
+                 Degree degree) {
   return {.name = name,
           .example = example,
           .family = Family::kArithmetic,
           .type = type,
-          .value = on_integers<Function>,
+          .value = value,
           .derivative = Derivative{},
           .error = no_error,
           .cuda = CudaStep{cuda},
           .degree = degree};
+}
+
+template <class Function>
+Primitive binary(std::string_view name, std::string_view example, void (*type)(const Graph&, Node&),
+                 std::string_view cuda, Function /*function*/) {
+  return binary(name, example, type, cuda, on_integers<Function>, Degree::kCurved);
 }
 
 // With the sign of the divisor. NumPy gives 0 for a divisor of 0.
@@ -71,13 +94,11 @@ int64_t remainder_of(int64_t a, int64_t b) { return b == 0 ? 0 : ((a % b) + b) %
 
 Primitives integer_primitives() {
   return {
-      binary(
-          "integer_add", "x * (p + 2147483646)", number_type, "wrap(bits(a) + bits(b), number)",
-          [](uint64_t a, uint64_t b) { return a + b; }, Degree::kLinear),
-      binary(
-          "integer_multiply", "x * (p * 1103515245)", integer_type,
-          "wrap(bits(a) * bits(b), number)", [](uint64_t a, uint64_t b) { return a * b; },
-          Degree::kProduct),
+      binary("integer_add", "x * (p + 2147483646)", number_type, "wrap(bits(a) + bits(b), number)",
+             growing_on_integers<std::plus>, Degree::kLinear),
+      binary("integer_multiply", "x * (p * 1103515245)", integer_type,
+             "wrap(bits(a) * bits(b), number)", growing_on_integers<std::multiplies>,
+             Degree::kProduct),
       binary("floor_divide", "x * ((p - 5) // 3)", number_type,
              "b == 0 ? 0 : wrap(bits((a - remainder_of(a, b)) / b), number)",
              [](int64_t a, int64_t b) { return b == 0 ? 0 : (a - remainder_of(a, b)) / b; }),

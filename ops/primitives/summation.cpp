@@ -31,9 +31,10 @@ namespace {
 struct Scaled {
   Scaled(const Values& operand, Axes summed) : values(operand) {
     const auto largest = [summed](const auto& x) {
-      const auto sizes =
-          map([](double v) { return is_finite(v) ? std::abs(v) : 0; }, x.front(x.repeated_axes()));
-      return map_to<double>([](double m) { return m > 0 ? m : 1; }, max_over(sizes, summed));
+      // The inverse of a normal number exists.
+      return map_to<double>(
+          [](double m) { return m > 0 ? std::max(m, std::numeric_limits<double>::min()) : 1; },
+          largest_finite_over(x.front(x.repeated_axes()), summed));
     };
     scale = (operand.is_compact() ? largest(operand.floats()) : largest(operand))
                 .expanded(collapsed(operand.shape(), summed));
@@ -50,11 +51,12 @@ struct Scaled {
   template <class T>
   Array<T> squares() const {
     return map_to<T>(
-        [](double v, double m) {
-          const bool counts = is_finite(v) && (sizeof(T) == 8 || std::abs(v) >= kSmallForFloat * m);
-          return counts ? v / m * (v / m) : 0;
+        [](double v, double inverse) {
+          const double share = std::abs(v) * inverse;
+          const bool counts = is_finite(v) && (sizeof(T) == 8 || share >= kSmallForFloat);
+          return counts ? share * share : 0;
         },
-        values, scale.expanded(values.shape()));
+        values, map([](double m) { return 1 / m; }, scale).expanded(values.shape()));
   }
 
   Values values;

@@ -9,6 +9,7 @@
 #include <exception>
 #include <latch>
 #include <memory>
+#include <thread>
 #include <unsupported/Eigen/CXX11/ThreadPool>
 #include <vector>
 
@@ -21,14 +22,24 @@ struct Loop {
   Loop(const std::function<void(int64_t, int64_t)>& work, int64_t count, int64_t ranges)
       : work(work), count(count), ranges(ranges), errors(ranges), unfinished(ranges) {}
 
+  void take(int64_t range) {
+    try {
+      work(count * range / ranges, count * (range + 1) / ranges);
+    } catch (...) {
+      errors[range] = std::current_exception();
+    }
+    unfinished.count_down();
+  }
+
   void help() {
-    for (int64_t i = next++; i < ranges; i = next++) {
-      try {
-        work(count * i / ranges, count * (i + 1) / ranges);
-      } catch (...) {
-        errors[i] = std::current_exception();
-      }
-      unfinished.count_down();
+    for (int64_t i = next++; i < ranges; i = next++) take(i);
+  }
+
+  void finish() {
+    help();
+    unfinished.wait();
+    for (const std::exception_ptr& error : errors) {
+      if (error) std::rethrow_exception(error);
     }
   }
 
@@ -48,8 +59,8 @@ class Helpers {
     return helpers;
   }
 
-  void share(const std::shared_ptr<Loop>& loop, bool is_long) {
-    const int64_t wanted = std::min<int64_t>(loop->ranges - 1, pool_.NumThreads() - held_);
+  void invite(const std::shared_ptr<Loop>& loop, int64_t count, bool is_long) {
+    const int64_t wanted = std::min<int64_t>(count, pool_.NumThreads() - held_);
     for (int64_t i = 0; i < wanted; ++i) {
       pool_.Schedule([this, loop, hold = is_long ? 1 : 0] {
         held_ += hold;
@@ -57,11 +68,11 @@ class Helpers {
         held_ -= hold;
       });
     }
-    loop->help();
-    loop->unfinished.wait();
-    for (const std::exception_ptr& error : loop->errors) {
-      if (error) std::rethrow_exception(error);
-    }
+  }
+
+  void share(const std::shared_ptr<Loop>& loop, bool is_long) {
+    invite(loop, loop->ranges - 1, is_long);
+    loop->finish();
   }
 
  private:
@@ -91,6 +102,20 @@ void on_threads(int count, const std::function<void()>& work) {
   if (count < 2 || processor_count() == 1) return work();
   const std::function<void(int64_t, int64_t)> each = [&](int64_t, int64_t) { work(); };
   Helpers::all().share(std::make_shared<Loop>(each, count, count), true);
+}
+
+void with_extra(const std::function<void()>& work, const std::function<void()>& extra) {
+  if (processor_count() == 1) return work();
+  const std::function<void(int64_t, int64_t)> either = [&, caller = std::this_thread::get_id()](
+                                                           int64_t range, int64_t) {
+    if (range == 0) return work();
+    if (std::this_thread::get_id() != caller) extra();
+  };
+  const auto loop = std::make_shared<Loop>(either, 2, 2);
+  ++loop->next;
+  Helpers::all().invite(loop, 1, true);
+  loop->take(0);
+  loop->finish();
 }
 
 }  // namespace opcheck

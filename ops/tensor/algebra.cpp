@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/tensor/gemm.h"
+#include "ops/tensor/scalar.h"
 
 namespace opcheck {
 namespace {
@@ -26,16 +27,34 @@ void fold_rows(const T* in, int64_t rows, int64_t width, int64_t stride, T* out,
   for (int64_t i = 0; i < width; ++i) out[i] = combine(out[i], other[i]);
 }
 
-// Folds a contiguous line as rows of 16 lanes, which vectorises.
+constexpr int64_t kFoldLanes = 16;
+
+// The same for dense rows of a fixed width, which stay in registers.
+template <class T, class Combine>
+std::array<T, kFoldLanes> fold_lanes(const T* in, int64_t rows, Combine combine) {
+  std::array<T, kFoldLanes> lanes;
+  const auto add = [&](const T* row) {
+#pragma GCC unroll 1  // Unrolled, it is not vectorised.
+    for (int64_t i = 0; i < kFoldLanes; ++i) lanes[i] = combine(lanes[i], row[i]);
+  };
+  if (rows <= kLeafRows) {
+    std::copy_n(in, kFoldLanes, lanes.data());
+    for (int64_t row = 1; row < rows; ++row) add(in + (row * kFoldLanes));
+  } else {
+    lanes = fold_lanes(in, rows / 2, combine);
+    add(fold_lanes(in + (rows / 2 * kFoldLanes), rows - (rows / 2), combine).data());
+  }
+  return lanes;
+}
+
+// Folds a contiguous line as such rows, which vectorises.
 template <class T, class Combine>
 T fold_line(const T* in, int64_t count, T total, Combine combine) {
-  std::array<T, 16> lanes{};
-  const int64_t rows = count / std::ssize(lanes);
+  const int64_t rows = count / kFoldLanes;
   if (rows > 0) {
-    fold_rows(in, rows, lanes.size(), lanes.size(), lanes.data(), combine);
-    for (const T lane : lanes) total = combine(total, lane);
+    for (const T lane : fold_lanes(in, rows, combine)) total = combine(total, lane);
   }
-  for (int64_t i = rows * std::ssize(lanes); i < count; ++i) total = combine(total, in[i]);
+  for (int64_t i = rows * kFoldLanes; i < count; ++i) total = combine(total, in[i]);
   return total;
 }
 
@@ -122,6 +141,12 @@ Array<T> max_over(const Array<T>& x, Axes axes) {
     const T larger = a > b ? a : b;  // in two steps, so that it vectorises
     return std::isnan(a) ? a : larger;
   });
+}
+
+template <class T>
+Array<T> largest_finite_over(const Array<T>& x, Axes axes) {
+  const auto size = [](T v) { return is_finite(v) ? std::abs(v) : 0; };
+  return map(size, fold(x, axes, T{0}, [size](T a, T b) { return std::max(size(a), size(b)); }));
 }
 
 template <class T>
@@ -216,6 +241,7 @@ Array<T> contract(const Array<T>& a, const Array<T>& b, const Contraction& how) 
 #define OPCHECK_INSTANTIATE(T)                                           \
   template Array<T> sum_over(const Array<T>&, Axes);                     \
   template Array<T> max_over(const Array<T>&, Axes);                     \
+  template Array<T> largest_finite_over(const Array<T>&, Axes);          \
   template Array<T> sum_to(const Array<T>&, const Shape&);               \
   template Array<T> padded(const Array<T>&, const Slice&, const Shape&); \
   template Array<T> concatenated(const std::vector<Array<T>>&, int64_t); \

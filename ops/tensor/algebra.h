@@ -15,6 +15,10 @@ Array<T> sum_over(const Array<T>& x, Axes axes);
 template <class T>
 Array<T> max_over(const Array<T>& x, Axes axes);
 
+// The largest size of a finite element, or 0.
+template <class T>
+Array<T> largest_finite_over(const Array<T>& x, Axes axes);
+
 // Undoes a broadcast from `shape`.
 template <class T>
 Array<T> sum_to(const Array<T>& x, const Shape& shape);

@@ -59,29 +59,33 @@ double xavier_bound(const Shape& shape) {
 
 }  // namespace
 
-Values draw(const Fill& fill, const Shape& shape, uint64_t seed, std::string_view stream) {
+template <class T>
+Array<T> draw(const Fill& fill, const Shape& shape, uint64_t seed, std::string_view stream) {
   uint64_t key = mix(seed + kStep);
   for (const char letter : stream) key = mix(key + kStep + static_cast<unsigned char>(letter));
   const double a = fill.first;
   const double b = fill.second;
   switch (fill.kind) {
     case Fill::Kind::kNormal:
-      return generate(shape, [=](int64_t i) { return a + (b * normal(key, i)); });
+      return generate<T>(shape, [=](int64_t i) { return a + (b * normal(key, i)); });
     case Fill::Kind::kUniform:
-      return generate(shape, [=](int64_t i) { return a + ((b - a) * unit(key, i)); });
+      return generate<T>(shape, [=](int64_t i) { return a + ((b - a) * unit(key, i)); });
     case Fill::Kind::kIntegers:
-      return generate(shape, [=](int64_t i) {
+      return generate<T>(shape, [=](int64_t i) {
         return std::min(b, a + std::floor((b - a + 1) * unit(key, i)));
       });
     case Fill::Kind::kSigns:
-      return generate(shape, [=](int64_t i) { return unit(key, i) < 0.5 ? -1 : 1; });
+      return generate<T>(shape, [=](int64_t i) { return unit(key, i) < 0.5 ? -1 : 1; });
     case Fill::Kind::kXavier: {
       const double bound = a * xavier_bound(shape);
-      return draw({Fill::Kind::kUniform, -bound, bound}, shape, seed, stream);
+      return draw<T>({Fill::Kind::kUniform, -bound, bound}, shape, seed, stream);
     }
     case Fill::Kind::kConstant: break;
   }
-  return Values::constant(shape, a);
+  return Array<T>::constant(shape, static_cast<T>(a));
 }
+
+template Array<float> draw(const Fill&, const Shape&, uint64_t, std::string_view);
+template Array<double> draw(const Fill&, const Shape&, uint64_t, std::string_view);
 
 }  // namespace opcheck

@@ -15,7 +15,8 @@ struct Fill {
   double second = 1;  // the deviation, or the highest value
 };
 
-// `stream` tells the tensors of one seed apart.
-Values draw(const Fill& fill, const Shape& shape, uint64_t seed, std::string_view stream);
+// `stream` tells the tensors of one seed apart. Floats are the doubles, rounded.
+template <class T = double>
+Array<T> draw(const Fill& fill, const Shape& shape, uint64_t seed, std::string_view stream);
 
 }  // namespace opcheck

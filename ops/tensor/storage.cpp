@@ -191,6 +191,7 @@ Values reinterpreted(const Values& values, DType from, DType to, const Shape& sh
 
 Values stored_as(const Values& values, DType dtype) {
   if (is_code_float(dtype)) return reinterpreted(values, dtype, dtype, values.shape());
+  if (dtype == DType::kF32 && values.is_compact() && values.floats().is_dense()) return values;
   if (is_kept_compact(dtype, values.shape()))
     return Values::compact(map_to<float>(
         [format = format_of(dtype)](double x) { return round_to(format, x); }, values));

@@ -16,6 +16,15 @@ INPUTS = {
     "attend": {"x": [4300, 1], "y": [4000], "z": [4000]},
     "outer": {"x": [6000, 1], "y": [5700]},
 }
+SIGMOID = """#include <math.h>
+#include <opcheck/plugin.h>
+OPCHECK_EXPORT int opcheck_f(const opcheck_call* call) {
+  const float* x = call->inputs[0].data;
+  float* y = call->outputs[0].data;
+  for (int64_t i = 0; i < call->inputs[0].shape[0]; ++i) y[i] = 1 / (1 + exp(-(ARGUMENT)));
+  return OPCHECK_OK;
+}
+"""
 
 pytestmark = pytest.mark.usefixtures("plain_build")
 
@@ -54,14 +63,35 @@ def test_a_drift_within_each_elements_budget_fails_in_tiles(opcheck, op):
     assert "each element is within budget" in reference_check(result)["message"]
 
 
-def test_the_figures_do_not_depend_on_the_threads(opcheck):
+def on_one_core(work):
     cores = os.sched_getaffinity(0)
-    together = run(opcheck, "attend")["checks"]
     os.sched_setaffinity(0, {min(cores)})
     try:
-        assert run(opcheck, "attend")["checks"] == together
+        return work()
     finally:
         os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_the_figures_do_not_depend_on_the_threads(opcheck, op):
+    assert on_one_core(lambda: run(opcheck, op))["checks"] == run(opcheck, op)["checks"]
+
+
+@pytest.mark.parametrize("variant", ["cpu", "right", "wrong_in_the_tails"])
+def test_results_that_a_spare_core_works_out_ahead_are_the_same(opcheck, tmp_path, variant):
+    argument = "x[i] > 12 ? -x[i] : x[i]" if variant == "wrong_in_the_tails" else "x[i]"
+    (tmp_path / "kernel.c").write_text(SIGMOID.replace("ARGUMENT", argument))
+    ops = {"f": {"inputs": ["x"], "outputs": ["y"], "define": ["y = sigmoid(x)"]}}
+    impl = "cpu" if variant == "cpu" else "kernel.c"
+    spec = opcheck.spec({"op": "f", "impl": impl, "inputs": {"x": [20000]}}, ops=ops)
+
+    def checks():
+        return opcheck.cases("run", spec, code=int(variant == "wrong_in_the_tails"))[0]["checks"]
+
+    together = checks()
+    assert on_one_core(checks) == together
+    failures = {check["run"] for check in together if check["status"] == "failed"}
+    assert failures <= {"in the activation's tails"}
 
 
 def test_a_large_gradient_of_a_small_forward_pass_is_judged(opcheck):

@@ -144,6 +144,16 @@ TEST(Integers, MeanWhatTheyMeanInNumPy) {
     EXPECT_EQ(on_integers(formula, {-7, 0, 300, 2147483647}), wanted) << formula;
 }
 
+TEST(Integers, WrapFromTheFirstResultThatDoesNotFit) {
+  using testing::ElementsAre;
+  EXPECT_THAT(on_integers("p + p", {63, -63, 0, 1}, "i8"), ElementsAre(126, -126, 0, 2));
+  EXPECT_THAT(on_integers("p + p", {64, -64, 0, 1}, "i8"), ElementsAre(-128, -128, 0, 2));
+  EXPECT_THAT(on_integers("p * p", {12, -11, 0, 1}, "i8"), ElementsAre(-112, 121, 0, 1));
+  EXPECT_THAT(on_integers("p * p", {16, 15, 0, 1}, "u8"), ElementsAre(0, 225, 0, 1));
+  EXPECT_THAT(on_integers("x / (p * (p + 7))", {-7, 0, 1, -8}),
+              ElementsAre(kInfinity, kInfinity, 0.125, 0.125));
+}
+
 TEST(Integers, AreNeverRoundedInSilence) {
   EXPECT_THAT(on_integers("p * p % 1000", {94906265, 0, 0, 0}, "i64"),
               testing::ElementsAre(225, 0, 0, 0));

@@ -355,6 +355,23 @@ TEST(Algebra, MaximumKeepsNaN) {
       std::isnan(max_over(generate({100}, [](int64_t i) { return i == 40 ? kNaN : 1; }), 1)[0]));
 }
 
+TEST(Algebra, TheLargestFiniteSizePassesOverNaNAndInfinity) {
+  const Values x = generate({2, 600}, [](int64_t i) {
+    const std::map<int64_t, double> odd{
+        {0, kNaN}, {1, -3}, {300, -kInfinity}, {500, -7}, {900, kNaN}};
+    return odd.contains(i) ? odd.at(i) : -1;
+  });
+  EXPECT_THAT(elements(largest_finite_over(x, axis_bit(1))), ElementsAre(7, 1));
+  const Values columns = largest_finite_over(x, axis_bit(0));
+  EXPECT_THAT((std::array{columns[0], columns[1], columns[300]}), ElementsAre(1, 3, 0));
+  EXPECT_THAT(elements(largest_finite_over(Values({2}, {-2, kNaN}), 0)), ElementsAre(2, 0));
+}
+
+TEST(Fill, FloatsAreTheDoublesRounded) {
+  EXPECT_EQ(elements(draw<float>({}, {1000}, 3, "x")),
+            elements(converted<float>(draw({}, {1000}, 3, "x"))));
+}
+
 TEST(Npy, ReadsWhatItWritesAndRefusesEveryTruncation) {
   const std::string bytes = npy_bytes(Values({2, 2}, {1, -0.5, kInfinity, 3}), DType::kF16);
   EXPECT_THAT(elements(parse_npy(bytes, DType::kF32).values), ElementsAre(1, -0.5, kInfinity, 3));

@@ -35,8 +35,12 @@ TEST_P(InTiles, AGraphHasTheSameValuesAndHoldsLess) {
     if (!tiles) FAIL() << "no tiles at order " << order;
     const Arrays whole = evaluate(program.graph(), roots, inputs);
     const Arrays tiled = evaluate(tiles->graph, tiles->roots, inputs);
+    const Arrays side_by_side = traverse_tiles<Values>(
+        *tiles, tiles->roots,
+        [&](int id, const Arrays& x) { return value_of(tiles->graph[id], x, inputs); });
     for (size_t i = 0; i < whole.size(); ++i) {
       if (!whole[i]) continue;
+      EXPECT_EQ(elements(side_by_side[i]), elements(tiled[i]));
       ASSERT_EQ(tiled[i].shape(), whole[i].shape());
       EXPECT_LE(largest_size(std::minus(), tiled[i], whole[i]),
                 1e-12 * largest_size(std::identity(), whole[i]));
@@ -58,6 +62,38 @@ INSTANTIATE_TEST_SUITE_P(
         std::pair("sum(exp(-(x[:, None] - y) ** 2) * z) * x", R"("x": [70], "y": [90], "z": [90])"),
         std::pair("mean(tanh(conv(x, y)) * z, (2, 1))",
                   R"("x": [40, 1, 12], "y": [30, 1, 2], "z": [11])")));
+
+// Each tile adds to the sum of those before it.
+Tiles tiles_of_a_sum() {
+  const Program program =
+      program_of("sum(tanh(x[:, None] * y) * z)", R"("x": [70], "y": [90], "z": [90])");
+  return in_tiles(program.graph(), program.level(0).roots(), kTiny).value_or(Tiles{});
+}
+
+TEST(Strands, ComputeEachStepOnceAndDropItAfterItsLastUse) {
+  const Tiles tiles = tiles_of_a_sum();
+  ASSERT_EQ(std::ranges::max(tiles.strands), 69);
+  std::vector<std::atomic<int>> stages(tiles.graph.size());
+  const auto compute = [&](int id) {
+    for (const int argument : tiles.graph[id].arguments) EXPECT_EQ(stages[argument], 1);
+    EXPECT_EQ(stages[id]++, 0);
+  };
+  for_each_step(tiles, tiles.roots, 1, compute, [&](int id) { ++stages[id]; });
+  for (const int id : tiles.graph.needed_by(tiles.roots))
+    EXPECT_EQ(stages[id], id == tiles.roots[0] ? 1 : 2);
+}
+
+TEST(Strands, ThrowTheFirstErrorAndLeaveNoThreadWaiting) {
+  const Tiles tiles = tiles_of_a_sum();
+  for (int first = 0; first < 70; ++first) {
+    const auto compute = [&](int id) {
+      const int strand = tiles.strands[id];
+      if (strand == first || strand == first + 2) throw Error(cat("strand ", strand));
+    };
+    EXPECT_EQ(error_of([&] { for_each_step(tiles, tiles.roots, 1, compute, [](int) {}); }),
+              cat("strand ", first));
+  }
+}
 
 TEST(Tiles, LeaveASmallGraphAndAPlainProductAlone) {
   const std::string inputs = R"("x": [70, 9], "y": [9, 90], "z": [1])";
