@@ -368,8 +368,8 @@ TEST(Algebra, TheLargestFiniteSizePassesOverNaNAndInfinity) {
 }
 
 TEST(Fill, FloatsAreTheDoublesRounded) {
-  EXPECT_EQ(elements(draw<float>({}, {1000}, 3, "x")),
-            elements(converted<float>(draw({}, {1000}, 3, "x"))));
+  EXPECT_EQ(elements(converted<double>(draw<float>({}, {1000}, 3, "x"))),
+            elements(rounded(draw({}, {1000}, 3, "x"), kF32)));
 }
 
 TEST(Npy, ReadsWhatItWritesAndRefusesEveryTruncation) {

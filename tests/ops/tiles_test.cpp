@@ -63,6 +63,8 @@ INSTANTIATE_TEST_SUITE_P(
         std::pair("mean(tanh(conv(x, y)) * z, (2, 1))",
                   R"("x": [40, 1, 12], "y": [30, 1, 2], "z": [11])")));
 
+constexpr int kStrands = 24;  // of 70 rows, in threes
+
 // Each tile adds to the sum of those before it.
 Tiles tiles_of_a_sum() {
   const Program program =
@@ -72,7 +74,7 @@ Tiles tiles_of_a_sum() {
 
 TEST(Strands, ComputeEachStepOnceAndDropItAfterItsLastUse) {
   const Tiles tiles = tiles_of_a_sum();
-  ASSERT_EQ(std::ranges::max(tiles.strands), 69);
+  ASSERT_EQ(std::ranges::max(tiles.strands), kStrands - 1);
   std::vector<std::atomic<int>> stages(tiles.graph.size());
   const auto compute = [&](int id) {
     for (const int argument : tiles.graph[id].arguments) EXPECT_EQ(stages[argument], 1);
@@ -85,7 +87,7 @@ TEST(Strands, ComputeEachStepOnceAndDropItAfterItsLastUse) {
 
 TEST(Strands, ThrowTheFirstErrorAndLeaveNoThreadWaiting) {
   const Tiles tiles = tiles_of_a_sum();
-  for (int first = 0; first < 70; ++first) {
+  for (int first = 0; first < kStrands; ++first) {
     const auto compute = [&](int id) {
       const int strand = tiles.strands[id];
       if (strand == first || strand == first + 2) throw Error(cat("strand ", strand));
