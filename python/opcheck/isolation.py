@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 _LIBM = ctypes.CDLL("libm.so.6")
 _FENV_BYTES = 512  # more than a fenv_t has anywhere
-_forks: list[None] = []
-os.register_at_fork(before=lambda: _forks.append(None))
+_forks: list[int] = []  # by the process that forked
+os.register_at_fork(before=lambda: _forks.append(os.getpid()))
 
 
 @dataclass
@@ -21,6 +21,12 @@ class Effects:
 def _float_mode() -> tuple[int, bool]:
     """The rounding direction, and whether subnormals are flushed."""
     return _LIBM.fegetround(), sys.float_info.min / 2 * 2 == 0
+
+
+def end_returned_child() -> None:
+    """A child of the kernel's that returns too would write over the results of a later call."""
+    if _forks and _forks[0] != os.getpid():
+        os._exit(0)
 
 
 @contextlib.contextmanager

@@ -36,6 +36,21 @@ def f(x, y, how):
         os.fork()
     return out
 """
+WAITS_FOR_ITS_CHILD = """
+import os
+from opcheck.frameworks.base import Framework
+
+def finish(self):
+    with open("deliverers", "a") as file:
+        print(os.getpid(), file=file)
+
+Framework.finish = finish
+
+def f(x, y, how):
+    if child := os.fork():
+        os.waitpid(child, 0)
+    return x * y
+"""
 
 
 def times(operator):
@@ -104,3 +119,9 @@ def test_rounding_modes_flush_flags_and_forks_stay_in_their_case(opcheck, impl, 
         case | {"attrs": {"how": how}}, case, case | {"inputs": {"x": tiny, "y": tiny}}, ops=PRODUCT
     )
     assert [c["status"] for c in opcheck.cases("run", spec, "-j1")] == ["passed"] * 3
+
+
+def test_a_forked_child_that_returns_delivers_no_result(opcheck):
+    Path("k.py").write_text(WAITS_FOR_ITS_CHILD)
+    opcheck("run", opcheck.spec(CASE | {"impl": "numpy:k.py"}, ops=PRODUCT))
+    assert len(set(Path("deliverers").read_text().split())) == 1

@@ -14,6 +14,7 @@ from typing import Any
 
 from opcheck.calling import Op, Unsupported, WrongResult
 from opcheck.spec import dtype_name
+from opcheck.isolation import end_returned_child
 
 LONG_NAMES = {
     "f64": "float64",
@@ -157,6 +158,7 @@ class Framework(ABC):
         return self._deliver(self.evaluate(order, tensors, varied), outputs, order)
 
     def _deliver(self, results: list[Any], outputs: list[Place | None], order: int) -> None:
+        end_returned_child()
         self.finish()
         results = [None if each is None else self.as_stored(each) for each in results]
         if order == 0:
