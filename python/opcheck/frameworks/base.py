@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from opcheck.calling import Op, Unsupported, WrongResult
-from opcheck.spec import dtype_name
 from opcheck.isolation import end_returned_child
+from opcheck.spec import dtype_name
 
 LONG_NAMES = {
     "f64": "float64",
