@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 _LIBM = ctypes.CDLL("libm.so.6")
 _FENV_BYTES = 512  # more than a fenv_t has anywhere
-_forks: list[int] = []  # by the process that forked
-os.register_at_fork(before=lambda: _forks.append(os.getpid()))
+_caller: list[int] = []  # the process that made the latest call
+_forks: list[None] = []
+os.register_at_fork(before=lambda: _forks.append(None))
 
 
 @dataclass
@@ -25,20 +26,20 @@ def _float_mode() -> tuple[int, bool]:
 
 def end_returned_child() -> None:
     """A child of the kernel's that returns too would write over the results of a later call."""
-    if _forks and _forks[0] != os.getpid():
+    if _caller and _caller[0] != os.getpid():
         os._exit(0)
 
 
 @contextlib.contextmanager
 def isolated() -> Iterator[Effects]:
-    effects, process, mode = Effects(), os.getpid(), _float_mode()
+    effects, mode = Effects(), _float_mode()
     environment = ctypes.create_string_buffer(_FENV_BYTES)
     _LIBM.fegetenv(environment)
+    _caller[:] = [os.getpid()]
     _forks.clear()
     try:
         yield effects
     finally:
-        if os.getpid() != process:  # a child of the kernel's, which returned too
-            os._exit(0)
+        end_returned_child()
         effects.spoilt = bool(_forks) or _float_mode() != mode
         _LIBM.fesetenv(environment)

@@ -37,7 +37,7 @@ def f(x, y, how):
     return out
 """
 WAITS_FOR_ITS_CHILD = """
-import os
+import ctypes, os
 from opcheck.frameworks.base import Framework
 
 def finish(self):
@@ -47,7 +47,7 @@ def finish(self):
 Framework.finish = finish
 
 def f(x, y, how):
-    if child := os.fork():
+    if child := FORK():
         os.waitpid(child, 0)
     return x * y
 """
@@ -121,7 +121,8 @@ def test_rounding_modes_flush_flags_and_forks_stay_in_their_case(opcheck, impl, 
     assert [c["status"] for c in opcheck.cases("run", spec, "-j1")] == ["passed"] * 3
 
 
-def test_a_forked_child_that_returns_delivers_no_result(opcheck):
-    Path("k.py").write_text(WAITS_FOR_ITS_CHILD)
+@pytest.mark.parametrize("fork", ["os.fork", "ctypes.PyDLL(None).fork"])
+def test_a_forked_child_that_returns_delivers_no_result(opcheck, fork):
+    Path("k.py").write_text(WAITS_FOR_ITS_CHILD.replace("FORK", fork))
     opcheck("run", opcheck.spec(CASE | {"impl": "numpy:k.py"}, ops=PRODUCT))
     assert len(set(Path("deliverers").read_text().split())) == 1
