@@ -172,6 +172,7 @@ void run_tails(Verification& verification) try {
   }
   Dataset* dataset = data_in_tails(verification, verification.first[0].inputs);
   if (dataset == nullptr) return;
+  const auto freed_on_return = std::exchange(verification.tails, {});
   const std::vector<Check> before = verification.result.checks;
   std::vector<Values> saved;
   for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {

@@ -101,8 +101,8 @@ class Verification {
   CaseResult& result;
   std::vector<Invocation> first;      // the first call of each order
   std::optional<Invocation> failure;  // the first call that failed
-  std::optional<std::unique_ptr<Tails>>
-      tails;  // once they have been sought; null if there are none
+  // From when they are sought until their calls are made. Null if there are none.
+  std::optional<std::unique_ptr<Tails>> tails;
   bool has_doubt = false;
   bool broke = false;  // it did worse than give a wrong value
   bool is_distrusted = false;
