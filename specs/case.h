@@ -87,6 +87,7 @@ struct Case {
   std::vector<std::filesystem::path> data_files;
 
   Signature signature;
+  std::map<std::string, int64_t> dimensions;  // those that its shapes name
   std::map<std::string, Source> sources;  // by slot: "x", "xs[1]", "v_out"
   std::map<std::string, Source> expect;
   std::optional<int> order;

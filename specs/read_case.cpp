@@ -51,7 +51,9 @@ class CaseReader {
     }
     check_dimensions();
     case_.data_files = tensors_.files();
-    case_.json = resolved_json(draft_, definitions_, case_, tensors_.used());
+    for (const std::string& name : tensors_.used())
+      case_.dimensions[name] = draft_.dimensions.at(name)->integer(0, kMaxElements);
+    case_.json = resolved_json(draft_, definitions_, case_);
     return std::move(case_);
   }
 

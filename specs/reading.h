@@ -56,8 +56,7 @@ void read_options(const Draft& draft, const std::function<std::vector<std::strin
 std::string json_text(const Item& item);
 std::string attribute_json_text(const Attribute& value);
 // A spec that holds this case alone, and works from any folder.
-std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, const Case& c,
-                          const std::set<std::string>& dimensions);
+std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, const Case& c);
 
 // A tensor as the spec gives it.
 struct TensorEntry {

@@ -171,12 +171,11 @@ std::string signature_spec(const Case& c, const Signature& signature) {
   return dumped(spec);
 }
 
-std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, const Case& c,
-                          const std::set<std::string>& dimensions) {
+std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, const Case& c) {
   const fs::path folder = fs::absolute(draft.file).parent_path().lexically_normal();
   Json only{{"name", c.name}, {"op", draft.op->name}, {"dtype", dtype_name(c.signature.dtype)}};
-  for (const std::string& name : dimensions) {
-    only["dims"][name] = to_json(*draft.dimensions.at(name));
+  for (const auto& [name, size] : c.dimensions) {
+    only["dims"][name] = size;
     if (draft.constraints.contains(name)) {
       only["constraints"][name] = to_json(*draft.constraints.at(name));
     }

@@ -1,6 +1,5 @@
 #include "checker/hunt/space.h"
 
-#include <nlohmann/json.hpp>
 
 #include "checker/data/blocks.h"
 #include "ops/support/text.h"
@@ -69,9 +68,7 @@ const std::vector<std::string>& size_choices() {
 
 Space::Space(const Case& c, const Support& support, bool has_own_jvp)
     : case_(c),
-      geometry_(c, support),
-      stated_sizes_(
-          nlohmann::json::parse(c.json)["cases"][0].value("dims", decltype(stated_sizes_){})) {
+      geometry_(c, support) {
   const Program program(c.signature);
   const Contract& contract = c.contract;
   // The first factors are the dimensions, in their order.
@@ -197,7 +194,7 @@ Range Space::range_of(const std::string& name, const Variant& variant) const {
   return constraint->second.at([&](const std::string& dimension) {
     const std::vector<Dimension>& all = geometry_.dimensions;
     const auto found = std::ranges::find(all, dimension, &Dimension::name);
-    return found != all.end() ? variant.sizes[found - all.begin()] : stated_sizes_.at(dimension);
+    return found != all.end() ? variant.sizes[found - all.begin()] : case_.dimensions.at(dimension);
   });
 }
 

@@ -75,7 +75,6 @@ class Space {
   const Case& case_;
   Geometry geometry_;
   std::vector<Factor> factors_;
-  std::map<std::string, int64_t> stated_sizes_;  // by name
   mutable std::pair<std::string, std::shared_ptr<const Program>> latest_;
 };
 

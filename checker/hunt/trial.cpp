@@ -262,7 +262,7 @@ class TrialBuilder {
   // A name that nothing uses any more would be an error.
   void write_dimensions() {
     const std::vector<Dimension>& all = space_.geometry_.dimensions;
-    for (const auto& [name, stated] : space_.stated_sizes_) {
+    for (const auto& [name, stated] : space_.case_.dimensions) {
       const auto is_used_in = [&, &name = name](const char* key) {
         return json_.contains(key) && has_text(json_[key], name);
       };

@@ -22,12 +22,8 @@ femode_t float_mode() {
 }  // namespace
 
 void CallServer::open(const Message& request) {
-  naming_ = {.dimensions = request["dims"], .is_forward = request["forward"]};
-  for (const Message& each : request["attrs"]) {
-    // JSON has no infinity, so the number comes as its bits.
-    naming_.attributes.push_back(
-        {each[0], each[1], std::bit_cast<double>(each[2].get<uint64_t>())});
-  }
+  naming_.op = request["op"];
+  naming_.is_forward = request["forward"];
   is_guarded_ = request["guarded"];
 }
 
@@ -42,23 +38,36 @@ Message CallServer::answer(const Message& request, const CallFunction& kernel) {
   return reply;
 }
 
+void CallServer::take_places(const Message& places) {
+  arena_.cover(file_, places["arena"]);
+  const auto tensors = [&](const char* key) { return read_tensors(places[key], arena_.data()); };
+  placed_ = {.inputs = tensors("inputs"),
+             .outputs = tensors("outputs"),
+             .saved = tensors("saved"),
+             .arena = {arena_.data(), static_cast<size_t>(arena_.size())},
+             .used = places["used"]};
+  const Message& naming = places["naming"];
+  if (naming.is_null()) return;
+  naming_.inputs = naming["inputs"];
+  naming_.outputs = naming["outputs"];
+  naming_.saved = naming["saved"];
+  naming_.dimensions = naming["dims"];
+  naming_.attributes.clear();
+  for (const Message& each : naming["attrs"]) {
+    // JSON has no infinity, so the number comes as its bits.
+    naming_.attributes.push_back(
+        {each[0], each[1], std::bit_cast<double>(each[2].get<uint64_t>())});
+  }
+}
+
 Message CallServer::call(const Message& request, const CallFunction& kernel) try {
-  arena_.cover(file_, request["arena"]);
-  const auto tensors = [&](const char* key) { return read_tensors(request[key], arena_.data()); };
-  const Call call{request["call"],
-                  tensors("inputs"),
-                  tensors("outputs"),
-                  tensors("saved"),
-                  {arena_.data(), static_cast<size_t>(arena_.size())},
-                  request["used"]};
-  naming_.inputs = request["names"][0];
-  naming_.outputs = request["names"][1];
-  naming_.saved = request["names"][2];
+  if (request.contains("places")) take_places(request["places"]);
+  Call call = placed_;  // A wrong kernel may write to the shapes that it is shown.
+  call.order = request["call"];
   if (!is_guarded_) return outcome_message(kernel(call));
-  const Fence fence = request["fence"];
-  if (fence == Fence::kNone) return outcome_message(call_between_poison(call, naming_, kernel));
+  if (!request.contains("fence")) return outcome_message(call_between_poison(call, naming_, kernel));
   const FencedOutcome fenced =
-      call_against_fences(call, naming_, kernel, fence, request["patience"]);
+      call_against_fences(call, naming_, kernel, request["fence"], request["patience"]);
   Message reply = outcome_message(fenced.outcome);
   if (!fenced.tensor.empty()) reply["overread"] = Message::array({fenced.tensor, fenced.place});
   return reply;

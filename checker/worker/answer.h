@@ -10,7 +10,7 @@ class CallServer {
  public:
   explicit CallServer(int arena) : file_(arena) {}
 
-  // Takes what "open" holds.
+  // Takes what "open" holds for a kernel of the user's.
   void open(const Message& request);
   // The reply to a "call". A rounding mode that the kernel leaves behind is undone.
   Message answer(const Message& request, const CallFunction& kernel);
@@ -19,10 +19,12 @@ class CallServer {
   const Naming& naming() const { return naming_; }
 
  private:
+  void take_places(const Message& places);
   Message call(const Message& request, const CallFunction& kernel);
 
   int file_;
   Mapping arena_;
+  Call placed_;
   Naming naming_;
   bool is_guarded_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "checker/worker/opening.h"
 #include "checker/worker/python.h"
 #include "ops/support/text.h"
 #include "ops/tensor/memory.h"
@@ -29,56 +30,6 @@ Tensor as_bits(Tensor tensor) {
   return tensor;
 }
 
-// What a function of plugin.h is told of the case, and whether its memory is watched.
-void add_naming(Message& request, const Case& c, const Program& program, const Target& target) {
-  const bool is_users = target.name.fills_buffers();
-  request["guarded"] = is_users && target.device == Device::kCpu;
-  request["dims"] = is_users ? Message::parse(c.json)["cases"][0].value("dims", Message::object())
-                             : Message::object();
-  request["attrs"] = Message::array();
-  for (const AttributeDeclaration& declared : program.op().attributes) {
-    const Attribute& value = program.signature().attributes.at(declared.name);
-    request["attrs"].push_back(Message::array(
-        {declared.name, attribute_text(value), std::bit_cast<uint64_t>(attribute_number(value))}));
-  }
-}
-
-// The program's workers read `spec` and the naming; Python workers read the rest.
-Message open_request(const Case& c, const Program& program, const Target& target, int place) {
-  constexpr std::array kKinds{"required", "optional", "list"};
-  Message request{{"spec", signature_spec(c, program.signature())},
-                  {"name", target.name.name},
-                  {"label", target.name.text},
-                  {"file", path_text(target.library.empty() ? target.name.file : target.library)},
-                  {"function", target.name.function},
-                  {"defined", target.defined},
-                  {"device", device_names().at(static_cast<size_t>(target.device))},
-                  {"place", place},
-                  {"has_formats", static_cast<bool>(program.op().settle)},
-                  {"tf32", settings_of(c).tf32},
-                  {"forward", program.signature().is_forward},
-                  {"compiled", c.mode_stated && c.mode == Mode::kFused}};
-  const Reference* reference = reference_of(program.op());
-  request["reference"] = reference != nullptr ? Message::parse(reference->source()) : Message();
-  request["inputs"] = request["wanted"] = request["overwritten"] = Message::array();
-  for (const InputDeclaration& input : program.op().inputs) {
-    request["inputs"].push_back(
-        {{"name", input.name},
-         {"kind", kKinds.at(static_cast<size_t>(input.kind))},
-         {"slots", std::ranges::count(program.level(0).inputs, input.name, &Slot::origin)}});
-  }
-  for (const Slot& slot : program.level(0).inputs) {
-    request["wanted"].push_back(slot.differentiable);
-    request["overwritten"].push_back(c.contract.may_overwrite(slot, "inputs"));
-  }
-  for (const Slot& slot : program.level(0).outputs) {
-    request["outputs"].push_back(
-        {{"name", slot.name}, {"in_place", slot.in_place}, {"dtype", dtype_name(slot.dtype)}});
-  }
-  add_naming(request, c, program, target);
-  return {{"open", request}};
-}
-
 }  // namespace
 
 Harness::Harness(double timeout, int place, bool has_spare_core)
@@ -96,7 +47,7 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   quickest_seconds_ = kInfinity;
   slowest_seconds_ = 0;
   met_own_jvp_ = false;
-  names_ = {};
+  namings_ = {};
   if (!target.missing.empty()) return {-1, target.missing};
   try {
     support_ = connect(while_loading);
@@ -122,26 +73,33 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
 bool Harness::bring_forward(const Target& target) {
   const std::string key = cat(target.name.absolute_text(), "\n", target.library.string(), "\n",
                               static_cast<int>(target.device));
-  const auto known =
-      std::ranges::find_if(workers_, [&](const auto& each) { return each.first == key; });
+  const auto known = std::ranges::find(workers_, key, &Served::key);
   if (known != workers_.end()) {
     std::rotate(known, known + 1, workers_.end());
     return false;
   }
   if (workers_.size() == kWorkersKept) workers_.erase(workers_.begin());
-  workers_.emplace_back(key, start_worker(target.name, arena_.descriptor(), target.library));
+  workers_.push_back({key, start_worker(target.name, arena_.descriptor(), target.library)});
   return true;
 }
 
 Support Harness::connect(const std::function<void()>& while_loading) {
   const bool is_new = bring_forward(*target_);
-  Worker& worker = *workers_.back().second;
+  Served& served = workers_.back();
+  Worker& worker = *served.worker;
   if (has_spare_core_) worker.stay_awake();
-  Message request = open_request(*case_, *program_, *target_, place_);
-  request["open"]["stays_awake"] = has_spare_core_;
+  std::string opening = opening_text(*case_, *program_, *target_, place_, has_spare_core_);
+  // Python and a GPU may have something to put right between cases.
+  const bool stays_open =
+      target_->name.kind != ImplementationName::Kind::kFramework && target_->device == Device::kCpu;
+  if (stays_open && opening == served.opening && worker.is_at_rest()) {
+    connected_ = true;
+    return served.support;
+  }
+  served.opening = served.places = "";
   Message reply;
   try {
-    worker.send(message_text(request));
+    worker.send(opening);
     if (is_new && while_loading) {
       try {
         while_loading();
@@ -164,7 +122,8 @@ Support Harness::connect(const std::function<void()>& while_loading) {
   connected_ = true;
   worker.take_output();
   const std::vector<std::string> none;
-  return {reply["highest_order"],
+  served.opening = std::move(opening);
+  served.support = {reply["highest_order"],
           reply["reason"],
           reply.value("fixed_attributes", none),
           reply.value("fixed_inputs", none),
@@ -172,6 +131,7 @@ Support Harness::connect(const std::function<void()>& while_loading) {
           reply.value("is_unavailable", false),
           reply.value("has_guards", true),
           reply.value("unguarded", "")};
+  return served.support;
 }
 
 void Harness::restart() {
@@ -257,6 +217,21 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
   return call;
 }
 
+std::string Harness::places_text(const Call& call, const std::vector<TensorView>& between) {
+  const auto tensors = [&](const std::vector<TensorView>& views) {
+    return tensors_text(views, arena_.data());
+  };
+  std::string& naming = namings_.at(call.order);
+  if (naming.empty()) {
+    naming = target_->name.fills_buffers()
+                 ? naming_text(*case_, *program_, call.order, saved_slots())
+                 : "null";
+  }
+  return cat(R"({"arena":)", arena_.size(), R"(,"used":)", arena_.used(), R"(,"inputs":)",
+             tensors(call.inputs), R"(,"outputs":)", tensors(call.outputs), R"(,"saved":)",
+             tensors(call.saved), R"(,"between":)", tensors(between), R"(,"naming":)", naming, "}");
+}
+
 Observation Harness::call(int order, const std::vector<Values>& inputs,
                           const std::vector<Values>& saved, const CallPlan& plan) {
   const auto is_huge = [&](const Slot& slot) {
@@ -274,31 +249,21 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   if (!connected_) connect();
   const Call call = lay_out(order, inputs, saved, plan);
   const int64_t usual = arena_.used();
-  const std::vector<TensorView> between = lay_out_between(plan);
-  const auto tensors = [&](const std::vector<TensorView>& views) {
-    return tensors_text(views, arena_.data());
-  };
-  std::string& names = names_.at(order);
-  if (names.empty()) {
-    const std::vector<std::string> kept = names_of(saved_slots());
-    names = message_text(Message::array(
-        {names_of(level.inputs), order == 0 ? kept : names_of(level.outputs), kept}));
-  }
+  Served& served = workers_.back();
+  std::string question = cat(R"({"call":)", order);
+  if (std::string places = places_text(call, lay_out_between(plan)); places != served.places)
+    question += R"(,"places":)" + (served.places = std::move(places));
   // A kernel may also hang on tensors that are less aligned than it expects.
   const double patience = std::min(timeout_, 2 + (3 * slowest_seconds_));
+  if (plan.fence != Fence::kNone)
+    question += cat(R"(,"fence":)", static_cast<int>(plan.fence), R"(,"patience":)", number_text(patience));
   const bool may_hang = plan.fence == Fence::kExact && target_->name.name != "caller";
-  Worker& worker = *workers_.back().second;
+  Worker& worker = *served.worker;
   Observation seen;
   release_spare_blocks();
   const auto start = std::chrono::steady_clock::now();
   try {
-    const Message reply = worker.ask_in_text(
-        cat(R"({"call":)", order, R"(,"arena":)", arena_.size(), R"(,"used":)", arena_.used(),
-            R"(,"inputs":)", tensors(call.inputs), R"(,"outputs":)", tensors(call.outputs),
-            R"(,"saved":)", tensors(call.saved), R"(,"between":)", tensors(between), R"(,"names":)",
-            names, R"(,"fence":)", static_cast<int>(plan.fence), R"(,"patience":)",
-            number_text(patience), "}"),
-        may_hang ? patience : timeout_);
+    const Message reply = worker.ask_in_text(question + "}", may_hang ? patience : timeout_);
     seen.outcome = read_outcome(reply);
     seen.is_deliberate = reply.contains("deliberate");
     met_own_jvp_ = met_own_jvp_ || reply.value("has_jvp", Message()) == true;

@@ -69,6 +69,15 @@ class Harness {
   double quickest_seconds() const { return quickest_seconds_; }
 
  private:
+  // A worker, and what it need not be told again.
+  struct Served {
+    std::string key;
+    std::unique_ptr<Worker> worker;
+    std::string opening;
+    Support support;  // its answer to that
+    std::string places;
+  };
+
   // Makes the target's worker the latest. True if it is new.
   bool bring_forward(const Target& target);
   Support connect(const std::function<void()>& while_loading = {});
@@ -77,14 +86,15 @@ class Harness {
   std::vector<TensorView> lay_out_between(const CallPlan& plan);
   Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
                const CallPlan& plan);
+  std::string places_text(const Call& call, const std::vector<TensorView>& between);
 
   double timeout_;
   int place_;
   bool has_spare_core_;
   Arena arena_;
-  std::vector<std::pair<std::string, std::unique_ptr<Worker>>> workers_;  // the latest is last
+  std::vector<Served> workers_;  // the latest is last
   Support support_;
-  std::array<std::string, kMaxOrder + 1> names_;  // of the tensors, by order, as a call sends them
+  std::array<std::string, kMaxOrder + 1> namings_;  // by order, as a call sends them
   double quickest_seconds_ = kInfinity;
   double slowest_seconds_ = 0;
   bool met_own_jvp_ = false;

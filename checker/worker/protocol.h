@@ -2,12 +2,13 @@
 // little-endian bytes. A worker gets the socket as descriptor 3 and the arena as descriptor 4.
 //
 //   {"open": {...}}  ->  the fields of Support, or {"error": "..."} if it cannot load
-//   {"call": order, "arena": bytes, "used": bytes, "inputs": [...], "outputs": [...],
-//    "saved": [...], "between": [...], "names": [inputs, outputs, saved], "fence": 0,
-//    "patience": seconds}  ->  {"status": "done", "message": "..."}
+//   {"call": order, "places": {...}}  ->  {"status": "done", "message": "..."}
 //
-// A "fence" other than 0 (see mapping.h) asks for the call of guards.h. Its reply may add
-// "overread": [tensor, place].
+// The places are {"arena": bytes, "used": bytes, "inputs": [...], "outputs": [...], "saved": [...],
+// "between": [...], "naming": {...}}. A call without them has those of the last.
+//
+// A "fence" (see mapping.h), with a "patience" in seconds, asks for the call of guards.h. Its reply
+// may add "overread": [tensor, place].
 //
 // A reply has "spoilt": true if the call forked, or changed how its process rounds. That worker
 // serves no further case. A "file" is in the form of path_text.

@@ -1,4 +1,5 @@
 // A worker: loads implementations, and calls them on tensors in the arena.
+#include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -54,20 +55,27 @@ class Server {
   Message open(const Message& request) {
     stays_awake_ = request.value("stays_awake", false);
     try {
-      calls_.open(request);
-      if (!implementation_) implementation_ = make_implementation(request, calls_.naming());
-      // Cases in a row often differ in their values alone.
-      if (Message wanted{request["spec"], request["forward"]}; wanted != opened_) {
-        Case c = parse_spec(request["spec"], "a case").front();
-        c.signature.is_forward = request["forward"];
-        program_ = std::make_unique<Program>(c.signature);
-        settings_ = settings_of(c);
-        opened_ = std::move(wanted);
+      if (request.contains("spec")) {
+        read_program(request);
+      } else {
+        calls_.open(request);
       }
-      return support_message(implementation_->open(*program_, settings_));
+      if (!implementation_) implementation_ = make_implementation(request, calls_.naming());
+      return support_message(implementation_->open(program_.get(), settings_));
     } catch (const Error& error) {
       return {{"error", error.what()}};
     }
+  }
+
+  // Cases in a row often differ in their values alone.
+  void read_program(const Message& request) {
+    Message wanted{request["spec"], request["forward"]};
+    if (wanted == opened_) return;
+    Case c = parse_spec(request["spec"], "a case").front();
+    c.signature.is_forward = request["forward"];
+    program_ = std::make_unique<Program>(c.signature);
+    settings_ = settings_of(c);
+    opened_ = std::move(wanted);
   }
 
   CallServer calls_{kWorkerArena};
@@ -89,6 +97,9 @@ int serve() {
   std::array<char, 65536> buffer;
   while (true) {
     if (server.stays_awake()) stay_awake_for(kWorkerSocket);
+    // A wait in `recv` would also be woken each time that the checker reads a reply.
+    pollfd watched{kWorkerSocket, POLLIN, 0};
+    poll(&watched, 1, -1);
     const ssize_t count = recv(kWorkerSocket, buffer.data(), buffer.size(), 0);
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) return count == 0 ? 0 : 2;

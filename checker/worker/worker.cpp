@@ -41,6 +41,7 @@ void Worker::send(const std::string& question) {
 Message Worker::reply(double seconds) {
   const Clock::time_point start = Clock::now();
   if (stays_awake_) stay_awake_for(socket_.get());
+  // The output is looked at second, so what was printed before a reply is seen with it.
   std::array<pollfd, 2> watched{
       {{socket_.get(), POLLIN, 0}, {process_ ? process_->output_descriptor() : -1, POLLIN, 0}}};
   std::string bytes;
@@ -69,16 +70,25 @@ Message Worker::reply(double seconds) {
   }
 }
 
+bool Worker::is_at_rest() const {
+  if (!process_) return false;
+  std::array<pollfd, 2> watched{
+      {{socket_.get(), POLLIN, 0}, {process_->output_descriptor(), POLLIN, 0}}};
+  return poll(watched.data(), watched.size(), 0) == 0 && !process_->has_ended();
+}
+
 std::string Worker::take_output() {
   if (!process_) return "";
-  process_->drain(kOutputKept);
   std::string printed = std::exchange(last_words_, {}) + process_->take_output();
   if (printed.size() > kOutputShown) printed.replace(0, printed.size() - kOutputShown + 3, "...");
   return printed;
 }
 
 void Worker::lose(Outcome::Status status, const std::string& message) {
-  if (process_) process_->stop();
+  if (process_) {
+    process_->stop();
+    process_->drain(kOutputKept);
+  }
   throw WorkerLost(status, message);
 }
 

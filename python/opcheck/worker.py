@@ -57,6 +57,7 @@ class Server:
         self._references = References(reference)
         self._arena = arena
         self._memory: mmap.mmap | None = None
+        self._places: dict[str, Any] = {}
         self._name = framework
         self._function = function
         self._framework: Framework | None = None
@@ -129,15 +130,16 @@ class Server:
 
     def _call(self, request: dict[str, Any]) -> dict[str, Any]:
         assert self._framework is not None
-        if self._memory is None or len(self._memory) != request["arena"]:
-            self._memory = mmap.mmap(self._arena, request["arena"])
+        places = self._places = request.get("places", self._places)
+        if self._memory is None or len(self._memory) != places["arena"]:
+            self._memory = mmap.mmap(self._arena, places["arena"])
         memory = self._memory
         framework = self._framework
         inputs, outputs, framework.between = (
-            [None if each[0] is None else Place(memory, *each) for each in request[key]]
+            [None if each[0] is None else Place(memory, *each) for each in places[key]]
             for key in ("inputs", "outputs", "between")
         )
-        framework.used = request["used"]
+        framework.used = places["used"]
         try:
             framework.call(request["call"], inputs, outputs)
         except Exception as error:

@@ -8,9 +8,9 @@ namespace {
 
 class Cpu : public Implementation {
  public:
-  Support open(const Program& program, const Settings& settings) override {
-    program_ = &program;
-    step_format_ = format_of(settings.step_dtype(program));
+  Support open(const Program* program, const Settings& settings) override {
+    program_ = program;
+    step_format_ = format_of(settings.step_dtype(*program));
     return {kMaxOrder, ""};
   }
 

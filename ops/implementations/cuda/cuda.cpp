@@ -28,8 +28,8 @@ DeviceArray bytes_in(Context& context, const TensorView& tensor) {
 
 class Cuda : public Implementation {
  public:
-  Support open(const Program& program, const Settings& settings) override {
-    program_ = &program;
+  Support open(const Program* program, const Settings& settings) override {
+    program_ = program;
     settings_ = settings;
     return {kMaxOrder, ""};
   }

@@ -15,7 +15,7 @@ class OnGpu : public Implementation {
       : mirror_(site, late), kernels_(std::move(kernels)) {}
 
   // The kernels come first: one that is not exported is an error on any machine.
-  Support open(const Program& program, const Settings& settings) override {
+  Support open(const Program* program, const Settings& settings) override {
     const Support support = kernels_->open(program, settings);
     return mirror_.open().value_or(support);
   }

@@ -14,7 +14,7 @@ class Aot : public Implementation {
     if (kernel_ == nullptr) throw Error(cat(library.name(), " has no function ", function_, "."));
   }
 
-  Support open(const Program& /*program*/, const Settings& /*settings*/) override {
+  Support open(const Program* /*program*/, const Settings& /*settings*/) override {
     if (needs_extra_) return {-1, function_ + "Init needs MindSpore's own AotExtra object"};
     return {0, "an aot kernel has no derivatives; define its backward pass as an op of its own"};
   }

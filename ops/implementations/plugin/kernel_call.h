@@ -14,6 +14,7 @@ struct Naming {
     std::string text;
     double number = 0;
   };
+  std::string op;
   std::vector<PassedAttribute> attributes;
   std::map<std::string, int64_t> dimensions;
   // In the order of the call's tensors.

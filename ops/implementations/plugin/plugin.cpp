@@ -11,9 +11,9 @@ class Plugin : public Implementation {
   Plugin(SharedLibrary library, const Naming& naming)
       : library_(std::move(library)), naming_(naming) {}
 
-  Support open(const Program& program, const Settings& /*settings*/) override {
-    const std::string& op = program.op().name;
-    const bool was_forward = std::exchange(is_forward_, program.signature().is_forward);
+  Support open(const Program* /*program*/, const Settings& /*settings*/) override {
+    const std::string& op = naming_.op;
+    const bool was_forward = std::exchange(is_forward_, naming_.is_forward);
     if (op != op_ || is_forward_ != was_forward) find_kernels(op);
     const int count = static_cast<int>(kernels_.size());
     return {count - 1, cat(library_.name(), " has no ", plugin_symbol(op, count))};

@@ -6,7 +6,7 @@
 
 namespace opcheck {
 
-// Kernels written against opcheck/plugin.h. The caller keeps `naming` true for each call.
+// Kernels written against opcheck/plugin.h. The caller keeps `naming` true throughout.
 std::unique_ptr<Implementation> make_plugin(SharedLibrary library, const Naming& naming);
 
 // One function with the signature of MindSpore's ahead-of-time custom ops.
