@@ -80,7 +80,10 @@ std::vector<Expected> reference(const Program& program, int order, const Arrays&
     Sampler sampler(program, order, roots, inputs, precision,
                     products != nullptr ? *products : own);
     const bool is_rough = asked == kRoughly && may_be_rough(graph, roots);
-    if (is_rough) sampler.be_rough();
+    if (is_rough) {
+      sampler.be_rough();
+      sampler.fuse();
+    }
     sampler.run(samples, [&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
       for (auto [at, end] = tallies.equal_range(id); at != end; ++at)
         at->second.second.add(runs, y);

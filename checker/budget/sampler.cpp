@@ -194,14 +194,18 @@ Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<co
   return y;
 }
 
+Values Sampler::exact_value(int id, const Arrays& x) {
+  if (fusion_.holds(id)) return fusion_.take(id, x);
+  return tiles_ != nullptr ? value_of(graph()[id], x, inputs_)
+                           : products_.value_of(graph(), id, x, inputs_);
+}
+
 Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const Arrays& x,
                            std::span<const Run> runs) {
   const Node& node = graph()[id];
   const Primitive& primitive = *node.primitive;
   if (primitive.validate != nullptr) primitive.validate(node, x);
-  Sampled y{.exact = tiles_ != nullptr ? value_of(node, x, inputs_)
-                                       : products_.value_of(graph(), id, x, inputs_),
-            .runs = Arrays(runs.size())};
+  Sampled y{.exact = exact_value(id, x), .runs = Arrays(runs.size())};
   y.is_large = role(id) == Tiles::Role::kLarge;
   if (products_.is_pinned(id)) return y;
   if (roughly_ && y.is_large) carry_one_run(id, arguments, x, y);

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "checker/budget/noise.h"
+#include "ops/graph/fusion.h"
 #include "ops/graph/quantisation.h"
 #include "ops/graph/tiles.h"
 #include "ops/library/program.h"
@@ -63,6 +64,8 @@ class Sampler {
   // After that: large steps have no samples, and without tiles every step counts as large. All
   // spreads come out too small, at about the cost of the exact values.
   void be_rough();
+  // After that: steps that add no error may be fused, and the observer sees no value of those.
+  void fuse();
 
   // The run that really rounds, and that many samples. The observer sees some of them at a time.
   void run(int samples, const Observer& observe);
@@ -81,6 +84,7 @@ class Sampler {
   bool holds_no_runs() const;
   Sampled step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,
                const Observer& observe);
+  Values exact_value(int id, const Arrays& x);
   Sampled evaluated(int id, const std::vector<Shared>& arguments, const Arrays& x,
                     std::span<const Run> runs);
   Values decided(int id, const Arrays& x, const Values& margin, const Values& answer,
@@ -106,6 +110,7 @@ class Sampler {
   const Graph& original_;
   const Tiles* tiles_ = nullptr;
   bool roughly_ = false;
+  Fusion fusion_;
   // By node of graph().
   std::vector<bool> is_used_;
   std::vector<bool> leads_out_;  // it is large, and reaches a large result element by element

@@ -30,6 +30,10 @@ void Sampler::be_rough() {
   }
 }
 
+void Sampler::fuse() {
+  fusion_ = {graph(), roots_, [this](int id) { return is_skipped(id) && !products_.is_pinned(id); }};
+}
+
 // The last rounding of a large result is a poor floor for its spread. So on the way there one run
 // strays by the whole spread of what it meets, and counts as one sample among the others.
 void Sampler::carry_one_run(int id, const std::vector<Shared>& arguments, const Arrays& x,

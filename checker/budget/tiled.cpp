@@ -78,11 +78,6 @@ class Assembly {
 
 }  // namespace
 
-Values part_of(Values whole, const std::vector<Slice>& place) {
-  for (const Slice& slice : place) whole = whole.sliced(slice);
-  return whole;
-}
-
 TiledResults::TiledResults(const Program& program, int order, std::vector<int> roots, Tiles tiles)
     : program_(&program), order_(order), roots_(std::move(roots)), tiles_(std::move(tiles)) {
   for (size_t i = 0; i < roots_.size(); ++i) {
@@ -128,7 +123,10 @@ void TiledResults::sample(const std::vector<size_t>& chosen, const Arrays& input
   Products none;
   Sampler sampler(*program_, order_, roots_, inputs, precision, none);
   sampler.use_tiles(tiles_, nodes);
-  if (roughly) sampler.be_rough();
+  if (roughly) {
+    sampler.be_rough();
+    sampler.fuse();
+  }
   sampler.run(samples, [&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
     if (interrupted()) throw Interrupted();
     Progress::report([&] {

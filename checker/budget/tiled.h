@@ -40,8 +40,6 @@ class TiledResults {
   std::vector<Part> parts_;
 };
 
-Values part_of(Values whole, const std::vector<Slice>& place);
-
 // The roots, by slot, of each set of wanted results that have the same allowances.
 std::vector<std::pair<Precision, std::vector<int>>> by_precision(
     const std::vector<Slot>& slots, const PrecisionOf& precision_of,

@@ -44,18 +44,25 @@ std::optional<Message> take_message(std::string& bytes) {
 }
 
 std::string tensors_text(const std::vector<TensorView>& tensors, const std::byte* arena) {
-  const auto list = [](const auto& items, const auto& text_of_item) {
-    std::string text = "[";
-    for (const auto& item : items)
-      text.append(text.size() > 1 ? "," : "").append(text_of_item(item));
-    return text + "]";
+  std::string text;
+  const auto list = [&](const auto& items, const auto& write_item) {
+    text += '[';
+    for (const auto& item : items) {
+      if (text.back() != '[') text += ',';
+      write_item(item);
+    }
+    text += ']';
   };
-  const auto number = [](int64_t n) { return std::to_string(n); };
-  return list(tensors, [&](const TensorView& x) {
-    return "[" + (x.data != nullptr ? number(x.data - arena) : "null") + ",\"" +
-           dtype_name(x.dtype) + "\"," + list(x.shape, number) + "," + list(x.strides, number) +
-           "]";
+  const auto number = [&](int64_t n) { text += std::to_string(n); };
+  list(tensors, [&](const TensorView& x) {
+    text.append("[").append(x.data != nullptr ? std::to_string(x.data - arena) : "null");
+    text.append(",\"").append(dtype_name(x.dtype)).append("\",");
+    list(x.shape, number);
+    text += ',';
+    list(x.strides, number);
+    text += ']';
   });
+  return text;
 }
 
 std::vector<TensorView> read_tensors(const Message& message, std::byte* arena) {

@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "ops/graph/fusion.h"
 #include "ops/graph/strands.h"
 
 namespace opcheck {
@@ -24,12 +25,15 @@ inline Values single_value_of(const Node& node, const Arrays& x, const Arrays& i
 }
 
 // The roots, by `step(node, arguments)`. A large graph is gone through in tiles, on several
-// threads.
+// threads. An element-wise step may be given any part of its arguments.
 template <class Step>
 Arrays compute(const Graph& graph, std::span<const int> roots, const Step& step) {
   const std::optional<Tiles> tiles = in_tiles(graph, roots);
   const Graph& used = tiles ? tiles->graph : graph;
-  const auto by_id = [&](int id, const Arrays& x) { return step(used[id], x); };
+  Fusion fusion(used, tiles ? tiles->roots : roots, [](int) { return true; });
+  const auto by_id = [&](int id, const Arrays& x) {
+    return fusion.holds(id) ? fusion.take(id, x, step) : step(used[id], x);
+  };
   return tiles ? traverse_tiles<Values>(*tiles, tiles->roots, by_id)
                : traverse<Values>(graph, roots, by_id);
 }
@@ -60,9 +64,11 @@ inline void for_each_tile(const Graph& graph, std::span<const int> roots, const 
   for (const int id : tiles->graph.needed_by(parts)) {
     for (const int argument : tiles->graph[id].arguments) is_used[argument] = true;
   }
+  Fusion fusion(tiles->graph, parts, [](int) { return true; });
   std::mutex one_at_a_time;
   traverse_tiles<Values>(*tiles, parts, [&](int id, const Arrays& x) {
-    const Values value = value_of(tiles->graph[id], x, inputs);
+    const Values value =
+        fusion.holds(id) ? fusion.take(id, x) : value_of(tiles->graph[id], x, inputs);
     if (is_part[id]) {
       const std::scoped_lock lock(one_at_a_time);
       see(value);

@@ -66,6 +66,7 @@ std::vector<int> Graph::needed_by(std::span<const int> roots) const {
     if (root >= 0) needed[root] = true;
   }
   std::vector<int> order;
+  order.reserve(nodes_.size());
   for (int id = size(); id-- > 0;) {
     if (!needed[id]) continue;
     order.push_back(id);

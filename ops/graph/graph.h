@@ -141,6 +141,7 @@ std::vector<Result> traverse(const Graph& graph, std::span<const int> roots, con
   std::vector<Result> results(graph.size());
   for (const int id : order) {
     std::vector<Result> arguments;
+    arguments.reserve(graph[id].arguments.size());
     for (const int argument : graph[id].arguments) {
       arguments.push_back(--uses[argument] == 0 ? std::move(results[argument]) : results[argument]);
     }

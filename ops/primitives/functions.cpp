@@ -115,7 +115,7 @@ Values power_of(const Node& node, const Arrays& x) {
   if (node.number == 0.5) return map([](double a) { return std::sqrt(a); }, x[0]);
   if (node.number == -0.5) return map([](double a) { return 1 / std::sqrt(a); }, x[0]);
   if (node.number == 3) return map([](double a) { return a * a * a; }, x[0]);
-  return elementary::pow(x[0], Values::constant(node.shape, node.number));
+  return elementary::pow(x[0], Values::constant(x[0].shape(), node.number));
 }
 
 Expr tensor_power_rule(Expr y, Expr g, size_t which) {

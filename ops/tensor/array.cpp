@@ -123,15 +123,6 @@ Array<T> Array<T>::view(Shape shape, Shape strides, int64_t offset) const {
 }
 
 template <class T>
-bool Array<T>::has_dense_strides() const {
-  int64_t stride = 1;
-  for (size_t i = shape().size(); i-- > 0; stride *= shape()[i]) {
-    if (strides()[i] != stride) return false;
-  }
-  return size_ > 0;
-}
-
-template <class T>
 Axes Array<T>::repeated_axes() const {
   Axes axes = 0;
   for (size_t i = 0; i < this->shape().size() && !dense_; ++i) {

@@ -104,7 +104,7 @@ class Array {
     return extents_ ? *extents_ : none;
   }
   // A dense view may have any stride along an axis of one element.
-  bool has_dense_strides() const;
+  bool has_dense_strides() const { return size_ > 0 && are_dense_strides(strides(), shape()); }
   Array view(Shape shape, Shape strides, int64_t offset = 0) const;
   const void* address() const { return floats_ ? static_cast<void*>(floats_.get()) : first_.get(); }
 
@@ -120,6 +120,11 @@ extern template class Array<double>;
 
 // The checker reads every tensor in fp64, whatever its dtype.
 using Values = Array<double>;
+
+inline Values part_of(Values whole, const std::vector<Slice>& place) {
+  for (const Slice& slice : place) whole = whole.sliced(slice);
+  return whole;
+}
 
 namespace detail {
 

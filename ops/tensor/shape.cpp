@@ -51,6 +51,14 @@ Shape dense_strides(const Shape& shape) {
   return strides;
 }
 
+bool are_dense_strides(const Shape& strides, const Shape& shape) {
+  int64_t stride = 1;
+  for (size_t i = shape.size(); i-- > 0; stride *= std::max<int64_t>(shape[i], 1)) {
+    if (strides[i] != stride) return false;
+  }
+  return true;
+}
+
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;

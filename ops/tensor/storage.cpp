@@ -112,7 +112,7 @@ void for_each_run(const Shape& shape, const Shape& strides,
                   const std::function<void(int64_t, int64_t, int64_t, int64_t)>& visit) {
   const int64_t size = element_count(shape);
   if (size == 0) return;
-  if (strides == dense_strides(shape)) {
+  if (are_dense_strides(strides, shape)) {
     parallel_for(size, detail::kThreadGrain,
                  [&](int64_t begin, int64_t end) { visit(begin, begin, end - begin, 1); });
     return;

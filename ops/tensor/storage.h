@@ -33,7 +33,7 @@ template <class T>
 Array<T> borrow(const TensorView& tensor) {
   const bool fits = tensor.data != nullptr &&
                     tensor.dtype == (sizeof(T) == 8 ? DType::kF64 : DType::kF32) &&
-                    tensor.strides == dense_strides(tensor.shape) &&
+                    are_dense_strides(tensor.strides, tensor.shape) &&
                     reinterpret_cast<uintptr_t>(tensor.data) % 64 == 0;
   return fits ? Array<T>::borrowed(reinterpret_cast<T*>(tensor.data), tensor.shape)
               : load<T>(tensor);
