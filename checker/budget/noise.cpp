@@ -90,13 +90,18 @@ Values really_rounded(const Values& value, const Values& exact, Format format,
                       const Precision& precision) {
   format.largest = kInfinity;
   const double least = precision.flush ? format.smallest_normal() : 0;
-  const bool cuts = precision.rounding == Rounding::kTruncate;
-  return map(
-      [=](double v, double e) {
-        const double near = cuts ? cut_to(format, v) : round_to(format, v);
-        return is_finite(e) ? (std::abs(near) < least ? 0 : near) : e;
-      },
-      value, exact);
+  // A choice between the two would keep the loop from vectorising.
+  const auto with = [&](const auto& round) {
+    return map(
+        [=](double v, double e) {
+          const double near = round(v);
+          return is_finite(e) ? (std::abs(near) < least ? 0 : near) : e;
+        },
+        value, exact);
+  };
+  if (precision.rounding == Rounding::kTruncate)
+    return with([format](double v) { return cut_to(format, v); });
+  return with([format](double v) { return round_to(format, v); });
 }
 
 Values or_zeros(const Values& x, const Shape& shape) { return x ? x : Values::constant(shape, 0); }

@@ -32,36 +32,41 @@ using Sums = PartScores::Sums;
 // Sums of kLanes interleaved elements, which vectorise without reordering.
 Sums sums_of(const Values& got, const Expected& expected) {
   constexpr int64_t kLanes = 8;
-  const Format format = expected.format();
   // Parts of a fixed size, so that the sums do not depend on the number of threads.
   constexpr int64_t kPart = detail::kThreadGrain;
   std::vector<std::array<std::array<double, kLanes>, 7>> parts((got.size() + kPart - 1) / kPart);
   const auto block = [&](int64_t at, int64_t count, const double* g, const double* v,
                          const double* s) {
-    auto& lanes = parts[at / kPart];
-    auto local = lanes;
-    const auto add = [&](int64_t i, int64_t lane) {
-      const bool counts = is_ordinary(g[i], v[i], s[i], format.largest);
+    // In one loop with the sums, the terms are not vectorised.
+    std::array<std::array<double, detail::kBlock>, 7> terms;
+    const Format format = expected.format();
+    for (int64_t i = 0; i < count; ++i) {
+      const double value = v[i];
+      const bool counts = is_ordinary(g[i], value, s[i], format.largest);
       const double inverse = 1 / std::max(s[i], 0x1p-1000);
-      const double z = counts ? (g[i] - v[i]) * inverse : 0;
-      const double height = counts ? std::abs(v[i]) * inverse : 0;
+      const double z = counts ? (g[i] - value) * inverse : 0;
+      const double height = counts ? std::abs(value) * inverse : 0;
       const bool clear = height > limits::kElement;
-      const double sign = std::copysign(1.0, v[i]);
-      const double from_rounded = (g[i] - round_to(format, v[i])) * inverse * sign;
-      local[0][lane] += counts ? 1 : 0;
-      local[1][lane] += z * z;
-      local[2][lane] += height * height;
-      local[3][lane] += clear ? 1 : 0;
-      local[4][lane] += clear ? z * sign : 0;
-      local[5][lane] += clear ? from_rounded : 0;
-      local[6][lane] += clear ? height : 0;
-    };
-    int64_t i = 0;
-    for (; i + kLanes <= count; i += kLanes) {
-      for (int64_t lane = 0; lane < kLanes; ++lane) add(i + lane, lane);
+      const double sign = std::copysign(1.0, value);
+      const double from_rounded = (g[i] - round_to(format, value)) * inverse * sign;
+      terms[0][i] = counts ? 1 : 0;
+      terms[1][i] = z * z;
+      terms[2][i] = height * height;
+      terms[3][i] = clear ? 1 : 0;
+      terms[4][i] = clear ? z * sign : 0;
+      terms[5][i] = clear ? from_rounded : 0;
+      terms[6][i] = clear ? height : 0;
     }
-    for (; i < count; ++i) add(i, 0);
-    lanes = local;
+    for (size_t k = 0; k < terms.size(); ++k) {
+      std::array<double, kLanes> lanes = parts[at / kPart][k];
+      int64_t i = 0;
+      for (; i + kLanes <= count; i += kLanes) {
+#pragma GCC unroll 1  // Unrolled, it is not vectorised.
+        for (int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] += terms[k][i + lane];
+      }
+      for (; i < count; ++i) lanes[0] += terms[k][i];
+      parts[at / kPart][k] = lanes;
+    }
   };
   parallel_for(std::ssize(parts), 1, [&](int64_t begin, int64_t end) {
     detail::for_blocks(begin * kPart, std::min(end * kPart, got.size()), block, got, expected.value,

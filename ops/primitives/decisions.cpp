@@ -8,10 +8,9 @@ namespace {
 Values difference(const Node& /*node*/, const Arrays& x) { return map(std::minus(), x[0], x[1]); }
 
 Values opposite(const Node& node, const Values& margin, const Values& reach, const Values& answer) {
+  const double tie = node.primitive->decision.free_ties ? 0 : kNaN;  // which no margin equals
   return map(
-      [ties = node.primitive->decision.free_ties](double m, double r, double a) {
-        return std::abs(m) < r || (ties && m == 0) ? 1 - a : a;
-      },
+      [tie](double m, double r, double a) { return std::abs(m) < r || m == tie ? 1 - a : a; },
       margin, reach, answer);
 }
 

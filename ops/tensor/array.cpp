@@ -23,7 +23,7 @@ const T* read_strided(const Stored* line, const Shape& shape, const Shape& strid
   const int inner = std::bit_width(long_axes(shape)) - 1;
   if (inner < 0) return &(*spare = *line);
   const int64_t stride = strides[inner];
-  std::array<int64_t, kMaxRank> index{};
+  std::array<int64_t, kMaxRank> index;
   for (int i = inner; i >= 0; --i) {
     index[i] = position % shape[i];
     position /= shape[i];

@@ -150,13 +150,23 @@ void for_blocks(int64_t begin, int64_t end, const Visit& visit, const Array<T>&.
   }
 }
 
+// A cast from bool does not vectorise.
+template <class Result, class From>
+Result as_element(From x) {
+  if constexpr (std::is_same_v<From, bool>) {
+    return x ? Result{1} : Result{0};
+  } else {
+    return static_cast<Result>(x);
+  }
+}
+
 template <class Result, class Function, class... T>
 Array<Result> map_all(const Function& function, const Array<T>&... arrays) {
   Array<Result> result = Array<Result>::like(std::get<0>(std::tie(arrays...)));
   const auto block = [&](int64_t at, int64_t count, const T*... in) {
     Result* __restrict out = result.data() + at;
     const Function local = function;  // A copy cannot alias `out`, so the loop vectorises.
-    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<Result>(local(in[i]...));
+    for (int64_t i = 0; i < count; ++i) out[i] = as_element<Result>(local(in[i]...));
   };
   parallel_for(result.size(), kThreadGrain,
                [&](int64_t begin, int64_t end) { for_blocks(begin, end, block, arrays...); });
@@ -172,9 +182,10 @@ int64_t combine_all(const Function& function, const Combine& combine, const Arra
   parallel_for(size, kThreadGrain, [&](int64_t begin, int64_t end) {
     int64_t part = 0;
     const auto block = [&](int64_t, int64_t count, const T*... in) {
-      int64_t local = part;
-      for (int64_t i = 0; i < count; ++i) local = combine(local, function(in[i]...));
-      part = local;
+      const Function local = function;  // Its captures are then read once, so the loop vectorises.
+      int64_t so_far = part;
+      for (int64_t i = 0; i < count; ++i) so_far = combine(so_far, local(in[i]...));
+      part = so_far;
     };
     for_blocks(begin, end, block, arrays...);
     for (int64_t old = total; !total.compare_exchange_weak(old, combine(old, part));) {

@@ -44,8 +44,8 @@ double sine(double x) {
   return x * series;
 }
 
-// The Box-Muller transform.
-double normal(uint64_t key, uint64_t position) {
+// The Box-Muller transform. Only inlined does it vectorise.
+[[gnu::always_inline]] inline double normal(uint64_t key, uint64_t position) {
   return std::sqrt(-2 * logarithm(unit(key, 2 * position))) *
          sine(std::numbers::pi * (unit(key, (2 * position) + 1) - 0.5));
 }
