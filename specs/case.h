@@ -88,7 +88,7 @@ struct Case {
 
   Signature signature;
   std::map<std::string, int64_t> dimensions;  // those that its shapes name
-  std::map<std::string, Source> sources;  // by slot: "x", "xs[1]", "v_out"
+  std::map<std::string, Source> sources;      // by slot: "x", "xs[1]", "v_out"
   std::map<std::string, Source> expect;
   std::optional<int> order;
   std::map<std::string, Tolerance> tolerance;   // by tensor, by dtype, or "" for all

@@ -1,6 +1,5 @@
 #include "checker/hunt/space.h"
 
-
 #include "checker/data/blocks.h"
 #include "ops/support/text.h"
 
@@ -67,8 +66,7 @@ const std::vector<std::string>& size_choices() {
 }
 
 Space::Space(const Case& c, const Support& support, bool has_own_jvp)
-    : case_(c),
-      geometry_(c, support) {
+    : case_(c), geometry_(c, support) {
   const Program program(c.signature);
   const Contract& contract = c.contract;
   // The first factors are the dimensions, in their order.

@@ -65,7 +65,8 @@ Message CallServer::call(const Message& request, const CallFunction& kernel) try
   Call call = placed_;  // A wrong kernel may write to the shapes that it is shown.
   call.order = request["call"];
   if (!is_guarded_) return outcome_message(kernel(call));
-  if (!request.contains("fence")) return outcome_message(call_between_poison(call, naming_, kernel));
+  if (!request.contains("fence"))
+    return outcome_message(call_between_poison(call, naming_, kernel));
   const FencedOutcome fenced =
       call_against_fences(call, naming_, kernel, request["fence"], request["patience"]);
   Message reply = outcome_message(fenced.outcome);

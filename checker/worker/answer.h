@@ -10,7 +10,7 @@ class CallServer {
  public:
   explicit CallServer(int arena) : file_(arena) {}
 
-  // Takes what "open" holds for a kernel of the user's.
+  // Takes what "open" holds for a kernel that needs no program.
   void open(const Message& request);
   // The reply to a "call". A rounding mode that the kernel leaves behind is undone.
   Message answer(const Message& request, const CallFunction& kernel);

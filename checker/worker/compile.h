@@ -13,6 +13,9 @@ struct Target {
   std::string sources_hash;          // of all that it was built from, but for the system's files
   std::vector<std::string> defined;  // the kernels that its source defines, exported or not
   std::string missing;               // why it cannot run on this machine
+
+  // Whether it is called as a function of plugin.h or an aot kernel is, and so needs no program.
+  bool is_plain_function() const { return name.fills_buffers() || !library.empty(); }
 };
 
 // Compiles source on demand, in `folder`. The cache is keyed by the compiler, the flags, and each

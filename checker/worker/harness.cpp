@@ -124,13 +124,13 @@ Support Harness::connect(const std::function<void()>& while_loading) {
   const std::vector<std::string> none;
   served.opening = std::move(opening);
   served.support = {reply["highest_order"],
-          reply["reason"],
-          reply.value("fixed_attributes", none),
-          reply.value("fixed_inputs", none),
-          reply.value("sees_strides", false),
-          reply.value("is_unavailable", false),
-          reply.value("has_guards", true),
-          reply.value("unguarded", "")};
+                    reply["reason"],
+                    reply.value("fixed_attributes", none),
+                    reply.value("fixed_inputs", none),
+                    reply.value("sees_strides", false),
+                    reply.value("is_unavailable", false),
+                    reply.value("has_guards", true),
+                    reply.value("unguarded", "")};
   return served.support;
 }
 
@@ -223,7 +223,7 @@ std::string Harness::places_text(const Call& call, const std::vector<TensorView>
   };
   std::string& naming = namings_.at(call.order);
   if (naming.empty()) {
-    naming = target_->name.fills_buffers()
+    naming = target_->is_plain_function()
                  ? naming_text(*case_, *program_, call.order, saved_slots())
                  : "null";
   }
@@ -256,7 +256,8 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   // A kernel may also hang on tensors that are less aligned than it expects.
   const double patience = std::min(timeout_, 2 + (3 * slowest_seconds_));
   if (plan.fence != Fence::kNone)
-    question += cat(R"(,"fence":)", static_cast<int>(plan.fence), R"(,"patience":)", number_text(patience));
+    question +=
+        cat(R"(,"fence":)", static_cast<int>(plan.fence), R"(,"patience":)", number_text(patience));
   const bool may_hang = plan.fence == Fence::kExact && target_->name.name != "caller";
   Worker& worker = *served.worker;
   Observation seen;

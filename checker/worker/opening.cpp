@@ -45,10 +45,10 @@ std::string opening_text(const Case& c, const Program& program, const Target& ta
   request["place"] = place;
   request["forward"] = program.signature().is_forward;
   request["stays_awake"] = stays_awake;
-  if (target.name.fills_buffers()) {
+  if (target.is_plain_function()) {
     request["op"] = program.op().name;
     request["defined"] = target.defined;
-    request["guarded"] = target.device == Device::kCpu;
+    request["guarded"] = target.name.fills_buffers() && target.device == Device::kCpu;
   } else {
     request["spec"] = signature_spec(c, program.signature());
   }

@@ -32,7 +32,8 @@ class Worker {
   Message reply(double seconds);
   // From now on, replies are waited for with `stay_awake_for`.
   void stay_awake() { stays_awake_ = true; }
-  // Whether it is a process of ours that has neither spoken, printed nor ended since its last reply.
+  // Whether it is a process of ours that has neither spoken, printed nor ended since its last
+  // reply.
   bool is_at_rest() const;
   // The end of what it printed since this was last called.
   std::string take_output();

@@ -91,7 +91,7 @@ class Implementation {
   Implementation& operator=(const Implementation&) = delete;
   virtual ~Implementation() = default;
 
-  // `program` outlives the calls that follow. The user's kernels need none, and get none. Throws
+  // `program` outlives the calls that follow. Kernels in shared libraries get none. Throws
   // Error if the kernel cannot be loaded.
   virtual Support open(const Program* program, const Settings& settings) = 0;
   virtual Outcome call(const Call& call) = 0;

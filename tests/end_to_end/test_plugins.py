@@ -73,3 +73,30 @@ def test_runs_may_share_the_cache(opcheck):
 )
 def test_a_kernel_that_cannot_be_reached_is_an_error(opcheck, prefix, message):
     assert message in opcheck("run", relu(opcheck, prefix, "kernel.cpp"), code=2)
+
+
+SCALE = """#include <opcheck/plugin.h>
+#include <stdio.h>
+OPCHECK_EXPORT int opcheck_scale(const opcheck_call* call) {
+  const double factor = call->attrs[0].number;
+  const float* x = (const float*)call->inputs[0].data;
+  printf("by %g\\n", factor);
+  for (int i = 0; i < opcheck_dim_named(call, "N"); ++i)
+    ((float*)call->outputs[0].data)[i] = (factor == 8 ? 7 : factor) * x[i];
+  *(int64_t*)call->inputs[0].shape += 1;
+  return call->inputs[0].shape[0] == call->outputs[0].shape[0] + 1 ? 0 : 1;
+}
+"""
+
+
+def test_cases_that_share_a_worker_see_nothing_of_each_other(opcheck):
+    Path("scale.c").write_text(SCALE)
+    op = {"inputs": ["x"], "outputs": ["y"], "attrs": {"by": 1.0}, "define": ["y = by * x"]}
+    cases = [
+        {"op": "scale", "impl": "scale.c", "inputs": {"x": ["N"]}, "order": 0, "name": str(i)}
+        | {"dims": {"N": length}, "attrs": {"by": factor}}
+        for i, (length, factor) in enumerate([(9, 2), (9, 2), (9, 4), (12, 4), (12, 8), (9, 2)])
+    ]
+    results = opcheck.cases("run", opcheck.spec(*cases, ops={"scale": op}), "-j1", code=1)
+    assert [each["name"] for each in results if each["status"] != "passed"] == ["4"]
+    assert results[4]["output"] == "by 8\n"
