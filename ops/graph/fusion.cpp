@@ -50,7 +50,8 @@ class Blocks {
   int64_t count() const { return extent(shape_, axis_bit(axis_) - 1) * across_; }
   // The row-major position at which it starts.
   int64_t start(int64_t block) const {
-    return ((block / across_ * shape_[axis_]) + (block % across_ * shape_[axis_] / across_)) * inner_;
+    return ((block / across_ * shape_[axis_]) + (block % across_ * shape_[axis_] / across_)) *
+           inner_;
   }
   std::vector<Slice> place(int64_t block) const {
     const Shape first = coordinates(start(block), shape_);
@@ -151,7 +152,8 @@ Values Fusion::take(int id, const Arrays& x, const Step& step) {
   std::vector<Stage> stages(chain.size());
   std::vector<bool> is_read(chain.size());
   for (size_t i = chain.size(); i-- > 0;) {
-    Stage& stage = stages[i] = {&(*graph_)[chain[i]], std::exchange(members_.at(chain[i]).arguments, {})};
+    Stage& stage =
+        stages[i] = {&(*graph_)[chain[i]], std::exchange(members_.at(chain[i]).arguments, {})};
     for (const int argument : stage.node->arguments) {
       const size_t source = std::ranges::find(chain, argument) - chain.begin();
       stage.sources.push_back(source);

@@ -9,15 +9,17 @@
 namespace opcheck {
 
 struct FusionSizes {
-  int64_t least = int64_t{1} << 17;  // elements; smaller steps stay in the cache as they are
-  int64_t block = int64_t{1} << 13;
+  int64_t least = int64_t{1} << 18;  // elements; smaller steps stay in the cache as they are
+  int64_t block = int64_t{1} << 14;
 };
 
 class Fusion {
  public:
   using Step = std::function<Values(const Node&, const Arrays&)>;
 
-  static Values exactly(const Node& node, const Arrays& x) { return node.primitive->value(node, x); }
+  static Values exactly(const Node& node, const Arrays& x) {
+    return node.primitive->value(node, x);
+  }
 
   // Fuses nothing.
   Fusion() = default;

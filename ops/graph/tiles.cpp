@@ -297,12 +297,13 @@ std::optional<Tiles> with_seed_tiled(const Tiles& from, const std::vector<int>& 
   const Graph& graph = from.graph;
   int64_t elements = element_count(graph[seed].shape);
   const int64_t large = elements / 2;
-  const int64_t tile = std::max(sizes.tile, elements / sizes.most_tiles);
   const LoopAxes good = best_axes(from, order, seed, large);
   if (good.empty()) return std::nullopt;
   const Region first(from, order, seed, {good[0]});
   const bool multiplies = std::ranges::any_of(
       first.links(), [&](const auto& entry) { return graph[entry.first].is("contract"); });
+  const int64_t tile =
+      std::max(multiplies ? sizes.product_tile : sizes.tile, elements / sizes.most_tiles);
   LoopAxes axes;
   std::vector<Loop> loops;
   for (const int axis : good) {

@@ -13,7 +13,8 @@ namespace opcheck {
 
 struct TileSizes {
   int64_t largest_whole = int64_t{1} << 24;  // a graph with no larger step is left as it is
-  int64_t tile = int64_t{1} << 18;           // elements, so that a tile's steps stay in the cache
+  int64_t tile = int64_t{1} << 16;           // elements, so that a tile's steps stay in the cache
+  int64_t product_tile = int64_t{1} << 18;   // a product is slow in smaller ones
   int64_t most_tiles = 2048;   // of one step, since each is written out; beyond, they grow
   int64_t product_rows = 128;  // a product of fewer is slow
 };

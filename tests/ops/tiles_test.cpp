@@ -9,7 +9,8 @@
 namespace opcheck {
 namespace {
 
-constexpr TileSizes kTiny{.largest_whole = 1000, .tile = 100, .product_rows = 3};
+constexpr TileSizes kTiny{
+    .largest_whole = 1000, .tile = 100, .product_tile = 100, .product_rows = 3};
 
 Program program_of(const std::string& formula, const std::string& inputs) {
   const std::string spec =
