@@ -57,6 +57,7 @@ struct Check {
   // The smallest relative error that would have failed: on every element, and on a typical one.
   double smallest_fault = kNoFigure;
   double smallest_lone_fault = kNoFigure;
+  bool is_rough = false;  // it passed a tighter budget than the true one, and these are its figures
 
   // Of a failure.
   std::vector<int64_t> shape;

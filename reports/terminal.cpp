@@ -13,7 +13,8 @@ constexpr size_t kFewCases = 40;
 
 std::string pass_note(const CaseResult& result) {
   if (result.hunt) return "";
-  return "  order " + std::to_string(result.order) + ", " +
+  const bool is_rough = std::ranges::any_of(result.checks, &Check::is_rough);
+  return "  order " + std::to_string(result.order) + (is_rough ? ", at most " : ", ") +
          std::to_string(std::lround(100 * budget_used(result))) + "% of budget";
 }
 
@@ -21,7 +22,8 @@ std::string check_line(const Check& check) {
   std::string line = "order " + std::to_string(check.order) + " " + check.kind +
                      (check.tensor.empty() ? "" : " " + check.tensor) + ": " +
                      status_name(check.status);
-  if (check.kind != "memory") line += ", " + figure(check.worst_ratio, 2) + " of budget";
+  if (check.kind != "memory")
+    line += (check.is_rough ? ", at most " : ", ") + figure(check.worst_ratio, 2) + " of budget";
   if (std::isfinite(check.smallest_fault))
     line += "; would catch an error of " + figure(check.smallest_fault, 2) + " overall";
   if (std::isfinite(check.smallest_lone_fault))

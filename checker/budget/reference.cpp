@@ -4,6 +4,7 @@
 #include "checker/budget/tally.h"
 #include "checker/budget/tiled.h"
 #include "ops/graph/evaluate.h"
+#include "ops/support/text.h"
 
 namespace opcheck {
 namespace {
@@ -13,12 +14,24 @@ std::optional<int> keys_behind(const Graph& graph, int root) {
   return ordering ? std::optional(graph[*ordering].arguments[0]) : std::nullopt;
 }
 
+// Whether no rounding can change a node on a grid, such as a mask that is made of indices.
+bool is_certain(const Graph& graph, const Node& node, const std::vector<bool>& certain) {
+  const auto is_infinite = [&](int x) { return std::isinf(graph.constant_at(x).value_or(0)); };
+  if (node.is("equal") && std::ranges::any_of(node.arguments, is_infinite)) return true;
+  return node.on_grid && std::ranges::all_of(node.arguments, [&](int x) {
+           return certain[x] && !(node.is(Family::kDecision) && is_float(graph[x].dtype));
+         });
+}
+
 // Kinks and performed roundings need their samples. So few steps as one for each result cost none.
 bool may_be_rough(const Graph& graph, const std::vector<int>& roots) {
   int64_t steps = 0;
+  std::vector<bool> certain(graph.size());
   for (const int id : graph.needed_by(roots)) {
     const Node& node = graph[id];
-    if (node.is(Family::kView) || node.is(Family::kLeaf)) continue;
+    certain[id] = is_certain(graph, node, certain);
+    if (node.on_grid && contains(roots, id)) return false;  // Only samples show that it is exact.
+    if (node.is(Family::kView) || node.is(Family::kLeaf) || certain[id]) continue;
     if (node.is(Family::kDecision) || node.on_grid) return false;
     ++steps;
   }

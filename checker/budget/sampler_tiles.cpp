@@ -31,7 +31,8 @@ void Sampler::be_rough() {
 }
 
 void Sampler::fuse() {
-  fusion_ = {graph(), roots_, [this](int id) { return is_skipped(id) && !products_.is_pinned(id); }};
+  fusion_ = {graph(), roots_,
+             [this](int id) { return is_skipped(id) && !products_.is_pinned(id); }};
 }
 
 // The last rounding of a large result is a poor floor for its spread. So on the way there one run

@@ -145,7 +145,7 @@ bool Verification::passes_streamed(const Invocation& invocation) {
   }
   expected_something = expected_something || invocation.order == 0;
   for (const auto& [i, each] : scores) {
-    Check check{.worst_ratio = each.worst()};
+    Check check{.worst_ratio = each.worst(), .is_rough = true};
     if (!invocation.coarsen) {
       check.smallest_fault = each.smallest_fault;
       check.smallest_lone_fault = each.smallest_lone_fault;

@@ -154,9 +154,9 @@ void Verification::judge(Invocation& invocation) {
     Check check = compare(invocation.seen.outputs[i], criterion(invocation, i), each);
     if (invocation.exact || invocation.coarsen)
       check.smallest_fault = check.smallest_lone_fault = kNoFigure;
+    check.is_rough = invocation.expected[i].is_rough && check.status == Status::kPassed;
     // A share of a rough budget does not compare with the first call's.
-    if (invocation.expected[i].is_rough && check.status == Status::kPassed &&
-        invocation.order < orders() && !first[invocation.order].is_rough())
+    if (check.is_rough && invocation.order < orders() && !first[invocation.order].is_rough())
       check.worst_ratio = 0;
     // Only the case's own data has to be telling.
     if (check.status == Status::kInconclusive && !invocation.run.empty()) continue;
@@ -190,6 +190,7 @@ void Verification::record(const std::string& kind, const Invocation& invocation,
   } else if (known->status == Status::kPassed && check.worst_ratio > known->worst_ratio) {
     known->worst_ratio = check.worst_ratio;
     known->run = check.run;
+    known->is_rough = known->is_rough || check.is_rough;
   }
 }
 

@@ -19,7 +19,7 @@ let matching = [];
 function usage(check) {
   const ratio = check.worst_ratio === null ? Infinity : check.worst_ratio;
   const bar = html("span", { class: "bar" }, html("span", { style: `width:${Math.min(100, 100 * ratio)}%` }));
-  return html("span", { class: check.status }, bar, ratio <= 1 ? `${Math.round(100 * ratio)}%` : `${figure(check.worst_ratio)} ×`);
+  return html("span", { class: check.status }, bar, ratio <= 1 ? `${check.rough ? "≤ " : ""}${Math.round(100 * ratio)}%` : `${figure(check.worst_ratio)} ×`);
 }
 
 function evidence(check) {

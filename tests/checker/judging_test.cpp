@@ -54,6 +54,11 @@ TEST(RoughBudget, HasTheExactValuesAndIsNoWiderThanTheSampledOne) {
        R"("op": "rms_norm", "dtype": "bf16", "inputs": {"x": [20, 300], "weight": [300]})",
        R"("op": "gelu", "dtype": "bf16", "inputs": {"x": [20, 300]})",
        R"("op": "softmax", "dtype": "f16", "inputs": {"x": [20, 300]})",
+       R"("op": "cross_entropy", "inputs": {"logits": [20, 300], "labels": [20]})",
+       R"("op": "cross_entropy", "dtype": "bf16", "inputs": {"logits": [20, 300], "labels": [20]})",
+       // Its scores are large enough to be fused.
+       R"("op": "attention", "attrs": {"causal": "top_left"}, "inputs": {"q": [512, 8], "k": [512, 8], "v": [512, 8]})",
+       R"("op": "attention", "dtype": "bf16", "attrs": {"causal": "top_left"}, "inputs": {"q": [70, 8], "k": [70, 8], "v": [70, 8]})",
        R"("op": "fused_gemm_epilogue", "attrs": {"activation": "gelu"}, "dims": {"M": 50, "N": 60, "K": 70})"}) {
     const Case c = case_of(keys);
     Problem problem(c);
@@ -76,7 +81,7 @@ TEST(RoughBudget, HasTheExactValuesAndIsNoWiderThanTheSampledOne) {
       }
     }
   }
-  EXPECT_GE(rough_ones, 12);
+  EXPECT_GE(rough_ones, 24);
 }
 
 TEST(Progress, ShowsHowFarTheTilesAreAndKeepsItsInterval) {

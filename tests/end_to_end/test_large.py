@@ -104,3 +104,17 @@ def test_a_large_product_says_that_its_budget_is_rough(opcheck):
     case["dims"] = {"M": 700, "N": 700, "K": 600}
     [right] = opcheck.cases("run", opcheck.spec(case))
     assert any("too sharp" in note for note in right["notes"])
+    assert reference_check(right)["rough"]
+    assert "at most" in opcheck("run", opcheck.spec(case))
+    case["dims"] = {"M": 7, "N": 7, "K": 6}
+    assert "at most" not in opcheck("run", opcheck.spec(case))
+
+
+@pytest.mark.parametrize(("mask", "is_rough"), [("places < 5", True), ("x < 0.5", False)])
+def test_only_a_decision_that_rounding_can_tip_rules_out_a_rough_budget(opcheck, mask, is_rough):
+    define = [f"y = where({mask}, x * x, x) * 3"]
+    ops = {"f": {"inputs": ["x", "places"], "outputs": ["y"], "define": define}}
+    inputs = {"x": [1500, 1000], "places": {"shape": [1000], "dtype": "i32"}}
+    case = {"op": "f", "dtype": "bf16", "inputs": inputs, "order": 0}
+    [result] = opcheck.cases("run", opcheck.spec(case, ops=ops))
+    assert reference_check(result).get("rough", False) == is_rough
