@@ -48,7 +48,9 @@ def main():
         case = report_of(scaled_matmul, name, dtype)
         assert case["status"] == "passed"
         [check] = [each for each in case["checks"] if each["kind"] == "reference"]
-        figures = [f"{100 * check[key]:.2g}%" for key in ("smallest_fault", "smallest_lone_fault")]
+        sign = "≥ " if check.get("rough") else ""
+        faults = check["smallest_fault"], check["smallest_lone_fault"]
+        figures = [f"{sign}{100 * fault:.2g}%" for fault in faults]
         for tensor in ("w", "w_scale"):
             cases = [report_of(misreading(tensor, place), name, dtype) for place in PLACES]
             figures.append(f"{sum(x['status'] == 'failed' for x in cases)} of {len(cases)} found")

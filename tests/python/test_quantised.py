@@ -230,7 +230,9 @@ def test_one_wrong_code_or_scale_in_a_large_weight_is_found(format, w):
 def test_one_wrong_code_is_found_behind_a_quantiser_and_among_large_terms(format, w, dtype, place):
     case = {"op": "scaled_matmul", "inputs": {"x": [16, 4096], "w": w}, "attrs": {"format": format}}
     case |= {"dtype": dtype, "order": 0, "framework": "torch"}
-    assert "notes" not in opcheck.check(right.scaled_matmul, **case)["cases"][0]
+    notes = opcheck.check(right.scaled_matmul, **case)["cases"][0].get("notes", [])
+    # A large case may pass the tighter, rough budget. No other note may say that it got less.
+    assert [note for note in notes if "too sharp" not in note] == []
     failure(twin_of("scaled_matmul", changed(w=flipped_at(place, 1))), **case)
 
 
