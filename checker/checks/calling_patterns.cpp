@@ -139,7 +139,7 @@ void run_autograd_layouts(Verification& verification) {
   for (const Layout layout : {Layout::kColumnMajor, Layout::kBroadcast}) {
     CallPlan plan;
     for (const Slot& slot : cotangents) {
-      if (slot.present() && strides_for(slot.shape, layout) != dense_strides(slot.shape))
+      if (slot.present() && !are_dense_strides(strides_for(slot.shape, layout), slot.shape))
         plan.layouts[slot.name] = layout;
     }
     if (plan.layouts.empty() || verification.failed()) continue;

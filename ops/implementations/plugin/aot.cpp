@@ -30,7 +30,7 @@ class Aot : public Implementation {
     std::vector<const char*> dtypes;
     for (TensorView& tensor : tensors) {
       if (tensor.data == nullptr) continue;
-      if (tensor.strides != dense_strides(tensor.shape)) {
+      if (!are_dense_strides(tensor.strides, tensor.shape)) {
         return {Outcome::Status::kUnsupported, "the aot signature passes no strides"};
       }
       data.push_back(tensor.data);
