@@ -52,8 +52,8 @@ class JobServer {
  public:
   JobServer(const opcheck_job& job, int arena) : job_(job), calls_(arena) {}
 
-  Message answer(const Message& request) {
-    if (request.contains("open")) return open(request["open"]);
+  std::string answer(const Message& request) {
+    if (request.contains("open")) return message_text(open(request["open"]));
     const CallFunction kernel = [this](const Call& call) { return call_function(call); };
     if (!is_on_gpu_) return calls_.answer(request, kernel);
     return calls_.answer(request, [&](const Call& call) { return mirror_->call(call, kernel); });
@@ -102,7 +102,7 @@ Finished run_and_serve(Command command, const opcheck_job& job) {
   JobServer server(job, arena.get());
   std::array<pollfd, 2> watched{
       {{socket.get(), POLLIN, 0}, {program.output_descriptor(), POLLIN, 0}}};
-  std::string bytes;
+  Inbox inbox;
   std::vector<char> buffer(65536);
   // A child of the test's may hold the pipe open, so the program's end is looked for too.
   while (watched[1].fd >= 0) {
@@ -112,9 +112,8 @@ Finished run_and_serve(Command command, const opcheck_job& job) {
     if (watched[1].revents != 0 && !program.drain(std::string::npos)) watched[1].fd = -1;
     if (watched[0].revents == 0) continue;
     const ssize_t count = recv(socket.get(), buffer.data(), buffer.size(), 0);
-    if (count > 0) bytes.append(buffer.data(), count);
-    while (const std::optional<Message> request = take_message(bytes))
-      send_message(socket.get(), server.answer(*request));
+    if (count > 0) inbox.add(std::string_view(buffer.data(), count));
+    while (const Message* request = inbox.take()) send_text(socket.get(), server.answer(*request));
   }
   while (!program.has_ended()) poll(nullptr, 0, 1);
   program.drain(std::string::npos);

@@ -115,7 +115,9 @@ void read_implementations(const Item& item, const Draft& draft, Case& c) {
   for (const Item* each : item.one_or_many()) {
     const std::string& text = each->string();
     try {
-      c.implementations.push_back(parse_implementation(text, draft.file.parent_path()));
+      auto& known = draft.files->implementations;
+      if (!known.contains(text)) known[text] = parse_implementation(text, draft.file.parent_path());
+      c.implementations.push_back(known.at(text));
     } catch (const Error& error) {
       each->fail(error.what());
     }

@@ -159,8 +159,9 @@ const NpyArray& TensorReader::read_from_file(const Item& item, DType dtype) {
                          name != nullptr ? name->string() : item.key, name != nullptr,
                          as_bits && bits->is_string() ? read_dtype(*bits) : dtype, as_bits};
   files_.push_back(key.file);
-  if (!draft_.files->contains(key)) draft_.files->emplace(key, read_tensor_file(key));
-  const NpyArray& array = draft_.files->at(key);
+  auto& known = draft_.files->tensors;
+  if (!known.contains(key)) known.emplace(key, read_tensor_file(key));
+  const NpyArray& array = known.at(key);
   // NumPy has no bf16 or fp8, so people save their bits. As bits, smaller integers would all be
   // next to zero.
   const double plain = array.integer_bytes == 2 ? 256 : 4;

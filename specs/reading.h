@@ -10,8 +10,13 @@
 namespace opcheck {
 
 using Members = std::map<std::string, const Item*>;
-// A sweep reads each file once.
-using FileCache = std::map<TensorInFile, NpyArray>;
+
+// A sweep looks for each file once.
+struct FileCache {
+  std::filesystem::path folder;  // the spec's, absolute
+  std::map<TensorInFile, NpyArray> tensors;
+  std::map<std::string, ImplementationName> implementations;
+};
 
 struct OpDefinitions {
   const Item* item = nullptr;

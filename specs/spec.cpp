@@ -197,7 +197,7 @@ void parse_cases(std::string text, const fs::path& file, const ReadOptions& opti
   }
 
   Labels labels(items);
-  FileCache files;
+  FileCache files{fs::absolute(file).parent_path().lexically_normal()};
   for (const Item* item : items) {
     Draft base{.item = item,
                .file = file,

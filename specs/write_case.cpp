@@ -44,6 +44,7 @@ Json to_json(const Item& item, const fs::path* folder = nullptr,
 
 Json attribute_json(const Attribute& value) {
   if (const auto* word = std::get_if<std::string>(&value)) return *word;
+  if (const auto* flag = std::get_if<bool>(&value)) return *flag;
   return Json::parse(attribute_text(value));
 }
 
@@ -105,16 +106,22 @@ void write_traced(const Signature& signature, Json& spec) {
   for (const auto& [name, dtype] : signature.dtypes) only["out_dtype"][name] = dtype_name(dtype);
 }
 
-Json with_settings(const Case& c, const std::vector<ImplementationName>& implementations) {
-  Json spec = Json::parse(c.json);
-  Json& only = spec["cases"][0];
+// The case's own text lacks "impl" and "seed", and ends with the case. So it need not be parsed,
+// unless a device may have to replace the one that it names.
+std::string with_settings(const Case& c, const std::vector<ImplementationName>& implementations) {
+  constexpr std::string_view kEnd = "}]}";
+  ensure(c.json.ends_with(kEnd), "a case's text does not end with the case");
+  Json names;
   for (const ImplementationName& each : implementations) {
-    if (each.name != "caller") only["impl"].push_back(each.absolute_text());
+    if (each.name != "caller") names.push_back(each.absolute_text());
   }
-  if (only.contains("impl") && only["impl"].size() == 1) only["impl"] = Json(only["impl"][0]);
-  only["seed"] = c.seed;
-  if (c.device) only["device"] = device_names().at(static_cast<size_t>(*c.device));
-  return spec;
+  std::string text = c.json.substr(0, c.json.size() - kEnd.size());
+  if (!names.is_null()) text += R"(,"impl":)" + dumped(names.size() == 1 ? names[0] : names);
+  text += cat(R"(,"seed":)", c.seed, kEnd);
+  if (!c.device) return text;
+  Json spec = Json::parse(text);
+  spec["cases"][0]["device"] = device_names().at(static_cast<size_t>(*c.device));
+  return dumped(spec);
 }
 
 }  // namespace
@@ -123,12 +130,12 @@ std::string json_text(const Item& item) { return dumped(to_json(item)); }
 std::string attribute_json_text(const Attribute& value) { return dumped(attribute_json(value)); }
 
 std::string standalone_spec(const Case& c, const ImplementationName& implementation) {
-  return dumped(with_settings(c, {implementation}));
+  return with_settings(c, {implementation});
 }
 
 std::string traced_spec(const Case& c, const std::vector<ImplementationName>& implementations) {
-  Json spec = with_settings(c, implementations);
-  if (!c.signature.op->origin) return dumped(spec);
+  if (!c.signature.op->origin) return with_settings(c, implementations);
+  Json spec = Json::parse(with_settings(c, implementations));
   write_traced(c.signature, spec);
   const bool is_pinned = c.signature.op->assumes_data();
   Json& inputs = spec["cases"][0]["inputs"];
@@ -172,8 +179,11 @@ std::string signature_spec(const Case& c, const Signature& signature) {
 }
 
 std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, const Case& c) {
-  const fs::path folder = fs::absolute(draft.file).parent_path().lexically_normal();
-  Json only{{"name", c.name}, {"op", draft.op->name}, {"dtype", dtype_name(c.signature.dtype)}};
+  const fs::path& folder = draft.files->folder;
+  Json only;
+  only["name"] = c.name;
+  only["op"] = draft.op->name;
+  only["dtype"] = dtype_name(c.signature.dtype);
   for (const auto& [name, size] : c.dimensions) {
     only["dims"][name] = size;
     if (draft.constraints.contains(name)) {
@@ -192,7 +202,8 @@ std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, 
         key == "flags" ? flags_json(c.flags, folder) : to_json(*draft[key], &folder, &long_values);
   }
   if (c.order) only["order"] = *c.order;
-  Json spec{{"version", 1}};
+  Json spec;
+  spec["version"] = 1;
   // An op in text may call earlier ones, unless it is typed.
   const bool calls_others = !draft.op->origin && !draft.op->typed;
   for (size_t i = 0; contains(definitions.ops, draft.op); ++i) {

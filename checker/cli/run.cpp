@@ -157,6 +157,7 @@ int run_command(const Options& options) {
     total += job.targets.size();
     seeds.insert(job.spec->seed);
   }
+  report.cases.reserve(total);
   if (seeds.size() == 1) report.seed = *seeds.begin();
   const Baseline before(baseline.value_or(Report{}));
   if (baseline) report.gone = before.gone(plan.ids);
@@ -183,7 +184,8 @@ int run_command(const Options& options) {
     prepare_targets(plan);
     if (plan.shard) report.shards = {*plan.shard};
     terminal.progress(0, total);
-    run_jobs(plan, options.schedule, work_for(options, plan, total, terminal, printing), deliver);
+    const Work work = work_for(options, plan, total, terminal, printing);
+    run_jobs(std::move(plan.jobs), options.schedule, work, deliver);
   } catch (const Interrupted&) {
     report.interrupted = "it was interrupted";
   } catch (const Error& error) {

@@ -12,9 +12,9 @@ namespace {
 
 class Scheduler {
  public:
-  Scheduler(const Plan& plan, const ScheduleOptions& options, const Work& work,
+  Scheduler(std::vector<Job> jobs, const ScheduleOptions& options, const Work& work,
             const Deliver& deliver)
-      : jobs_(plan.jobs),
+      : jobs_(std::move(jobs)),
         options_(options),
         work_(work),
         deliver_(deliver),
@@ -87,7 +87,7 @@ class Scheduler {
   void deliver_ready() {
     for (; delivered_ < jobs_.size() && finished_[delivered_]; ++delivered_) {
       std::vector<CaseResult> results = std::move(results_[delivered_]);
-      const Job& job = jobs_[delivered_];
+      const Job job = std::move(jobs_[delivered_]);
       for (size_t i = 0; i < results.size(); ++i) {
         results[i].position = job.position + static_cast<int64_t>(i);
         deliver_(job, job.targets[i], std::move(results[i]));
@@ -95,7 +95,7 @@ class Scheduler {
     }
   }
 
-  const std::vector<Job>& jobs_;
+  std::vector<Job> jobs_;
   const ScheduleOptions& options_;
   const Work& work_;
   const Deliver& deliver_;
@@ -112,9 +112,9 @@ class Scheduler {
 
 }  // namespace
 
-void run_jobs(const Plan& plan, const ScheduleOptions& options, const Work& work,
+void run_jobs(std::vector<Job> jobs, const ScheduleOptions& options, const Work& work,
               const Deliver& deliver) {
-  Scheduler(plan, options, work, deliver).run();
+  Scheduler(std::move(jobs), options, work, deliver).run();
 }
 
 }  // namespace opcheck

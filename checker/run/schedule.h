@@ -17,8 +17,9 @@ using Work = std::function<CaseResult(Problem&, const Target&, Harness&)>;
 // Gets each result, one at a time and in the plan's order.
 using Deliver = std::function<void(const Job&, const Target&, CaseResult)>;
 
-// Throws Interrupted, or Error, after delivering whatever finished.
-void run_jobs(const Plan& plan, const ScheduleOptions& options, const Work& work,
+// Each job is freed once it is delivered. Throws Interrupted, or Error, after delivering whatever
+// finished.
+void run_jobs(std::vector<Job> jobs, const ScheduleOptions& options, const Work& work,
               const Deliver& deliver);
 
 }  // namespace opcheck

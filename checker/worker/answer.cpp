@@ -21,21 +21,26 @@ femode_t float_mode() {
 
 }  // namespace
 
+CallServer::CallServer(int arena, const std::atomic<bool>* is_spoilt)
+    : file_(arena), process_(getpid()), is_spoilt_(is_spoilt) {}
+
 void CallServer::open(const Message& request) {
   naming_.op = request["op"];
   naming_.is_forward = request["forward"];
   is_guarded_ = request["guarded"];
 }
 
-Message CallServer::answer(const Message& request, const CallFunction& kernel) {
-  const pid_t self = getpid();
+std::string CallServer::answer(const Message& request, const CallFunction& kernel) {
   const femode_t before = float_mode();
-  Message reply = call(request, kernel);
-  if (getpid() != self) _exit(0);  // a child of the kernel's, which returned too
+  const FencedOutcome made = call(request, kernel);
+  if (getpid() != process_) _exit(0);  // a child of the kernel's, which returned too
   const femode_t after = float_mode();
   fesetmode(&before);
-  if (std::memcmp(&before, &after, sizeof before) != 0) reply["spoilt"] = true;
-  return reply;
+  Message more;
+  if ((is_spoilt_ != nullptr && *is_spoilt_) || std::memcmp(&before, &after, sizeof before) != 0)
+    more["spoilt"] = true;
+  if (!made.tensor.empty()) more["overread"] = Message::array({made.tensor, made.place});
+  return outcome_text(made.outcome, std::move(more));
 }
 
 void CallServer::take_places(const Message& places) {
@@ -60,21 +65,16 @@ void CallServer::take_places(const Message& places) {
   }
 }
 
-Message CallServer::call(const Message& request, const CallFunction& kernel) try {
+FencedOutcome CallServer::call(const Message& request, const CallFunction& kernel) try {
   if (request.contains("places")) take_places(request["places"]);
   Call call = placed_;  // A wrong kernel may write to the shapes that it is shown.
   call.order = request["call"];
-  if (!is_guarded_) return outcome_message(kernel(call));
-  if (!request.contains("fence"))
-    return outcome_message(call_between_poison(call, naming_, kernel));
-  const FencedOutcome fenced =
-      call_against_fences(call, naming_, kernel, request["fence"], request["patience"]);
-  Message reply = outcome_message(fenced.outcome);
-  if (!fenced.tensor.empty()) reply["overread"] = Message::array({fenced.tensor, fenced.place});
-  return reply;
+  if (!is_guarded_) return {kernel(call)};
+  if (!request.contains("fence")) return {call_between_poison(call, naming_, kernel)};
+  return call_against_fences(call, naming_, kernel, request["fence"], request["patience"]);
 } catch (const std::exception& error) {
-  return outcome_message(
-      {Outcome::Status::kCrashed, std::string("the kernel threw an exception: ") + error.what()});
+  return {
+      {Outcome::Status::kCrashed, std::string("the kernel threw an exception: ") + error.what()}};
 }
 
 }  // namespace opcheck

@@ -1,6 +1,10 @@
 // The worker's end of the protocol, as far as the program's workers and a C++ test share it.
 #pragma once
 
+#include <sys/types.h>
+
+#include <atomic>
+
 #include "checker/worker/guards.h"
 #include "checker/worker/protocol.h"
 
@@ -8,21 +12,24 @@ namespace opcheck {
 
 class CallServer {
  public:
-  explicit CallServer(int arena) : file_(arena) {}
+  // Once `is_spoilt` is set, every reply says so.
+  explicit CallServer(int arena, const std::atomic<bool>* is_spoilt = nullptr);
 
   // Takes what "open" holds for a kernel that needs no program.
   void open(const Message& request);
   // The reply to a "call". A rounding mode that the kernel leaves behind is undone.
-  Message answer(const Message& request, const CallFunction& kernel);
+  std::string answer(const Message& request, const CallFunction& kernel);
 
   // Of the call that is being answered.
   const Naming& naming() const { return naming_; }
 
  private:
   void take_places(const Message& places);
-  Message call(const Message& request, const CallFunction& kernel);
+  FencedOutcome call(const Message& request, const CallFunction& kernel);
 
   int file_;
+  pid_t process_;
+  const std::atomic<bool>* is_spoilt_;
   Mapping arena_;
   Call placed_;
   Naming naming_;

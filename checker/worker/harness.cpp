@@ -47,7 +47,7 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   quickest_seconds_ = kInfinity;
   slowest_seconds_ = 0;
   met_own_jvp_ = false;
-  namings_ = {};
+  for (Named& each : namings_) each.is_current = false;
   if (!target.missing.empty()) return {-1, target.missing};
   try {
     support_ = connect(while_loading);
@@ -88,10 +88,10 @@ Support Harness::connect(const std::function<void()>& while_loading) {
   Served& served = workers_.back();
   Worker& worker = *served.worker;
   if (has_spare_core_) worker.stay_awake();
-  std::string opening = opening_text(*case_, *program_, *target_, place_, has_spare_core_);
   // Python and a GPU may have something to put right between cases.
   const bool stays_open =
       target_->name.kind != ImplementationName::Kind::kFramework && target_->device == Device::kCpu;
+  std::string opening = stays_open ? opening_key(*case_, *program_, *target_) : "";
   if (stays_open && opening == served.opening && worker.is_at_rest()) {
     connected_ = true;
     return served.support;
@@ -99,7 +99,7 @@ Support Harness::connect(const std::function<void()>& while_loading) {
   served.opening = served.places = "";
   Message reply;
   try {
-    worker.send(opening);
+    worker.send(opening_text(*case_, *program_, *target_, place_, has_spare_core_));
     if (is_new && while_loading) {
       try {
         while_loading();
@@ -217,16 +217,19 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
   return call;
 }
 
+std::string_view Harness::naming_for(int order) {
+  Named& named = namings_.at(order);
+  if (std::exchange(named.is_current, true)) return named.text;
+  Naming naming = naming_of(*case_, *program_, order, saved_slots());
+  if (named.text.empty() || naming != named.naming) named = {naming, naming_text(naming), true};
+  return named.text;
+}
+
 std::string Harness::places_text(const Call& call, const std::vector<TensorView>& between) {
   const auto tensors = [&](const std::vector<TensorView>& views) {
     return tensors_text(views, arena_.data());
   };
-  std::string& naming = namings_.at(call.order);
-  if (naming.empty()) {
-    naming = target_->is_plain_function()
-                 ? naming_text(*case_, *program_, call.order, saved_slots())
-                 : "null";
-  }
+  const std::string_view naming = target_->is_plain_function() ? naming_for(call.order) : "null";
   return cat(R"({"arena":)", arena_.size(), R"(,"used":)", arena_.used(), R"(,"inputs":)",
              tensors(call.inputs), R"(,"outputs":)", tensors(call.outputs), R"(,"saved":)",
              tensors(call.saved), R"(,"between":)", tensors(between), R"(,"naming":)", naming, "}");
@@ -254,7 +257,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   if (std::string places = places_text(call, lay_out_between(plan)); places != served.places)
     question += R"(,"places":)" + (served.places = std::move(places));
   // A kernel may also hang on tensors that are less aligned than it expects.
-  const double patience = std::min(timeout_, 2 + (3 * slowest_seconds_));
+  const double patience = std::min(timeout_, 2 + (std::ceil(30 * slowest_seconds_) / 10));
   if (plan.fence != Fence::kNone)
     question +=
         cat(R"(,"fence":)", static_cast<int>(plan.fence), R"(,"patience":)", number_text(patience));
@@ -264,7 +267,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   release_spare_blocks();
   const auto start = std::chrono::steady_clock::now();
   try {
-    const Message reply = worker.ask_in_text(question + "}", may_hang ? patience : timeout_);
+    const Message& reply = worker.ask_in_text(question + "}", may_hang ? patience : timeout_);
     seen.outcome = read_outcome(reply);
     seen.is_deliberate = reply.contains("deliberate");
     met_own_jvp_ = met_own_jvp_ || reply.value("has_jvp", Message()) == true;
@@ -272,7 +275,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
     if (const Message read = reply.value("overread", Message());
         read.is_array() && read.size() == 2 && read[0].is_string() && read[1].is_string())
       seen.overread = {"out_of_bounds", read[0], "the kernel read " + read[1].get<std::string>()};
-    for (const Message& name : reply.value("dtypes", Message::array()))
+    for (const Message& name : reply.value("dtypes", Message()))
       seen.result_dtypes.push_back(name.is_string() ? name.get<std::string>() : "");
   } catch (const WorkerLost& lost) {
     seen.outcome = {lost.status, lost.what()};

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "checker/worker/arena.h"
-#include "checker/worker/compile.h"
+#include "checker/worker/opening.h"
 
 namespace opcheck {
 
@@ -73,9 +73,15 @@ class Harness {
   struct Served {
     std::string key;
     std::unique_ptr<Worker> worker;
-    std::string opening;
-    Support support;  // its answer to that
+    std::string opening;  // its key
+    Support support;      // its answer to that
     std::string places;
+  };
+  // What the calls of one order are told. Cases in a row often share it.
+  struct Named {
+    Naming naming;
+    std::string text;
+    bool is_current = false;
   };
 
   // Makes the target's worker the latest. True if it is new.
@@ -86,6 +92,7 @@ class Harness {
   std::vector<TensorView> lay_out_between(const CallPlan& plan);
   Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
                const CallPlan& plan);
+  std::string_view naming_for(int order);
   std::string places_text(const Call& call, const std::vector<TensorView>& between);
 
   double timeout_;
@@ -94,7 +101,7 @@ class Harness {
   Arena arena_;
   std::vector<Served> workers_;  // the latest is last
   Support support_;
-  std::array<std::string, kMaxOrder + 1> namings_;  // by order, as a call sends them
+  std::array<Named, kMaxOrder + 1> namings_;
   double quickest_seconds_ = kInfinity;
   double slowest_seconds_ = 0;
   bool met_own_jvp_ = false;

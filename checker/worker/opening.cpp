@@ -1,6 +1,7 @@
 #include "checker/worker/opening.h"
 
 #include "checker/worker/protocol.h"
+#include "ops/support/text.h"
 #include "specs/references.h"
 
 namespace opcheck {
@@ -56,23 +57,39 @@ std::string opening_text(const Case& c, const Program& program, const Target& ta
   return message_text(message);
 }
 
-std::string naming_text(const Case& c, const Program& program, int order,
-                        const std::vector<Slot>& saved) {
+std::string opening_key(const Case& c, const Program& program, const Target& target) {
+  return cat(
+      target.name.text, program.signature().is_forward ? "\nforward\n" : "\n",
+      target.is_plain_function() ? program.op().name : signature_spec(c, program.signature()));
+}
+
+Naming naming_of(const Case& c, const Program& program, int order, const std::vector<Slot>& saved) {
   const Level& level = program.level(order);
-  Message naming;
-  naming["inputs"] = names_of(level.inputs);
-  naming["outputs"] = names_of(order == 0 ? saved : level.outputs);
-  naming["saved"] = names_of(saved);
-  naming["dims"] = c.dimensions;
-  Message& attributes = naming["attrs"];
+  Naming naming{.dimensions = c.dimensions,
+                .inputs = names_of(level.inputs),
+                .outputs = names_of(order == 0 ? saved : level.outputs),
+                .saved = names_of(saved)};
   for (const AttributeDeclaration& declared : program.op().attributes) {
     const Attribute& value = program.signature().attributes.at(declared.name);
-    Message& each = attributes.emplace_back();
-    each.push_back(declared.name);
-    each.push_back(attribute_text(value));
-    each.push_back(std::bit_cast<uint64_t>(attribute_number(value)));
+    naming.attributes.push_back({declared.name, attribute_text(value), attribute_number(value)});
   }
-  return message_text(naming);
+  return naming;
+}
+
+std::string naming_text(const Naming& naming) {
+  Message message;
+  message["inputs"] = naming.inputs;
+  message["outputs"] = naming.outputs;
+  message["saved"] = naming.saved;
+  message["dims"] = naming.dimensions;
+  Message& attributes = message["attrs"];
+  for (const auto& [name, text, number] : naming.attributes) {
+    Message& each = attributes.emplace_back();
+    each.push_back(name);
+    each.push_back(text);
+    each.push_back(std::bit_cast<uint64_t>(number));
+  }
+  return message_text(message);
 }
 
 }  // namespace opcheck

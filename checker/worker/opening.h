@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checker/worker/compile.h"
+#include "ops/implementations/plugin/kernel_call.h"
 
 namespace opcheck {
 
@@ -9,8 +10,11 @@ namespace opcheck {
 std::string opening_text(const Case& c, const Program& program, const Target& target, int place,
                          bool stays_awake);
 
+// Equal for the cases that a worker on the CPU, and not Python's, is opened for in the same words.
+std::string opening_key(const Case& c, const Program& program, const Target& target);
+
 // What a function of plugin.h is told beside its tensors. Order 0 writes the `saved` slots.
-std::string naming_text(const Case& c, const Program& program, int order,
-                        const std::vector<Slot>& saved);
+Naming naming_of(const Case& c, const Program& program, int order, const std::vector<Slot>& saved);
+std::string naming_text(const Naming& naming);
 
 }  // namespace opcheck

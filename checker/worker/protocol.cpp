@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "ops/support/text.h"
+
 namespace opcheck {
 namespace {
 
@@ -30,16 +32,24 @@ bool send_text(int socket, const std::string& text) {
   return true;
 }
 
-std::optional<Message> take_message(std::string& bytes) {
+const Message* Inbox::take() {
+  constexpr size_t kShort = 64;
+  constexpr size_t kMostKept = 32;
   uint32_t size = 0;
-  if (bytes.size() < sizeof size) return std::nullopt;
-  std::memcpy(&size, bytes.data(), sizeof size);
+  if (bytes_.size() < sizeof size) return nullptr;
+  std::memcpy(&size, bytes_.data(), sizeof size);
   if (size > kLongestMessage) throw Error("the worker's reply is garbled");
-  if (bytes.size() - sizeof size < size) return std::nullopt;
-  Message message =
-      Message::parse(std::string_view(bytes).substr(sizeof size, size), nullptr, false);
-  if (!message.is_object()) throw Error("the worker's reply is garbled");
-  bytes.erase(0, sizeof size + size);
+  if (bytes_.size() - sizeof size < size) return nullptr;
+  const std::string_view text = std::string_view(bytes_).substr(sizeof size, size);
+  if (short_ones_.size() > kMostKept) short_ones_.clear();
+  const auto known = short_ones_.find(text);
+  const Message* message = known != short_ones_.end() ? &known->second : nullptr;
+  if (message == nullptr) {
+    Message& place = size <= kShort ? short_ones_[std::string(text)] : long_one_;
+    message = &(place = Message::parse(text, nullptr, false));
+  }
+  if (!message->is_object()) throw Error("the worker's reply is garbled");
+  bytes_.erase(0, sizeof size + size);
   return message;
 }
 
@@ -81,11 +91,13 @@ Message support_message(const Support& support) {
           {"is_unavailable", support.is_unavailable}};
 }
 
-Message outcome_message(const Outcome& outcome) {
-  Message reply;
-  reply["status"] = kStatusNames.at(static_cast<size_t>(outcome.status));
-  reply["message"] = outcome.message;
-  return reply;
+std::string outcome_text(const Outcome& outcome, Message more) {
+  const char* status = kStatusNames.at(static_cast<size_t>(outcome.status));
+  if (more.is_null() && outcome.message.empty())
+    return cat(R"({"message":"","status":")", status, "\"}");
+  more["status"] = status;
+  more["message"] = outcome.message;
+  return message_text(more);
 }
 
 Outcome read_outcome(const Message& message) {

@@ -22,7 +22,6 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
-#include <optional>
 
 #include "ops/implementations/implementation.h"
 
@@ -37,12 +36,21 @@ std::string message_text(const Message& message);
 
 // False if the other side is gone.
 bool send_text(int socket, const std::string& text);
-inline bool send_message(int socket, const Message& message) {
-  return send_text(socket, message_text(message));
-}
 
-// Takes a whole message off the front of `bytes`, if there is one. Throws Error on nonsense.
-std::optional<Message> take_message(std::string& bytes);
+// The messages that arrive on one socket.
+class Inbox {
+ public:
+  void add(std::string_view bytes) { bytes_ += bytes; }
+  void drop_rest() { bytes_.clear(); }
+  // The next whole message, which lasts until the next `take`; or null. Throws Error on nonsense.
+  const Message* take();
+
+ private:
+  std::string bytes_;
+  Message long_one_;
+  // Most calls and replies are the same few words, and parsing them takes longer than the call.
+  std::map<std::string, Message, std::less<>> short_ones_;
+};
 
 // A call is written as text, since building its tree would take longer than a small case's maths.
 std::string tensors_text(const std::vector<TensorView>& tensors, const std::byte* arena);
@@ -50,7 +58,8 @@ std::vector<TensorView> read_tensors(const Message& message, std::byte* arena);
 
 Message support_message(const Support& support);
 
-Message outcome_message(const Outcome& outcome);
+// The reply to a call. `more` is null, or an object with further fields.
+std::string outcome_text(const Outcome& outcome, Message more = {});
 // Throws Error on nonsense.
 Outcome read_outcome(const Message& message);
 

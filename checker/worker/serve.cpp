@@ -40,12 +40,11 @@ std::atomic<bool>& has_forked() {
 // Serves one implementation for as long as it lives.
 class Server {
  public:
-  Message answer(const Message& request) {
-    if (request.contains("open")) return open(request["open"]);
-    Message reply =
+  std::string answer(const Message& request) {
+    if (request.contains("open")) return message_text(open(request["open"]));
+    std::string reply =
         calls_.answer(request, [this](const Call& call) { return implementation_->call(call); });
     release_spare_blocks();
-    if (has_forked()) reply["spoilt"] = true;
     return reply;
   }
 
@@ -78,7 +77,7 @@ class Server {
     opened_ = std::move(wanted);
   }
 
-  CallServer calls_{kWorkerArena};
+  CallServer calls_{kWorkerArena, &has_forked()};
   std::unique_ptr<Implementation> implementation_;
   Message opened_;
   std::unique_ptr<Program> program_;
@@ -93,7 +92,7 @@ int serve() {
   static_cast<void>(std::setvbuf(stdout, nullptr, _IONBF, 0));
   pthread_atfork([] { has_forked() = true; }, nullptr, nullptr);
   Server server;
-  std::string bytes;
+  Inbox inbox;
   std::array<char, 65536> buffer;
   while (true) {
     if (server.stays_awake()) stay_awake_for(kWorkerSocket);
@@ -103,9 +102,9 @@ int serve() {
     const ssize_t count = recv(kWorkerSocket, buffer.data(), buffer.size(), 0);
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) return count == 0 ? 0 : 2;
-    bytes.append(buffer.data(), count);
-    while (const std::optional<Message> request = take_message(bytes)) {
-      if (!send_message(kWorkerSocket, server.answer(*request))) return 0;
+    inbox.add(std::string_view(buffer.data(), count));
+    while (const Message* request = inbox.take()) {
+      if (!send_text(kWorkerSocket, server.answer(*request))) return 0;
     }
   }
 }

@@ -38,13 +38,13 @@ void Worker::send(const std::string& question) {
   if (!send_text(socket_.get(), question)) lose_to_crash();
 }
 
-Message Worker::reply(double seconds) {
+const Message& Worker::reply(double seconds) {
   const Clock::time_point start = Clock::now();
   if (stays_awake_) stay_awake_for(socket_.get());
   // The output is looked at second, so what was printed before a reply is seen with it.
   std::array<pollfd, 2> watched{
       {{socket_.get(), POLLIN, 0}, {process_ ? process_->output_descriptor() : -1, POLLIN, 0}}};
-  std::string bytes;
+  inbox_.drop_rest();
   while (true) {
     if (interrupted()) throw Interrupted();
     const int ready = poll(watched.data(), watched.size(), 50);
@@ -54,9 +54,9 @@ Message Worker::reply(double seconds) {
       std::array<char, 4096> buffer;
       const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
       if (count <= 0) lose_to_crash();
-      bytes.append(buffer.data(), count);
+      inbox_.add(std::string_view(buffer.data(), count));
       try {
-        if (std::optional<Message> reply = take_message(bytes)) return std::move(*reply);
+        if (const Message* reply = inbox_.take()) return *reply;
       } catch (const Error& error) {
         lose(Outcome::Status::kCrashed, error.what());
       }

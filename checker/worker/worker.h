@@ -19,17 +19,17 @@ class Worker {
   // A worker that someone else runs: the process that called us.
   explicit Worker(Descriptor socket) : socket_(std::move(socket)) {}
 
-  // Throws WorkerLost, or Interrupted.
-  Message ask(const Message& question, double seconds) {
+  // The reply lasts until the next question. Throws WorkerLost, or Interrupted.
+  const Message& ask(const Message& question, double seconds) {
     return ask_in_text(message_text(question), seconds);
   }
-  Message ask_in_text(const std::string& question, double seconds) {
+  const Message& ask_in_text(const std::string& question, double seconds) {
     send(question);
     return reply(seconds);
   }
   // The two halves of that.
   void send(const std::string& question);
-  Message reply(double seconds);
+  const Message& reply(double seconds);
   // From now on, replies are waited for with `stay_awake_for`.
   void stay_awake() { stays_awake_ = true; }
   // Whether it is a process of ours that has neither spoken, printed nor ended since its last
@@ -43,6 +43,7 @@ class Worker {
   [[noreturn]] void lose_to_crash();
 
   Descriptor socket_;
+  Inbox inbox_;
   std::optional<Process> process_;
   bool stays_awake_ = false;
   std::string last_words_;  // what it printed before it crashed

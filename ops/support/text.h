@@ -5,6 +5,7 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace opcheck {
@@ -35,13 +36,13 @@ std::string cat(const Parts&... parts) {
 
 template <class Range>
 std::string join(const Range& items, std::string_view separator = ", ") {
-  std::ostringstream out;
+  std::string text;
   std::string_view before;
   for (const auto& item : items) {
-    out << before << item;
-    before = separator;
+    text += std::exchange(before, separator);
+    detail::append(text, item);
   }
-  return out.str();
+  return text;
 }
 
 template <class Range, class Item>

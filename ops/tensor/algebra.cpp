@@ -116,6 +116,7 @@ bool has(const std::string& letters, char letter) {
 
 Shape positions(const std::string& wanted, const std::string& letters) {
   Shape order;
+  order.reserve(wanted.size());
   for (const char letter : wanted) order.push_back(static_cast<int64_t>(letters.find(letter)));
   return order;
 }
@@ -183,6 +184,7 @@ Axes Contraction::opposite(Axes axes) const { return translated(axes, left, righ
 
 Shape Contraction::result_shape(const Shape& a, const Shape& b) const {
   Shape shape;
+  shape.reserve(result.size());
   for (const char letter : result) {
     shape.push_back(has(left, letter) ? a[left.find(letter)] : b[right.find(letter)]);
   }

@@ -12,9 +12,20 @@ std::shared_ptr<T> allocate(int64_t count) {
   return std::static_pointer_cast<T>(aligned_block(count * sizeof(T)));
 }
 
-std::shared_ptr<const Extents> dense_extents(Shape shape) {
-  Shape strides = dense_strides(shape);
-  return std::make_shared<const Extents>(Extents{std::move(shape), std::move(strides)});
+using Strides = std::array<int64_t, kMaxRank>;
+
+// A case has few shapes and many arrays of each, so the latest extents are used again.
+std::shared_ptr<const Extents> extents_of(const Shape& shape, const int64_t* first_stride) {
+  constexpr int kBits = 7;
+  thread_local std::array<std::shared_ptr<const Extents>, 1 << kBits> latest;
+  const std::span strides(first_stride, shape.size());
+  uint64_t hash = shape.size();
+  for (size_t i = 0; i < shape.size(); ++i)
+    hash = (hash + (static_cast<uint64_t>(shape[i]) << 20) + strides[i]) * 0x9E3779B97F4A7C15;
+  std::shared_ptr<const Extents>& known = latest[hash >> (64 - kBits)];
+  if (!known || known->shape != shape || !std::ranges::equal(known->strides, strides))
+    known = std::make_shared<const Extents>(Extents{shape, {strides.begin(), strides.end()}});
+  return known;
 }
 
 template <class Stored, class T>
@@ -59,8 +70,10 @@ const T* read_strided(const Stored* line, const Shape& shape, const Shape& strid
 }  // namespace
 
 template <class T>
-Array<T>::Array(Shape shape) : size_(element_count(shape)) {
-  extents_ = dense_extents(std::move(shape));
+Array<T>::Array(const Shape& shape) : size_(element_count(shape)) {
+  Strides strides;
+  write_dense_strides(shape, strides.data());
+  extents_ = extents_of(shape, strides.data());
   first_ = allocate<T>(size_);
 }
 
@@ -69,7 +82,7 @@ Array<T>::Array(std::shared_ptr<const Extents> extents, int64_t size)
     : first_(allocate<T>(size)), extents_(std::move(extents)), size_(size) {}
 
 template <class T>
-Array<T>::Array(Shape shape, const std::vector<T>& elements) : Array(std::move(shape)) {
+Array<T>::Array(const Shape& shape, const std::vector<T>& elements) : Array(shape) {
   ensure(std::ssize(elements) == size_, "Array: wrong number of elements");
   std::ranges::copy(elements, data());
 }
@@ -78,7 +91,7 @@ template <class T>
 Array<T> Array<T>::constant(const Shape& shape, T value) {
   Array scalar{Shape{}};
   *scalar.data() = value;
-  return scalar.expanded(shape);
+  return scalar.view(shape, Strides{}.data());
 }
 
 template <class T>
@@ -103,7 +116,7 @@ Array<float> Array<T>::floats() const {
 }
 
 template <class T>
-Array<T> Array<T>::view(Shape shape, Shape strides, int64_t offset) const {
+Array<T> Array<T>::view(const Shape& shape, const int64_t* strides, int64_t offset) const {
   Array result;
   result.size_ = element_count(shape);
   if (result.size_ == 0) offset = 0;
@@ -118,7 +131,7 @@ Array<T> Array<T>::view(Shape shape, Shape strides, int64_t offset) const {
     result.dense_ = result.dense_ && (shape[i] == 1 || strides[i] == stride);
     stride *= shape[i];
   }
-  result.extents_ = std::make_shared<const Extents>(Extents{std::move(shape), std::move(strides)});
+  result.extents_ = extents_of(shape, strides);
   return result;
 }
 
@@ -197,7 +210,7 @@ Array<T> Array<T>::sliced(const Slice& slice) const {
   Shape strides = this->strides();
   shape[slice.axis] = slice.count;
   strides[slice.axis] *= slice.step;
-  return view(std::move(shape), std::move(strides), slice.start * this->strides()[slice.axis]);
+  return view(shape, strides, slice.start * this->strides()[slice.axis]);
 }
 
 template <class T>

@@ -41,8 +41,8 @@ class Array {
   // No array: stands for an absent tensor.
   Array() = default;
   // Dense and not initialised.
-  explicit Array(Shape shape);
-  Array(Shape shape, const std::vector<T>& elements);
+  explicit Array(const Shape& shape);
+  Array(const Shape& shape, const std::vector<T>& elements);
   // Dense and not initialised, with the other's shape.
   template <class Other>
   static Array like(const Array<Other>& other) {
@@ -105,7 +105,10 @@ class Array {
   }
   // A dense view may have any stride along an axis of one element.
   bool has_dense_strides() const { return size_ > 0 && are_dense_strides(strides(), shape()); }
-  Array view(Shape shape, Shape strides, int64_t offset = 0) const;
+  Array view(const Shape& shape, const int64_t* strides, int64_t offset = 0) const;
+  Array view(const Shape& shape, const Shape& strides, int64_t offset = 0) const {
+    return view(shape, strides.data(), offset);
+  }
   const void* address() const { return floats_ ? static_cast<void*>(floats_.get()) : first_.get(); }
 
   std::shared_ptr<T> first_;

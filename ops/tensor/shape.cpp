@@ -41,13 +41,17 @@ Shape collapsed(Shape shape, Axes axes) {
   return shape;
 }
 
-Shape dense_strides(const Shape& shape) {
-  Shape strides(shape.size());
+void write_dense_strides(const Shape& shape, int64_t* strides) {
   int64_t stride = 1;
   for (size_t i = shape.size(); i-- > 0;) {
     strides[i] = stride;
     stride *= std::max<int64_t>(shape[i], 1);
   }
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size());
+  write_dense_strides(shape, strides.data());
   return strides;
 }
 

@@ -207,11 +207,33 @@ TEST(Patterns, SayWhereTheErrorsLie) {
 }
 
 TEST(Protocol, WaitsForAWholeMessageAndRefusesNonsense) {
-  std::string part("\x09\0\0\0{", 5);
-  EXPECT_FALSE(take_message(part));
-  std::string junk("\x02\0\0\0[]", 6);
-  EXPECT_THROW(take_message(junk), Error);
+  Inbox inbox;
+  inbox.add({"\x09\0\0\0{", 5});
+  EXPECT_EQ(inbox.take(), nullptr);
+  // The second time, it is known already.
+  for (int i = 0; i < 2; ++i) {
+    inbox.drop_rest();
+    inbox.add({"\x02\0\0\0[]", 6});
+    EXPECT_THROW(inbox.take(), Error);
+  }
   EXPECT_THROW(read_outcome({{"status", "timeout"}, {"message", ""}}), Error);
+}
+
+TEST(Protocol, GivesEachMessageAsItCameWhetherOrNotItRepeats) {
+  Inbox inbox;
+  std::vector<Outcome> sent;
+  for (size_t i = 0; i < 300; ++i) {
+    const auto status = i % 2 == 0 ? Outcome::Status::kDone : Outcome::Status::kError;
+    const std::string text =
+        outcome_text(sent.emplace_back(Outcome{status, std::string(i * i % 53, 'x')}));
+    inbox.add(static_cast<char>(text.size()) + std::string(3, '\0') + text);
+  }
+  for (const Outcome& each : sent) {
+    const Outcome got = read_outcome(*inbox.take());
+    EXPECT_EQ(got.status, each.status);
+    EXPECT_EQ(got.message, each.message);
+  }
+  EXPECT_EQ(inbox.take(), nullptr);
 }
 
 }  // namespace

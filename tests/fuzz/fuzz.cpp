@@ -55,7 +55,9 @@ void read_report(const std::string& text) {
 void read_replies(std::string bytes) {
   const auto size = static_cast<uint32_t>(bytes.size());
   if (bytes.starts_with('{')) bytes.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
-  while (const std::optional<Message> reply = take_message(bytes)) read_outcome(*reply);
+  Inbox inbox;
+  inbox.add(bytes);
+  while (const Message* reply = inbox.take()) read_outcome(*reply);
 }
 
 void read(std::string bytes) {

@@ -13,6 +13,7 @@ struct Naming {
     std::string name;
     std::string text;
     double number = 0;
+    bool operator==(const PassedAttribute&) const = default;
   };
   std::string op;
   std::vector<PassedAttribute> attributes;
@@ -22,6 +23,8 @@ struct Naming {
   std::vector<std::string> outputs;
   std::vector<std::string> saved;
   bool is_forward = false;  // the outputs of higher orders are no gradients
+
+  bool operator==(const Naming&) const = default;
 };
 
 // `label` names the function in messages.
