@@ -26,7 +26,7 @@ class CaseReader {
     if (case_.name.empty()) draft_["name"]->fail("a name cannot be empty.");
     try {
       read_signature();
-      program_.emplace(case_.signature);
+      program_ = Program::of(case_.signature);
       case_.signature.op = program_->signature().op;
       validate_inputs();
       read_options(draft_, [&] { return result_names(); }, program_->graph(), case_);
@@ -339,7 +339,7 @@ class CaseReader {
   TensorReader tensors_;
   Case case_;
   std::vector<std::string> slots_;  // of signature.inputs
-  std::optional<Program> program_;
+  std::shared_ptr<const Program> program_;
 };
 
 }  // namespace

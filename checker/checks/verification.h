@@ -10,17 +10,17 @@ namespace opcheck {
 // What all implementations of a case share, so that each reference is computed once.
 class Problem {
  public:
-  explicit Problem(const Case& c) : case_(c), program_(c.signature) {}
+  explicit Problem(const Case& c) : case_(c), program_(Program::of(c.signature)) {}
 
   const Case& spec() const { return case_; }
-  const Program& program() const { return program_; }
+  const Program& program() const { return *program_; }
   Dataset& dataset(Device device, int draw = 0) {
-    return samples_.try_emplace({device, draw}, case_, program_, device, draw).first->second;
+    return samples_.try_emplace({device, draw}, case_, *program_, device, draw).first->second;
   }
 
  private:
   const Case& case_;
-  Program program_;
+  std::shared_ptr<const Program> program_;
   std::map<std::pair<Device, int>, Dataset> samples_;
 };
 

@@ -17,7 +17,8 @@ namespace {
 void estimate(Job& job) {
   constexpr double kPerCall = 2e6;
   constexpr double kSmall = 1e5;  // such a case's derivatives are not worth building for this
-  const Program program(job.spec->signature);
+  const std::shared_ptr<const Program> held = Program::of(job.spec->signature);
+  const Program& program = *held;
   const int orders = 1 + job.spec->order.value_or(program.highest_order());
   const double work = work_of(program.graph(), program.level(0).roots());
   job.cost = (work + kPerCall) * orders * orders * orders * static_cast<double>(job.targets.size());

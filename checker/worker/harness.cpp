@@ -71,8 +71,9 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
 }
 
 bool Harness::bring_forward(const Target& target) {
-  const std::string key = cat(target.name.absolute_text(), "\n", target.library.string(), "\n",
-                              static_cast<int>(target.device));
+  const std::string key =
+      cat(target.name.name, "\n", target.name.file.native(), "\n", target.name.function, "\n",
+          target.library.native(), "\n", static_cast<int>(target.device));
   const auto known = std::ranges::find(workers_, key, &Served::key);
   if (known != workers_.end()) {
     std::rotate(known, known + 1, workers_.end());

@@ -5,6 +5,24 @@
 #include "ops/support/text.h"
 
 namespace opcheck {
+namespace {
+
+bool build_alike(const Signature& a, const Signature& b) {
+  const auto same_input = [](const InputSignature& p, const InputSignature& q) {
+    return std::tie(p.input, p.shape, p.dtype, p.wants_gradient) ==
+           std::tie(q.input, q.shape, q.dtype, q.wants_gradient);
+  };
+  const auto same_attribute = [](const auto& p, const auto& q) {
+    return p == q &&
+           std::signbit(attribute_number(p.second)) == std::signbit(attribute_number(q.second));
+  };
+  return std::tie(a.op, a.dtype, a.out_dtype, a.dtypes, a.is_forward) ==
+             std::tie(b.op, b.dtype, b.out_dtype, b.dtypes, b.is_forward) &&
+         std::ranges::equal(a.inputs, b.inputs, same_input) &&
+         std::ranges::equal(a.attributes, b.attributes, same_attribute);
+}
+
+}  // namespace
 
 Shape turning_order(const Signature& signature, const InputDeclaration& input, size_t rank) {
   const Op& op = *signature.op;
@@ -36,6 +54,25 @@ Program::Program(Signature signature) : signature_(std::move(signature)) {
   if (op().complete) op().complete(arguments_);
   signature_.attributes = arguments_.attributes;
   add_outputs(level);
+}
+
+// A graph that has grown would number its tiles otherwise, and the samples go by those numbers.
+std::shared_ptr<const Program> Program::of(const Signature& signature) {
+  constexpr int kMostStepsKept = 1000;
+  thread_local struct {
+    Signature asked;
+    std::shared_ptr<const Program> program;
+    int steps = 0;
+  } last;
+  if (last.program.use_count() == 1 && last.program->graph().size() == last.steps &&
+      build_alike(signature, last.asked))
+    return last.program;
+  last = {};
+  auto program = std::make_shared<const Program>(signature);
+  const int steps = program->graph().size();
+  // A reference is traced on the values too.
+  if (!signature.op->origin && steps <= kMostStepsKept) last = {signature, program, steps};
+  return program;
 }
 
 void Program::add_inputs(Level& level) {

@@ -66,6 +66,10 @@ class Program {
   // Throws ArgumentError, or Error, if the op cannot take these inputs.
   explicit Program(Signature signature);
 
+  // The same, or the last one that this thread got here, if that is free, equal and as it was
+  // built. Cases in a row often differ in their values alone.
+  static std::shared_ptr<const Program> of(const Signature& signature);
+
   // With every attribute resolved.
   const Signature& signature() const { return signature_; }
   const Op& op() const { return *signature_.op; }
