@@ -98,6 +98,8 @@ constexpr int kBiasColumns = 8;
 constexpr int64_t kVectorLanes = 8;  // of one of the orders of adding that are tried
 // Independent roundings rarely come to more than this, as a root mean square over the columns.
 constexpr double kUnbiasedError = 0.75;
+// Nor to more than this in one sum.
+constexpr double kUnbiasedSum = 1.5;
 // Nor does the square of their mean over the rows come to more than this many times its
 // expectation.
 constexpr double kBiasByChance = 4;

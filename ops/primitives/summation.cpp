@@ -129,13 +129,28 @@ OwnError error_of_adding(const Step& step, const Terms& terms) {
   return error;
 }
 
+// The constant that the standard form has moved from a sum to its terms.
+double factor_moved_in(const Step& step) {
+  const Graph& graph = step.graph;
+  double factor = 1;
+  for (const int argument : step.node.arguments) {
+    const Node* node = &graph[graph.behind_views(argument)];
+    while (node->fused && node->is("multiply")) {
+      factor *= graph.constant_at(node->arguments[1]).value_or(1);
+      node = &graph[graph.behind_views(node->arguments[0])];
+    }
+  }
+  return factor;
+}
+
 // The bias that each result has from its row of `a`.
 Values bias_from(const Values& a, const Values& b, const Contraction& how, const Step& step) {
   const Format& format = step.precision.accumulate;
   if (step.skips_bias || extent(a.shape(), how.summed()) < limits::kShortestBiasedSum)
     return Values::constant(how.result_shape(a.shape(), b.shape()), 0);
   return Stacking(how, a.shape(), b.shape()).apply(a, b, [&](const Values& x, const Values& y) {
-    return bias_of_rows(x, y, format).expanded({x.shape()[0], x.shape()[1], y.shape()[2]});
+    return bias_of_rows(x, y, format, factor_moved_in(step))
+        .expanded({x.shape()[0], x.shape()[1], y.shape()[2]});
   });
 }
 
@@ -218,7 +233,8 @@ OwnError convolution_error(const Step& step) {
   const double bias =
       node.terms < limits::kShortestBiasedSum
           ? 0
-          : largest_size(std::identity(), bias_of_rows(rows, columns, step.precision.accumulate));
+          : largest_size(std::identity(), bias_of_rows(rows, columns, step.precision.accumulate,
+                                                       factor_moved_in(step)));
   const Values everywhere = Values::constant(node.shape, bias);
   Terms terms{
       .count = Values::constant(node.shape, static_cast<double>(node.terms)),

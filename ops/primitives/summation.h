@@ -21,7 +21,8 @@ std::shared_ptr<const Terms> both_terms(const Terms& a, const Terms& b);
 OwnError total_error(const Step& step, const Terms& terms);
 
 // For a product of [B, M, K] by [B, K, N] whose sums are rounded to `format`: the bias of each
-// row's sums, in spreads of independent roundings. Of the shape [B, M, 1].
-Values bias_of_rows(const Values& a, const Values& b, const Format& format);
+// row's sums, in spreads of independent roundings. Of the shape [B, M, 1]. The terms hold the
+// factor `moved_in`, which a kernel may as well apply to their sum.
+Values bias_of_rows(const Values& a, const Values& b, const Format& format, double moved_in);
 
 }  // namespace opcheck

@@ -28,6 +28,33 @@ def test_a_value_that_fills_a_quarter_of_a_long_sum_rounds_alike(opcheck):
     opcheck("run", opcheck.spec({**case, "impl": str(opcheck.kernels / "forward.so")}))
 
 
+def few_values(op, impl, shape, largest):
+    x = {"shape": shape, "fill": {"integers": [-largest, largest]}}
+    sweep = {"seed": list(range(40))}
+    return {"op": op, "inputs": {"x": x}, "impl": str(impl), "order": 0, "sweep": sweep}
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "largest"),
+    [
+        ("softmax", [2, 64], 2),
+        ("layer_norm", [4, 256], 8),  # The mean has few bits, so all squares end alike.
+        ("layer_norm", [1, 768], 8),  # So they do only before the division by 768.
+        ("layer_norm", [1, 1000], 8),
+    ],
+)
+def test_sums_of_few_distinct_terms_pass(opcheck, op, shape, largest):
+    spec = opcheck.spec(few_values(op, opcheck.kernels / "forward.so", shape, largest))
+    assert {c["status"] for c in opcheck.cases("run", spec)} == {"passed"}
+
+
+@pytest.mark.parametrize("fault", ["unbiased_variance", "eps_outside_the_root"])
+def test_few_distinct_terms_hide_no_small_fault(opcheck, fault):
+    case = few_values("layer_norm", opcheck.kernels / f"{fault}.so", [4, 256], 2)
+    cases = opcheck.cases("run", opcheck.spec({**case, "attrs": {"eps": 1e-4}}), code=1)
+    assert {c["status"] for c in cases} == {"failed"}
+
+
 def test_small_losses_that_bias_all_results_are_admitted(opcheck):
     # Each sum loses 0.2 to a grid of 0.5, whatever its sign.
     draw = random.Random(1)
