@@ -2,6 +2,7 @@
 
 #include "checker/checks/quotient.h"
 #include "checker/worker/process.h"
+#include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -39,6 +40,10 @@ class DifferenceCheck {
   DifferenceCheck(const Case& c, const Program& program, Dataset& dataset, int order, size_t slot,
                   const Criterion& criterion, Values got, OwnResults own)
       : case_(c),
+        graph_(program.graph()),
+        root_(program.level(order).outputs[slot].node),
+        inputs_(dataset.inputs(order)),
+        slot_(slot),
         input_(program.level(order).inputs[slot]),
         criterion_(criterion),
         exact_(criterion_.expected->value),
@@ -124,6 +129,19 @@ class DifferenceCheck {
     judge(coordinate(at));
   }
 
+  // Whether the slope changes within the step by much of itself, and enough to explain the
+  // quotient. Among huge values no step is short enough for the bend at a tie.
+  bool spans_a_bend(const Values& d, const Quotient& quotient) const {
+    const double here = dot(d, exact_);
+    const double much =
+        std::max(std::abs(here), std::abs(quotient.value - here)) / limits::kContradiction;
+    return std::ranges::any_of(std::array{quotient.step, -quotient.step}, [&](double step) {
+      Arrays inputs = inputs_;
+      inputs[slot_] = differencer_.moved(d, step)[slot_];
+      return std::abs(dot(d, evaluate(graph_, std::array{root_}, inputs)[0]) - here) > much;
+    });
+  }
+
   struct Testimony {
     std::optional<Quotient> agreeing;
     std::optional<Quotient> dissenting;
@@ -167,6 +185,7 @@ class DifferenceCheck {
         break;
     }
     if (!found.agreeing && !found.dissenting) found.dissenting = last;
+    if (found.dissenting && spans_a_bend(d, *found.dissenting)) found.dissenting.reset();
     return found;
   }
 
@@ -225,6 +244,10 @@ class DifferenceCheck {
   }
 
   const Case& case_;
+  const Graph& graph_;
+  int root_;
+  Arrays inputs_;
+  size_t slot_;
   const Slot& input_;
   Criterion criterion_;
   Values exact_;

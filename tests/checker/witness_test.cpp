@@ -45,6 +45,17 @@ TEST(Witness, ContradictsADerivativeRuleThatIsBrokenOnPurpose) {
   }
 }
 
+TEST(Witness, IsSilentOnTiesAmongValuesTooLargeForAnyStep) {
+  const Case c = case_of(R"("op": "log_softmax", "attrs": {"axis": 0}, "seed": 56,
+      "inputs": {"x": {"shape": [9, 259], "fill": {"normal": [-1e35, 1e28]}}})");
+  Problem problem(c);
+  Dataset& dataset = problem.dataset(Device::kCpu);
+  const Criterion criterion = dataset.criterion(2, 0);
+  const Check check = check_differences(c, problem.program(), dataset, 2, 0, criterion,
+                                        criterion.expected->value, {});
+  EXPECT_EQ(check.status, Status::kSkipped) << check.message;
+}
+
 // The worker knows only the library's silu, so there `cpu` is a right kernel.
 TEST(Witness, KeepsABrokenRuleFromPassingOrFailingAKernel) {
   Primitive broken = primitive_named("sigmoid");
