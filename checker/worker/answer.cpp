@@ -51,8 +51,11 @@ void CallServer::take_places(const Message& places) {
              .saved = tensors("saved"),
              .arena = {arena_.data(), static_cast<size_t>(arena_.size())},
              .used = places["used"]};
-  const Message& naming = places["naming"];
-  if (naming.is_null()) return;
+  size_t next = 0;
+  for (auto& [name, size] : naming_.dimensions) size = places["dims"].at(next++);
+}
+
+void CallServer::take_naming(const Message& naming) {
   naming_.inputs = naming["inputs"];
   naming_.outputs = naming["outputs"];
   naming_.saved = naming["saved"];
@@ -66,6 +69,7 @@ void CallServer::take_places(const Message& places) {
 }
 
 FencedOutcome CallServer::call(const Message& request, const CallFunction& kernel) try {
+  if (request.contains("naming")) take_naming(request["naming"]);
   if (request.contains("places")) take_places(request["places"]);
   Call call = placed_;  // A wrong kernel may write to the shapes that it is shown.
   call.order = request["call"];

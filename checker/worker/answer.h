@@ -24,6 +24,7 @@ class CallServer {
   const Naming& naming() const { return naming_; }
 
  private:
+  void take_naming(const Message& naming);
   void take_places(const Message& places);
   FencedOutcome call(const Message& request, const CallFunction& kernel);
 

@@ -1,6 +1,7 @@
 #include "checker/worker/harness.h"
 
 #include <chrono>
+#include <ranges>
 
 #include "checker/worker/opening.h"
 #include "checker/worker/python.h"
@@ -97,7 +98,7 @@ Support Harness::connect(const std::function<void()>& while_loading) {
     connected_ = true;
     return served.support;
   }
-  served.opening = served.places = "";
+  served.opening = served.naming = served.places = "";
   Message reply;
   try {
     worker.send(opening_text(*case_, *program_, *target_, place_, has_spare_core_));
@@ -230,10 +231,10 @@ std::string Harness::places_text(const Call& call, const std::vector<TensorView>
   const auto tensors = [&](const std::vector<TensorView>& views) {
     return tensors_text(views, arena_.data());
   };
-  const std::string_view naming = target_->is_plain_function() ? naming_for(call.order) : "null";
   return cat(R"({"arena":)", arena_.size(), R"(,"used":)", arena_.used(), R"(,"inputs":)",
              tensors(call.inputs), R"(,"outputs":)", tensors(call.outputs), R"(,"saved":)",
-             tensors(call.saved), R"(,"between":)", tensors(between), R"(,"naming":)", naming, "}");
+             tensors(call.saved), R"(,"between":)", tensors(between), R"(,"dims":[)",
+             join(std::views::values(case_->dimensions), ","), "]}");
 }
 
 Observation Harness::call(int order, const std::vector<Values>& inputs,
@@ -255,6 +256,10 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   const int64_t usual = arena_.used();
   Served& served = workers_.back();
   std::string question = cat(R"({"call":)", order);
+  if (target_->is_plain_function() && naming_for(order) != served.naming) {
+    question += R"(,"naming":)" + (served.naming = naming_for(order));
+    served.places.clear();  // They hold its sizes.
+  }
   if (std::string places = places_text(call, lay_out_between(plan)); places != served.places)
     question += R"(,"places":)" + (served.places = std::move(places));
   // A kernel may also hang on tensors that are less aligned than it expects.

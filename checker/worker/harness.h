@@ -75,6 +75,7 @@ class Harness {
     std::unique_ptr<Worker> worker;
     std::string opening;  // its key
     Support support;      // its answer to that
+    std::string naming;
     std::string places;
   };
   // What the calls of one order are told. Cases in a row often share it.

@@ -69,6 +69,7 @@ Naming naming_of(const Case& c, const Program& program, int order, const std::ve
                 .inputs = names_of(level.inputs),
                 .outputs = names_of(order == 0 ? saved : level.outputs),
                 .saved = names_of(saved)};
+  for (auto& [name, size] : naming.dimensions) size = 0;
   for (const AttributeDeclaration& declared : program.op().attributes) {
     const Attribute& value = program.signature().attributes.at(declared.name);
     naming.attributes.push_back({declared.name, attribute_text(value), attribute_number(value)});

@@ -13,7 +13,8 @@ std::string opening_text(const Case& c, const Program& program, const Target& ta
 // Equal for the cases that a worker on the CPU, and not Python's, is opened for in the same words.
 std::string opening_key(const Case& c, const Program& program, const Target& target);
 
-// What a function of plugin.h is told beside its tensors. Order 0 writes the `saved` slots.
+// What a function of plugin.h is told beside its tensors, but for the dimensions' sizes, which
+// change more often. Order 0 writes the `saved` slots.
 Naming naming_of(const Case& c, const Program& program, int order, const std::vector<Slot>& saved);
 std::string naming_text(const Naming& naming);
 

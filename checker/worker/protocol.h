@@ -2,10 +2,12 @@
 // little-endian bytes. A worker gets the socket as descriptor 3 and the arena as descriptor 4.
 //
 //   {"open": {...}}  ->  the fields of Support, or {"error": "..."} if it cannot load
-//   {"call": order, "places": {...}}  ->  {"status": "done", "message": "..."}
+//   {"call": order, "naming": {...}, "places": {...}}  ->  {"status": "done", "message": "..."}
 //
 // The places are {"arena": bytes, "used": bytes, "inputs": [...], "outputs": [...], "saved": [...],
-// "between": [...], "naming": {...}}. A call without them has those of the last.
+// "between": [...], "dims": [...]}. Only a plain function gets a naming (see opening.h), and its
+// dimensions have the sizes in "dims", in the order of their names. A call that lacks either has
+// that of the last.
 //
 // A "fence" (see mapping.h), with a "patience" in seconds, asks for the call of guards.h. Its reply
 // may add "overread": [tensor, place].

@@ -23,7 +23,10 @@ std::shared_ptr<const Extents> extents_of(const Shape& shape, const int64_t* fir
   for (size_t i = 0; i < shape.size(); ++i)
     hash = (hash + (static_cast<uint64_t>(shape[i]) << 20) + strides[i]) * 0x9E3779B97F4A7C15;
   std::shared_ptr<const Extents>& known = latest[hash >> (64 - kBits)];
-  if (!known || known->shape != shape || !std::ranges::equal(known->strides, strides))
+  bool is_known = known && known->shape.size() == shape.size();
+  for (size_t i = 0; is_known && i < shape.size(); ++i)
+    is_known = known->shape[i] == shape[i] && known->strides[i] == strides[i];
+  if (!is_known)
     known = std::make_shared<const Extents>(Extents{shape, {strides.begin(), strides.end()}});
   return known;
 }

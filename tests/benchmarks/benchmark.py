@@ -107,6 +107,12 @@ def small_cases(count):
     }
 
 
+def small_shapes():
+    """10,000 cases, each of another shape than the one before it."""
+    sizes = list(range(1, 11))
+    return small_cases(0) | {"dims": {}, "sweep": dict.fromkeys(["M", "N", "seed", "K"], sizes)}
+
+
 def row(*cells):
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -143,13 +149,17 @@ def speed():
         f"One fp64 product in NumPy, {theirs:.2f} s",
         f"{ours / theirs:.1f} times as long",
     )
-    one, two = best(*(Opcheck(small_cases(10_000), f"-j{jobs}") for jobs in (1, 2)), repeats=5)
-    row(
-        "10,000 small cases through a plug-in, two jobs",
-        f"{two:.1f} s, {10_000 / two:,.0f} a second",
-        f"One job, {one:.1f} s",
-        f"{one / two:.2f} times faster",
-    )
+    for work, case in {
+        "10,000 small cases through a plug-in, two jobs": small_cases(10_000),
+        "The same, each of another shape than the last, up to 10³": small_shapes(),
+    }.items():
+        one, two = best(*(Opcheck(case, f"-j{jobs}") for jobs in (1, 2)), repeats=5)
+        row(
+            work,
+            f"{two:.1f} s, {10_000 / two:,.0f} a second",
+            f"One job, {one:.1f} s",
+            f"{one / two:.2f} times faster",
+        )
 
 
 def in_fp64(function, *shapes):
