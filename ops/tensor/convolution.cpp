@@ -6,16 +6,18 @@ namespace opcheck {
 namespace {
 
 constexpr int64_t kWindowElements = int64_t{1} << 20;  // that are copied at one time
+constexpr int64_t kLeastWindows = 256;  // in a product: those of small images are taken together
 
-// Some windows of one image, as the matrices [G, C taps, windows].
+// The same `count` windows of each of some images in a row, as the matrices [G, C taps, windows].
 class Windows {
  public:
-  Windows(const std::array<Shape, 3>& shapes, const Convolution& how, int64_t first, int64_t count)
+  Windows(const std::array<Shape, 3>& shapes, const Convolution& how, int64_t first, int64_t count,
+          int64_t images)
       : channels_(shapes[0][1]),
         plane_(element_count(spatial(shapes[0]))),
         taps_(element_count(spatial(shapes[1]))),
-        shape_{how.groups, shapes[1][1] * taps_, count},
-        sources_(taps_ * count) {
+        shape_{how.groups, shapes[1][1] * taps_, images * count},
+        sources_(taps_ * images * count) {
     const Shape image = spatial(shapes[0]);
     std::vector<Shape> places;
     places.reserve(count);
@@ -23,14 +25,17 @@ class Windows {
       places.push_back(coordinates(first + i, spatial(shapes[2])));
     for (int64_t tap = 0; tap < taps_; ++tap) {
       const Shape within = coordinates(tap, spatial(shapes[1]));
+      int64_t* row = sources_.data() + (tap * images * count);
       for (int64_t i = 0; i < count; ++i) {
-        int64_t& source = sources_[(tap * count) + i];
+        int64_t& source = row[i];
         for (size_t k = 0; k < image.size() && source >= 0; ++k) {
           const int64_t at =
               (places[i][k] * how.stride[k]) + (within[k] * how.dilation[k]) - how.padding[k];
           source = at >= 0 && at < image[k] ? (source * image[k]) + at : -1;
         }
       }
+      for (int64_t i = count; i < images * count; ++i)
+        row[i] = row[i - count] < 0 ? -1 : row[i - count] + (channels_ * plane_);
     }
   }
 
@@ -64,7 +69,7 @@ class Windows {
   int64_t plane_;
   int64_t taps_;
   Shape shape_;
-  Shape sources_;  // [taps, windows]: offsets in one channel
+  Shape sources_;  // [taps, windows]: offsets from the first image's first channel
 };
 
 }  // namespace
@@ -78,24 +83,34 @@ Values convolved(const Values& a, const Values& b, const Shape& shape, const Con
   const int64_t outputs = shapes[1][0];
   const int64_t places = element_count(spatial(shapes[2]));
   filter = filter.reshaped({how.groups, outputs / how.groups, filter.size() / outputs});
-  result = result.reshaped({batch * how.groups, outputs / how.groups, places});
+  result = result.reshaped({batch, outputs, places});
   const Shape turned{0, 2, 1};
   const int64_t step = std::max<int64_t>(64, kWindowElements / how.groups / filter.shape()[2]);
+  const int64_t together = std::max<int64_t>(1, std::min(step, kLeastWindows) / places);
   for (int64_t first = 0; first < places; first += step) {
     const int64_t count = std::min(step, places - first);
-    const Windows windows(shapes, how, first, count);
-    for (int64_t n = 0; n < batch; ++n) {
+    std::optional<Windows> windows;
+    for (int64_t n = 0; n < batch; n += together) {
+      const int64_t images = std::min(together, batch - n);
+      if (!windows || images < together) windows.emplace(shapes, how, first, count, images);
       double* pixels = image.data() + (n * (image.size() / batch));
-      Values part = result.sliced({0, n * how.groups, 1, how.groups}).sliced({2, first, 1, count});
+      Values part = result.sliced({0, n, 1, images}).sliced({2, first, 1, count});
+      const auto stacked = [&] {
+        return part.permuted({1, 0, 2}).reshaped(
+            {how.groups, outputs / how.groups, images * count});
+      };
       if (how.wanted == Convolution::kImage) {
-        windows.add_to(pixels, gemm(filter.permuted(turned), part));
+        windows->add_to(pixels, gemm(filter.permuted(turned), stacked()));
       } else if (how.wanted == Convolution::kFilter) {
-        const Values more = gemm(part, windows.read(pixels).permuted(turned)).dense();
+        const Values more = gemm(stacked(), windows->read(pixels).permuted(turned)).dense();
         for (int64_t i = 0; i < total.size(); ++i) total.data()[i] += more.data()[i];
       } else {
-        const Values rows = gemm(filter, windows.read(pixels)).dense();
-        for (int64_t row = 0; row < outputs; ++row)
-          std::copy_n(rows.data() + (row * count), count, part.data() + (row * places));
+        const Values rows = gemm(filter, windows->read(pixels)).dense();
+        for (int64_t row = 0; row < outputs; ++row) {
+          for (int64_t i = 0; i < images; ++i)
+            std::copy_n(rows.data() + (((row * images) + i) * count), count,
+                        part.data() + (((i * outputs) + row) * places));
+        }
       }
     }
   }

@@ -4,6 +4,7 @@
 #include "checker/worker/compile.h"
 #include "opcheck/view.h"
 #include "ops/tensor/algebra.h"
+#include "ops/tensor/convolution.h"
 #include "ops/tensor/elementary.h"
 #include "ops/tensor/fill.h"
 #include "ops/tensor/gemm.h"
@@ -386,6 +387,36 @@ TEST(Text, GlobsHaveOnlyTwoSpecialCharacters) {
 
 TEST(Text, Sha256MatchesTheStandardsExample) {
   EXPECT_EQ(sha256("abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+}
+
+TEST(Convolution, ManySmallImagesGiveWhatEachDoesAlone) {
+  constexpr int64_t kBatch = 150;  // two whole lots and a rest
+  const auto whole = [](const Shape& shape) {
+    return draw({Fill::Kind::kIntegers, -9, 9}, shape, 1, "");
+  };
+  const Values images = whole({kBatch, 4, 7});
+  const Values filter = whole({6, 2, 3});
+  const Values results = whole({kBatch, 6, 4});
+  const auto part = [](Convolution::Part wanted, const Values& a, const Values& b,
+                       const Shape& shape) {
+    return convolved(a, b, shape, {wanted, 2, {2}, {1}, {1}});
+  };
+  const Values forward = part(Convolution::kResult, images, filter, results.shape());
+  const Values backward = part(Convolution::kImage, filter, results, images.shape());
+  Values total = Values::constant(filter.shape(), 0);
+  for (int64_t n = 0; n < kBatch; ++n) {
+    const Slice one{0, n, 1, 1};
+    const Values image = images.sliced(one);
+    const Values result = results.sliced(one);
+    EXPECT_EQ(
+        differences(forward.sliced(one), part(Convolution::kResult, image, filter, result.shape())),
+        0);
+    EXPECT_EQ(
+        differences(backward.sliced(one), part(Convolution::kImage, filter, result, image.shape())),
+        0);
+    total = map(std::plus(), total, part(Convolution::kFilter, image, result, filter.shape()));
+  }
+  EXPECT_EQ(differences(total, part(Convolution::kFilter, images, results, filter.shape())), 0);
 }
 
 TEST(Indexing, NeverLeavesTheAxis) {
