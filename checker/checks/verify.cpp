@@ -2,11 +2,13 @@
 
 #include <chrono>
 
+#include "checker/budget/tiled.h"
 #include "checker/causes/diagnosis.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
 #include "checker/checks/traced.h"
 #include "checker/checks/variations.h"
+#include "checker/data/integers.h"
 #include "checker/run/plan.h"
 #include "ops/support/text.h"
 #include "ops/tensor/npy.h"
@@ -272,8 +274,19 @@ void show_inputs(const Verification& verification, const Invocation& invocation)
 
 // A new worker takes a while to load. It may then lack the op, so little is staked on it.
 void use_the_wait(const Verification& verification) try {
-  verification.dataset().inputs(0);
-  if (!is_large(verification.program())) verification.dataset().expected(0);
+  constexpr double kWorthAnImport = 8e9;  // multiplications
+  const Program& program = verification.program();
+  Dataset& dataset = verification.dataset();
+  dataset.inputs(0);
+  if (!is_large(program)) return static_cast<void>(dataset.expected(0));
+  if (verification.target.name.kind != ImplementationName::Kind::kFramework || program.op().typed)
+    return;
+  double work = 0;
+  for (int order = 0; order <= verification.spec().order.value_or(0); ++order) {
+    work += work_of(program.graph(), program.level(order).roots());
+    if (work > kWorthAnImport || is_tiled(program, order)) return;
+    dataset.roughly_expected(order);
+  }
 } catch (const Error&) {
   return;  // It comes again if the results are needed.
 }

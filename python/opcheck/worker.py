@@ -1,5 +1,7 @@
 """Serves kernel calls for a Python function. checker/worker/protocol.h gives the protocol."""
 
+import functools
+import gc
 import json
 import mmap
 import socket
@@ -34,6 +36,17 @@ def serve(channel: socket.socket, answer: Answer) -> None:
             request = json.loads(requests.read(int.from_bytes(header, "little")))
             data = json.dumps(answer(request)).encode()
             channel.sendall(len(data).to_bytes(4, "little") + data)
+
+
+@functools.cache
+def _load_for_good(name: str) -> type[Framework]:
+    """Searching a framework for garbage takes a fifth of its import, and it never becomes any."""
+    gc.disable()
+    try:
+        return frameworks.load(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _told_dtype(function: Any, backend: type[Framework], request: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +89,8 @@ class Server:
         name = self._name or request["name"]
         case = json.loads(request["spec"])["cases"][0]
         try:
-            backend = frameworks.load(name)
+            # A caller's process is not ours to change.
+            backend = _load_for_good(name) if self._function is None else frameworks.load(name)
         except ImportError as error:
             return {"highest_order": -1, "reason": f"{sys.executable} has no {name}: {error}"}
         self._is_own = self._function is None and not request["file"]
