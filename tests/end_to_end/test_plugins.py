@@ -89,6 +89,15 @@ OPCHECK_EXPORT int opcheck_scale(const opcheck_call* call) {
 """
 
 
+def test_a_worker_is_told_the_sign_of_a_zero(opcheck):
+    Path("scale.c").write_text(SCALE.replace("(factor == 8 ? 7 : factor)", "1"))
+    op = {"inputs": ["x"], "outputs": ["y"], "attrs": {"by": 1.0}, "define": ["y = by * x"]}
+    case = {"op": "scale", "impl": "scale.c", "inputs": {"x": ["N"]}, "dims": {"N": 9}, "order": 0}
+    cases = [case | {"attrs": {"by": zero}} for zero in (0.0, -0.0)]
+    results = opcheck.cases("run", opcheck.spec(*cases, ops={"scale": op}), "-j1", code=1)
+    assert [each["output"] for each in results] == ["by 0\n", "by -0\n"]
+
+
 def test_cases_that_share_a_worker_see_nothing_of_each_other(opcheck):
     Path("scale.c").write_text(SCALE)
     op = {"inputs": ["x"], "outputs": ["y"], "attrs": {"by": 1.0}, "define": ["y = by * x"]}

@@ -13,7 +13,11 @@ struct Naming {
     std::string name;
     std::string text;
     double number = 0;
-    bool operator==(const PassedAttribute&) const = default;
+    // Both zeros have the text "0", yet a kernel can tell them apart.
+    bool operator==(const PassedAttribute& other) const {
+      return name == other.name && text == other.text &&
+             std::bit_cast<uint64_t>(number) == std::bit_cast<uint64_t>(other.number);
+    }
   };
   std::string op;
   std::vector<PassedAttribute> attributes;
