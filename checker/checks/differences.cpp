@@ -2,7 +2,6 @@
 
 #include "checker/checks/quotient.h"
 #include "checker/worker/process.h"
-#include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -40,10 +39,6 @@ class DifferenceCheck {
   DifferenceCheck(const Case& c, const Program& program, Dataset& dataset, int order, size_t slot,
                   const Criterion& criterion, Values got, OwnResults own)
       : case_(c),
-        graph_(program.graph()),
-        root_(program.level(order).outputs[slot].node),
-        inputs_(dataset.inputs(order)),
-        slot_(slot),
         input_(program.level(order).inputs[slot]),
         criterion_(criterion),
         exact_(criterion_.expected->value),
@@ -136,9 +131,7 @@ class DifferenceCheck {
     const double much =
         std::max(std::abs(here), std::abs(quotient.value - here)) / limits::kContradiction;
     return std::ranges::any_of(std::array{quotient.step, -quotient.step}, [&](double step) {
-      Arrays inputs = inputs_;
-      inputs[slot_] = differencer_.moved(d, step)[slot_];
-      return std::abs(dot(d, evaluate(graph_, std::array{root_}, inputs)[0]) - here) > much;
+      return std::abs(differencer_.exact_slope(d, step) - here) > much;
     });
   }
 
@@ -244,10 +237,6 @@ class DifferenceCheck {
   }
 
   const Case& case_;
-  const Graph& graph_;
-  int root_;
-  Arrays inputs_;
-  size_t slot_;
   const Slot& input_;
   Criterion criterion_;
   Values exact_;

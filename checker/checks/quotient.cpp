@@ -173,6 +173,13 @@ Quotient Differencer::along(const Values& direction, double step) const {
   return quotient;
 }
 
+double Differencer::exact_slope(const Values& direction, double step) const {
+  Arrays inputs = dataset_.inputs(order_ + 1);
+  inputs[slot_] = moved(direction, step)[slot_];
+  const std::array root{program_.level(order_ + 1).outputs[slot_].node};
+  return dot(direction, evaluate(program_.graph(), root, inputs)[0]);
+}
+
 double Differencer::forward(const std::vector<Values>& ahead, const std::vector<Values>& here,
                             double step) const {
   double total = 0;

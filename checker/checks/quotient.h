@@ -3,7 +3,7 @@
 // With f the results and v their cotangents, D(h) = <v, f(x + h d) - f(x - h d)> / 2h tends to
 // <d, gradient>. Richardson's (4 D(h/2) - D(h)) / 3 removes the error's h^2 term, and the size of
 // that term bounds what is left. Decisions keep the values that they have at x, so no step crosses
-// a kink. No derivative rule is used here.
+// a kink. No derivative rule enters a difference.
 #pragma once
 
 #include "checker/data/dataset.h"
@@ -24,6 +24,8 @@ class Differencer {
   Differencer(const Program& program, Dataset& dataset, int order, size_t slot);
 
   Quotient along(const Values& direction, double step) const;
+  // <d, gradient> by the derivative rules, at x + h d.
+  double exact_slope(const Values& direction, double step) const;
 
   // The inputs of the order below, moved by `step` along `direction`.
   std::vector<Values> moved(const Values& direction, double step) const;

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <ranges>
 
-#include "checker/worker/opening.h"
 #include "checker/worker/python.h"
 #include "ops/support/text.h"
 #include "ops/tensor/memory.h"
