@@ -14,6 +14,11 @@ constexpr double kElement = 6;
 // Nor may the root mean square pass this, on a tensor with enough elements.
 constexpr double kRootMeanSquare = 1.5;
 constexpr int64_t kEnoughElements = 32;
+// A result with fewer elements is computed again on new data while the root mean square of its
+// errors is above kSuspectError. With enough of them it fails above kPooledRootMeanSquare, which
+// leaves room for an error that all draws share, such as that of a rounded constant.
+constexpr double kSuspectError = 1;
+constexpr double kPooledRootMeanSquare = 1.5;
 // The mean square may also stray by this many of its deviations between samples.
 constexpr double kSquareDeviations = 3;
 // The mean error away from zero may be this much, plus the larger of two terms: kDriftByChance over
@@ -135,6 +140,13 @@ constexpr double kOwnResults = 2;
 // more.
 constexpr double kHiddenAccumulation = 64;
 
+// Where a reference's own gradient differs from its trace's, the reference itself is differenced
+// at up to kMostDisputes elements. The quotient decides for the trace if it lies kDisputeMargin
+// times nearer to that; or, against a gradient that is not finite, within kDisputeShare of it.
+constexpr int kMostDisputes = 12;
+constexpr double kDisputeMargin = 4;
+constexpr double kDisputeShare = 0.01;
+
 // The other calls.
 
 // New values in the likeness of an example follow this many of its quantiles. For an example of
@@ -164,6 +176,8 @@ constexpr double kStartSpreads = 64;
 // to 20. No input is scaled by more than kMostTailFactor for that.
 constexpr double kTailReach = 30;
 constexpr double kMostTailFactor = 64;
+// At most this many inputs are scaled, each in calls of its own.
+constexpr int kMostTailInputs = 4;
 // The gradients that are asked for alone, and the repeats of a call whose bits must not change.
 constexpr int kMostGradientsAlone = 8;
 constexpr int kRepeats = 3;

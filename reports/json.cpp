@@ -108,6 +108,7 @@ void fields(Visitor& v, CaseResult& x) {
   v.optional("reason", x.reason);
   v.optional("notes", x.notes);
   v.optional("zeroed_cotangents", x.zeroed_cotangents);
+  v.optional("substituted", x.substituted);
   v.optional("output", x.output);
   v.optional("defaulted", x.defaulted);
   v.optional("change", x.change);

@@ -97,23 +97,18 @@ void add_checks(std::vector<std::string>& lines, const CaseResult& result) {
 // Among the many results of a module, the pattern of wrong and right ones shows where the fault is.
 void add_roll_call(std::vector<std::string>& lines, const CaseResult& result) {
   constexpr int64_t kMany = 5;
-  constexpr size_t kMostNamed = 40;
   const auto is_gradient = [](const Check& check) {
     return check.kind == "reference" && check.order == 1;
   };
   if (result.status != Status::kFailed || std::ranges::count_if(result.checks, is_gradient) < kMany)
     return;
   for (const Status status : {Status::kFailed, Status::kPassed}) {
-    std::string names;
-    size_t count = 0;
+    std::vector<std::string> names;
     for (const Check& check : result.checks) {
-      if (check.kind == "reference" && check.status == status && count++ < kMostNamed)
-        names += (names.empty() ? "" : ", ") + check.tensor;
+      if (check.kind == "reference" && check.status == status) names.push_back(check.tensor);
     }
-    if (count > kMostNamed)
-      names += " and " + grouped(static_cast<int64_t>(count - kMostNamed)) + " more";
-    if (count == 0) return;
-    lines.push_back((status == Status::kFailed ? "wrong: " : "right: ") + names);
+    if (names.empty()) return;
+    lines.push_back((status == Status::kFailed ? "wrong: " : "right: ") + some_of(names));
   }
 }
 
@@ -140,6 +135,15 @@ std::string grouped(int64_t count) {
 
 std::string counted(int64_t count, const std::string& noun) {
   return grouped(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr size_t kMostNamed = 40;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kMostNamed); ++i)
+    text += (i == 0 ? "" : ", ") + names[i];
+  if (names.size() <= kMostNamed) return text;
+  return text + " and " + grouped(static_cast<int64_t>(names.size() - kMostNamed)) + " more";
 }
 
 std::string figure(double value, int digits) {
@@ -191,6 +195,8 @@ std::vector<std::string> explanation(const CaseResult& result) {
   add_lines(lines, result.reason, "", "  ");
   add_checks(lines, result);
   add_roll_call(lines, result);
+  if (!result.substituted.empty())
+    lines.push_back("in this call, opcheck had replaced your values of: " + some_of(result.substituted));
   add_inputs(lines, result);
   bool is_first = true;
   for (const Cause& cause : result.causes) {

@@ -13,6 +13,8 @@ namespace opcheck {
 std::string grouped(int64_t count);
 // "1 element", "3,790 elements"
 std::string counted(int64_t count, const std::string& noun);
+// The first few names, and how many more there are.
+std::string some_of(const std::vector<std::string>& names);
 std::string figure(double value, int digits = 3);
 // Two numbers, with enough digits to tell them apart.
 std::pair<std::string, std::string> distinct_figures(double a, double b);

@@ -17,17 +17,27 @@ enum class SameBits : uint8_t { kRepeat, kLayout, kTranspose };
 const std::vector<std::string>& layout_names();
 const std::vector<std::string>& device_names();
 
+// Where the elements of a tensor lie in memory, counted in elements, as PyTorch states it.
+struct Strided {
+  Shape shape;  // at any other, the tensor is dense
+  Shape strides;
+  int64_t offset = 0;
+};
+
 // Where a tensor's values come from. With none of the three, it gets a default fill.
 struct Source {
   std::optional<Fill> fill;
   Values given;      // from `values` or `file`
   std::string from;  // a cotangent copied from this tensor
   Layout layout = Layout::kDense;
-  Range range;  // that every call's values keep to
+  std::optional<Strided> strided;  // in place of the dense layout
+  Range range;                     // that every call's values keep to
+  bool is_kept = false;            // every call gets the same values
   // Of a reference's example, after which later calls get values of their own.
-  bool is_kept = false;    // they get the same ones
-  bool is_signed = false;  // one gets both signs
-  bool is_held = false;    // by a module, so that its shape is part of the kernel
+  bool is_signed = false;     // one gets both signs
+  bool is_held = false;       // by a module or another object, so its shape is part of the kernel
+  bool is_parameter = false;  // of a module
+  bool is_trained = false;    // it requires a gradient
   Likeness likeness;
 };
 
@@ -91,6 +101,8 @@ struct Case {
   std::map<std::string, Source> sources;      // by slot: "x", "xs[1]", "v_out"
   std::map<std::string, Source> expect;
   std::optional<int> order;
+  bool order_stated = false;
+  std::set<std::string> fixed;  // names of inputs, or "parameters"
   std::map<std::string, Tolerance> tolerance;   // by tensor, by dtype, or "" for all
   std::map<std::string, Allowances> precision;  // by tensor, or "" for all
   std::map<std::string, Allowances> step_precision;

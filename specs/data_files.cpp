@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ops/support/text.h"
+#include "ops/tensor/storage.h"
 
 namespace opcheck {
 namespace {
@@ -49,6 +50,14 @@ NpyArray read_npz(const TensorInFile& wanted) {
   return parse_npy(bytes, wanted.raw, wanted.as_bits);
 }
 
+NpyArray two_to_a_byte(std::string& data, const Shape& shape) {
+  if (std::cmp_less(data.size(), bytes_for(DType::kF4E2M1, element_count(shape))))
+    throw Error(cat("it is truncated: too few bytes for the shape ", shape_text(shape)));
+  return {load<double>({reinterpret_cast<std::byte*>(data.data()), DType::kF4E2M1, shape,
+                        dense_strides(shape)}),
+          DType::kF4E2M1};
+}
+
 // Eight bytes give the length of a JSON header, which says where each tensor lies behind it.
 NpyArray read_safetensors(const TensorInFile& wanted) try {
   static const std::map<std::string, std::pair<std::string, std::optional<DType>>> codes{
@@ -87,15 +96,15 @@ NpyArray read_safetensors(const TensorInFile& wanted) try {
   for (const auto& [name, entry] : header.items()) names.push_back(name);
   const nlohmann::json& entry = header.at(names[chosen_tensor(wanted, names)]);
   const std::string type = entry.at("dtype");
-  if (!codes.contains(type)) throw Error(cat("opcheck has no dtype for its ", type));
+  if (!codes.contains(type) && type != "F4") throw Error(cat("opcheck has no dtype for its ", type));
   const std::array<uint64_t, 2> ends = entry.at("data_offsets");
   const Shape shape = entry.at("shape");
   if (std::ranges::any_of(shape, [](int64_t each) { return each < 0; }))
     throw Error("its header has a negative size");
+  std::string data = part(sizeof length + length + std::min(ends[0], size), ends[1] - ends[0]);
+  if (type == "F4") return two_to_a_byte(data, shape);
   const auto& [code, own] = codes.at(type);
-  return decode_array(code,
-                      part(sizeof length + length + std::min(ends[0], size), ends[1] - ends[0]),
-                      shape, own.value_or(wanted.raw), wanted.as_bits);
+  return decode_array(code, std::move(data), shape, own.value_or(wanted.raw), wanted.as_bits);
 } catch (const nlohmann::json::exception&) {
   throw Error("its header is not that of a safetensors file");
 }

@@ -59,6 +59,8 @@ bool is_distinct(const Values& dense, size_t width, double odds) {
 
 Values Likeness::imposed(const Values& values) const {
   if (form == Form::kFree || values.size() == 0) return values;
+  if (form == Form::kCount)
+    return map([](double x) { return std::abs(x) < 1 && x != 0 ? std::copysign(1.0, x) : std::rint(x); }, values);
   Values result = values.copy();
   const size_t width = width_of(values);
   for (int64_t at = 0; at < result.size(); at += static_cast<int64_t>(width)) {
@@ -76,7 +78,16 @@ Values Likeness::imposed(const Values& values) const {
   return result;
 }
 
+bool is_count(const Values& example) {
+  if (example.size() == 0) return false;
+  const double first = example[0];
+  return is_finite(first) && first == std::trunc(first) &&
+         (example.size() == 1 || std::abs(first) > 1) &&
+         count_if([first](double x) { return x != first; }, example) == 0;
+}
+
 Likeness likeness_of(const Values& example, DType dtype) {
+  if (is_float(dtype) && is_count(example)) return {Form::kCount};
   const size_t width = width_of(example);
   if (std::cmp_less(example.size(), kLeastEvidence) || width < 2) return {};
   const Values dense = example.dense();

@@ -8,7 +8,7 @@ namespace opcheck {
 
 struct Likeness {
   // Of each row. No example has these by chance, and a kernel may rely on them.
-  enum class Form : uint8_t { kFree, kEqualHalves, kEqualPairs, kUnitSum, kUnitLength, kSorted };
+  enum class Form : uint8_t { kFree, kEqualHalves, kEqualPairs, kUnitSum, kUnitLength, kSorted, kCount };
   enum class Distinct : uint8_t { kNo, kInRows, kAll };
 
   Form form = Form::kFree;
@@ -16,6 +16,10 @@ struct Likeness {
 
   Values imposed(const Values& values) const;
 };
+
+// Whether these floats are one whole number, such as a step count. A weight of ones or a bias of
+// zeros is not, unless it is a single number.
+bool is_count(const Values& example);
 
 Likeness likeness_of(const Values& example, DType dtype);
 

@@ -110,6 +110,7 @@ class CaseReader {
       }
     }
     if (const Item* names = draft_["no_grad"]) read_no_grad(*names);
+    if (const Item* names = draft_["fixed"]) read_fixed(*names);
   }
 
   // That of the first float among them.
@@ -196,15 +197,37 @@ class CaseReader {
     return source.fill->kind != Fill::Kind::kIntegers;
   }
 
+  // The places in the signature of the input, or of the element of a list, that has this name.
+  std::vector<size_t> inputs_named(const Item& name) const {
+    if (op_.find_input(name.string()) == nullptr && !contains(slots_, name.text)) {
+      name.fail(cat(op_.name, " has no input \"", name.text, "\". ",
+                    suggestion(name.text, names_of(op_.inputs))));
+    }
+    std::vector<size_t> places;
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      if (name.text == case_.signature.inputs[i].input || name.text == slots_[i])
+        places.push_back(i);
+    }
+    return places;
+  }
+
   void read_no_grad(const Item& names) {
     for (const Item* name : names.one_or_many()) {
-      if (op_.find_input(name->string()) == nullptr && !contains(slots_, name->text)) {
-        name->fail(cat(op_.name, " has no input \"", name->text, "\". ",
-                       suggestion(name->text, names_of(op_.inputs))));
+      for (const size_t i : inputs_named(*name)) case_.signature.inputs[i].wants_gradient = false;
+    }
+  }
+
+  void read_fixed(const Item& names) {
+    for (const Item* name : names.one_or_many()) {
+      case_.fixed.insert(name->string());
+      if (name->text == "parameters" && op_.find_input(name->text) == nullptr) {
+        for (auto& [slot, source] : case_.sources)
+          source.is_kept = source.is_kept || source.is_parameter;
+        continue;
       }
-      for (size_t i = 0; i < slots_.size(); ++i) {
-        InputSignature& input = case_.signature.inputs[i];
-        if (name->text == input.input || name->text == slots_[i]) input.wants_gradient = false;
+      for (const size_t i : inputs_named(*name)) {
+        Source& source = case_.sources.at(slots_[i]);
+        source.is_kept = source.is_held = true;
       }
     }
   }
@@ -287,6 +310,7 @@ class CaseReader {
   }
 
   void read_results() {
+    case_.order_stated = case_.order.has_value();
     if (draft_.order_is_forced || (reference_ != nullptr && !case_.order))
       case_.order = std::min(case_.order.value_or(1), program_->highest_order());
     if (case_.order > program_->highest_order()) {

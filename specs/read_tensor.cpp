@@ -122,6 +122,28 @@ Fill read_fill(const Item& item) {
   return fill;
 }
 
+std::optional<Strided> read_strided(const Item& item, const std::optional<Shape>& shape) {
+  constexpr int64_t kLongestSpan = int64_t{1} << 32;
+  const Item* strides = item.find("strides");
+  const Item* offset = item.find("storage_offset");
+  if (strides == nullptr) {
+    if (offset != nullptr) offset->fail_at_key("this goes with \"strides\".");
+    return std::nullopt;
+  }
+  if (item.find("layout") != nullptr) strides->fail_at_key("give only one of layout, strides.");
+  if (!shape || strides->array().size() != shape->size())
+    strides->fail("this needs a \"shape\", and one stride for each of its axes.");
+  Strided strided{*shape, {}, offset != nullptr ? offset->integer(0, kMaxElements) : 0};
+  double span = 0;
+  for (const Item* each : strides->array()) {
+    const auto size = static_cast<double>((*shape)[strided.strides.size()]);
+    span += size * static_cast<double>(strided.strides.emplace_back(each->integer(0, kMaxElements)));
+  }
+  if (span > kLongestSpan)
+    strides->fail(cat("this is past the limit of ", kLongestSpan, " elements from first to last."));
+  return strided;
+}
+
 }  // namespace
 
 DType read_dtype(const Item& item) {
@@ -182,7 +204,7 @@ TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try
   std::vector<std::string> origins{"fill", "values", "file"};
   if (may_copy) origins.emplace_back("from");
   std::vector<std::string> keys = origins;
-  keys.insert(keys.end(), {"shape", "dtype", "layout", "tensor", "bits"});
+  keys.insert(keys.end(), {"shape", "dtype", "layout", "tensor", "bits", "strides", "storage_offset"});
   if (std::ranges::count_if(item.members(keys),
                             [&](const Item* each) { return contains(origins, each->key); }) > 1) {
     item.fail(cat("give only one of ", join(origins), "."));
@@ -208,14 +230,18 @@ TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try
     const bool is_discrete = array.dtype && !is_float(*array.dtype);
     if (!entry.dtype && is_discrete && !may_copy) entry.dtype = array.dtype;
   }
-  if (!source.given) return entry;
-  const Shape shape = entry.shape.value_or(source.given.shape());
-  const bool is_flat = source.given.shape().size() == 1 || source.given.size() == 0;
-  if (shape != source.given.shape() && (!is_flat || element_count(shape) != source.given.size())) {
-    item.at("shape").fail(cat("the values have the shape ", shape_text(source.given.shape()), "."));
+  if (source.given) {
+    const Shape shape = entry.shape.value_or(source.given.shape());
+    const bool is_flat = source.given.shape().size() == 1 || source.given.size() == 0;
+    if (shape != source.given.shape() &&
+        (!is_flat || element_count(shape) != source.given.size())) {
+      item.at("shape").fail(
+          cat("the values have the shape ", shape_text(source.given.shape()), "."));
+    }
+    source.given = source.given.reshaped(shape);
+    entry.shape = shape;
   }
-  source.given = source.given.reshaped(shape);
-  entry.shape = shape;
+  source.strided = read_strided(item, entry.shape);
   return entry;
 } catch (const SpecError&) {
   throw;

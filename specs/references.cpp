@@ -52,7 +52,7 @@ class Exchange {
         const Fill harmless = is_float(input.dtype) ? Fill{Fill::Kind::kUniform, 0.25, 0.75}
                                                     : Fill{Fill::Kind::kConstant,
                                                            input.dtype == DType::kBool ? 1.0 : 0.0};
-        add(is_list ? cat(declared.name, "[", count, "]") : declared.name,
+        add("slots", is_list ? cat(declared.name, "[", count, "]") : declared.name,
             values[i] ? values[i] : draw(harmless, input.shape, 0, declared.name),
             widened && is_float(input.dtype) ? DType::kF64 : input.dtype);
         ++count;
@@ -60,6 +60,32 @@ class Exchange {
       if (count == 0) question["slots"].push_back(nullptr);
       question["counts"].push_back(std::max(count, 1));
     }
+  }
+
+  // The inputs of one order, by slot. Those past order 0's are the cotangents.
+  void add_call(const Program& program, int order, const Arrays& inputs, bool widened) {
+    const Level& forward = program.level(0);
+    Arrays present;
+    question["wanted"] = question["cotangents"] = question["outputs"] = Json::array();
+    for (size_t i = 0; i < forward.inputs.size(); ++i) {
+      if (forward.inputs[i].present()) present.push_back(inputs[i]);
+      question["wanted"].push_back(forward.inputs[i].differentiable);
+    }
+    add_inputs(program.signature(), present, widened);
+    for (size_t i = 0; i < forward.outputs.size(); ++i) {
+      const Slot& slot = forward.outputs[i];
+      question["outputs"].push_back(slot.name);
+      if (order > 0 && slot.differentiable)
+        add("cotangents", slot.name, inputs[forward.inputs.size() + i], DType::kF64);
+    }
+  }
+
+  // The tensors that it is answered with; none if the function raised.
+  Arrays results(const AskPython& ask, const std::string& framework) {
+    Arrays all;
+    for (const Json& entry : send(ask, framework).value("results", Json::array()))
+      all.push_back(entry.is_null() ? Values() : tensor(entry).first);
+    return all;
   }
 
   Json send(const AskPython& ask, const std::string& framework) {
@@ -88,11 +114,11 @@ class Exchange {
             dense_strides(shape), true};
   }
 
-  void add(const std::string& name, const Values& values, DType dtype) {
+  void add(const char* list, const std::string& name, const Values& values, DType dtype) {
     const size_t offset = (bytes_.size() + 7) / 8 * 8;
     bytes_.resize(offset + (values.size() * byte_size(dtype)));
     store(values, view_at(offset, dtype, values.shape()));
-    question["slots"].push_back({{"name", name},
+    question[list].push_back({{"name", name},
                                  {"dtype", dtype_name(dtype)},
                                  {"shape", values.shape()},
                                  {"offset", offset},
@@ -136,13 +162,16 @@ Reference::Reference(AskPython ask, std::string name, ImplementationName functio
   signature_ = Json{{"inputs", answer.at("inputs")}, {"attrs", answer.at("attrs")}}.dump();
   for (const Json& entry : answer.at("examples")) {
     const auto [values, dtype] = exchange.tensor(entry);
-    examples_.emplace_back(entry.at("name"), Example{dtype,
-                                                     {.given = values,
-                                                      .is_kept = entry.at("kept"),
-                                                      .is_signed = entry.at("signed"),
-                                                      .is_held = entry.at("held"),
-                                                      .likeness = likeness_of(values, dtype)},
-                                                     entry.at("differentiable")});
+    Source source{.given = values,
+                  .is_kept = entry.at("kept"),
+                  .is_signed = entry.at("signed"),
+                  .is_held = entry.at("held"),
+                  .is_parameter = entry.at("parameter"),
+                  .is_trained = entry.at("trained"),
+                  .likeness = likeness_of(values, dtype)};
+    if (entry.contains("strides"))
+      source.strided = {values.shape(), entry["strides"], entry.at("storage_offset")};
+    examples_.emplace_back(entry.at("name"), Example{dtype, source, entry.at("differentiable")});
   }
 }
 
@@ -184,6 +213,8 @@ OpPointer Reference::traced(const Signature& signature) {
     if (traces_.size() >= kMostTracesKept) traces_.clear();
     Op op = *read_defined_op(Document(text.dump(), "the reference's text").root(), name_, {});
     op.text = text.dump();
+    op.has_own_backward = answer.at("has_own_backward");
+    op.constant_parameters = answer.at("constant_parameters");
     Trace& trace = traces_[key] = {op};
     for (size_t i = 0; i < data.size(); ++i) {
       if (contains(answer.at("deciding"), signature.inputs[i].input)) trace.deciding[i] = data[i];
@@ -203,24 +234,16 @@ std::optional<Probe> Reference::probe(const Signature& signature, int64_t most_s
   return Probe{answer.at("steps"), answer.at("largest"), answer.at("overruns")};
 }
 
-Arrays Reference::results(const Signature& signature, const Arrays& inputs, bool widened) {
-  Arrays present;
+Arrays Reference::results(const Program& program, const Arrays& inputs, bool widened) {
   Exchange exchange("evaluate", source_);
-  const Program program(signature);
-  const Level& level = program.level(0);
-  for (size_t i = 0; i < level.inputs.size(); ++i) {
-    if (level.inputs[i].present()) present.push_back(inputs[i]);
-  }
-  exchange.add_inputs(signature, present, widened);
-  exchange.question["changed"] = Json::array();
-  for (const Slot& slot : level.outputs) {
-    if (slot.in_place >= 0 && slot.name.ends_with("_after"))
-      exchange.question["changed"].push_back(slot.in_place);
-  }
-  Arrays all;
-  for (const Json& entry : exchange.send(ask_, function_.name).value("results", Json::array()))
-    all.push_back(exchange.tensor(entry).first);
-  return all;
+  exchange.add_call(program, 0, inputs, widened);
+  return exchange.results(ask_, function_.name);
+}
+
+Arrays Reference::gradients(const Program& program, const Arrays& inputs, bool widened) {
+  Exchange exchange("gradients", source_);
+  exchange.add_call(program, 1, inputs, widened);
+  return exchange.results(ask_, function_.name);
 }
 
 const Reference* reference_of(const Op& op) {

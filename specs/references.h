@@ -5,6 +5,7 @@
 //   "trace"     the text for these tensors, with the outputs
 //   "probe"     whether the function takes these tensors, which is quicker to learn
 //   "evaluate"  the function's own results on them
+//   "gradients" its own gradients, given cotangents too
 //
 // python/opcheck/importing/service.py answers, with {"error": "..."} if it cannot.
 #pragma once
@@ -44,7 +45,8 @@ class Reference : public Origin, public std::enable_shared_from_this<Reference> 
   // With its inputs and attributes, but no maths yet.
   OpPointer op();
   OpPointer traced(const Signature& signature) override;
-  Arrays results(const Signature& signature, const Arrays& inputs, bool widened) override;
+  Arrays results(const Program& program, const Arrays& inputs, bool widened) override;
+  Arrays gradients(const Program& program, const Arrays& inputs, bool widened) override;
   // Nothing if the function refuses the signature's examples, or takes more steps.
   std::optional<Probe> probe(const Signature& signature, int64_t most_steps) const;
 

@@ -144,8 +144,12 @@ std::string traced_spec(const Case& c, const std::vector<ImplementationName>& im
     const bool is_list =
         c.signature.op->find_input(input.input)->kind == InputDeclaration::Kind::kList;
     Json& entry = is_list ? inputs[input.input][counts[input.input]++] : inputs[input.input];
-    if (input.example && (entry.is_null() || is_pinned))
-      entry = example_json(input.example, input.dtype, is_pinned);
+    if (!input.example || !(entry.is_null() || is_pinned)) continue;
+    entry = example_json(input.example, input.dtype, is_pinned);
+    const auto source = c.sources.find(input.input);
+    if (source == c.sources.end()) continue;
+    if (const std::optional<Strided>& own = source->second.strided; own && own->shape == input.shape)
+      entry.update({{"strides", own->strides}, {"storage_offset", own->offset}});
   }
   if (is_pinned) {
     for (const char* key : {"dims", "constraints"}) spec["cases"][0].erase(key);
@@ -158,7 +162,7 @@ std::string signature_spec(const Case& c, const Signature& signature) {
   const Json& written = spec["cases"][0];
   Json only{{"inputs", Json::object()}, {"attrs", Json::object()}};
   for (const char* key :
-       {"op", "dtype", "out_dtype", "no_grad", "mode", "precision", "same_bits", "forward_mode"}) {
+       {"op", "dtype", "out_dtype", "no_grad", "mode", "precision", "same_bits", "forward_mode", "fixed"}) {
     if (written.contains(key)) only[key] = written[key];
   }
   for (const InputSignature& input : signature.inputs) {

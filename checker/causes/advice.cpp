@@ -181,7 +181,7 @@ std::set<std::string> with_gradients_as_one(const Verification& verification,
 }  // namespace
 
 std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, const Remedy& remedy,
-                        const VerifyOptions& options) {
+                        bool is_inferred, const VerifyOptions& options) {
   constexpr size_t kMostExamined = 16;
   Verification& verification = symptom.verification;
   if (verification.broke) return "";
@@ -204,6 +204,7 @@ std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, cons
       !names.empty() && !remedy.precision.flush)
     scopes.push_back(std::move(names));
   scopes.emplace_back();
+  if (is_inferred && is_deep(symptom, remedy.precision)) scopes.resize(step.empty() ? 0 : 1);
   for (const std::vector<std::string>& names : scopes) {
     std::string line = precision_line(verification, remedy.precision, names, options);
     if (!line.empty()) return line;
@@ -222,6 +223,31 @@ std::string may_overwrite_line(Verification& verification, const VerifyOptions& 
   const std::set<std::string> names = passing_list(verification, &Contract::overwritten,
                                                    changed(verification.result), changed, options);
   return names.empty() ? "" : spec_line("may_overwrite", names);
+}
+
+std::string no_grad_line(Verification& verification, const VerifyOptions& options) {
+  if (verification.orders() < 2 || verification.target.name.kind != ImplementationName::Kind::kFramework)
+    return "";
+  const Invocation& call = verification.first[1];
+  const std::vector<Slot>& inputs = verification.program().level(0).inputs;
+  Case c = verification.spec();
+  std::set<std::string> names;
+  auto input = c.signature.inputs.begin();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].present()) continue;
+    const Values& gradient = call.seen.outputs[i];
+    // A gradient that the user asked PyTorch for is missing, not unwanted.
+    if (gradient && largest_size(std::identity(), gradient) == 0 &&
+        !source_of(c, inputs[i]).is_trained)
+      input->wants_gradient = false;
+    if (!input->wants_gradient && is_float(input->dtype) && !source_of(c, inputs[i]).is_held)
+      names.insert(inputs[i].name);
+    ++input;
+  }
+  const bool is_new = !std::ranges::equal(c.signature.inputs, verification.spec().signature.inputs,
+                                          {}, &InputSignature::wants_gradient, &InputSignature::wants_gradient);
+  if (!is_new || Program(c.signature).highest_order() == 0) return "";
+  return tried(verification, c, options).status == Status::kPassed ? spec_line("no_grad", names) : "";
 }
 
 std::string accumulates_line(Verification& verification, const std::set<std::string>& read,

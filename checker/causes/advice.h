@@ -9,9 +9,13 @@
 
 namespace opcheck {
 
-// The narrowest that passes: for one step, for the results that fail, or for the whole op.
+// The narrowest that passes: for one step, for the results that fail, or for the whole op. A cause
+// that `is_inferred` was not reproduced, so in a deep graph it gets a line for one step only.
 std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, const Remedy& remedy,
-                        const VerifyOptions& options);
+                        bool is_inferred, const VerifyOptions& options);
+
+// For inputs that the kernel gives no gradient at all.
+std::string no_grad_line(Verification& verification, const VerifyOptions& options);
 
 std::string may_overwrite_line(Verification& verification, const VerifyOptions& options);
 

@@ -107,6 +107,18 @@ std::vector<std::string> steps_for(const Symptom& symptom, const Allowances& all
   return steps.size() > kMostSteps ? std::vector<std::string>{} : steps;
 }
 
+bool is_deep(const Symptom& symptom, const Allowances& allowed) {
+  // One attention has this many products and functions, and one MLP fewer.
+  constexpr int64_t kMostProducts = 3;
+  constexpr int64_t kMostFunctions = 3;
+  const Graph& graph = symptom.graph();
+  const std::vector<int> nodes = graph.needed_by(symptom.verification.program().level(0).roots());
+  const auto multiplies = [&](int id) { return graph[id].primitive->rounds_operands; };
+  const auto is_function = [&](int id) { return is_affected(graph[id], {.fast_functions = true}); };
+  return std::ranges::count_if(nodes, multiplies) > kMostProducts ||
+         (allowed.fast_functions && std::ranges::count_if(nodes, is_function) > kMostFunctions);
+}
+
 Override model_of(const Symptom& symptom, const Remedy& remedy) {
   // Adding term by term costs this many evaluations, all told.
   constexpr double kTermByTerm = 200;

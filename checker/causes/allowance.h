@@ -23,6 +23,9 @@ Coverage coverage_of(const Symptom& symptom, const Remedy& remedy);
 
 // The steps behind the result that a spec can name, and on which the allowances have an effect.
 std::vector<std::string> steps_for(const Symptom& symptom, const Allowances& allowed);
+// Whether the allowances loosen so many steps of the forward pass that they would cover nearly any
+// fault in one of them.
+bool is_deep(const Symptom& symptom, const Allowances& allowed);
 // The name of a node's step, if a spec can give it.
 std::string step_of(const Symptom& symptom, int id);
 

@@ -67,6 +67,8 @@ struct Hypothesis {
 };
 
 std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom);
+// GELU by erf in place of its tanh approximation, or the other way round, however it is spelled.
+std::vector<Hypothesis> gelu_hypotheses(const Symptom& symptom);
 // `attribute` is fitted to the kernel's output.
 std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom);
 // Another scale, order of nibbles, zero point, rounding or format.

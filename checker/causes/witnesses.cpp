@@ -20,10 +20,11 @@ std::optional<Case> with_default_fills(const Verification& verification) {
   bool differs = false;
   for (const Slot& slot : verification.program().level(0).inputs) {
     const auto found = plain.sources.find(slot.name);
-    if (found == plain.sources.end() || !is_float(slot.dtype) || found->second.is_kept) continue;
+    if (found == plain.sources.end() || !is_float(slot.dtype) || found->second.is_kept ||
+        found->second.likeness.form == Likeness::Form::kCount) continue;
     Source& source = found->second;
     differs = differs || source.fill || source.given;
-    source = {.layout = source.layout, .range = source.range};
+    source = {.layout = source.layout, .strided = source.strided, .range = source.range};
   }
   return differs ? std::optional(plain) : std::nullopt;
 }

@@ -80,7 +80,8 @@ void run_interleaved(Verification& verification) {
     // Back to front, the same memory holds other data.
     for (const Slot& slot : verification.program().level(0).inputs) {
       const Values& x = invocation.inputs[invocation.plan.between.size()];
-      invocation.plan.between.push_back(is_float(slot.dtype) ? x.reversed() : x);
+      const bool varies = is_float(slot.dtype) && !source_of(verification.spec(), slot).is_kept;
+      invocation.plan.between.push_back(varies ? x.reversed() : x);
     }
   } else {
     invocation.plan.between = verification.dataset(1).inputs(0);

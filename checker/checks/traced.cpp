@@ -64,7 +64,7 @@ std::string distrust_of_trace(Problem& problem, Device device, const Arrays& inp
       expected != nullptr ? *expected : reference(program, 0, inputs, precision);
   std::string found = "it raises an exception";
   for (const bool widened : {true, false}) {
-    const Arrays own = program.op().origin->results(program.signature(), inputs, widened);
+    const Arrays own = program.op().origin->results(program, inputs, widened);
     if (own.empty()) continue;
     bool in_doubt = false;
     found = difference(program, own, ours, in_doubt);
@@ -81,6 +81,15 @@ std::string distrust_of_trace(Problem& problem, Device device, const Arrays& inp
   return cat("what was imported differs from the reference itself (", found,
              "), so there is no verdict. If the reference gives the same results each time, please "
              "report this");
+}
+
+bool meets_assumptions(const Verification& verification, const Arrays& inputs) {
+  if (!verification.is_pinned()) return true;
+  const Program& program = verification.program();
+  // That is what is left of a float that the reference read, whose value is now in the text.
+  const auto is_unstated = [&](int id) { return program.graph().constant_at(id).has_value(); };
+  return std::ranges::none_of(program.graph().assumptions, is_unstated) &&
+         broken_assumption(program, inputs, verification.dataset().precision(program.level(0).outputs[0])).empty();
 }
 
 Case traced_on(const Case& c, const Program& program, const Arrays& inputs) {
@@ -101,10 +110,15 @@ std::optional<Case> with_result_dtypes(const Verification& verification) {
       verification.failure->seen.result_dtypes.size() != slots.size())
     return std::nullopt;
   Case c = verification.spec();
+  const bool has_narrow_result = std::ranges::any_of(slots, [&](const Slot& slot) {
+    return program.graph()[slot.node].dtype == c.signature.dtype && slot.in_place < 0;
+  });
   for (size_t i = 0; i < slots.size(); ++i) {
     const std::optional<DType> given = parse_dtype(verification.failure->seen.result_dtypes[i]);
-    const bool is_admitted =
-        given == c.signature.dtype || given == program.graph()[slots[i].node].dtype;
+    const bool is_kept_wide =
+        has_narrow_result && byte_size(slots[i].dtype) > byte_size(c.signature.dtype);
+    const bool is_admitted = (given == c.signature.dtype && !is_kept_wide) ||
+                             given == program.graph()[slots[i].node].dtype;
     if (given && is_admitted && given != slots[i].dtype && is_float(slots[i].dtype) &&
         !c.signature.out_dtype && slots[i].in_place < 0)
       c.signature.dtypes.try_emplace(slots[i].name, *given);

@@ -2,6 +2,7 @@
 
 #include "checker/budget/tiled.h"
 #include "checker/checks/comparison.h"
+#include "checker/checks/traced.h"
 #include "checker/data/integers.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
@@ -17,14 +18,13 @@ void call_claimed(Verification& verification, Invocation& invocation) {
   }
 }
 
-// False if this order has no integer run.
-bool run_integers(Verification& verification, int order) {
+void run_integers(Verification& verification, int order) {
   const std::optional<IntegerData> data =
       verification.spec().tolerance.empty() && !is_tiled(verification.program(), order)
           ? IntegerData::plan(verification.spec(), verification.program(), order,
                               verification.dataset())
           : std::nullopt;
-  if (!data) return false;
+  if (!data) return;
   const int64_t period = data->period();
   const int64_t phases =
       std::min({period, limits::kMostIntegerCalls,
@@ -39,6 +39,7 @@ bool run_integers(Verification& verification, int order) {
                           .inputs = data->inputs(phase, splits),
                           .plan = {{poison, poison}},
                           .exact = true};
+    if (!meets_assumptions(verification, invocation.inputs)) return false;
     std::optional<std::vector<Expected>> expected = data->expected(invocation.inputs);
     if (!expected) return false;
     if (order > 0 && saved.empty()) {
@@ -58,13 +59,12 @@ bool run_integers(Verification& verification, int order) {
     if (run_phase(i, phase, 1) ||
         (!is_broken && run_phase(i, phase, 2) && run_phase(i, phase + period, 2)))
       ++made;
-    if (is_broken) return false;
+    if (is_broken) return;
   }
   if (made < period && !verification.failed()) {
     verification.result.notes.push_back(
         cat("order ", order, ": the integer run used ", made, " of every ", period, " terms"));
   }
-  return made > 0;
 }
 
 // Random inputs, back to front, are new data. Unless an op looks at positions, its results turn
@@ -73,12 +73,12 @@ bool can_reverse(const Verification& verification) {
   const Program& program = verification.program();
   const auto is_positional = [&](int id) {
     const Node& node = program.graph()[id];
-    return node.is("iota") || node.is("table") || node.is("slice") || node.is("bitcast") ||
+    return node.is("iota") || node.is("table") || node.is("slice") || node.is("bitcast") || node.is("scatter_max") ||
            node.is(Family::kCopy) || (node.is(Family::kSum) && !node.adds_along_axes()) ||
            is_ordering(node);
   };
   const auto is_fixed = [](const auto& entry) {
-    return entry.second.given ||
+    return entry.second.given || entry.second.is_kept ||
            (entry.second.fill && entry.second.fill->kind == Fill::Kind::kConstant);
   };
   return std::ranges::none_of(program.graph().needed_by(program.level(0).roots()), is_positional) &&
@@ -124,7 +124,7 @@ bool run_subsets(Verification& verification, const Invocation& whole) {
 bool is_defined_on(Verification& verification, int draw) try {
   const auto lost = [&](int which, int order) {
     int64_t count = 0;
-    const auto add = [&](const Values& x) {
+    const auto add = [&](size_t, const Values& x) {
       count += x ? count_if([](double v) { return !is_finite(v); }, x) : 0;
     };
     const Program& program = verification.program();
@@ -132,7 +132,7 @@ bool is_defined_on(Verification& verification, int draw) try {
     if (verification.streams(order)) {
       for_each_tile(program.graph(), program.level(order).roots(), dataset.inputs(order), add);
     } else {
-      for (const Expected& each : dataset.roughly_expected(order)) add(each.value);
+      for (const Expected& each : dataset.roughly_expected(order)) add(0, each.value);
     }
     return count;
   };
@@ -167,7 +167,9 @@ bool run_draw(Verification& verification, int draw, const char* run, bool with_s
     if (with_subsets && run_subsets(verification, invocation)) continue;
     call_claimed(verification, invocation);
     if (!invocation.seen.done()) return false;
-    if (order == 0) saved = invocation.seen.saved;
+    if (order > 0) continue;
+    saved = invocation.seen.saved;
+    if (!is_large(verification.program())) run_grad_modes(verification, invocation);
   }
   return true;
 }
@@ -175,12 +177,11 @@ bool run_draw(Verification& verification, int draw, const char* run, bool with_s
 // New data at the same addresses shows stale caches. A finite poison shows what NaN does not.
 // True if these calls tried the subsets of gradients too.
 bool run_new_data(Verification& verification) {
-  if (verification.is_pinned()) return false;
-  bool all_exact = true;
   for (int order = 0; order < verification.orders() && !verification.failed(); ++order)
-    all_exact = run_integers(verification, order) && all_exact;
+    run_integers(verification, order);
+  // Such an op gets its new data with a new trace.
+  if (verification.is_pinned() || verification.failed()) return false;
   const bool large = is_large(verification.program());
-  if ((all_exact && large) || verification.failed()) return false;
   const auto is_signed = [](const auto& entry) { return entry.second.is_signed; };
   const bool wants_signs = std::ranges::any_of(verification.spec().sources, is_signed);
   const std::optional<int> draw =
@@ -223,7 +224,8 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Verification& verifi
     const bool is_written =
         std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0 ||
         verification.spec().contract.may_overwrite(level.inputs[i], group);
-    if (layout != Layout::kBroadcast || !is_written) consider(level.inputs[i]);
+    const bool is_kept = source_of(verification.spec(), level.inputs[i]).is_kept;
+    if (layout != Layout::kBroadcast || !(is_written || is_kept)) consider(level.inputs[i]);
   }
   if (layout == Layout::kBroadcast) return groups;
   std::ranges::for_each(level.outputs, consider);
@@ -324,6 +326,7 @@ bool is_large(const Program& program) {
 
 void run_variations(Verification& verification) {
   const Case& c = verification.spec();
+  run_grad_modes(verification, verification.first[0]);
   run_accumulation(verification);
   run_interleaved(verification);
   const bool had_subsets = run_new_data(verification);
@@ -338,6 +341,7 @@ void run_variations(Verification& verification) {
         !verification.failed())
       run_transposed(verification, input);
   }
+  run_few_elements(verification);
   run_autograd_layouts(verification);
   run_tails(verification);
   run_nan_rows(verification);

@@ -20,8 +20,12 @@ void run_interleaved(Verification& verification);
 void run_autograd_layouts(Verification& verification);
 // The arguments of activations reach into their tails.
 void run_tails(Verification& verification);
-// The data for that, from the case's own inputs. Null if there is none.
-Dataset* data_in_tails(Verification& verification, const Arrays& inputs);
+// The data for that, from the case's own inputs.
+TailData& data_in_tails(Verification& verification, const Arrays& inputs);
+// A call of order 0 is made again as training makes it, and under no_grad.
+void run_grad_modes(Verification& verification, const Invocation& call);
+// Results of a few elements are computed on enough data to show a bias.
+void run_few_elements(Verification& verification);
 // One row of an input holds NaN, and the results of the other rows must stay as they were.
 void run_nan_rows(Verification& verification);
 // Each tensor ends at a page that cannot be read.

@@ -24,7 +24,7 @@ Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
     invocation.expected = may_be_rough ? dataset.roughly_expected(order) : dataset.expected(order);
   }
   invocation.inputs = dataset.inputs(order);
-  if (order > 0) invocation.saved = first.at(0).seen.saved;
+  if (order > 0 && !first.empty()) invocation.saved = first[0].seen.saved;
   return invocation;
 }
 
@@ -86,6 +86,7 @@ bool Verification::take(Invocation& invocation) {
   }
   if (!seen.outcome.message.empty() && invocation.run.empty())
     result.notes.push_back(cat("order ", invocation.order, ": ", seen.outcome.message));
+  if (invocation.order > 0) unchecked.insert(seen.unchecked.begin(), seen.unchecked.end());
   for (const MemoryFault& fault : seen.faults) {
     record("memory", invocation, fault.tensor,
            {.status = Status::kFailed, .worst_ratio = kInfinity, .message = fault.text});

@@ -53,6 +53,11 @@ struct Tails {
   Dataset dataset;
 };
 
+struct TailData {
+  std::vector<std::unique_ptr<Tails>> cases;
+  int64_t unreached = 0;  // activations
+};
+
 class Verification {
  public:
   Verification(Problem& problem, const Target& target, Harness& harness, CaseResult& result)
@@ -101,8 +106,8 @@ class Verification {
   CaseResult& result;
   std::vector<Invocation> first;      // the first call of each order
   std::optional<Invocation> failure;  // the first call that failed
-  // From when they are sought until their calls are made. Null if there are none.
-  std::optional<std::unique_ptr<Tails>> tails;
+  std::optional<TailData> tails;  // from when they are sought until their calls are made
+  std::set<std::string> unchecked;  // trained parameters of the kernel that are no inputs
   bool has_doubt = false;
   bool broke = false;  // it did worse than give a wrong value
   bool is_distrusted = false;

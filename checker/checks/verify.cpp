@@ -6,6 +6,7 @@
 #include "checker/causes/diagnosis.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
+#include "checker/checks/own_values.h"
 #include "checker/checks/traced.h"
 #include "checker/checks/variations.h"
 #include "checker/data/integers.h"
@@ -40,11 +41,9 @@ OwnResults own_results(Verification& verification, int order, size_t slot) {
   const auto is_narrow = [](const Slot& each) {
     return each.present() && is_float(each.dtype) && each.dtype != DType::kF64;
   };
-  const std::string& name = below.inputs[slot].name;
-  const bool is_repeated = verification.spec().sources.contains(name) &&
-                           verification.spec().sources.at(name).layout == Layout::kBroadcast;
+  const Source source = source_of(verification.spec(), below.inputs[slot]);
   if (is_narrow(below.inputs[slot]) || std::ranges::any_of(below.outputs, is_narrow) ||
-      is_repeated || verification.failed())
+      source.layout == Layout::kBroadcast || source.is_kept || verification.failed())
     return {};
   const auto at = [&verification, order,
                    slot](const std::vector<Values>& inputs) -> std::optional<std::vector<Values>> {
@@ -77,7 +76,9 @@ void check_first_call(Verification& verification, const Invocation& invocation) 
     if (!slots[i].present()) continue;
     if (c.expect.contains(slots[i].name)) check_given(verification, invocation, i);
     if (invocation.order == 0 || !is_float(slots[i].dtype) || c.signature.is_forward) continue;
-    if (skips_differences(verification)) continue;
+    // A backward rule need not be the derivative of anything.
+    if (skips_differences(verification) || !verification.program().graph().gradient_rules.empty())
+      continue;
     Check check =
         check_differences(c, verification.program(), verification.dataset(), invocation.order, i,
                           verification.criterion(invocation, i), invocation.seen.outputs[i],
@@ -161,7 +162,12 @@ void note_lack(Verification& verification, const std::string& reason) {
     return std::ranges::any_of(verification.result.checks,
                                [&](const Check& check) { return check.tensor == given.first; });
   };
-  const bool is_demanded = verification.spec().order || (is_forward && next == 1) ||
+  const Case& c = verification.spec();
+  // With its parameters fixed and no input that is trained, it is an inference engine.
+  const auto is_trained = [](const auto& x) { return x.second.is_trained && !x.second.is_kept; };
+  const bool is_engine = next == 1 && !c.order_stated && c.fixed.contains("parameters") &&
+                         std::ranges::none_of(c.sources, is_trained);
+  const bool is_demanded = (c.order && !is_engine) || (is_forward && next == 1) ||
                            !std::ranges::all_of(verification.spec().expect, is_judged);
   if (is_demanded && !verification.failed()) return verification.doubt(text);
   verification.result.notes.push_back(text);
@@ -203,8 +209,9 @@ Status verdict(const Verification& verification) {
   return Status::kFailed;
 }
 
-CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness,
-                        const VerifyOptions& options);
+// `written` is the case before its kernel or its trace changed anything about it.
+CaseResult verify_graph(Problem& problem, const Case& written, const Target& target,
+                        Harness& harness, const VerifyOptions& options);
 
 // The same case once more, with Jacobian-vector products for its derivatives.
 void add_forward_mode(Verification& verification, const VerifyOptions& options) {
@@ -214,7 +221,7 @@ void add_forward_mode(Verification& verification, const VerifyOptions& options) 
   c.known_failure.reset();
   Problem problem(c);
   const CaseResult forward =
-      verify_graph(problem, verification.target, verification.harness, options);
+      verify_graph(problem, c, verification.target, verification.harness, options);
   CaseResult& result = verification.result;
   std::ranges::copy_if(forward.checks, std::back_inserter(result.checks), [](const Check& check) {
     return check.status == Status::kFailed || (check.order > 0 && check.kind != "memory");
@@ -291,8 +298,31 @@ void use_the_wait(const Verification& verification) try {
   return;  // It comes again if the results are needed.
 }
 
-CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness,
-                        const VerifyOptions& options) {
+// The reference's autodiff takes as much memory as a kernel may be written to save. So a large case
+// asks for it only if the answer could change the verdict.
+std::string distrust_of_first_gradients(Verification& verification) {
+  const Program& program = verification.program();
+  const bool is_wrong_anyway =
+      verification.broke || (verification.failure && verification.failure->order == 0);
+  if (verification.orders() < 2 || is_wrong_anyway ||
+      (is_large(program) && !verification.failed() && !program.op().has_own_backward))
+    return "";
+  if (!program.graph().gradient_rules.empty())
+    verification.result.notes.emplace_back("the gradients follow the reference's own backward rule");
+  return distrust_of_gradients(verification, verification.first[1]);
+}
+
+// The trace was compared with the function on the first data only.
+std::string distrust_of_failure(Verification& verification) {
+  if (!verification.failure || verification.broke || verification.failure->causes) return "";
+  const Invocation& call = *verification.failure;
+  const std::string reason =
+      distrust_of_trace(verification.problem, verification.target.device, call.inputs);
+  return reason.empty() && call.order > 0 ? distrust_of_gradients(verification, call) : reason;
+}
+
+CaseResult verify_graph(Problem& problem, const Case& written, const Target& target,
+                        Harness& harness, const VerifyOptions& options) {
   const Case& c = problem.spec();
   const bool is_traced = problem.program().op().typed;
   CaseResult result{.id = cat(c.id, "@", target.name.text),
@@ -303,8 +333,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
                     .device = device_names().at(static_cast<size_t>(target.device)),
                     .spec = traced_spec(c, {target.name})};
   Verification verification(problem, target, harness, result);
-  const auto distrusts = [&](const Arrays& inputs, const std::vector<Expected>* expected) {
-    const std::string reason = distrust_of_trace(problem, target.device, inputs, expected);
+  const auto distrusts = [&](const std::string& reason) {
     if (reason.empty()) return false;
     result.status = Status::kInconclusive;
     result.reason = reason;
@@ -314,14 +343,15 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
   const Support support =
       harness.open(c, problem.program(), target, [&] { use_the_wait(verification); });
   if (is_traced && support.highest_order >= 0 &&
-      distrusts(verification.dataset().inputs(0), &verification.dataset().expected(0)))
+      distrusts(distrust_of_trace(problem, target.device, verification.dataset().inputs(0),
+                                  &verification.dataset().expected(0))))
     return result;
   std::string lack;
   work_ahead_during(verification, support.highest_order,
                     [&] { lack = call_each_order(verification, support, options.memory); });
   if (const std::optional<Case> other = with_result_dtypes(verification)) {
     Problem again(*other);
-    return verify_graph(again, target, harness, options);
+    return verify_graph(again, written, target, harness, options);
   }
   if (verification.first.empty() && !verification.failed()) {
     const bool is_in_doubt = support.is_unavailable || verification.has_doubt;
@@ -329,15 +359,14 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
     result.reason = lack;
     return result;
   }
+  if (distrusts(distrust_of_first_gradients(verification))) return result;
   result.is_empty =
       !verification.first.empty() && std::ranges::none_of(verification.first, gave_an_element);
   if (result.order > 0) note_zeroed_cotangents(verification);
   const bool is_in_tiles = note_size(verification);
   if (!verification.failed() && !verification.is_distrusted && !c.signature.is_forward) {
     run_variations(verification);
-    // The trace was held against the function on the first data only.
-    if (is_traced && verification.failure && !verification.broke && !verification.failure->causes &&
-        distrusts(verification.failure->inputs, nullptr))
+    if (is_traced && distrusts(distrust_of_failure(verification)))
       return result;
   }
   if (const std::string excuse =
@@ -356,10 +385,16 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
     note_lack(verification, lack);
   if (verification.failure) {
     show_inputs(verification, *verification.failure);
+    result.substituted = substituted_inputs(written,
+                                            problem.program(), support, verification.failure->inputs);
     if (!options.dump.empty()) dump(verification, *verification.failure, options.dump);
   } else if (c.forward_mode && !c.signature.is_forward) {
     add_forward_mode(verification, options);
   }
+  if (const std::string gap = unchecked_parameters(written,
+                                                   problem.program(), support, verification.unchecked);
+      !gap.empty() && !verification.failed())
+    verification.doubt(gap);
   result.status = verdict(verification);
   if (verification.failure && options.diagnose)
     result.causes = diagnose(verification, *verification.failure, options, !is_in_tiles);
@@ -368,7 +403,7 @@ CaseResult verify_graph(Problem& problem, const Target& target, Harness& harness
 
 // Where the reference's control flow depends on the data, each set of values has a graph of its
 // own. Two sets are verified, if that can be.
-CaseResult verify_each_trace(Problem& problem, const Target& target, Harness& harness,
+CaseResult verify_each_trace(Problem& problem, const Case& written, const Target& target, Harness& harness,
                              const VerifyOptions& options) {
   const auto on_draw = [&](int draw) {
     Case c = traced_on(problem.spec(), problem.program(),
@@ -381,7 +416,7 @@ CaseResult verify_each_trace(Problem& problem, const Target& target, Harness& ha
       });
     }
     Problem pinned(c);
-    return verify_graph(pinned, target, harness, options);
+    return verify_graph(pinned, written, target, harness, options);
   };
   CaseResult result = on_draw(0);
   const bool was_judged = !result.checks.empty();
@@ -419,9 +454,25 @@ std::string file_name_for(const std::string& id) {
 CaseResult verify(Problem& problem, const Target& target, Harness& harness,
                   const VerifyOptions& options) {
   const auto start = std::chrono::steady_clock::now();
-  CaseResult result = problem.program().op().assumes_data()
-                          ? verify_each_trace(problem, target, harness, options)
-                          : verify_graph(problem, target, harness, options);
+  const Case& written = problem.spec();
+  const auto run = [&](Problem& each) {
+    return each.program().op().assumes_data()
+               ? verify_each_trace(each, written, target, harness, options)
+               : verify_graph(each, written, target, harness, options);
+  };
+  const auto is_held = [](const auto& entry) { return entry.second.is_held; };
+  const bool may_bake = target.name.kind == ImplementationName::Kind::kFramework &&
+                        problem.program().op().origin && std::ranges::any_of(written.sources, is_held);
+  const Support support = may_bake ? harness.open(written, problem.program(), target) : Support{};
+  CaseResult result;
+  if (support.baked_inputs.empty()) {
+    result = run(problem);
+  } else {
+    const Case c = with_baked_inputs(written, support);
+    Problem baked(c);
+    result = run(baked);
+  }
+  add_differences(support, result);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }

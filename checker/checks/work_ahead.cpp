@@ -21,9 +21,11 @@ void work_ahead_during(Verification& verification, int highest_order,
   Dataset& new_data = verification.dataset(1);
   with_extra(first_calls, [&] {
     try {
-      for (Dataset* dataset : {&new_data, data_in_tails(verification, inputs)}) {
-        for (int order = 0; dataset != nullptr && order <= highest; ++order)
-          dataset->roughly_expected(order);
+      std::vector<Dataset*> datasets{&new_data};
+      for (const auto& tails : data_in_tails(verification, inputs).cases)
+        datasets.push_back(&tails->dataset);
+      for (Dataset* dataset : datasets) {
+        for (int order = 0; order <= highest; ++order) dataset->roughly_expected(order);
       }
     } catch (const Error&) {
       return;  // It comes again if the results are needed.

@@ -46,6 +46,8 @@ Options options_of(const std::vector<std::string>& words) try {
 int dispatch(const std::vector<std::string>& words) {
   keep_freed_memory();
   if (words.size() == 2 && words[1] == "worker") return serve();
+  // Where a launcher has left this signal ignored, no child's exit status could be read.
+  static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
   // A closed pipe or a file size limit must not cost the reports.
   for (const int number : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(number, SIG_IGN));
   const Options options = options_of(words);

@@ -59,15 +59,22 @@ Values Dataset::fitted(const Slot& slot, const Values& values) const {
 Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
   const Source source = source_of(case_, slot);
   const Fill fill = source.fill.value_or(within(source.range, otherwise, slot.dtype));
-  const std::string stream = draw_ == 0 ? slot.name : cat(slot.name, "#", draw_);
+  const bool is_new = draw_ > 0 && !source.is_kept;
+  const std::string stream = is_new ? cat(slot.name, "#", draw_) : slot.name;
   Values values = source.given;
   if (!values && slot.dtype == DType::kF32 && element_count(slot.shape) >= kLeastCompact) {
     values = Values::compact(draw<float>(fill, slot.shape, case_.seed, stream));
   } else if (!values) {
     values = draw(fill, slot.shape, case_.seed, stream);
   }
-  if (source.given && draw_ > 0 && program_.op().typed) {
-    if (!source.is_kept) values = drawn_like(source, program_, slot, case_.seed, stream);
+  const auto is_example = [&] {
+    if (program_.op().typed) return true;
+    // A library op knows the valid values of its other inputs, and a definition does not.
+    const bool may_vary = slot.differentiable || !program_.op().statements.empty();
+    return may_vary && (is_featureless(source.given) || (draw_ >= kFurtherDraws && is_float(slot.dtype)));
+  };
+  if (source.given && is_new && is_example()) {
+    values = drawn_like(source, program_, slot, case_.seed, stream);
     if (source.is_signed && draw_ == kSignedDraw && is_float(slot.dtype) &&
         !values.is(source.given))
       values = map(std::multiplies(), values,
@@ -86,7 +93,7 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
     if (!(largest_size(std::identity(), values) <= largest)) {
       values = map([largest](double x) { return std::clamp(x, -largest, largest); }, values);
     }
-  } else if (draw_ > 0 &&
+  } else if (is_new && draw_ < kFurtherDraws &&
              count_if([](double x) { return x != 0 && x != 1 && is_finite(x); }, values) > 0) {
     // Halving keeps signs, zeros and most domains. Masks of zeros and ones stay as they are.
     values = map([scale = std::ldexp(1.0, -draw_)](double x) { return scale * x; }, values);

@@ -22,6 +22,8 @@ class Dataset {
  public:
   // The draw in which a reference's examples get both signs, if they are to.
   static constexpr int kSignedDraw = 100;
+  // From this draw on, given floats are always examples of their distribution.
+  static constexpr int kFurtherDraws = 200;
 
   // Draw 0 is the case as written; other draws are new data of the same kind. The tensors in
   // `broadcast` are made constant along the axis that that layout repeats.

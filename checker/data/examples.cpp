@@ -36,6 +36,14 @@ bool is_constant(const Values& x) {
 Values floats_like(const Values& example, const Values& chance, const Values& normal) {
   const double first = example[0];
   if (is_coded(example)) return stretched(example, chance.shape());
+  if (is_count(example)) {
+    // Another whole number, and a smaller one if there is room, since it may be a length.
+    const auto other = [size = std::abs(first)](double p) {
+      if (size < 3) return size == 2 ? 3.0 : 2.0;
+      return std::floor(std::lerp(std::ceil(size / 2), size, p));
+    };
+    return map([&](double p) { return first < 0 ? -other(p) : other(p); }, chance);
+  }
   if (is_constant(example)) {
     return first == 0 ? map([](double z) { return limits::kBlankDeviation * z; }, normal)
                       : map([first](double p) { return first * (1 + p) / 2; }, chance);
@@ -49,6 +57,46 @@ Values floats_like(const Values& example, const Values& chance, const Values& no
         return v == 0 ? 0 : std::lerp(points[below], next, at - std::floor(at));
       },
       stretched(example, chance.shape()), chance);
+}
+
+// Whether the graph takes the input as yes or no: it compares it with one number, or computes with
+// its integers as floats. A length is compared with positions, and an index picks.
+bool is_used_as_mask(const Graph& graph, const Slot& slot, const std::vector<int>& roots) {
+  const std::vector<bool> holds = holders_of(graph, slot.node);
+  const auto is_held = [&](int id) { return holds[id]; };
+  bool is_mask = slot.dtype == DType::kBool;
+  for (const int id : graph.needed_by(roots)) {
+    const Node& node = graph[id];
+    if (holds[id] || std::ranges::none_of(node.arguments, is_held)) continue;
+    const auto is_number = [&](int each) { return graph.constant_at(each).has_value(); };
+    const bool compares = node.is(Family::kDecision) && node.dtype == DType::kBool;
+    if (compares && !std::ranges::any_of(node.arguments, is_number)) return slot.dtype == DType::kBool;
+    if (is_float(slot.dtype) && !compares) return false;
+    is_mask = is_mask || compares || is_float(node.dtype) || slot.shape.size() > 1;
+  }
+  return is_mask;
+}
+
+// A mask that is the same everywhere hides whether it is read at all. This one has padding at the
+// end of its rows, which is the form that kernels are most likely to accept.
+Values with_padding(const Values& example, const Values& chance) {
+  const Shape& shape = chance.shape();
+  const int64_t width = shape.back();
+  return generate(shape, [&, kept = example[0], dense = chance.dense()](int64_t position) {
+    const int64_t column = position % width;
+    // The first row is always cut short.
+    const int64_t longest = position < width ? width - 1 : width;
+    const double length = 1 + std::floor(dense.data()[position - column] * static_cast<double>(longest));
+    return static_cast<double>(column) < length ? kept : 1 - kept;
+  });
+}
+
+bool is_full_mask(const Values& example, const Program& program, const Slot& slot) {
+  const bool is_flat = is_constant(example) && (example[0] == 1 || slot.dtype == DType::kBool);
+  if (!is_flat || element_count(slot.shape) < 2 || index_use(program, slot)) return false;
+  std::vector<int> roots = program.level(0).roots();
+  roots.insert(roots.end(), program.graph().assumptions.begin(), program.graph().assumptions.end());
+  return is_used_as_mask(program.graph(), slot, roots);
 }
 
 }  // namespace
@@ -110,11 +158,21 @@ std::optional<IndexUse> index_use(const Program& program, const Slot& slot) {
   return use;
 }
 
+bool is_featureless(const Values& example) {
+  return example.size() > 0 && is_constant(example) && (example[0] == 1 || is_count(example));
+}
+
 Values drawn_like(const Source& source, const Program& program, const Slot& slot, uint64_t seed,
                   const std::string& stream) {
   const Values& example = source.given;
   if (example.size() == 0 || element_count(slot.shape) == 0) return stretched(example, slot.shape);
   const Values chance = draw({Fill::Kind::kUniform, 0, 1}, slot.shape, seed, stream);
+  if (is_full_mask(example, program, slot)) {
+    // Axes of one element at its end, as in [batch, length, 1], are no part of a row.
+    Shape rows = slot.shape;
+    while (rows.back() == 1) rows.pop_back();
+    return with_padding(example, chance.reshaped(rows)).reshaped(slot.shape);
+  }
   if (is_float(slot.dtype)) return floats_like(example, chance, draw({}, slot.shape, seed, stream));
   const std::optional<IndexUse> use = index_use(program, slot);
   if (!use) return stretched(example, slot.shape);

@@ -22,8 +22,12 @@ bool is_coded(const Values& example);
 // The example at another shape, each element taken from the same share of the way along each axis.
 Values stretched(const Values& example, const Shape& shape);
 
+// Whether it is all ones or one whole number. Halving the one shows little, and breaks the other.
+bool is_featureless(const Values& example);
+
 // Floats keep their distribution and their zeros, and a constant one gets to vary. An index covers
-// its axis. Masks, codes and lengths stay as they are. The slot may have another shape.
+// its axis. A mask that is the same everywhere gets padding. Other masks, codes and lengths stay as
+// they are. The slot may have another shape.
 Values drawn_like(const Source& source, const Program& program, const Slot& slot, uint64_t seed,
                   const std::string& stream);
 

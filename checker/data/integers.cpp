@@ -76,7 +76,6 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   const Graph& graph = program.graph();
   const Level& level = program.level(order);
   const std::vector<int> nodes = graph.needed_by(level.roots());
-  if (!graph.assumptions.empty()) return std::nullopt;
   const auto sums = [&](int id) { return graph[id].is(Family::kSum); };
   const Quantisation quantisation(graph, program.level(0).roots());
   const bool is_quantised = !quantisation.scaled().empty();

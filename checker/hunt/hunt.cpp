@@ -1,5 +1,6 @@
 #include "checker/hunt/hunt.h"
 
+#include "checker/checks/own_values.h"
 #include "checker/hunt/explorer.h"
 #include "checker/hunt/faults.h"
 #include "ops/support/text.h"
@@ -190,7 +191,8 @@ CaseResult hunt(Problem& problem, const Target& target, Harness& harness,
   if (result.status == Status::kSkipped || problem.spec().known_failure) return result;
   // Loading a framework, and compiling for the first call, take none of the hunt's time.
   const Stopwatch search;
-  result = Hunter(problem.spec(), target, harness, options, verifying).run(result, search);
+  const Case c = with_baked_inputs(problem.spec(), harness.support());
+  result = Hunter(c, target, harness, options, verifying).run(result, search);
   result.seconds = whole.seconds();
   return result;
 }

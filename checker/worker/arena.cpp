@@ -44,6 +44,17 @@ void paint(std::byte* arena, int64_t begin, int64_t end, std::array<std::byte, 8
   for (; begin < end; ++begin) arena[begin] = pattern[begin % 8];
 }
 
+void paint_elements(std::byte* arena, const TensorView& tensor, std::array<std::byte, 8> pattern) {
+  const int64_t width = byte_size(tensor.dtype);
+  for_each_run(tensor.shape, tensor.strides, [&](int64_t, int64_t offset, int64_t count, int64_t stride) {
+    const int64_t together = stride == 1 ? count : 1;
+    for (int64_t i = 0; i < count; i += together) {
+      const int64_t begin = (tensor.data - arena) + ((offset + (i * stride)) * width);
+      paint(arena, begin, begin + (together * width), pattern);
+    }
+  });
+}
+
 // The offsets of the first and the last byte that differ from the pattern.
 std::optional<std::pair<int64_t, int64_t>> damage(const std::byte* arena, int64_t begin,
                                                   int64_t end, std::array<std::byte, 8> pattern) {
@@ -136,18 +147,22 @@ void Arena::release_after(int64_t offset) {
   if (used_ - from > kWorthKeeping) madvise(data() + from, used_ - from, MADV_REMOVE);
 }
 
-Arena::Region& Arena::place(const Slot& slot, Layout layout) {
+Arena::Region& Arena::place(const Slot& slot, Layout layout, const Strided* own) {
   if (is_packed(slot.dtype) && layout != Layout::kUnaligned) layout = Layout::kDense;
-  Region region{
-      slot.name, {nullptr, slot.dtype, slot.shape, strides_for(slot.shape, layout)}, used_};
+  const Shape strides = own != nullptr ? own->strides : strides_for(slot.shape, layout);
+  Region region{slot.name, {nullptr, slot.dtype, slot.shape, strides}, used_};
   const int64_t width = byte_size(slot.dtype);
   const int64_t span = span_of(slot.shape, region.view.strides);
   region.first =
       region.begin + guard_for(span * width) + (layout == Layout::kUnaligned ? width : 0);
+  // An offset keeps its alignment and stays above zero, but takes no more room than that needs.
+  if (own != nullptr && own->offset > 0)
+    region.first += 1 + (((own->offset * width) - 1) % (kAlignment / 2));
   region.last = region.first + bytes_for(slot.dtype, span);
   used_ = region.end = aligned(region.last) + guard_for(span * width);
   ensure(used_ <= size(), "the arena is too small");
-  region.has_gaps = span > element_count(slot.shape);
+  region.has_gaps = span > element_count(slot.shape) ||
+ (own != nullptr && !are_dense_strides(strides, slot.shape));
   region.is_sparse = region.has_gaps && layout == Layout::kHugeStride;
   was_sparse_ = was_sparse_ || region.is_sparse;
   region.view.data = data() + region.first;
@@ -159,8 +174,8 @@ Arena::Region& Arena::place(const Slot& slot, Layout layout) {
 }
 
 TensorView Arena::add_input(const Slot& slot, Layout layout, const Values& values,
-                            bool may_change) {
-  Region& region = place(slot, layout);
+                            bool may_change, const Strided* own) {
+  Region& region = place(slot, layout, own);
   store(values, region.view);
   if (!may_change) region.values = values;
   return region.view;
@@ -169,16 +184,11 @@ TensorView Arena::add_input(const Slot& slot, Layout layout, const Values& value
 TensorView Arena::add_output(const Slot& slot, Layout layout) {
   const Region& region = place(slot, layout);
   const Pattern pattern = pattern_of(poison_.outputs, slot.dtype);
-  const int64_t width = byte_size(slot.dtype);
   if (!region.has_gaps) {
     paint(data(), region.first, region.last, pattern);
     return region.view;
   }
-  for_each_run(slot.shape, region.view.strides,
-               [&](int64_t, int64_t offset, int64_t count, int64_t) {
-                 paint(data(), region.first + (offset * width),
-                       region.first + ((offset + count) * width), pattern);
-               });
+  paint_elements(data(), region.view, pattern);
   return region.view;
 }
 
@@ -209,12 +219,7 @@ std::vector<MemoryFault> Arena::inspect() {
       }
     }
     if (!region.has_gaps || region.is_sparse) continue;
-    // Rows with gaps between them are contiguous.
-    for_each_run(region.view.shape, region.view.strides,
-                 [&](int64_t, int64_t offset, int64_t count, int64_t) {
-                   paint(data(), region.first + (offset * width),
-                         region.first + ((offset + count) * width), region.guard);
-                 });
+    paint_elements(data(), region.view, region.guard);
     if (damage(data(), region.first, region.last, region.guard))
       trespass("into the padding between the rows of");
   }

@@ -44,7 +44,9 @@ class Arena {
 
   // Starts a call. The same tensors in the same order get the same addresses.
   void begin(const Poison& poison);
-  TensorView add_input(const Slot& slot, Layout layout, const Values& values, bool may_change);
+  // `own` replaces the layout.
+  TensorView add_input(const Slot& slot, Layout layout, const Values& values, bool may_change,
+ const Strided* own = nullptr);
   TensorView add_output(const Slot& slot, Layout layout);
   // What the kernel changed that it must not. Read the outputs first: this overwrites them.
   std::vector<MemoryFault> inspect();
@@ -65,7 +67,7 @@ class Arena {
     Pattern guard{};
     Values values;  // that it must keep
   };
-  Region& place(const Slot& slot, Layout layout);
+  Region& place(const Slot& slot, Layout layout, const Strided* own = nullptr);
 
   Descriptor file_;
   Mapping mapping_;

@@ -30,6 +30,37 @@ Tensor as_bits(Tensor tensor) {
   return tensor;
 }
 
+std::vector<std::string> words_in(const Message& reply, const char* key) {
+  std::vector<std::string> words;
+  for (const Message& word : reply.value(key, Message()))
+    words.push_back(word.is_string() ? word.get<std::string>() : "");
+  return words;
+}
+
+// Whether two elements may share an address, as in an expanded tensor.
+bool may_overlap(const Strided& layout) {
+  std::vector<std::pair<int64_t, int64_t>> axes;
+  for (size_t i = 0; i < layout.shape.size(); ++i) {
+    if (layout.shape[i] > 1) axes.emplace_back(layout.strides[i], layout.shape[i]);
+  }
+  std::ranges::sort(axes);
+  int64_t span = 1;
+  for (const auto& [stride, size] : axes) {
+    if (stride < span) return true;
+    span += stride * (size - 1);
+  }
+  return false;
+}
+
+// Whether the elements that share an address are equal.
+bool can_hold(const Strided& layout, const Values& values) {
+  std::vector<double> memory(span_of(layout.shape, layout.strides));
+  const TensorView view{reinterpret_cast<std::byte*>(memory.data()), DType::kF64, layout.shape,
+                        layout.strides};
+  store(values, view);
+  return count_if([](double a, double b) { return a != b && a == a; }, values, load<double>(view)) == 0;
+}
+
 }  // namespace
 
 Harness::Harness(double timeout, int place, bool has_spare_core)
@@ -66,6 +97,13 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
                        std::ranges::count_if(slots, [&](const Slot& slot) {
                          return layout_of(slot, {}) == Layout::kHugeStride;
                        });
+  for (const Slot& slot : level.inputs) {
+    const auto found = c.sources.find(slot.name);
+    if (found == c.sources.end()) continue;
+    // Room for its own strides, as one long row.
+    if (const std::optional<Strided>& own = found->second.strided; own && own->shape == slot.shape)
+      slots.push_back({.shape = {span_of(own->shape, own->strides)}, .dtype = slot.dtype});
+  }
   if (support_.highest_order >= 0) arena_.reserve(slots, target.device == Device::kCpu ? huge : 0);
   return support_;
 }
@@ -122,16 +160,21 @@ Support Harness::connect(const std::function<void()>& while_loading) {
     throw Error("the worker's reply is garbled.");
   connected_ = true;
   worker.take_output();
-  const std::vector<std::string> none;
   served.opening = std::move(opening);
-  served.support = {reply["highest_order"],
-                    reply["reason"],
-                    reply.value("fixed_attributes", none),
-                    reply.value("fixed_inputs", none),
-                    reply.value("sees_strides", false),
-                    reply.value("is_unavailable", false),
-                    reply.value("has_guards", true),
-                    reply.value("unguarded", "")};
+  served.support = {.highest_order = reply["highest_order"],
+                    .reason = reply["reason"],
+                    .fixed_attributes = words_in(reply, "fixed_attributes"),
+                    .fixed_inputs = words_in(reply, "fixed_inputs"),
+                    .sees_strides = reply.value("sees_strides", false),
+                    .has_training_mode = reply.value("has_training_mode", false),
+                    .has_no_grad_mode = reply.value("has_no_grad_mode", false),
+                    .baked_inputs = words_in(reply, "baked_inputs"),
+                    .replaced_inputs = words_in(reply, "replaced_inputs"),
+                    .differences = words_in(reply, "differences"),
+                    .was_loaded_wrongly = reply.value("was_loaded_wrongly", false),
+                    .is_unavailable = reply.value("is_unavailable", false),
+                    .has_guards = reply.value("has_guards", true),
+                    .unguarded = reply.value("unguarded", "")};
   return served.support;
 }
 
@@ -143,6 +186,18 @@ void Harness::restart() {
 Layout Harness::layout_of(const Slot& slot, const CallPlan& plan) const {
   if (plan.layouts.contains(slot.name)) return plan.layouts.at(slot.name);
   return case_->sources.contains(slot.name) ? case_->sources.at(slot.name).layout : Layout::kDense;
+}
+
+// Null unless the input has strides of its own, and they can hold these values.
+const Strided* Harness::strides_of(const Slot& slot, const Values& values,
+                                   const CallPlan& plan) const {
+  const auto found = case_->sources.find(slot.name);
+  if (found == case_->sources.end() || plan.layouts.contains(slot.name) || is_packed(slot.dtype))
+    return nullptr;
+  const Source& source = found->second;
+  if (!source.strided || source.strided->shape != slot.shape || source.layout != Layout::kDense)
+    return nullptr;
+  return !may_overlap(*source.strided) || can_hold(*source.strided, values) ? &*source.strided : nullptr;
 }
 
 bool Harness::adds_to(const Slot& result, int order) const {
@@ -187,7 +242,8 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
     const char* group = i < program_->level(0).inputs.size() ? "inputs" : "cotangents";
     const bool may_change = in_place || case_->contract.may_overwrite(slot, group);
     call.inputs.push_back(slot.present()
-                              ? arena_.add_input(slot, layout(slot), inputs[i], may_change)
+                              ? arena_.add_input(slot, layout(slot), inputs[i], may_change,
+ strides_of(slot, inputs[i], plan))
                               : absent(slot));
   }
   const std::vector<Slot> kept = saved_slots();
@@ -261,6 +317,8 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   }
   if (std::string places = places_text(call, lay_out_between(plan)); places != served.places)
     question += R"(,"places":)" + (served.places = std::move(places));
+  if (plan.grad_mode == GradMode::kNoGrad) question += R"(,"no_grad":true)";
+  if (plan.grad_mode == GradMode::kTraining) question += cat(R"(,"trained":[)", join(plan.trained), "]");
   // A kernel may also hang on tensors that are less aligned than it expects.
   const double patience = std::min(timeout_, 2 + (std::ceil(30 * slowest_seconds_) / 10));
   if (plan.fence != Fence::kNone)
@@ -280,8 +338,9 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
     if (const Message read = reply.value("overread", Message());
         read.is_array() && read.size() == 2 && read[0].is_string() && read[1].is_string())
       seen.overread = {"out_of_bounds", read[0], "the kernel read " + read[1].get<std::string>()};
-    for (const Message& name : reply.value("dtypes", Message()))
-      seen.result_dtypes.push_back(name.is_string() ? name.get<std::string>() : "");
+    seen.result_dtypes = words_in(reply, "dtypes");
+    seen.unchecked = words_in(reply, "unchecked");
+    seen.attached = words_in(reply, "attached");
   } catch (const WorkerLost& lost) {
     seen.outcome = {lost.status, lost.what()};
   } catch (const Error& error) {

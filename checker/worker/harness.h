@@ -10,6 +10,13 @@ namespace opcheck {
 
 class Worker;
 
+// How a framework runs a forward pass.
+enum class GradMode : uint8_t {
+  kOwn,       // as the user would call it
+  kTraining,  // the inputs in CallPlan::trained require gradients
+  kNoGrad,
+};
+
 // How one call is laid out.
 struct CallPlan {
   Poison poison;
@@ -18,6 +25,8 @@ struct CallPlan {
   std::map<std::string, Values> starts;   // of results that are added to; zeros otherwise
   // The inputs of another forward pass, which comes between this call's own and its backward pass.
   std::vector<Values> between;
+  GradMode grad_mode = GradMode::kOwn;  // of order 0
+  std::vector<size_t> trained;          // input slots
   Fence fence = Fence::kNone;  // With one, there are results only if it was touched.
 };
 
@@ -28,6 +37,9 @@ struct Observation {
   std::vector<MemoryFault> faults;
   std::optional<MemoryFault> overread;  // of a fenced call
   std::string printed;
+  // Of a Python function.
+  std::vector<std::string> unchecked;  // its trained parameters that are no inputs of the op
+  std::vector<std::string> attached;   // results that carry a gradient, unlike the reference's
   // Of a Python function that went wrong.
   std::vector<std::string> result_dtypes;
   bool is_deliberate = false;  // its own `assert` or `raise` did that
@@ -89,6 +101,7 @@ class Harness {
   bool bring_forward(const Target& target);
   Support connect(const std::function<void()>& while_loading = {});
   Layout layout_of(const Slot& slot, const CallPlan& plan) const;
+  const Strided* strides_of(const Slot& slot, const Values& values, const CallPlan& plan) const;
   std::vector<Slot> saved_slots() const;
   std::vector<TensorView> lay_out_between(const CallPlan& plan);
   Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,

@@ -28,7 +28,7 @@ void add_calling(Message& request, const Case& c, const Program& program) {
   }
   for (const Slot& slot : program.level(0).outputs) {
     request["outputs"].push_back(
-        {{"name", slot.name}, {"in_place", slot.in_place}, {"dtype", dtype_name(slot.dtype)}});
+        {{"name", slot.name}, {"in_place", slot.in_place}, {"dtype", dtype_name(slot.dtype)}, {"differentiable", slot.differentiable}});
   }
 }
 

@@ -15,6 +15,10 @@
 // A reply has "spoilt": true if the call forked, or changed how its process rounds. That worker
 // serves no further case. A "file" is in the form of path_text.
 //
+// A Python worker's call of order 0 runs as the user would make it, unless it has "no_grad": true,
+// or lists in "trained" the slots that require gradients. Replies may list the parameters that went
+// "unchecked", and the results that are "attached" to autodiff though the reference's are not.
+//
 // A Python worker that reports an error adds the "dtypes" of its results, and "deliberate": true if
 // the kernel's own code raised it. After a call that met a forward-mode rule it adds "has_jvp":
 // true. It also answers the questions of specs/references.h.

@@ -39,6 +39,29 @@ std::optional<Expr> total_of(std::vector<Expr> terms) {
   return total;
 }
 
+// Null unless a backward rule replaces the derivative of this node.
+const GradientRule* rule_of(const Graph& graph, int id) {
+  const auto found = graph.gradient_rules.find(graph[id].number);
+  return found != graph.gradient_rules.end() && graph[id].is("custom_gradient") ? &found->second
+                                                                                : nullptr;
+}
+
+// Copies the steps of a rule, with `g` as its cotangent.
+std::vector<Expr> applied(const GradientRule& rule, Expr g) {
+  Graph& graph = *g.graph;
+  std::map<int, int> copies{{rule.cotangent, g.id}};
+  const auto copy_of = [&](int id) { return copies.contains(id) ? copies.at(id) : id; };
+  for (const int id : graph.needed_by(rule.gradients)) {
+    Node node = graph[id];
+    std::ranges::transform(node.arguments, node.arguments.begin(), copy_of);
+    if (node.arguments != graph[id].arguments) copies[id] = graph.add(std::move(node));
+  }
+  std::vector<Expr> gradients;
+  gradients.reserve(rule.gradients.size());
+  for (const int id : rule.gradients) gradients.push_back({&graph, copy_of(id)});
+  return gradients;
+}
+
 }  // namespace
 
 std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
@@ -51,9 +74,13 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
   const auto flows = [&](int id, size_t which) {
     const Node& node = graph[id];
     return !node.discrete && node.primitive->derivative->reaches(which) &&
-           reaches_input[node.arguments[which]];
+           reaches_input[node.arguments[which]] && rule_of(graph, id) == nullptr;
   };
   for (int id = 0; id < count; ++id) {
+    if (rule_of(graph, id) != nullptr) {
+      reaches_input[id] =
+          std::ranges::any_of(graph[id].order, [&](int64_t x) { return reaches_input[x]; });
+    }
     for (size_t i = 0; i < graph[id].arguments.size(); ++i) {
       if (flows(id, i)) reaches_input[id] = true;
     }
@@ -69,6 +96,10 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
   for (const auto& [output, cotangent] : seeds) add(output.id, cotangent);
   for (int id = count; id-- > 0;) {
     const std::optional<Expr> g = gradients[id] = total_of(std::move(terms[id]));
+    if (const GradientRule* rule = rule_of(graph, id); g && rule != nullptr) {
+      const std::vector<Expr> parts = applied(*rule, *g);
+      for (size_t i = 0; i < parts.size(); ++i) add(static_cast<int>(graph[id].order[i]), parts[i]);
+    }
     for (size_t i = 0; g && i < graph[id].arguments.size(); ++i) {
       if (flows(id, i))
         add(graph[id].arguments[i], graph[id].primitive->derivative->rule({&graph, id}, *g, i));

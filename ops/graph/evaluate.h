@@ -44,23 +44,24 @@ inline Arrays evaluate(const Graph& graph, std::span<const int> roots, const Arr
   });
 }
 
-// Shows every element of the roots, in no order, without holding a large one whole.
+// Shows every element of the roots, in no order, without holding a large one whole. `see` is told
+// which of the roots they belong to.
 inline void for_each_tile(const Graph& graph, std::span<const int> roots, const Arrays& inputs,
-                          const std::function<void(const Values&)>& see) {
+                          const std::function<void(size_t, const Values&)>& see) {
   const std::optional<Tiles> tiles = in_tiles(graph, roots);
   if (!tiles) {
-    std::ranges::for_each(evaluate(graph, roots, inputs), see);
+    const Arrays results = evaluate(graph, roots, inputs);
+    for (size_t k = 0; k < results.size(); ++k) see(k, results[k]);
     return;
   }
   std::vector<int> parts;
-  for (const int root : tiles->roots) {
-    if (root < 0) continue;
-    for (const TilePart& part : parts_of(*tiles, behind_whole_views(tiles->graph, root)))
-      parts.push_back(part.node);
+  std::vector<std::vector<size_t>> part_of(tiles->graph.size());
+  for (size_t k = 0; k < tiles->roots.size(); ++k) {
+    if (tiles->roots[k] < 0) continue;
+    for (const TilePart& part : parts_of(*tiles, behind_whole_views(tiles->graph, tiles->roots[k])))
+      part_of[parts.emplace_back(part.node)].push_back(k);
   }
-  std::vector<bool> is_part(tiles->graph.size());
   std::vector<bool> is_used(tiles->graph.size());
-  for (const int id : parts) is_part[id] = true;
   for (const int id : tiles->graph.needed_by(parts)) {
     for (const int argument : tiles->graph[id].arguments) is_used[argument] = true;
   }
@@ -69,9 +70,9 @@ inline void for_each_tile(const Graph& graph, std::span<const int> roots, const 
   traverse_tiles<Values>(*tiles, parts, [&](int id, const Arrays& x) {
     const Values value =
         fusion.holds(id) ? fusion.take(id, x) : value_of(tiles->graph[id], x, inputs);
-    if (is_part[id]) {
+    if (!part_of[id].empty()) {
       const std::scoped_lock lock(one_at_a_time);
-      see(value);
+      for (const size_t k : part_of[id]) see(k, value);
     }
     return is_used[id] ? value : Values();
   });

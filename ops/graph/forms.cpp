@@ -295,6 +295,10 @@ class Rewriter {
   Expr rewritten(Expr old) const {
     Node node = old.node();
     for (int& argument : node.arguments) argument = forms_[argument].id;
+    if (node.is("custom_gradient")) {
+      for (int64_t& target : node.order) target = forms_[target].id;
+      return make(graph_, node);
+    }
     if (node.is("add") || node.is("accumulate")) {
       const Expr y = Expr{&graph_, node.arguments[0]} + Expr{&graph_, node.arguments[1]};
       return node.discrete || y.node().arguments.size() < 2 ? y : centred(y).value_or(y);
@@ -354,8 +358,18 @@ std::vector<Expr> in_standard_form(std::vector<Expr> results) {
   std::vector<int> roots;
   roots.reserve(results.size());
   for (const Expr x : results) roots.push_back(x.id);
-  const Rewriter forms(*results[0].graph, roots);
+  Graph& graph = *results[0].graph;
+  for (int id = 0; id < graph.size(); ++id) {
+    if (!graph[id].is("custom_gradient")) continue;
+    for (const int64_t target : graph[id].order) roots.push_back(static_cast<int>(target));
+  }
+  for (const auto& [number, rule] : graph.gradient_rules)
+    roots.insert(roots.end(), rule.gradients.begin(), rule.gradients.end());
+  const Rewriter forms(graph, roots);
   for (Expr& x : results) x = forms[x];
+  for (auto& [number, rule] : graph.gradient_rules) {
+    for (int& id : rule.gradients) id = forms[{&graph, id}].id;
+  }
   return results;
 }
 

@@ -20,8 +20,8 @@ bool Graph::Before::operator()(const Node& a, const Node& b) const {
 static bool lies_on_grid(const Graph& graph, const Node& node) {
   if (node.discrete || node.is("round_to") || node.is("bitcast")) return true;
   if (node.is("straight_through")) return graph[node.arguments[2]].on_grid;
-  const bool keeps =
-      node.is_move() || node.is(Family::kSelection) || node.is("cast") || node.is("stop_gradient");
+  const bool keeps = node.is_move() || node.is(Family::kSelection) || node.is("cast") ||
+                     node.is("stop_gradient") || node.is("custom_gradient");
   return keeps && std::ranges::all_of(node.arguments, [&](int id) { return graph[id].on_grid; });
 }
 

@@ -62,6 +62,13 @@ inline bool is_ordering(const Node& node) {
   return node.is("argsort") || node.is("stable_argsort");
 }
 
+// A backward rule that takes the place of a derivative. Its "custom_gradient" node lists in `order`
+// the nodes that the rule gives a gradient to.
+struct GradientRule {
+  int cotangent = -1;          // stands for the cotangent of the "custom_gradient" node
+  std::vector<int> gradients;  // computed from that, one for each node in the list
+};
+
 class Graph {
  public:
   // Applies the node's type rule, and returns its number.
@@ -89,6 +96,7 @@ class Graph {
   bool typed = false;
   // The graph was written for data on which these are all true, and holds for no other.
   std::vector<int> assumptions;
+  std::map<double, GradientRule> gradient_rules;  // by the `number` of a "custom_gradient" node
 
   const std::vector<std::string>& step_names() const { return step_names_; }
 

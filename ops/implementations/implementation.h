@@ -78,6 +78,14 @@ struct Support {
   std::vector<std::string> fixed_attributes;  // it is not told them
   std::vector<std::string> fixed_inputs;      // optional ones that it needs, or has no place for
   bool sees_strides = false;                  // its framework hands it tensors with any
+  bool has_training_mode = false;  // its forward pass can tell whether gradients are wanted
+  bool has_no_grad_mode = false;   // and whether autodiff is switched off
+
+  // Of a Python function, how the tensors that it holds relate to those of the reference.
+  std::vector<std::string> baked_inputs;     // it has its own values for these, which must stay
+  std::vector<std::string> replaced_inputs;  // it gets the reference's in place of its own
+  std::vector<std::string> differences;      // a sentence on each of its own that differs
+  bool was_loaded_wrongly = false;           // some of those should have been equal
 
   bool is_unavailable = false;  // it has nothing since its device is there, but fails to open
   bool has_guards = true;       // it works on the arena's memory, or on a copy of all of it

@@ -76,6 +76,7 @@ struct InputForm {
 
 struct Op;
 struct Signature;
+class Program;
 using OpPointer = std::shared_ptr<const Op>;
 
 // A framework's function that an op is traced from.
@@ -90,7 +91,9 @@ class Origin {
   virtual OpPointer traced(const Signature& signature) = 0;
   // What the function itself gives, by output; nothing if it raises. `inputs` are by slot, and
   // with `widened` go in as f64.
-  virtual Arrays results(const Signature& signature, const Arrays& inputs, bool widened) = 0;
+  virtual Arrays results(const Program& program, const Arrays& inputs, bool widened) = 0;
+  // The same for order 1, by the framework's autodiff. No array for a gradient that is not wanted.
+  virtual Arrays gradients(const Program& program, const Arrays& inputs, bool widened) = 0;
 };
 
 struct Op {
@@ -131,6 +134,8 @@ struct Op {
   // Of an op with a reference: that, and once it is traced, the op as a spec would define it.
   std::shared_ptr<Origin> origin;
   std::string text;
+  bool has_own_backward = false;  // its author wrote a backward rule or a hook
+  std::vector<std::string> constant_parameters;  // trained ones that the text holds as constants
 
   // Whether the text holds only for the data that it was traced on.
   bool assumes_data() const { return text.find("= assume(") != std::string::npos; }

@@ -22,6 +22,19 @@ bool build_alike(const Signature& a, const Signature& b) {
          std::ranges::equal(a.attributes, b.attributes, same_attribute);
 }
 
+// cotangent(y) has a value only inside the backward rule of y.
+void require_no_loose_cotangent(const Graph& graph, const Level& level) {
+  const auto require = [&](const std::vector<int>& roots, int allowed) {
+    for (const int id : graph.needed_by(roots)) {
+      if (graph[id].is("input") && graph[id].number < 0 && id != allowed)
+        throw Error("cotangent(y) can be used only for the gradients in backward(y, ...).");
+    }
+  };
+  require(level.roots(), -1);
+  if (!graph.assumptions.empty()) require(graph.assumptions, -1);
+  for (const auto& [number, rule] : graph.gradient_rules) require(rule.gradients, rule.cotangent);
+}
+
 }  // namespace
 
 Shape turning_order(const Signature& signature, const InputDeclaration& input, size_t rank) {
@@ -129,6 +142,7 @@ void Program::add_outputs(Level& level) {
     if (in_place) slot.in_place = static_cast<int>(shared - level.inputs.begin());
     level.outputs.push_back(slot);
   }
+  require_no_loose_cotangent(*graph_, level);
 }
 
 DType Program::result_dtype(const std::string& name, DType otherwise) const {

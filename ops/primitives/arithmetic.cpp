@@ -189,6 +189,21 @@ Primitives arithmetic_primitives() {
                             }},
        .degree = Degree::kLinear},
       alias("stop_gradient", "x * stop_gradient(y)", {}),
+      // If the graph has a GradientRule for its `number`, that rule replaces this derivative. Whole
+      // numbers can get a gradient in this way, so it is never discrete.
+      {.name = "custom_gradient",
+       .example = "custom_gradient(x * y, [x], 0)",
+       .family = Family::kAlias,
+       .type =
+           [](const Graph& graph, Node& node) {
+             like_first(graph, node);
+             node.discrete = false;
+           },
+       .value = first_value,
+       .derivative = Derivative{same_gradient},
+       .error = no_error,
+       .cuda = CudaStep{.run = first_on_device},
+       .degree = Degree::kLinear},
       alias("rounded_on_the_way", "logcumsumexp(x, 1)", {.rule = same_gradient, .only = 0},
             [](const Step& step) {
               const double u = step.precision.compute.unit();

@@ -294,6 +294,7 @@ const std::map<std::string, Function>& functions() {
     add_reductions(all);
     add_shaping(all);
     add_arrays(all);
+    add_gradient_rules(all);
     add_indexing(all);
     add_ordering(all);
     add_windows(all);

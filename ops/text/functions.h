@@ -9,6 +9,7 @@ using Table = std::map<std::string, Function>;
 using Call = const FunctionCall&;
 
 void add_arrays(Table& table);
+void add_gradient_rules(Table& table);
 void add_indexing(Table& table);
 void add_ordering(Table& table);
 void add_windows(Table& table);

@@ -1,6 +1,7 @@
 """check and hunt. The program runs as a child, and this process serves its kernel calls."""
 
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -9,21 +10,24 @@ import subprocess
 import tempfile
 import unittest
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from opcheck import frameworks
-from opcheck.calling import parameters_of
+from opcheck.calling import lies_under, parameters_of
 from opcheck.child import Child
+from opcheck.holdings import holdings_of
 from opcheck.importing.nests import leaves
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport
+from opcheck.isolation import turns
 from opcheck.program import program_path
-from opcheck.spec import is_on_gpu, is_tensor, make_spec, name_of, reference_spec, title_of
-from opcheck.worker import Answer, Server, serve
+from opcheck.spec import gpu_of, is_on_gpu, is_tensor, make_spec, name_of, reference_spec, title_of
+from opcheck.worker import Answer, Given, Server, serve
 
 _ISOLATED_SECONDS = 60.0
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
 
 class SpecError(ValueError):
@@ -100,11 +104,60 @@ def _bind(function: Callable[..., Any], framework: str | None, case: dict[str, A
         swept | case.get("attrs", {}),
     )
     case["inputs"] = reference.entries
-    for key in ("no_grad", "may_overwrite"):
+    for key in ("no_grad", "may_overwrite", "fixed"):
         if case.get(key):
-            given = [case[key]] if isinstance(case[key], str) else case[key]
-            case[key] = [each for name in given for each in reference.inputs_under(name)]
+            case[key] = [x for name in _names(case, key) for x in reference.inputs_under(name)]
     return reference
+
+
+def _names(case: dict[str, Any], key: str) -> list[str]:
+    names = case.get(key) or []
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _take_own_names(
+    case: dict[str, Any], held: list[str], inputs: Collection[str], stated: list[str]
+) -> tuple[str, ...]:
+    """`no_grad` and `fixed` may name parameters that only the kernel has. The program knows nothing
+    of those, so they leave the case."""
+
+    def is_own(name: Any) -> bool:
+        return any(lies_under(each, name) for each in held)
+
+    for key in ("no_grad", "fixed"):
+        if case.get(key):
+            case[key] = [name for name in _names(case, key) if name in inputs or not is_own(name)]
+    return tuple(filter(is_own, stated))
+
+
+def _prepare(
+    function: Callable[..., Any],
+    reference: Callable[..., Any] | None,
+    framework: str | None,
+    case: dict[str, Any],
+    folder: Path,
+) -> tuple[Given, str]:
+    """What the kernel's calls need to know, and the spec."""
+    inputs = case.get("inputs")
+    held = [x for x in holdings_of(function, {}, is_tensor).leaves if is_tensor(x.value)]
+    examples = [each for _, each in leaves(inputs)] + [x.value for x in held if x.is_parameter]
+    on_gpu = [each for each in examples if is_on_gpu(each)]
+    if on_gpu and "device" not in case.get("sweep", {}):
+        case.setdefault("device", "cuda")
+    given = Given(function=function, gpu=gpu_of(on_gpu[0]) if on_gpu else None)
+    stated = _names(case, "no_grad") + _names(case, "fixed")
+    if reference is None:
+        if inputs is not None and not isinstance(inputs, dict):
+            raise SpecError("without a reference, inputs must be a dict of tensors or shapes by name")
+        given.framework = framework or frameworks.recognise(function, inputs or {})
+        given.exempt = _take_own_names(case, [x.name for x in held], inputs or {}, stated)
+        return given, make_spec(function, case, folder)
+    given.reference = bound = _bind(reference, framework, case)
+    given.framework = bound.framework
+    given.exempt = _take_own_names(case, [x.name for x in held], bound.names(), stated)
+    has_dtype = "dtype" in case or "dtype" in case.get("sweep", {})
+    bound.pair_with(function, _names(case, "fixed"), has_dtype)
+    return given, reference_spec(name_of(reference), case, folder)
 
 
 def _run(
@@ -124,37 +177,36 @@ def _run(
         raise SpecError("isolate must be True, False or the seconds that a call may take")
     with tempfile.TemporaryDirectory(prefix="opcheck-") as name:
         folder = Path(name)
-        examples = [each for _, each in leaves(case.get("inputs") or {})]
-        examples += [each for _, each in _parameters_behind(function)]
-        if "device" not in case.get("sweep", {}) and any(map(is_on_gpu, examples)):
-            case.setdefault("device", "cuda")
         try:
-            if reference is None:
-                framework = framework or frameworks.recognise(function, case.get("inputs") or {})
-                bound, spec = None, make_spec(function, case, folder)
-            else:
-                bound = _bind(reference, framework, case)
-                framework, spec = bound.framework, reference_spec(name_of(reference), case, folder)
+            with turns.lock:
+                given, spec = _prepare(function, reference, framework, case, folder)
         except (TypeError, ValueError, CannotImport) as error:
             raise SpecError(str(error)) from None
         (folder / "case.json").write_text(spec)
         command = [*words, "case.json", f"--impl=caller:{title_of(function)}", "--json=report"]
-        with _answering(framework, function, bound, isolate) as (arena, answer):
+        with _answering(given, isolate) as (arena, answer):
             code = _serve(command, folder, arena, answer)
         text = (folder / "output").read_text(errors="replace")
-        if code not in (0, 1, 3):
+        if code not in (0, 1, 3) or not (folder / "report").exists():
             # The places in a spec that the caller never saw say nothing.
             place = r"\Acase\.json\S* (cases\[0\]: |ops\.\w+\.reference: )?"
             raise SpecError(re.sub(place, "", text))
         report: dict[str, Any] = json.loads((folder / "report").read_text())
-    if code == 0:
-        for gap in _gaps(report, function, framework, bound):
+    if code == 0 and _is_verified(report):
+        for gap in _gaps(report, given):
             warnings.warn(f"{title_of(function)}: {gap}", UnverifiedWarning, stacklevel=3)
         return report
     is_skipped = all(each["status"] == "skipped" for each in report["cases"])
     failure = (Skipped if is_skipped else NotVerified)(f"\n{text.rstrip()}{_shrunk_cases(report)}")
     failure.report = report
     raise failure
+
+
+def _is_verified(report: dict[str, Any]) -> bool:
+    """Where SIGCHLD is ignored, every exit code reads as 0."""
+    counts = report["summary"]
+    has_gaps = counts["failed"] or counts["inconclusive"] or "interrupted" in report
+    return counts["passed"] > 0 and not has_gaps
 
 
 def _shrunk_cases(report: dict[str, Any]) -> str:
@@ -169,61 +221,31 @@ def _shrunk_cases(report: dict[str, Any]) -> str:
     )
 
 
-def _gaps(
-    report: dict[str, Any], function: Callable[..., Any], framework: str, bound: Reference | None
-) -> list[str]:
+def _gaps(report: dict[str, Any], given: Given) -> list[str]:
     passed = [each for each in report["cases"] if each["status"] == "passed"]
     notes = [note for each in passed for note in each.get("notes", [])]
     gaps = [
         f"no backward pass was checked, since {note}. State order=0 if it has none"
         for note in notes
-        if note.startswith("order 1 is lacking") and framework != "numpy"
+        if note.startswith("order 1 is lacking") and given.framework != "numpy"
     ]
     gaps += [
         f"{x['id']} was skipped: {x['reason']}" for x in report["cases"] if x["status"] == "skipped"
     ]
     if all(each.get("empty") and "hunt" not in each for each in passed):
         gaps.append("all its results are empty")
-    judged = bound.judged_in(function) if bound else set()
-    names = [name for name, each in _parameters_behind(function) if id(each) not in judged]
-    if names:
-        gaps.append(
-            f"its parameters {', '.join(names)} were not judged. "
-            "Give a reference that has them too, or pass them as inputs"
-        )
     return list(dict.fromkeys(gaps))
 
 
-def _parameters_behind(function: Callable[..., Any]) -> list[tuple[str, Any]]:
-    """Those that are trained, of the modules and tensors that it is or refers to."""
-
-    def is_trained(thing: Any) -> bool:
-        return type(thing).__name__ == "Parameter" and getattr(thing, "requires_grad", True)
-
-    def lister(thing: Any) -> Any:  # PyTorch's and Paddle's name, then MindSpore's
-        names = [x for x in ("named_parameters", "parameters_and_names") if hasattr(type(thing), x)]
-        return getattr(thing, names[0]) if names else None
-
-    found = frameworks.things_behind(function, lambda x: lister(x) is not None or is_trained(x))
-    named = [
-        x for each in found for x in (lister(each)() if lister(each) else [("(unnamed)", each)])
-    ]
-    return [(name, each) for name, each in named if getattr(each, "requires_grad", True)]
-
-
 @contextlib.contextmanager
-def _answering(
-    framework: str, function: Callable[..., Any], bound: Reference | None, isolate: bool | float
-) -> Iterator[tuple[int, Answer]]:
+def _answering(given: Given, isolate: bool | float) -> Iterator[tuple[int, Answer]]:
     """Gives the arena, and what answers the program's requests."""
-    with open(os.memfd_create("opcheck"), "rb") as arena:
-        served = arena.fileno(), framework, function, bound
-        if not isolate:
-            yield arena.fileno(), Server(*served).answer
-            return
+    # A Python that was built for old systems lacks os.memfd_create, though the C library has it.
+    with open(ctypes.CDLL(None).memfd_create(b"opcheck", _CLOSE_ON_EXEC), "rb") as arena:
         seconds = _ISOLATED_SECONDS if isolate is True else isolate
-        with contextlib.closing(Child(*served, seconds)) as child:
-            yield arena.fileno(), child.answer
+        server = Child(arena.fileno(), given, seconds) if isolate else Server(arena.fileno(), given)
+        with contextlib.closing(server):
+            yield arena.fileno(), server.answer
 
 
 def _serve(words: Sequence[str], folder: Path, arena: int, answer: Answer) -> int:

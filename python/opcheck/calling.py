@@ -1,11 +1,14 @@
 """Calls a Python function as an op: inputs by position, attributes by keyword."""
 
+import contextlib
 import inspect
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-Op = Callable[[Sequence[Any]], list[Any]]
+from opcheck.holdings import holdings_of
+from opcheck.spec import is_tensor
+
 
 
 class Unavailable(Exception):
@@ -22,6 +25,10 @@ class Unsupported(Exception):
 
 class WrongResult(Exception):
     """A result that has not the form that the op gives."""
+
+
+class CannotCompare(Exception):
+    """The reference does something that cannot be looked for in the kernel."""
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter] | None:
@@ -96,19 +103,80 @@ def call(function: Any, arguments: list[Any], attributes: dict[str, Any]) -> Any
     return function(*arguments, **(attributes if parameters is not None else {}))
 
 
-def as_op(function: Callable[..., Any], request: dict[str, Any], attributes: dict[str, Any]) -> Op:
-    """`function`, from the op's input slots to its outputs."""
-    outputs = request["outputs"]
+def lies_under(name: str, path: str) -> bool:
+    """Whether it is that argument or parameter, or a part of that argument or submodule."""
+    return f"{name}.".startswith(f"{path}.")
 
-    def op(slots: Sequence[Any]) -> list[Any]:
-        rest = iter(slots)
-        groups = [[next(rest) for _ in range(each["slots"])] for each in request["inputs"]]
+
+def require_updated(name: str, argument: Any, result: Any) -> None:
+    """Of a result that takes the place of an argument."""
+    if argument is result:
+        return
+    is_alike = getattr(argument, "shape", None) == getattr(result, "shape", ())
+    if not is_alike or not ((argument == result) | ((argument != argument) & (result != result))).all():
+        raise WrongResult(
+            f"{name} must be updated in place, but it differs from the result that the kernel returns"
+        )
+
+
+class Kernel:
+    """A function, from the op's input slots to its outputs."""
+
+    def __init__(
+        self, function: Callable[..., Any], request: dict[str, Any], attributes: dict[str, Any]
+    ) -> None:
+        self.function = function
+        self.outputs: list[dict[str, Any]] = request["outputs"]
+        self._inputs: list[dict[str, Any]] = request["inputs"]
+        self._attributes = attributes
+        # Its framework sets these.
+        self.call: Callable[..., Any] = call
+        self.changes_arguments = False  # tensors can be written to
+        self.is_differentiated = False  # only the differentiable outputs of this call are needed
+        # Slots: those that require a gradient in the user's own call, and those that never do.
+        self.trained: list[int] = []
+        self.frozen: set[int] = set()
+        self.detached: list[int] = []  # the outputs that must carry no gradient
+        self.exempt: Sequence[str] = ()  # parameters and submodules that need no gradient
+        self.support: dict[str, Any] = {}  # what the program is told about it
+
+    def lending(self, tensors: Sequence[Any]) -> contextlib.AbstractContextManager[list[Any]]:
+        """Spans a call and its backward passes. Gives the tensors to make them on."""
+        return contextlib.nullcontext(list(tensors))
+
+    def with_shared_arguments(self, slots: list[Any]) -> list[Any]:
+        """Where the user passed one tensor twice and the values are still equal, so does this."""
+        return slots
+
+    def close(self) -> None:
+        """Leaves the user's objects as they were."""
+
+    def tensors(self) -> list[Any]:
+        """Those that the function holds."""
+        leaves = holdings_of(self.function, {}, is_tensor).leaves
+        return [leaf.value for leaf in leaves if is_tensor(leaf.value)]
+
+    def unchecked_among(self, trained: Sequence[Any]) -> list[str]:
+        """The names of those that the case does not exempt. None of them is an input."""
+        leaves = holdings_of(self.function, {}, is_tensor).leaves if trained else []
+        known = {id(leaf.value): leaf.name for leaf in reversed(leaves)}
+        names = [
+            known.get(id(each)) or f"parameter {list(each.shape)}"
+            for each in trained
+            # Any other was made inside the call.
+            if id(each) in known or type(each).__name__ == "Parameter"
+        ]
+        return [name for name in names if not any(lies_under(name, x) for x in self.exempt)]
+
+    def run(self, slots: Sequence[Any]) -> list[Any]:
+        outputs, rest = self.outputs, iter(slots)
+        groups = [[next(rest) for _ in range(each["slots"])] for each in self._inputs]
         arguments = [
             group if each["kind"] == "list" else group[0]
-            for group, each in zip(groups, request["inputs"], strict=True)
+            for group, each in zip(groups, self._inputs, strict=True)
             if group
         ]
-        result = call(function, arguments, attributes)
+        result = self.call(self.function, arguments, self._attributes)
         if result is None and all(each["in_place"] >= 0 for each in outputs):
             result = [slots[each["in_place"]] for each in outputs]
         results = list(result) if isinstance(result, tuple | list) else [result]
@@ -118,6 +186,8 @@ def as_op(function: Callable[..., Any], request: dict[str, Any], attributes: dic
             raise WrongResult(
                 f"the function must return a tensor for each of: {names}. It returned: {found}"
             )
+        slot_names = [each["name"] for each in self._inputs for _ in range(each["slots"])]
+        for output, value in zip(outputs, results, strict=True):
+            if self.changes_arguments and not self.is_differentiated and output["in_place"] >= 0:
+                require_updated(slot_names[output["in_place"]], slots[output["in_place"]], value)
         return results
-
-    return op

@@ -6,20 +6,19 @@ import pickle
 import signal
 import sys
 import warnings
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from opcheck.importing.reference import Reference
-from opcheck.worker import Server
+from opcheck.isolation import turns
+from opcheck.worker import Given, Server
 
 _LOADING_SECONDS = 120
 
 
-def _serve(pipe: Connection, arena: str, *served: Any) -> None:
+def _serve(pipe: Connection, arena: str, given: Given) -> None:
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(1)  # The parent's threads are not there.
-    server = Server(os.open(arena, os.O_RDWR), *served)
+    server = Server(os.open(arena, os.O_RDWR), given)
     while True:
         pipe.send(server.answer(pipe.recv()))
 
@@ -33,18 +32,11 @@ def _can_fork(framework: str) -> bool:
 class Child:
     """Answers as a Server does. The reference stays in this process."""
 
-    def __init__(
-        self,
-        arena: int,
-        framework: str,
-        function: Callable[..., Any],
-        reference: Reference | None,
-        timeout: float,
-    ) -> None:
-        self._here = Server(arena, framework, function, reference)
-        self._arguments = f"/proc/{os.getpid()}/fd/{arena}", framework, function, reference
+    def __init__(self, arena: int, given: Given, timeout: float) -> None:
+        self._here = Server(arena, given)
+        self._arguments = f"/proc/{os.getpid()}/fd/{arena}", given
         self._context: Any = multiprocessing.get_context(
-            "fork" if _can_fork(framework) else "spawn"
+            "fork" if _can_fork(given.framework) else "spawn"
         )
         self._timeout = timeout
         self._running: tuple[Any, Connection] | None = None  # the process, and the way to it
@@ -69,8 +61,9 @@ class Child:
         except (EOFError, OSError):
             process.join()
             code = process.exitcode
-            how = f"by {signal.Signals(-code).name}" if code < 0 else f"with exit code {code}"
-            message = f"the kernel's process ended {how}"
+            message = "the kernel's process ended"
+            if code is not None:  # It is not told where SIGCHLD is ignored.
+                message += f" by {signal.Signals(-code).name}" if code < 0 else f" with exit code {code}"
         self.close()
         return (
             {"status": "crashed", "message": message} if "call" in request else {"error": message}
@@ -79,7 +72,7 @@ class Child:
     def _start(self) -> tuple[Any, Connection]:
         ours, theirs = self._context.Pipe()
         process = self._context.Process(target=_serve, args=(theirs, *self._arguments))
-        with theirs, warnings.catch_warnings():
+        with theirs, turns.lock, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that this process has threads
             process.start()
         return process, ours

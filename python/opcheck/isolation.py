@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,21 @@ _FENV_BYTES = 512  # more than a fenv_t has anywhere
 _caller: list[int] = []  # the process that made the latest call
 _forks: list[None] = []
 os.register_at_fork(before=lambda: _forks.append(None))
+
+
+class _Turns:
+    """A call changes PyTorch's settings and the user's modules for its length, so checks on several
+    threads take turns."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self.lock = threading.RLock()
+
+
+turns = _Turns()
 
 
 @dataclass

@@ -5,7 +5,7 @@ import re
 import traceback
 from typing import Any
 
-from opcheck.calling import OutOfBounds, Unsupported, WrongResult
+from opcheck.calling import CannotCompare, OutOfBounds, Unsupported, WrongResult
 from opcheck.loading import users_traceback
 
 # How the frameworks say that they cannot differentiate something.
@@ -14,7 +14,7 @@ _NO_DERIVATIVE = re.compile(
     r"|no autograd formula|[Dd]ifferentiation rule|TracerArrayConversionError|doesn't have any grad"
     r"|must implement either the backward|Linearization failed|cannot be differentiated"
     r"|forward[- ]mode (AD|autodiff)|forward AD|override the setup_context"
-    r"|Cannot access data pointer"
+    r"|Cannot access data pointer|call numpy\(\) on Tensor that requires grad"
 )
 # How Triton and Pallas say that there is no GPU, and what runs them without one.
 _WITHOUT_GPU = {
@@ -74,6 +74,8 @@ def reply_on_gpu(error: Exception, lasting_error: str) -> dict[str, Any] | None:
 def reply_to(error: Exception, order: int, is_frameworks_own: bool) -> dict[str, Any]:
     if isinstance(error, OutOfBounds):
         return {"status": "out_of_bounds", "message": str(error)}
+    if isinstance(error, CannotCompare):
+        return {"status": "unavailable", "message": str(error)}
     for words, remedy in _WITHOUT_GPU.items():
         if str(error).startswith(words):
             return {"status": "unsupported", "message": remedy}

@@ -42,6 +42,28 @@ def is_on_gpu(tensor: Any) -> bool:
     return re.search("cuda|gpu", str(place), re.I) is not None
 
 
+def gpu_of(tensor: Any) -> int:
+    """The number of the GPU that it lies on."""
+    place = getattr(tensor, "device", None) or getattr(tensor, "place", "")
+    match = re.search(r"(?:cuda|gpu)\D*(\d+)", str(place), re.I)
+    return int(match[1]) if match else 0
+
+
+def strides_of(tensor: Any) -> dict[str, Any]:
+    """The keys of a spec for a PyTorch or NumPy tensor that is not a dense one of its own."""
+    shape = list(tensor.shape)
+    if callable(getattr(tensor, "storage_offset", None)):
+        strides, offset = list(tensor.stride()), tensor.storage_offset()
+    elif type(tensor).__module__ == "numpy":
+        strides, offset = [step // tensor.itemsize for step in tensor.strides], 0
+    else:
+        return {}
+    dense = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    if 0 in shape or min(strides, default=0) < 0 or (strides, offset) == (dense, 0):
+        return {}
+    return {"strides": strides, "storage_offset": offset}
+
+
 def dtype_name(dtype: Any) -> str:
     """float32, from any framework's object or name for it."""
     return str(getattr(dtype, "__name__", dtype)).rsplit(".", 1)[-1].lower()
@@ -68,7 +90,7 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
     if is_tensor(value):
         path = folder / f"{len(list(folder.iterdir()))}.npy"
         _save(value, path)
-        return {"file": path.name, "dtype": dtype_name(value.dtype)}
+        return {"file": path.name, "dtype": dtype_name(value.dtype)} | strides_of(value)
     if isinstance(value, dict):
         holds_tensors = key in ("inputs", "cotangents", "expect")
         inner = "tensor" if holds_tensors else key if key == "out_dtype" else None

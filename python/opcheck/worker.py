@@ -7,16 +7,18 @@ import mmap
 import socket
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from opcheck import frameworks
-from opcheck.calling import Unavailable, Unsupported, as_op, parameters_of, ruled_out
+from opcheck.calling import Kernel, Unavailable, Unsupported, parameters_of, ruled_out
 from opcheck.frameworks.base import LONG_NAMES, Framework, Place
+from opcheck.importing.kernel import KernelOfReference
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport
 from opcheck.importing.service import References
-from opcheck.isolation import isolated
+from opcheck.isolation import isolated, turns
 from opcheck.loading import load_file, users_traceback
 from opcheck.refusals import reply_on_gpu, reply_to
 
@@ -57,42 +59,59 @@ def _told_dtype(function: Any, backend: type[Framework], request: dict[str, Any]
     return {"out_dtype": backend.dtype_named(LONG_NAMES[request["outputs"][0]["dtype"]])}
 
 
-class Server:
-    """Serves one implementation: `function`, or else the one that each request names."""
+@dataclass
+class Given:
+    """What the caller of `check` has said."""
 
-    def __init__(
-        self,
-        arena: int,
-        framework: str = "",
-        function: Callable[..., Any] | None = None,
-        reference: Reference | None = None,
-    ) -> None:
-        self._references = References(reference)
+    framework: str = ""
+    function: Callable[..., Any] | None = None
+    reference: Reference | None = None
+    gpu: int | None = None  # the one that the examples lie on
+    exempt: tuple[str, ...] = ()  # the kernel's own parameters that need no gradient
+
+
+class Server:
+    """Serves one implementation: the given function, or else the one that each request names."""
+
+    def __init__(self, arena: int, given: Given) -> None:
+        self._given = given
+        self._references = References(given.reference)
         self._arena = arena
         self._memory: mmap.mmap | None = None
         self._places: dict[str, Any] = {}
-        self._name = framework
-        self._function = function
+        self._name = given.framework
+        self._function = given.function
         self._framework: Framework | None = None
         self._is_own = False
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        if "ask" in request:
-            return self._references.answer(request)
-        if "open" in request:
-            return self._open(request["open"])
-        with isolated() as effects:
-            reply = self._call(request)
+        with turns.lock:
+            if "ask" in request:
+                return self._references.answer(request)
+            if "open" in request:
+                return self._open(request["open"])
+            with isolated() as effects:
+                reply = self._call(request)
         return reply | {"spoilt": True} if effects.spoilt else reply
 
+    def close(self) -> None:
+        with turns.lock:
+            if self._framework is not None:
+                self._framework.kernel.close()
+
     def _open(self, request: dict[str, Any]) -> dict[str, Any]:
+        self.close()
         name = self._name or request["name"]
+        if self._given.gpu is not None:
+            request["place"] = self._given.gpu
         case = json.loads(request["spec"])["cases"][0]
         try:
             # A caller's process is not ours to change.
             backend = _load_for_good(name) if self._function is None else frameworks.load(name)
         except ImportError as error:
             return {"highest_order": -1, "reason": f"{sys.executable} has no {name}: {error}"}
+        except Unsupported as error:
+            return {"error": f"{error}."}
         self._is_own = self._function is None and not request["file"]
         source = request["reference"]
         if source is not None and source["framework"] not in (name, "caller"):
@@ -101,9 +120,14 @@ class Server:
             function = self._find(name, request, case["op"], source)
             limits = {} if self._is_own else ruled_out(function, request["inputs"], case)
             function = backend.compile_source(function) if request["compiled"] else function
-            bind = as_op if source is None else self._references.find(source).as_op
-            op = bind(function, request, case["attrs"] | _told_dtype(function, backend, request))
-            self._framework = backend(op, request, self._is_own)
+            attributes = case["attrs"] | _told_dtype(function, backend, request)
+            if source is None:
+                kernel = Kernel(function, request, attributes)
+            else:
+                reference = self._references.find(source)
+                kernel = KernelOfReference(reference, function, request, case, attributes)
+            kernel.exempt = self._given.exempt
+            self._framework = backend(kernel, request, self._is_own)
             if request["file"]:
                 load_file(request["file"])  # for what it imports when it is called
         except Unsupported as error:
@@ -120,7 +144,10 @@ class Server:
             "sees_strides": backend.sees_strides,
             "has_guards": backend.has_guards,
             "unguarded": self._framework.unguarded,
+            "has_training_mode": backend.has_training_mode and not self._is_own,
+            "has_no_grad_mode": backend.has_no_grad_mode and not self._is_own,
             **limits,
+            **kernel.support,
         }
 
     def _find(self, name: str, request: dict[str, Any], op: str, source: Any) -> Any:
@@ -154,14 +181,21 @@ class Server:
             for key in ("inputs", "outputs", "between")
         )
         framework.used = places["used"]
+        framework.trained, framework.is_no_grad = request.get("trained"), "no_grad" in request
         try:
             framework.call(request["call"], inputs, outputs)
         except Exception as error:
             reply = reply_on_gpu(error, framework.lasting_error()) if framework.on_gpu else None
             reply = reply or reply_to(error, request["call"], self._is_own)
             return reply | {"dtypes": framework.result_dtypes}
-        return {"status": "done", "message": framework.note(), "has_jvp": framework.has_own_jvp}
+        return {
+            "status": "done",
+            "message": framework.note(),
+            "has_jvp": framework.has_own_jvp,
+            "unchecked": framework.unchecked,
+            "attached": [framework.outputs[i]["name"] for i in framework.attached],
+        }
 
 
 def main() -> None:
-    serve(socket.socket(fileno=_SOCKET), Server(_ARENA).answer)
+    serve(socket.socket(fileno=_SOCKET), Server(_ARENA, Given()).answer)

@@ -13,7 +13,7 @@ import torch
 import opcheck
 from opcheck import api
 from opcheck.frameworks import torch_device, torch_ops
-from opcheck.worker import Server
+from opcheck.worker import Given, Server
 
 SCALE = {"define": "out = 2 * x", "inputs": {"x": [4, 6]}, "order": 0}
 MATMUL = {"op": "matmul", "dims": {"M": 4, "N": 5, "K": 6}, "order": 0}
@@ -108,7 +108,7 @@ def test_a_device_error_in_a_frameworks_own_op_is_no_skip(gpu, monkeypatch, mess
     monkeypatch.setattr(torch_ops, "matmul", fail)
     if lasts:
         monkeypatch.setattr(torch.cuda, "synchronize", fail)
-    monkeypatch.setattr(api, "Server", lambda arena, *_: Server(arena, "torch"))
+    monkeypatch.setattr(api, "Server", lambda arena, *_: Server(arena, Given("torch")))
     case = case_of(fail, device="cuda", framework="torch", **MATMUL)
     verdicts = {"crashed": "failed", "unavailable": "inconclusive", "unsupported": "skipped"}
     assert case["status"] == verdicts[status]

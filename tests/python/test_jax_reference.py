@@ -10,6 +10,7 @@ from jax import lax
 
 import opcheck
 from opcheck import importing
+from opcheck.importing.importer import Seen
 
 
 def normal(*shape, dtype=jnp.float32):
@@ -141,7 +142,7 @@ def test_a_function_passes_in_bf16(name):
 
 
 def text_of(function, x):
-    trace = importing.load("jax").trace(lambda xs: {"out": function(*xs)}, ["x"], [x], ["x"])
+    trace = importing.load("jax").trace(lambda xs: Seen({"out": function(*xs)}), ["x"], [x], ["x"])
     return "\n".join(trace.statements)
 
 

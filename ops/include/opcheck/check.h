@@ -137,6 +137,7 @@ class Check {
   Check& accumulates(const Value& results) { return add("accumulates", results); }
   Check& may_overwrite(const Value& tensors) { return add("may_overwrite", tensors); }
   Check& no_grad(const Value& inputs) { return add("no_grad", inputs); }
+  Check& fixed(const Value& inputs) { return add("fixed", inputs); }
   Check& layouts(const Value& names) { return add("layouts", names); }
   Check& same_bits(const Value& names) { return add("same_bits", names); }
   // constraint("K", "multiple_of", 8)

@@ -5,16 +5,18 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType
 from typing import Any
 
 from opcheck.frameworks.base import Framework
+from opcheck.holdings import names_in
+from opcheck.versions import require_supported
 
 NAMES = ("torch", "jax", "paddle", "mindspore", "numpy")
 _PACKAGES = {name: name for name in NAMES} | {"triton": "torch", "jaxlib": "jax", "flax": "jax"}
 
 
 def load(name: str) -> type[Framework]:
+    require_supported(name)
     backend: type[Framework] = importlib.import_module(f"{__name__}.{name}_backend").Backend
     return backend
 
@@ -23,14 +25,7 @@ def own_op(name: str, op: str) -> Callable[..., Any] | None:
     return getattr(importlib.import_module(f"{__name__}.{name}_ops"), op, None)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-
-
-def parts_of(thing: Any) -> list[Any]:
+def _parts_of(thing: Any) -> list[Any]:
     """What a function refers to."""
     if isinstance(thing, list | tuple):
         return list(thing[:8])
@@ -41,16 +36,8 @@ def parts_of(thing: Any) -> list[Any]:
     if not inspect.isfunction(thing):
         return []
     known = thing.__globals__
-    parts = [known[name] for name in _names_in(thing.__code__) if name in known]
+    parts = [known[name] for name in names_in(thing.__code__) if name in known]
     return [*parts, *inspect.getclosurevars(thing).nonlocals.values()]
-
-
-def things_behind(thing: Any, is_wanted: Callable[[Any], bool], depth: int = 3) -> list[Any]:
-    """The thing itself, or the wanted ones among what it refers to."""
-    if is_wanted(thing):
-        return [thing]
-    parts = parts_of(thing) if depth > 0 else []
-    return [found for part in parts for found in things_behind(part, is_wanted, depth - 1)]
 
 
 def _packages_behind(thing: Any, depth: int) -> Iterator[str]:
@@ -63,8 +50,8 @@ def _packages_behind(thing: Any, depth: int) -> Iterator[str]:
     )
     yield str(getattr(thing, "__module__", ""))
     if inspect.isfunction(thing):  # an import inside it
-        yield from (name for name in _names_in(thing.__code__) if name in NAMES)
-    for part in parts_of(thing) if depth > 0 else ():
+        yield from (name for name in names_in(thing.__code__) if name in NAMES)
+    for part in _parts_of(thing) if depth > 0 else ():
         yield from _packages_behind(part, depth - 1)
 
 

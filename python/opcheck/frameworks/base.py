@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opcheck.calling import Op, Unsupported, WrongResult
+from opcheck.calling import Kernel, Unsupported, WrongResult
 from opcheck.isolation import end_returned_child
 from opcheck.spec import dtype_name
 
@@ -55,10 +55,14 @@ class Framework(ABC):
     highest_order = 3
     sees_strides = False
     has_guards = False
+    has_training_mode = False  # `evaluate` heeds `varied` at order 0
+    has_no_grad_mode = False
     unguarded = "its tensors are copies, without guard bands"
 
-    def __init__(self, op: Op, request: dict[str, Any], is_own: bool) -> None:
-        self.op = op
+    def __init__(self, kernel: Kernel, request: dict[str, Any], is_own: bool) -> None:
+        self.kernel = kernel
+        self.op: Callable[[Sequence[Any]], list[Any]] = kernel.run
+        kernel.changes_arguments = self.has_guards and not is_own
         self.is_own = is_own
         self.result_dtypes: list[str] = []  # of the last call of order 0
         self.on_gpu: bool = request["device"] == "cuda"
@@ -74,6 +78,12 @@ class Framework(ABC):
         self.is_forward: bool = request["forward"]
         self.has_own_jvp = False  # the last call met a forward-mode rule of the kernel's
         self.between: list[Place | None] = []  # the inputs of another forward pass, if any
+        # How the next call of order 0 is made. If neither is set, as the user would make it.
+        self.trained: list[int] | None = None  # the slots that require gradients
+        self.is_no_grad = False
+        # What the last call showed.
+        self.unchecked: list[str] = []  # trained parameters that are no inputs
+        self.attached: list[int] = []  # outputs that carry a gradient, and must not
         for order in range(3):
             more = self.counts[-2] if order else len(self.outputs)
             self.counts.append(self.counts[-1] + (self.counts[0] if self.is_forward else more))
@@ -102,7 +112,7 @@ class Framework(ABC):
 
     @abstractmethod
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
-        """`varied` are the slots of the inputs that are differentiated."""
+        """`varied` are the slots of the inputs that are differentiated, or at order 0, trained."""
 
     def jvp(
         self, function: Callable[..., tuple[Any, ...]], at: list[Any], along: list[Any], depth: int
@@ -127,6 +137,10 @@ class Framework(ABC):
         products = dict(zip(wanted, found, strict=True))
         return [products.get(i) for i in range(len(self.outputs))]
 
+    def held_parameters(self) -> list[Any]:
+        """The trained ones, for a framework that does not find them in its graph."""
+        return []
+
     def writable(self, arguments: list[Any]) -> list[Any]:
         """The inputs of order 0, such that autodiff lets the op change those that it may."""
         return arguments
@@ -147,15 +161,27 @@ class Framework(ABC):
         return ""
 
     def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
-        tensors = [place and self.read(place) for place in inputs]
+        self.kernel.is_differentiated = order > 0
+        self.attached = []
+        self.unchecked = self.kernel.unchecked_among(self.held_parameters()) if order > 0 else []
+        with self.kernel.lending([place and self.read(place) for place in inputs]) as tensors:
+            self._deliver(self._results(order, tensors, outputs), outputs, order)
+
+    def _results(self, order: int, tensors: list[Any], outputs: list[Place | None]) -> list[Any]:
         if self.is_forward and order > 0:
             asked = [i for i, place in enumerate(outputs) if place]
-            return self._deliver(self._products(order, tensors, asked, order), outputs, order)
+            return self._products(order, tensors, asked, order)
         below = self.counts[order - 1] if order else 0
         wanted = (self.wanted + [True] * below)[:below]
         # A gradient that is not wanted is not asked of the framework either.
-        varied = [i for i in range(below) if inputs[i] and wanted[i] and (outputs[i] or order > 1)]
-        return self._deliver(self.evaluate(order, tensors, varied), outputs, order)
+        varied = [
+            i
+            for i in range(below)
+            if tensors[i] is not None and wanted[i] and (outputs[i] or order > 1)
+        ]
+        if order == 0:
+            varied = self.trained or []
+        return self.evaluate(order, tensors, [i for i in varied if i not in self.kernel.frozen])
 
     def _deliver(self, results: list[Any], outputs: list[Place | None], order: int) -> None:
         end_returned_child()
@@ -190,6 +216,8 @@ class Framework(ABC):
 class TapeFramework(Framework):
     """Autodiff that records what runs."""
 
+    has_training_mode = True
+
     @abstractmethod
     def track(self, tensor: Any) -> None: ...
 
@@ -223,12 +251,19 @@ class TapeFramework(Framework):
 
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
         if order == 0:
+            inputs = self.kernel.with_shared_arguments(inputs)
+        if order == 0 and not varied:
             return self.op(inputs)
         results = self.forward_pass(inputs, varied)
+        if order == 0:
+            tracked = [inputs[i] for i in varied]
+            self.attached = [i for i in self.kernel.detached if self._depends(results[i], tracked)]
+            return results
         if self.between:
+            others = [x and self.read(x) for x in self.between]
             # The op need not be defined on those values.
-            with contextlib.suppress(Exception):
-                self.forward_pass([x and self.read(x) for x in self.between], varied)
+            with contextlib.suppress(Exception), self.kernel.lending(others) as others:
+                self.forward_pass(others, varied)
         for n in range(order):
             cotangents = inputs[self.counts[n] : self.counts[n + 1]]
             pairs = [
@@ -255,6 +290,16 @@ class TapeFramework(Framework):
                 for i, gradient in zip(slots, found, strict=True):
                     results[i] = gradient
         return results
+
+    def _depends(self, result: Any, inputs: list[Any]) -> bool:
+        """Whether the result has a gradient that is not zero."""
+        if not self.is_tracked(result):
+            return False
+        try:
+            found = self.grad([result], [result.detach().abs() + 1], inputs, False)
+        except Exception:
+            return False  # Then no gradient can flow through it unnoticed.
+        return any(each is not None and bool((each != 0).any()) for each in found)
 
     def _require_differentiable(self, gradients: list[Any], cotangents: list[Any]) -> None:
         """A gradient is linear in its cotangents. One that is not zero, yet does not depend on

@@ -1,5 +1,6 @@
 """JAX. Its arrays are immutable and dense, so they are copied in and out."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -21,6 +22,8 @@ _NO_DEVICE = re.compile("No visible GPU|NO_DEVICE|no CUDA-capable|no supported d
 
 
 class Backend(FunctionalFramework):
+    has_training_mode = True
+
     def prepare(self) -> None:
         try:
             devices = jax.devices("gpu" if self.on_gpu else "cpu")
@@ -49,9 +52,29 @@ class Backend(FunctionalFramework):
             super().call(order, inputs, outputs)
 
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
+        if order == 0 and varied:
+            return self._trained(inputs, varied)
         if self.compiled:
             return list(self.jitted(order, inputs, tuple(varied)))
         return self.level(order, inputs, varied)
+
+    def _trained(self, inputs: list[Any], varied: list[int]) -> list[Any]:
+        """Under differentiation, the results come from the forward rule of each custom_vjp."""
+
+        def op(*values: Any) -> list[Any]:
+            moved = dict(zip(varied, values, strict=True))
+            return self.op([moved.get(i, each) for i, each in enumerate(inputs)])
+
+        results, pull_back = jax.vjp(jax.jit(op) if self.compiled else op, *(inputs[i] for i in varied))
+        blanks = [
+            np.zeros(y.shape, y.dtype if "float" in str(y.dtype) else jax.dtypes.float0)
+            for y in results
+        ]
+        for i in self.kernel.detached:
+            with contextlib.suppress(Exception):  # Then no gradient can flow through it unnoticed.
+                gradients = pull_back([*blanks[:i], abs(results[i]) + 1, *blanks[i + 1 :]])
+                self.attached += [i] * any(bool((abs(each) > 0).any()) for each in gradients)
+        return list(results)
 
     def read(self, place: Place) -> Any:
         return jax.device_put(view(place).copy(), self.device)

@@ -24,6 +24,10 @@ class Backend(FunctionalFramework):
         compiled: Callable[..., Any] = mindspore.jit(function)
         return compiled
 
+    def held_parameters(self) -> list[Any]:
+        held = self.kernel.tensors()
+        return [x for x in held if isinstance(x, mindspore.Parameter) and x.requires_grad]
+
     def read(self, place: Place) -> Any:
         if 0 in place.shape:
             raise Unsupported("MindSpore makes no empty tensor from an array")

@@ -19,6 +19,9 @@ class Backend(TapeFramework):
         if self.compiled:
             self.op = paddle.jit.to_static(self.op)
 
+    def held_parameters(self) -> list[Any]:
+        return [each for each in self.kernel.tensors() if getattr(each, "trainable", False)]
+
     def read(self, place: Place) -> Any:
         tensor = paddle.to_tensor(read_wide(place))
         return tensor.astype(LONG_NAMES["bf16"]) if place.dtype == "bf16" else tensor

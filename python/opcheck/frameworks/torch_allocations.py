@@ -41,6 +41,11 @@ class GuardedAllocations(TorchDispatchMode):  # type: ignore[misc]
         """Else a function that the user compiled would run eagerly."""
         return True
 
+    @classmethod
+    def is_infra_mode(cls) -> bool:
+        """The same, for the releases of PyTorch that lack the method above."""
+        return not hasattr(TorchDispatchMode, "ignore_compile_internals")
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         is_mutable = hasattr(func, "_schema") and func._schema.is_mutable

@@ -1,6 +1,7 @@
 """PyTorch. Its inputs are the arena's own memory, or on a GPU lie in a copy of all of it."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,18 +10,21 @@ import torch
 from torch.autograd import forward_ad
 
 from opcheck.calling import Unsupported
-from opcheck.frameworks import torch_device, triton_interpreter
+from opcheck.frameworks import torch_device, torch_gradients, triton_interpreter
 from opcheck.frameworks.base import LONG_NAMES, PACKED, Place, TapeFramework
 from opcheck.frameworks.torch_allocations import GuardedAllocations, tensor_on
 
 
-def _span(place: Place) -> Any:
-    """The memory from a tensor's first element to its last."""
+_ALIGNMENT = 256  # bytes, of a tensor without an offset
+
+
+def _span(place: Place, lead: int = 0) -> Any:
+    """The memory from `lead` bytes before a tensor's first element to its last."""
     dtype = getattr(torch, LONG_NAMES[place.dtype])
     if 0 in place.shape:
         return torch.empty(0, dtype=dtype)
     count = 1 + sum((n - 1) * step for n, step in zip(place.shape, place.strides, strict=True))
-    return torch.frombuffer(place.memory, dtype=dtype, count=count, offset=place.offset)
+    return torch.frombuffer(place.memory, dtype=dtype, count=count + lead // dtype.itemsize, offset=place.offset - lead)
 
 
 def _as_bytes(place: Place | None) -> Place | None:
@@ -50,22 +54,14 @@ class _Alias(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _has_own_jvp(results: list[Any]) -> bool:
-    seen: set[Any] = set()
-    waiting = [each.grad_fn for each in results]
-    while waiting:
-        node = waiting.pop()
-        if node is None or node in seen:
-            continue
-        seen.add(node)
-        if getattr(node, "_forward_cls", _Alias).jvp is not _Alias.jvp:
-            return True
-        waiting += [each for each, _ in node.next_functions]
-    return False
+    kinds = (getattr(x, "_forward_cls", _Alias) for x in torch_gradients.nodes_behind(results))
+    return any(kind.jvp is not _Alias.jvp for kind in kinds)
 
 
 class Backend(TapeFramework):
     sees_strides = True
     has_guards = True
+    has_no_grad_mode = True
 
     @staticmethod
     def dtype_named(name: str) -> Any:
@@ -83,12 +79,23 @@ class Backend(TapeFramework):
         if self.compiled:
             from opcheck.frameworks.torch_compiling import Compiled
 
-            self.op = Compiled(self.op)
+            self.kernel.call = Compiled(self.kernel.call)
+        if "torch._dynamo" in sys.modules:
+            from opcheck.frameworks.torch_compiling import reset_exhausted_functions
+
+            reset_exhausted_functions()
 
     def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.inference_mode(False))
-            stack.enter_context(torch.enable_grad())
+            if order > 0 or self.trained is not None or self.is_no_grad:
+                stack.enter_context(torch.inference_mode(False))
+                stack.enter_context(torch.set_grad_enabled(not self.is_no_grad))
+            elif torch.is_grad_enabled():
+                self.trained = self.kernel.trained
+            if "torch._dynamo" in sys.modules:
+                from opcheck.frameworks.torch_compiling import without_limits
+
+                stack.enter_context(without_limits())
             self.notes = stack.enter_context(triton_interpreter.mended())
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self.on_gpu:
@@ -101,7 +108,7 @@ class Backend(TapeFramework):
         return torch_device.lasting_error(self.device) if self.on_gpu else ""
 
     def note(self) -> str:
-        graphs = getattr(self.op, "graphs", 1)
+        graphs = getattr(self.kernel.call, "graphs", 1)
         breaks = [f"compiled as {graphs} graphs, with eager code between them"] * (graphs > 1)
         return "; ".join(breaks + self.notes)
 
@@ -123,6 +130,10 @@ class Backend(TapeFramework):
     def forward_pass(self, inputs: list[Any], varied: list[int]) -> list[Any]:
         results = super().forward_pass(inputs, varied)
         self.has_own_jvp = self.has_own_jvp or _has_own_jvp(results)
+        if self.kernel.is_differentiated and not self.unchecked and not self.between:
+            known = {id(each) for each in inputs}
+            others = [x for x in torch_gradients.leaves_behind(results) if id(x) not in known]
+            self.unchecked = self.kernel.unchecked_among(others)
         return results
 
     def alias(self, tensor: Any) -> Any:
@@ -142,15 +153,17 @@ class Backend(TapeFramework):
         return products
 
     def read(self, place: Place) -> Any:
-        host = _span(place)
+        lead = place.offset % _ALIGNMENT if 0 not in place.shape else 0
+        host = _span(place, lead)
         if not self.on_gpu or host.numel() == 0:
-            return host.to(self.device).as_strided(place.shape, place.strides).detach()
-        if self.mirror is None:
-            arena = torch.frombuffer(place.memory, dtype=torch.uint8, count=self.used)
-            self.mirror = arena, arena.to(self.device, copy=True)
-        return tensor_on(
-            self.mirror[1], place.offset, host.nbytes, host.dtype, place.shape, place.strides
-        )
+            memory = host.to(self.device)
+        else:
+            if self.mirror is None:
+                arena = torch.frombuffer(place.memory, dtype=torch.uint8, count=self.used)
+                self.mirror = arena, arena.to(self.device, copy=True)
+            start = place.offset - lead
+            memory = tensor_on(self.mirror[1], start, host.nbytes, host.dtype, host.shape, [1])
+        return memory.as_strided(place.shape, place.strides, lead // host.itemsize).detach()
 
     def write(self, value: Any, place: Place) -> None:
         target = _span(place).as_strided(place.shape, place.strides)
@@ -175,8 +188,5 @@ class Backend(TapeFramework):
         # A compiled backward pass frees its buffers, and has no derivative.
         if self.compiled and again:
             raise Unsupported("torch.compile has no double backward")
-        return list(
-            torch.autograd.grad(
-                outputs, inputs, cotangents, not self.compiled, again, allow_unused=True
-            )
-        )
+        found = torch_gradients.gradients(outputs, cotangents, inputs, not self.compiled, again)
+        return [x if x is None or x.layout == torch.strided else x.to_dense() for x in found]

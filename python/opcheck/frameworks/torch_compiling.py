@@ -1,15 +1,15 @@
-"""torch.compile for one case: it never gives way to eager code unnoticed, and it leaves the
-caller's own compiled functions as they are."""
+"""Keeps torch.compile from giving way to eager code unnoticed, both in a case that asks for it and
+in functions that the user has compiled."""
 
 import contextlib
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch._dynamo
 
-from opcheck.calling import Op, Unsupported, parameters_of
+from opcheck.calling import Unsupported, parameters_of
 
 # Each subset of gradients and each layout is compiled anew.
 _LIMITS = ("recompile_limit", "accumulated_recompile_limit", "cache_size_limit")
@@ -17,9 +17,9 @@ _ISOLATES = any(each.name == "isolate_recompiles" for each in parameters_of(torc
 
 
 class Compiled:
-    def __init__(self, op: Op) -> None:
-        def entry(slots: Sequence[Any]) -> list[Any]:
-            return op(slots)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        def entry(*arguments: Any) -> Any:
+            return function(*arguments)
 
         # What is compiled is kept on the code object, so each case gets one of its own.
         own = types.FunctionType(entry.__code__.replace(), globals(), closure=entry.__closure__)
@@ -36,18 +36,27 @@ class Compiled:
 
         return counted
 
-    def __call__(self, slots: Sequence[Any]) -> list[Any]:
+    def __call__(self, *arguments: Any) -> Any:
         self.graphs = 0
-        with _without_limits():
-            results: list[Any] = self._op(slots)
+        with without_limits(), torch._dynamo.config.patch(suppress_errors=False):
+            results = self._op(*arguments)
         if self.graphs == 0:
             raise Unsupported("torch.compile compiled none of the function, and ran it eagerly")
         return results
 
 
 @contextlib.contextmanager
-def _without_limits() -> Iterator[None]:
+def without_limits() -> Iterator[None]:
     config = torch._dynamo.config
-    limits = {name: 2**30 for name in _LIMITS if hasattr(config, name)}
-    with config.patch(suppress_errors=False, **limits):
+    with config.patch(**{name: 2**30 for name in _LIMITS if hasattr(config, name)}):
         yield
+
+
+def reset_exhausted_functions() -> None:
+    """Code that has reached the limit on recompiling is marked never to be compiled again."""
+    dynamo = torch._dynamo
+    for reference in list(dynamo.convert_frame.input_codes.seen):
+        code = reference()
+        entries = dynamo.eval_frame._debug_get_cache_entry_list(code) if code else []
+        if len(entries) >= dynamo.config.recompile_limit:
+            dynamo.eval_frame.reset_code(code)

@@ -34,6 +34,12 @@ def _set(flags: Any, value: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    with _set(torch.backends.cudnn, False), _set(torch.backends.cuda.matmul, False):
+        yield
+
+
+@contextlib.contextmanager
 def running_on(device: str, tf32: bool) -> Iterator[None]:
     """TF32 is off by default for products and on for convolutions. Here the case decides."""
     with contextlib.ExitStack() as stack:

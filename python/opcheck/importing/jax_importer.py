@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,10 +50,48 @@ class Importer(importer.Importer):
     def from_bytes(self, data: bytes, dtype: str, shape: Sequence[int]) -> Any:
         return jax.numpy.array(np.frombuffer(data, jax.numpy.dtype(dtype)).reshape(shape))
 
+    def from_number(self, number: float, dtype: str) -> Any:
+        return jax.numpy.asarray(number, jax.dtypes.canonicalize_dtype(jax.numpy.dtype(dtype)))
+
+    def gradients(
+        self,
+        function: Callable[[Sequence[Any]], list[Any]],
+        tensors: Sequence[Any],
+        wanted: Sequence[int],
+        cotangents: Sequence[Any],
+    ) -> list[Any]:
+        def of_wanted(*values: Any) -> list[Any]:
+            moved = dict(zip(wanted, values, strict=True))
+            return function([moved.get(i, each) for i, each in enumerate(tensors)])
+
+        results, pull_back = jax.vjp(of_wanted, *(tensors[i] for i in wanted))
+        return list(pull_back([v.astype(y.dtype) for y, v in zip(results, cotangents, strict=True)]))
+
     @contextlib.contextmanager
     def scope(self, is_wide: bool) -> Iterator[None]:
-        with enable_x64(is_wide):
+        # On a GPU, products of f32 would be made in TF32.
+        with enable_x64(is_wide), jax.default_matmul_precision("highest"):
             yield
+
+    def is_tensor(self, thing: Any) -> bool:
+        return isinstance(thing, jax.Array)
+
+    def converted(self, tensor: Any, dtype: str) -> Any:
+        return tensor.astype(jax.dtypes.canonicalize_dtype(jax.numpy.dtype(dtype)))
+
+    def permuted(self, tensor: Any, order: Sequence[int]) -> Any:
+        return tensor.transpose(order)
+
+    def sorted(self, tensor: Any) -> Any:
+        return jax.numpy.sort(tensor.ravel())
+
+    def is_trained(self, tensor: Any) -> bool:
+        return _dtype(tensor) in FLOATS
+
+    def holds_state(self, function: Any) -> bool:
+        """A jitted function keeps the arrays of its closure for good. A pytree passes them in."""
+        owner = getattr(function, "__self__", function)
+        return not any(each is owner for each in jax.tree.leaves(owner))
 
 
 @dataclass
@@ -75,19 +114,51 @@ def _result(equation: Any, index: int, *arrays: Any) -> Any:
     return results[index] if equation.primitive.multiple_results else results
 
 
+def _is_jax_rule(params: dict[str, Any], file: str) -> bool:
+    """Whether both a custom call's function and its rule are JAX's own."""
+    rule = params.get("jvp_jaxpr_fun") or params.get("fwd_jaxpr_thunk")
+    source = getattr(getattr(rule, "debug_info", None), "func_src_info", "")
+    return file.startswith(_LIBRARIES) and source.partition(" at ")[2].startswith(_LIBRARIES)
+
+
+def _backward_of(equation: Any, index: int, wanted: list[int]) -> Any:
+    """A jaxpr from an equation's arguments and one result's cotangent to the wanted gradients."""
+    variables = list(dict.fromkeys(x for x in equation.invars if not hasattr(x, "val")))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that it has no debug_info
+        alone = jax.extend.core.Jaxpr([], variables, equation.outvars, [equation])
+
+    def backward(*arrays: Any) -> Any:
+        def result(*moved: Any) -> Any:
+            given = dict(enumerate(arrays[:-1])) | dict(zip(wanted, moved, strict=True))
+            # A variable that is passed twice gets its whole gradient at its first place.
+            places = [next(i for i, x in enumerate(equation.invars) if x is v) for v in variables]
+            return jax.core.eval_jaxpr(alone, [], *(given[i] for i in places))[index]
+
+        return jax.vjp(result, *(arrays[i] for i in wanted))[1](arrays[-1])
+
+    avals = [each.aval for each in (*equation.invars, equation.outvars[index])]
+    return jax.make_jaxpr(backward)(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in avals))
+
+
 class Tracer:
     def __init__(self, taken: Sequence[str]) -> None:
         self._script = Script(taken)
         self._origins: dict[Value, Origin] = {}
         self._arrays: dict[Value, Any] = {}
+        self._has_own_backward = False
+        self._follows_rules = True  # not inside a function that has a rule of its own
 
     def run(self, function: Flat, names: Sequence[str], tensors: Sequence[Any]) -> Trace:
         outputs: list[str] = []
+        in_place: dict[str, str] = {}
 
         def listed(*slots: Any) -> list[Any]:
-            results = function(slots)
+            inputs = dict(zip(names, slots, strict=True))
+            results, changed = function(slots).outputs(inputs, lambda _: False)
             outputs.extend(results)
-            return list(results.values())
+            in_place.update(changed)
+            return [np.float32(x) if isinstance(x, float) else x for x in results.values()]
 
         for name, x in zip(names, tensors, strict=True):
             if x is not None:
@@ -107,7 +178,9 @@ class Tracer:
         for each in results:
             if each.dtype not in LONG_NAMES:
                 raise CannotImport(f"opcheck has no dtype {each.dtype}")
-        return self._script.finish(dict(zip(outputs, results, strict=True)))
+        trace = self._script.finish(dict(zip(outputs, results, strict=True)))
+        trace.in_place, trace.has_own_backward = in_place, self._has_own_backward
+        return trace
 
     def _real(self, x: Value) -> Any:
         """Runs only the steps that `x` needs."""
@@ -176,11 +249,14 @@ class Tracer:
             return arguments
         if name in _CALLS or name in _CUSTOM_CALLS:
             body = params.get("jaxpr") or params.get("call_jaxpr") or params["fun_jaxpr"]
-            if name in _CUSTOM_CALLS:
-                function, _, file = body.jaxpr.debug_info.func_src_info.partition(" at ")
-                is_known = file.startswith(_LIBRARIES) and function in OWN_DERIVATIVES
-                if is_known and any(each.differentiable for each in arguments):
+            if name in _CUSTOM_CALLS and any(each.differentiable for each in arguments):
+                source = getattr(body, "jaxpr", body).debug_info.func_src_info
+                function, _, file = source.partition(" at ")
+                is_own = _is_jax_rule(params, file)
+                if is_own and function in OWN_DERIVATIVES:
                     return self._whole(function, equation, body, arguments)
+                if not is_own and self._follows_rules:
+                    return self._with_rule(equation, body, arguments)
             return self._inline(body, arguments)
         if name == "scan":
             return self._scan(equation, arguments)
@@ -189,6 +265,29 @@ class Tracer:
         if name == "cond":
             return self._inline(params["branches"][self._decided(arguments[0])], arguments[1:])
         return self._primitive(equation, arguments)
+
+    def _with_rule(self, equation: Any, body: Any, arguments: list[Value]) -> list[Value]:
+        """A custom_vjp or custom_jvp of the author's is the specification of its gradient. One
+        that cannot be traced is left out, and the program finds out whether that matters."""
+        script = self._script
+        self._has_own_backward, self._follows_rules = True, False
+        wanted = [i for i, each in enumerate(arguments) if each.differentiable]
+        wanted = [i for i in wanted if i >= equation.params.get("num_consts", 0)]
+        results = self._inline(body, arguments)
+        for index, y in enumerate(results):
+            if y.dtype not in FLOATS:
+                continue
+            marked = script.with_custom_gradient(y, [arguments[i] for i in wanted])
+            self._origins[marked] = Origin("", {}, [y], lambda x: x)
+            results[index] = marked
+            script.is_in_backward = True
+            with contextlib.suppress(Exception):
+                rule = _backward_of(equation, index, wanted)
+                gradients = self._inline(rule, [*arguments, script.cotangent(marked)])
+                script.set_backward(marked, [script.strong(each) for each in gradients])
+            script.is_in_backward = False
+        self._follows_rules = True
+        return results
 
     def _call(self, params: dict[str, Any], arguments: Sequence[Value], aval: Any) -> Call:
         return Call(self._script, arguments, params, aval.shape, _dtype(aval), self._number)
@@ -204,7 +303,9 @@ class Tracer:
 
     def _whole(self, name: str, equation: Any, body: Any, arguments: list[Value]) -> list[Value]:
         call = self._call({}, arguments, equation.outvars[0].aval)
-        run = jax.extend.core.jaxpr_as_fun(body)
+        run = functools.partial(
+            jax.core.eval_jaxpr, getattr(body, "jaxpr", body), getattr(body, "consts", [])
+        )
         how = Origin(name, {}, arguments, lambda *arrays: run(*arrays)[0])
         return [self._step(OWN_DERIVATIVES[name](call), call.shape, call.dtype, how)]
 
@@ -286,7 +387,10 @@ class Tracer:
 
     def _scan(self, equation: Any, arguments: list[Value]) -> list[Value]:
         params = equation.params
-        first, count = params["num_consts"], params["num_carry"]
+        # What is scanned over has one more axis outside the body than in it.
+        body = getattr(params["jaxpr"], "jaxpr", params["jaxpr"])
+        count = _count_alike(equation.outvars, body.outvars)
+        first = _count_alike(equation.invars, body.invars) - count
         state = arguments[first : first + count]
         direction = -1 if params["reverse"] else 1
         rounds = []
@@ -310,6 +414,10 @@ class Tracer:
             return self._constant(np.zeros(aval.shape, aval.dtype))
         how = Origin("", {}, rows, lambda *arrays: np.stack(arrays))
         return self._step(f"stack([{', '.join(map(str, rows))}])", aval.shape, _dtype(aval), how)
+
+
+def _count_alike(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+    return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
 
 
 def _is_better_folded(c: Call) -> bool:

@@ -288,7 +288,7 @@ OWN_DERIVATIVES: dict[str, Rule] = {
     "logaddexp2": _template("logaddexp({0} * log(2.0), {1} * log(2.0)) / log(2.0)"),
 }
 
-_FUNCTIONS = """exp exp2 expm1 log log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh
+_FUNCTIONS = """exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh
     erf erfc sqrt rsqrt square abs sign floor ceil"""
 _OPERATORS = {
     "add": "+",

@@ -4,12 +4,13 @@ import copy
 import dataclasses
 import keyword
 import re
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from opcheck.holdings import Path, contents_of, is_number
 from opcheck.spec import is_tensor
 
-Path = tuple[Any, ...]
 # What `define` text gives a meaning of its own.
 _RESERVED = r"inf|nan|pi|np|true|false|newaxis|bool|b?f(loat)?\d+|f[468]e\w+|[iu]\d+"
 
@@ -61,14 +62,48 @@ def replaced(thing: Any, values: Mapping[Path, Any], path: Path = ()) -> Any:
     return kind(after) if isinstance(thing, Mapping) else dataclasses.replace(thing, **after)
 
 
-def named_results(result: Any, taken: Collection[str]) -> dict[str, Any]:
+def changed_name(name: str) -> str:
+    """Of the output that holds what an argument or a module's attribute was changed to."""
+    return f"{name}_after"
+
+
+def later_name(name: str, call: int) -> str:
+    """Of a result of the second or third call in a row."""
+    return f"{name}_call{call}"
+
+
+def is_changed_name(output: str) -> bool:
+    return output.endswith("_after")
+
+
+def call_of(output: str) -> int:
+    match = re.search(r"_call(\d)$", output)
+    return int(match[1]) if match else 1
+
+
+def _observable(result: Any, is_own_tensor: Callable[[Any], bool]) -> Iterator[tuple[Path, Any]]:
+    """Tensors and numbers, also those in an object such as a cache. A checksum stands for text."""
+    for path, leaf in leaves(result, lambda each: is_tensor(each) or _children(each) is None):
+        if is_tensor(leaf) or is_number(leaf):
+            yield path, leaf
+        elif isinstance(leaf, str):
+            yield path, zlib.crc32(leaf.encode(errors="replace")) >> 1
+        else:
+            yield from (((*path, *x.path), x.value) for x in contents_of(leaf, is_own_tensor))
+
+
+def named_results(
+    result: Any, taken: Collection[str], is_own_tensor: Callable[[Any], bool]
+) -> dict[str, Any]:
     """out; or out0, out1, ...; or the keys of a dict."""
-    found = list(leaves(result))
+    found = list(_observable(result, is_own_tensor))
+    tensors = [path for path, each in found if is_tensor(each)] or [path for path, _ in found]
     results: dict[str, Any] = {}
-    for path, tensor in found:
-        if len(found) == 1 and all(isinstance(key, int) for key in path):
+    for path, value in found:
+        if tensors == [path] and all(isinstance(key, int) for key in path):
             path = ("out",)
         elif isinstance(path[0], int):
             path = (f"out{path[0]}", *path[1:])
-        results[identifier(path, [*taken, *results])] = tensor
+        name = identifier(path, [*taken, *results])
+        results[name + "_" * (is_changed_name(name) or call_of(name) > 1)] = value
     return results

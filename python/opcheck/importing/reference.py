@@ -1,15 +1,17 @@
-"""How a reference is called, from one flat list of tensors; and a kernel in the same way."""
+"""A reference's inputs: its arguments, and the tensors that it holds."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opcheck import frameworks, importing
-from opcheck.calling import Op, WrongResult, call, parameters_of
-from opcheck.importing.importer import Flat, Held
-from opcheck.importing.nests import Path, identifier, leaves, named_results, replaced
+from opcheck import importing
+from opcheck.calling import lies_under, parameters_of
+from opcheck.holdings import Path
+from opcheck.importing.counterparts import Match, matched
+from opcheck.importing.held import Held, State
+from opcheck.importing.nests import identifier, leaves
 from opcheck.importing.script import CannotImport
-from opcheck.spec import is_tensor
+from opcheck.spec import dtype_name, is_tensor
 
 _SCALARS = ("int", "float", "bool", "str")
 
@@ -20,6 +22,7 @@ class Example:
     differentiable: bool = True
     is_kept: bool = False  # later calls get the same values
     is_signed: bool = False  # a later call gets values of both signs
+    is_trained: bool = False  # it requires a gradient as the user has it
 
 
 def _is_shape(entry: Any) -> bool:
@@ -45,11 +48,15 @@ class Reference:
         self.attributes: dict[str, Any] = {}
         self.examples: dict[str, Example] = {}
         self.entries: dict[str, Any] = {}  # of the inputs that were given as shapes
-        self._positional: dict[str, Any] = {}
-        self._keywords: dict[str, Any] = {}
-        self._paths: dict[str, Path] = {}  # into those two
-        self._modules: list[Any] = []
-        self._held: dict[str, Held] = {}
+        self.positional: dict[str, Any] = {}
+        self.keywords: dict[str, Any] = {}
+        self.paths: dict[str, Path] = {}  # into those two, by input
+        self.held: dict[str, Held] = {}  # the other inputs
+        self.state: State  # all that it holds
+        self.stated_aux: list[str] = []  # results that its spec does not differentiate
+        self.needs_gpu = False  # though no example says so
+        self.match: Match | None = None  # with the kernel, if there is only one
+        self.caches: set[Path] = set()  # attributes in which it keeps what it has worked out
 
     @classmethod
     def on_examples(
@@ -66,9 +73,10 @@ class Reference:
 
         for path, leaf in [x for key, each in given.items() for x in leaves(each, is_leaf, (key,))]:
             name = reference._declare(path)
-            reference._paths[name] = path
+            reference.paths[name] = path
             if is_tensor(leaf):
-                reference.examples[name] = Example(leaf)
+                is_trained = bool(getattr(leaf, "requires_grad", False))
+                reference.examples[name] = Example(leaf, is_trained=is_trained)
             else:
                 reference.entries[name] = leaf
         reference._declare_held()
@@ -81,6 +89,8 @@ class Reference:
         """`stated` is the op as a spec has it. The signature gives what that leaves out."""
         reference = cls(function, framework)
         reference.attributes = dict(stated.get("attrs", {}))
+        aux = stated.get("aux", [])
+        reference.stated_aux = [aux] if isinstance(aux, str) else aux
         inputs = []
         for each in reference.parameters:
             kind = str(getattr(each.annotation, "__name__", each.annotation))
@@ -101,11 +111,11 @@ class Reference:
         names = [each.rstrip("?.") for each in reference.inputs]
         for name in names:
             reference.attributes.pop(name, None)
-        reference._paths = {name: (name,) for name in names}
+        reference.paths = {name: (name,) for name in names}
         if set(names) <= {each.name for each in reference.parameters}:
             reference._place_by_name(dict.fromkeys(names))
         else:
-            reference._positional = dict.fromkeys(names)
+            reference.positional = dict.fromkeys(names)
         reference._declare_held()
         return reference
 
@@ -113,8 +123,8 @@ class Reference:
         names = [each.name for each in self.parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         rest = [each.name for each in self.parameters if each.kind is each.VAR_POSITIONAL]
         names += [f"{(rest or ['x'])[0]}{i}" for i in range(len(arguments) - len(names))]
-        self._positional = dict(zip(names, arguments, strict=False))
-        return self._positional
+        self.positional = dict(zip(names, arguments, strict=False))
+        return self.positional
 
     def _place_by_name(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """By position as far as that goes, since a kernel may have other names."""
@@ -125,17 +135,17 @@ class Reference:
         ]
         unknown = [name for name in arguments if name not in [each.name for each in named]]
         if not named:
-            self._positional = dict(arguments)
-            return self._positional
+            self.positional = dict(arguments)
+            return self.positional
         if unknown and len(named) == len(self.parameters):
             known = ", ".join(each.name for each in named)
             raise CannotImport(f'the reference has no parameter "{unknown[0]}"; it takes {known}')
         for each in named:
             if each.name not in arguments or each.kind is each.KEYWORD_ONLY:
                 break
-            self._positional[each.name] = arguments[each.name]
-        self._keywords = {name: x for name, x in arguments.items() if name not in self._positional}
-        return self._positional | self._keywords
+            self.positional[each.name] = arguments[each.name]
+        self.keywords = {name: x for name, x in arguments.items() if name not in self.positional}
+        return self.positional | self.keywords
 
     def _declare(self, path: Path) -> str:
         self.inputs.append(identifier(path, self.names()))
@@ -144,120 +154,39 @@ class Reference:
     def names(self) -> list[str]:
         return [*(each.rstrip("?.") for each in self.inputs), *self.attributes]
 
-    def arguments(self) -> list[str]:
-        """The inputs that no module holds."""
-        return list(self._paths)
-
     def inputs_under(self, path: str) -> list[str]:
         """Those of an argument or a submodule, such as "mlp.gate_proj"; else the name itself."""
-        paths = {name: ".".join(map(str, each)) for name, each in self._paths.items()}
-        paths |= {name: held.name for name, held in self._held.items()}
-        return [name for name, each in paths.items() if f"{each}.".startswith(f"{path}.")] or [path]
+        paths = {name: ".".join(map(str, each)) for name, each in self.paths.items()}
+        paths |= {name: held.name for name, held in self.held.items()}
+        return [name for name, each in paths.items() if lies_under(each, path)] or [path]
+
+    def arguments(self) -> dict[str, Any]:
+        return self.positional | self.keywords
 
     def _declare_held(self) -> None:
-        self._modules = self._modules_of(self.function)
-        for held in self._held_by(self._modules):
+        self.state = State(self.function, self.arguments(), self.paths.values(), self.importer)
+        if self.examples and self.examples.keys() == self.paths.keys():
+            examples = {self.paths[name]: each.tensor for name, each in self.examples.items()}
+            self.state.watch_a_call(self.positional, self.keywords, examples, self.attributes)
+        for held in self.state.inputs():
             name = self._declare((held.name,))
-            self._held[name] = held
+            self.held[name] = held
+            tensor = held.tensor
             # A kernel may have derived its own tables from a buffer, but hardly from a blank one.
-            is_blank = len(held.tensor.shape) > 0 and bool(
-                (held.tensor == held.tensor.flatten()[:1]).all()
-            )
+            is_blank = len(tensor.shape) > 0 and bool((tensor == tensor.flatten()[:1]).all())
             is_kept = not held.is_parameter and not is_blank
-            self.examples[name] = Example(held.tensor, held.is_parameter, is_kept)
+            self.examples[name] = Example(tensor, held.is_trained, is_kept, False, held.is_trained)
 
-    def _modules_of(self, function: Any) -> list[Any]:
-        """The function itself, or those that it names or gets as arguments."""
-        found = frameworks.things_behind(function, self.importer.is_module)
-        found += [
-            each for _, each in leaves([self._positional, self._keywords], self.importer.is_module)
-        ]
-        return list({id(each): each for each in found}.values())
-
-    def _held_by(self, modules: Sequence[Any]) -> list[Held]:
-        found = [held for module in modules for held in self.importer.held_by(module)]
-        return list({id(held.tensor): held for held in reversed(found)}.values())[::-1]
-
-    def _matches(self, modules: Sequence[Any]) -> dict[int, str]:
-        """The input that each tensor of a kernel's modules stands for, by its id."""
-        theirs = self._held_by(modules)
-        matches = {id(held.tensor): name for name, held in self._held.items()}
-        ours = {
-            n: held
-            for n, held in self._held.items()
-            if all(held.tensor is not x.tensor for x in theirs)
-        }
-        theirs = [held for held in theirs if id(held.tensor) not in matches]
-        for by_name in (True, False):
-            for name, held in list(ours.items()):
-                for other in theirs:
-                    fits = (
-                        other.name == held.name
-                        if by_name
-                        else held.is_parameter and other.is_parameter
-                    )
-                    if (
-                        fits
-                        and other.tensor.shape == held.tensor.shape
-                        and id(other.tensor) not in matches
-                    ):
-                        matches[id(other.tensor)] = name
-                        del ours[name]
-                        break
-        for held in ours.values():
-            if held.is_parameter:
-                raise CannotImport(
-                    f"the kernel has no parameter for the reference's {held.name} "
-                    f"{list(held.tensor.shape)}, by name or by order and shape. "
-                    "Give both their weights as arguments"
-                )
-        return matches
-
-    def judged_in(self, kernel: Callable[..., Any]) -> set[int]:
-        """The ids of the tensors that the kernel is given through its modules."""
-        return set(self._matches(self._modules_of(kernel) if self._held else []))
-
-    def bound(
-        self, function: Callable[..., Any], slots: Sequence[int], attributes: dict[str, Any]
-    ) -> Flat:
-        """The reference or a kernel. `slots` says how many tensors each input has."""
-        modules = self._modules_of(function) if self._held else []
-        matches = self._matches(modules)
-
-        def flat(tensors: Sequence[Any]) -> dict[str, Any]:
-            rest = iter(tensors)
-            values = {}
-            for declared, count in zip(self.inputs, slots, strict=True):
-                group = [next(rest) for _ in range(count)]
-                values[declared.rstrip("?.")] = group if declared.endswith("...") else group[0]
-            placed = {path: values[name] for name, path in self._paths.items()}
-            positional = list(replaced(self._positional, placed).values())
-            keywords = replaced(self._keywords, placed) | {
-                name: value for name, value in attributes.items() if value is not None
-            }
-            held = {key: values[name] for key, name in matches.items()}
-            with self.importer.holding([*modules, *self._modules], held):
-                return named_results(call(function, positional, keywords), self.names())
-
-        return flat
-
-    def as_op(
-        self, kernel: Callable[..., Any], request: dict[str, Any], attributes: dict[str, Any]
-    ) -> Op:
-        """A kernel, from the op's input slots to its outputs."""
-        flat = self.bound(kernel, [each["slots"] for each in request["inputs"]], attributes)
-        outputs = request["outputs"]
-        changed = [x for x in outputs if x["in_place"] >= 0 and x["name"].endswith("_after")]
-        names = [each["name"] for each in outputs if each not in changed]
-
-        def op(slots: Sequence[Any]) -> list[Any]:
-            results = flat(slots)
-            if len(results) != len(names):
-                raise WrongResult(
-                    f"the reference returns {len(names)} tensors ({', '.join(names)}), "
-                    f"but the kernel returns {len(results)}"
-                )
-            keys = names if set(results) == set(names) else results
-            return [results[key] for key in keys] + [slots[each["in_place"]] for each in changed]
-
-        return op
+    def pair_with(self, kernel: Callable[..., Any], fixed: Sequence[str], has_dtype: bool) -> None:
+        """For one kernel alone. Unless the case `has_dtype`, that of its parameters is taken."""
+        self.match = match = matched(self.held, self.state, kernel, fixed, has_dtype)
+        for name, example in self.examples.items():
+            pair = match.pairs.get(name)
+            if pair is not None and self.held[name].is_parameter and pair.held.is_trained:
+                example.differentiable = True
+            if match.dtypes is None or dtype_name(example.tensor.dtype) != match.dtypes[0]:
+                continue
+            # A table stays as precise as it is, unless the kernel's was converted too.
+            is_table = name in self.held and not self.held[name].is_parameter
+            if not is_table or name in match.converted:
+                example.tensor = self.importer.converted(example.tensor, match.dtypes[1])

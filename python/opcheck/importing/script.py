@@ -69,17 +69,24 @@ class Trace:
     aux: list[str] = field(default_factory=list)
     in_place: dict[str, str] = field(default_factory=dict)
     deciding: list[str] = field(default_factory=list)  # the inputs that its assumptions read
+    has_own_backward: bool = False  # the author wrote a backward rule or a hook
+    constant_parameters: list[str] = field(default_factory=list)  # trained, but no inputs
 
 
 class Script:
-    def __init__(self, taken: Iterable[str]) -> None:
-        """`taken` are the names of inputs and attributes."""
+    def __init__(self, taken: Iterable[str], saturating: Iterable[str] = ()) -> None:
+        """`taken` are the names of inputs and attributes. Conversions to the `saturating` dtypes
+        give their largest number in place of an overflow."""
+        self._saturating = set(saturating)
         self._prefix = "t"
         self._taken = set(taken)
         while any(re.fullmatch(rf"{self._prefix}\d+", name) for name in self._taken):
             self._prefix += "t"
         self._names: dict[str, str] = {}  # by formula, in the order of their making
         self._assumed: list[str] = []
+        self._rules: list[str] = []
+        self._marks = 0
+        self.is_in_backward = False
 
     def name(self, formula: str) -> str:
         if re.fullmatch(r"\w+", formula):
@@ -123,7 +130,8 @@ class Script:
             return x
         if x.weak and dtype in FLOATS[:4]:
             return Value(x.text, x.shape, dtype, weak=True)
-        formula = f"round_to({x}, {dtype})" if dtype in FLOATS[4:] else str(x)
+        overflow = ", overflow='saturate'" * (dtype in self._saturating)
+        formula = f"round_to({x}, {dtype}{overflow})" if dtype in FLOATS[4:] else str(x)
         differentiable = x.differentiable and dtype in FLOATS
         return Value(
             self.name(f"cast({formula}, {dtype})"), x.shape, dtype, x.varies, differentiable
@@ -140,9 +148,23 @@ class Script:
 
     def assume(self, x: Value, elements: list[Any]) -> None:
         """What follows was written for these values of `x`."""
+        if x.varies and self.is_in_backward:
+            raise CannotImport("a backward rule that reads values in Python cannot be imported")
         if x.varies and math.prod(x.shape) > 0:
             value = "None" if x.dtype in FLOATS else self.constant(elements, x.shape, x.dtype)
             self._assumed.append(self.name(f"assume({x}, {value})"))
+
+    def with_custom_gradient(self, y: Value, targets: Sequence[Value]) -> Value:
+        """`y`, for which `set_backward` may later give a rule in place of its derivative."""
+        self._marks += 1
+        formula = f"custom_gradient({self.strong(y)}, {literal(list(targets))}, {self._marks})"
+        return Value(self.name(formula), y.shape, y.dtype, True, True)
+
+    def cotangent(self, y: Value) -> Value:
+        return Value(self.name(f"cotangent({y})"), y.shape, y.dtype, True, True)
+
+    def set_backward(self, y: Value, gradients: Sequence[Value]) -> None:
+        self._rules.append(self.name(f"backward({y}, {literal(list(gradients))})"))
 
     def _statements_for(self, needed: set[str]) -> list[str]:
         kept = []
@@ -160,7 +182,8 @@ class Script:
             else f"{name} = cast({x}, {x.dtype})"
             for name, x in results.items()
         ]
-        kept = self._statements_for(set(re.findall(r"\w+", " ".join(last))) | set(self._assumed))
+        needed = {*re.findall(r"\w+", " ".join(last)), *self._assumed, *self._rules}
+        kept = self._statements_for(needed)
         read = set(re.findall(r"\w+", " ".join(self._statements_for(set(self._assumed)))))
         aux = [name for name, x in results.items() if not x.differentiable]
         return Trace([*kept, *last], list(results), aux, deciding=sorted(read & self._taken))

@@ -4,16 +4,21 @@ import dataclasses
 import math
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from opcheck import importing
 from opcheck.frameworks.base import LONG_NAMES, SHORT_NAMES
+from opcheck.holdings import is_number
+from opcheck.importing.binding import ReferenceBinding
+from opcheck.importing.importer import Seen
+from opcheck.importing.memory_of_calls import Plan, plan_for
+from opcheck.importing.nests import call_of, changed_name, is_changed_name
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport, users_line
 from opcheck.loading import load_file, path_of, users_traceback
-from opcheck.spec import dtype_name
+from opcheck.spec import dtype_name, is_on_gpu, strides_of
 
 
 def _is_problem(module: Any) -> bool:
@@ -52,7 +57,7 @@ class References:
             return Reference.on_signature(function, source["framework"], source["stated"])
         model = _made(function, module)
         reference = Reference.on_examples(model, "torch", tuple(module.get_inputs()), {})
-        for name in reference.arguments():
+        for name in reference.paths:
             reference.examples[name].is_signed = True
         return reference
 
@@ -73,7 +78,7 @@ class References:
             # A hunt asks about shapes that the user never chose.
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                return _run(reference, request)
+                return _Question(reference, request).answer()
         except CannotImport as error:
             line = users_line(traceback.extract_tb(error.__traceback__), error.libraries)
             return {"error": f"{error}.{line}"}
@@ -81,10 +86,13 @@ class References:
             return {"error": f"the reference raised {users_traceback(error)}"}
 
 
-def _write(reference: Reference, tensors: list[Any], file: Path) -> list[dict[str, Any]]:
-    entries = []
+def _write(reference: Reference, tensors: list[Any], file: Path) -> list[Any]:
+    entries: list[Any] = []
     with file.open("wb") as out:
         for tensor in tensors:
+            if tensor is None:
+                entries.append(None)
+                continue
             dtype = SHORT_NAMES.get(dtype_name(tensor.dtype))
             if dtype is None:
                 raise CannotImport(f"opcheck has no dtype {dtype_name(tensor.dtype)}")
@@ -102,32 +110,114 @@ def _describe(reference: Reference, file: Path, limit: int) -> dict[str, Any]:
     for entry, (name, each) in zip(entries, examples.items(), strict=True):
         entry |= {"name": name, "differentiable": each.differentiable}
         entry |= {"kept": each.is_kept, "signed": each.is_signed}
-        entry["held"] = name not in reference.arguments()
+        entry |= {"held": name in reference.held, "trained": each.is_trained}
+        entry["parameter"] = name in reference.held and reference.held[name].is_parameter
+        # Any other kernel than the caller's was written for the layouts that its case states.
+        if reference.match is not None and name not in reference.held:
+            entry |= strides_of(each.tensor)
     return {"inputs": reference.inputs, "attrs": reference.attributes, "examples": entries}
 
 
-def _run(reference: Reference, request: dict[str, Any]) -> dict[str, Any]:
-    importer = reference.importer
-    file = path_of(request["data"])
-    data = file.read_bytes()
-    slots = request["slots"]
-    flat = reference.bound(reference.function, request["counts"], request["attrs"])
-    with importer.scope(any(each and each["dtype"] == "f64" for each in slots)):
-        tensors = [
-            each
-            and importer.from_bytes(
-                data[each["offset"] : each["end"]], LONG_NAMES[each["dtype"]], each["shape"]
-            )
-            for each in slots
+class _Question:
+    """One that runs the reference."""
+
+    def __init__(self, reference: Reference, request: dict[str, Any]) -> None:
+        self._reference = reference
+        self._importer = reference.importer
+        self._request = request
+        self._file = path_of(request["data"])
+        self._data = self._file.read_bytes()
+        self._names = [each and each["name"] for each in request["slots"]]
+        self._binding = ReferenceBinding(reference, request["counts"], request["attrs"])
+
+    def answer(self) -> dict[str, Any]:
+        reference = self._reference
+        answers = {"probe": self._probe, "trace": self._trace, "evaluate": self._evaluate}
+        answer = answers.get(self._request["ask"], self._gradients)
+        is_wide = any(each and each["dtype"] == "f64" for each in self._request["slots"])
+        with self._importer.scope(is_wide):
+            try:
+                return answer()
+            except RuntimeError as error:
+                # Without examples, only this shows that the reference was written for a GPU.
+                is_misplaced = "device" in str(error) and self._request["ask"] == "trace"
+                if not is_misplaced or reference.needs_gpu or not self._importer.has_gpu():
+                    raise
+            reference.needs_gpu = True
+            return answer()
+
+    def _tensor(self, entry: dict[str, Any]) -> Any:
+        data = self._data[entry["offset"] : entry["end"]]
+        return self._importer.from_bytes(data, LONG_NAMES[entry["dtype"]], entry["shape"])
+
+    def _tensors(self) -> list[Any]:
+        """New ones, each on the device of its example."""
+        examples = self._reference.examples
+        on_gpu = [each.tensor for each in examples.values() if is_on_gpu(each.tensor)]
+
+        def placed(entry: dict[str, Any]) -> Any:
+            tensor = self._tensor(entry)
+            if self._reference.needs_gpu:
+                return self._importer.on_gpu(tensor)
+            like = [examples[entry["name"]].tensor] if entry["name"] in examples else on_gpu
+            return self._importer.placed_like(tensor, like[0]) if like else tensor
+
+        return [each and placed(each) for each in self._request["slots"]]
+
+    def _probe(self) -> dict[str, Any]:
+        taken, most = self._reference.names(), self._request["most_steps"]
+        with self._binding.lending(self._tensors()) as slots:
+            probe = self._importer.probe(self._binding.observe, self._names, slots, taken, most)
+        return dataclasses.asdict(probe)
+
+    def _trace(self) -> dict[str, Any]:
+        reference, binding = self._reference, self._binding
+
+        def traced(plan: Plan) -> Any:
+            def flat(tensors: Sequence[Any]) -> Seen:
+                return binding.observe(tensors, plan.calls, plan.omitted)
+
+            with binding.lending(self._tensors()) as slots:
+                return self._importer.trace(flat, self._names, slots, reference.names())
+
+        trace = traced(Plan())
+        if (plan := plan_for(reference, binding, trace, self._tensors)) != Plan():
+            trace = traced(plan)
+        if not trace.outputs:
+            raise CannotImport("the reference returns no tensor")
+        trace.aux = [
+            name
+            for name in trace.outputs
+            if name in trace.aux or is_changed_name(name) or call_of(name) > 1
         ]
-        names = [each and each["name"] for each in slots]
-        if request["ask"] == "probe":
-            probe = importer.probe(flat, names, tensors, reference.names(), request["most_steps"])
-            return dataclasses.asdict(probe)
-        if request["ask"] == "trace":
-            trace = importer.trace(flat, names, tensors, reference.names())
-            if not trace.outputs:
-                raise CannotImport("the reference returns no tensor")
-            return dataclasses.asdict(trace)
-        results = [*flat(tensors).values(), *(tensors[slot] for slot in request["changed"])]
-        return {"results": _write(reference, results, file)}
+        trace.has_own_backward |= any(map(self._importer.has_backward_hooks, reference.state.modules))
+        answer: dict[str, Any] = dataclasses.asdict(trace)
+        return answer
+
+    def _evaluate(self) -> dict[str, Any]:
+        names = self._request["outputs"]
+        importer = self._importer
+        with self._binding.lending(self._tensors()) as slots, importer.without_gradients():
+            seen = self._binding.observe(slots, max(map(call_of, names)))
+            values = {changed_name(name): x for name, x in seen.state.items()} | seen.results
+            results = [
+                importer.from_number(x, "float64") if is_number(x) else x
+                for x in (values[name] for name in names)
+            ]
+            return {"results": _write(self._reference, results, self._file)}
+
+    def _gradients(self) -> dict[str, Any]:
+        cotangents = self._request["cotangents"]
+        wanted = [i for i, each in enumerate(self._request["wanted"]) if each]
+
+        def differentiable(tensors: Sequence[Any]) -> list[Any]:
+            results = self._binding.observe(self._binding.with_copies(tensors)).results
+            return [results[each["name"]] for each in cotangents]
+
+        self._binding.observes_modules = False
+        with self._binding.lending(self._tensors()) as slots:
+            seeds = [self._tensor(each) for each in cotangents]
+            found = self._importer.gradients(differentiable, slots, wanted, seeds)
+            gradients = dict(zip(wanted, found, strict=True))
+            results = [gradients.get(i) for i in range(len(slots))]
+            return {"results": _write(self._reference, results, self._file)}

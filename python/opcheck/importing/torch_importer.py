@@ -2,20 +2,18 @@
 
 import contextlib
 import ctypes
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from opcheck.importing import importer
-from opcheck.importing.importer import Flat, Held, Probe
+from opcheck.frameworks import torch_device, torch_gradients
+from opcheck.importing import importer, torch_lending
+from opcheck.importing.importer import Flat, Probe
 from opcheck.importing.script import CannotImport, Trace
 from opcheck.importing.torch_tracer import Tracer
-
-
-def _stores(module: Any) -> tuple[dict[str, Any], ...]:
-    return module._parameters, module._buffers, vars(module)
 
 
 class _Watcher(TorchFunctionMode):  # type: ignore[misc]
@@ -77,37 +75,95 @@ class Importer(importer.Importer):
         ctypes.memmove(tensor.data_ptr(), data, len(data))
         return tensor
 
-    @contextlib.contextmanager
-    def scope(self, is_wide: bool) -> Iterator[None]:
-        with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng([]):
-            yield
+    def from_number(self, number: float, dtype: str) -> Any:
+        return torch.tensor(float(number), dtype=torch.float64).to(getattr(torch, dtype))
 
-    def is_module(self, thing: Any) -> bool:
-        return isinstance(thing, torch.nn.Module)
-
-    def held_by(self, module: Any) -> list[Held]:
-        # torch.compile wraps a module under this name.
+    def gradients(
+        self,
+        function: Callable[[Sequence[Any]], list[Any]],
+        tensors: Sequence[Any],
+        wanted: Sequence[int],
+        cotangents: Sequence[Any],
+    ) -> list[Any]:
+        inputs = [tensors[i].requires_grad_() for i in wanted]
+        pairs = [(y, v.to(y)) for y, v in zip(function(tensors), cotangents, strict=True)]
+        pairs = [(y, v) for y, v in pairs if y.requires_grad]
+        outputs, seeds = [y for y, _ in pairs], [v for _, v in pairs]
+        found = torch_gradients.gradients(outputs, seeds, inputs, keeps=False, again=False)
         return [
-            Held(
-                f"{path}.{key}".replace("_orig_mod.", "").lstrip("."),
-                tensor,
-                store is each._parameters,
-            )
-            for path, each in module.named_modules()
-            for store in _stores(each)
-            for key, tensor in store.items()
-            if isinstance(tensor, torch.Tensor)
+            torch.zeros_like(x) if g is None else g.to_dense()
+            for x, g in zip(inputs, found, strict=True)
         ]
 
     @contextlib.contextmanager
-    def holding(self, modules: Sequence[Any], tensors: dict[int, Any]) -> Iterator[None]:
-        stores = [store for top in modules for each in top.modules() for store in _stores(each)]
-        before = [dict(store) for store in stores]
-        try:
-            for store in stores:
-                store.update({key: tensors[id(x)] for key, x in store.items() if id(x) in tensors})
+    def scope(self, is_wide: bool) -> Iterator[None]:
+        gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+            stack.enter_context(torch.random.fork_rng(list(gpus)))
+            stack.enter_context(torch_device.without_tf32())
+            if "torch._dynamo" in sys.modules:
+                # A compiled reference stands for its Python code.
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
             yield
-        finally:
-            for store, contents in zip(stores, before, strict=True):
-                store.clear()
-                store.update(contents)
+
+    def without_gradients(self) -> contextlib.AbstractContextManager[Any]:
+        context: contextlib.AbstractContextManager[Any] = torch.no_grad()
+        return context
+
+    def is_tensor(self, thing: Any) -> bool:
+        return isinstance(thing, torch.Tensor)
+
+    def converted(self, tensor: Any, dtype: str) -> Any:
+        return torch.as_tensor(tensor).to(getattr(torch, dtype))
+
+    def permuted(self, tensor: Any, order: Sequence[int]) -> Any:
+        return tensor.permute(*order).contiguous()
+
+    def sorted(self, tensor: Any) -> Any:
+        return tensor.detach().flatten().sort().values
+
+    def is_trained(self, tensor: Any) -> bool:
+        return bool(tensor.requires_grad and tensor.is_leaf)
+
+    def holds_state(self, function: Any) -> bool:
+        return True
+
+    def has_values(self, tensor: Any) -> bool:
+        return torch_lending.has_values(tensor)
+
+    def copy(self, tensor: Any) -> Any:
+        return torch.as_tensor(tensor).clone()
+
+    def placed_like(self, tensor: Any, example: Any) -> Any:
+        return tensor.to(example.device) if isinstance(example, torch.Tensor) else tensor
+
+    def has_gpu(self) -> bool:
+        return bool(torch.cuda.is_available())
+
+    def on_gpu(self, tensor: Any) -> Any:
+        return tensor.cuda()
+
+    def lent(
+        self, own: Any, values: Any, keeps_views: bool
+    ) -> contextlib.AbstractContextManager[Any]:
+        return torch_lending.lent(own, values, keeps_views)
+
+    def saved(self, tensor: Any) -> Callable[[], None]:
+        return torch_lending.saved(tensor)
+
+    def view_of(self, view: Any, base: Any) -> Callable[[Any], Any] | None:
+        return torch_lending.view_of(view, base)
+
+    def tensors_used(self, call: Callable[[], Any]) -> tuple[list[Any], list[Any]]:
+        return torch_lending.tensors_used(call)
+
+    def has_backward_hooks(self, module: Any) -> bool:
+        everywhere = torch.nn.modules.module
+        return bool(
+            module._backward_hooks
+            or module._backward_pre_hooks
+            or everywhere._global_backward_hooks
+            or everywhere._global_backward_pre_hooks
+        )

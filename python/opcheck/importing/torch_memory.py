@@ -19,6 +19,7 @@ class Cell:
     strides: tuple[int, ...]
     offset: int
     version: int = 0
+    is_written: bool = False
 
 
 @dataclass
@@ -95,6 +96,15 @@ class Memory:
         value = self._undetached(place)
         return self._script.detached(value) if place.is_detached else value
 
+    def is_written(self, tensor: Any) -> bool:
+        return id(tensor) in self._places and self._places[id(tensor)][1].cell.is_written
+
+    def rename(self, place: Place, new: Value) -> None:
+        """The same values, with another gradient."""
+        was_written = place.cell.is_written
+        self.write(place, new, True)
+        place.cell.is_written = was_written
+
     def write(self, place: Place, new: Value, is_recorded: bool) -> None:
         """A write that autograd does not record changes the values, and keeps their gradient."""
         script, base, old = self._script, place.cell.value, self._undetached(place)
@@ -116,4 +126,5 @@ class Memory:
             whole = script.step(formula, base.shape, base.dtype, [base, places, new])
         place.cell.value = whole
         place.cell.version += 1
+        place.cell.is_written = True
         place.known = place.cell.version, new

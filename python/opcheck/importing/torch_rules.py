@@ -95,8 +95,8 @@ def _comparison(symbol: str) -> Rule:
         dtype = c.common_dtype()
         other = c[1]
         # PyTorch compares with the number as the tensor's dtype holds it.
-        if isinstance(other, float) and c.real["self"].is_floating_point():
-            held = torch.tensor(other, dtype=c.real["self"].dtype).item()
+        if isinstance(other, int | float) and c.real["self"].is_floating_point():
+            held = torch.tensor(float(other), dtype=c.real["self"].dtype).item()
             return f"{c(0, '')} {symbol} {operand(held)}"
         return f"{c(0, dtype)} {symbol} {c(1, dtype)}"
 
@@ -240,10 +240,13 @@ def _index_put(c: Call) -> str:
 
 
 def _embedding(c: Call) -> Any:
-    if c["scale_grad_by_freq"]:
-        return NotImplemented
     ids = c("indices", "")
     rows = c.script.name(f"take({c('weight')}, {ids}, 0)")
+    if c["scale_grad_by_freq"]:
+        flat = f"reshape({ids}, -1)"
+        counts = f"index_add(full([{c['weight'].shape[0]}], 0), 0, {flat}, ones_like({flat}))"
+        share = f"{rows} / cast(take({counts}, {ids}, 0), {c.dtype})[..., None]"
+        rows = c.script.name(f"straight_through({share}, {rows})")
     if c["padding_idx"] < 0:
         return rows
     return f"where(({ids} == {c['padding_idx']})[..., None], stop_gradient({rows}), {rows})"

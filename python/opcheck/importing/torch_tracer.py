@@ -5,8 +5,11 @@ by torch_spellings.py or by PyTorch's own decompositions. Python sees real value
 flow works; what it reads of them becomes an assumption of the text.
 """
 
+import collections
 import contextlib
+import functools
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,13 +20,16 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opcheck.frameworks.base import SHORT_NAMES
+from opcheck.holdings import is_number
 from opcheck.importing.importer import Flat
-from opcheck.importing.nests import identifier, leaves
+from opcheck.importing.nests import leaves, replaced
 from opcheck.importing.script import FLOATS, CannotImport, Script, Trace, Value, literal
+from opcheck.importing.torch_backward_rules import BackwardRules
 from opcheck.importing.torch_memory import Memory, Place
 from opcheck.importing.torch_rules import RULES, Call
 from opcheck.importing.torch_spellings import SPELLINGS
 from opcheck.importing.torch_views import RESHAPES, VIEWS, bit_cast
+from opcheck.importing.traced_numbers import TracedFloat, traced
 from opcheck.spec import dtype_name
 
 _NARROW = ("f16", "bf16")
@@ -39,6 +45,14 @@ def _dtype_of(tensor: Any) -> str:
         kind = dtype_name(tensor.dtype) if tensor.layout == torch.strided else "sparse"
         raise CannotImport(f"{kind} tensors cannot be imported")
     return SHORT_NAMES[dtype_name(tensor.dtype)]
+
+
+@functools.cache
+def _saturating_dtypes() -> list[str]:
+    """Releases of PyTorch differ in what an overflow becomes."""
+    huge = torch.tensor(1e30, device="cpu")
+    names = ("float8_e4m3fn", "float8_e5m2")
+    return [SHORT_NAMES[x] for x in names if huge.to(getattr(torch, x)).float().isfinite()]
 
 
 def _is_recorded() -> bool:
@@ -60,6 +74,11 @@ def _without_onednn() -> Iterator[None]:
         torch._C._set_mkldnn_enabled(before)
 
 
+def _is_asked_by_user() -> bool:
+    """Of the code that reads requires_grad. PyTorch's own would go on to use the missing graph."""
+    return not sys._getframe(2).f_globals.get("__name__", "").startswith(("torch.", "opcheck."))
+
+
 class _Exits(TorchFunctionMode):  # type: ignore[misc]
     """The ways out of PyTorch that pass no dispatcher."""
 
@@ -69,11 +88,20 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name == "tolist":
-            self._tracer.assume(args[0])
-        elif name in ("numpy", "__array__", "__dlpack__") and self._tracer.value_of(args[0]).varies:
+        if name in ("item", "__float__", "tolist"):
+            if name == "tolist":
+                self._tracer.assume(args[0])
+            return self._tracer.read(args[0], func(*args), name != "__float__")
+        if name == "register_hook":
+            self._tracer.rules.add_hook(*args, **(kwargs or {}))
+            return torch.utils.hooks.RemovableHandle(collections.OrderedDict())
+        if func == torch.Tensor.requires_grad.__get__ and _is_asked_by_user():
+            return self._tracer.value_of(args[0]).differentiable
+        if name == "retain_grad":
+            return None
+        if name in ("numpy", "__array__", "__dlpack__") and self._tracer.value_of(args[0]).varies:
             raise CannotImport(f"Tensor.{name} takes values out of PyTorch, where no trace follows")
-        elif name in ("backward", "grad") and func.__module__.startswith("torch"):
+        if name in ("backward", "grad") and func.__module__.startswith("torch"):
             raise CannotImport("a reference that calls autograd itself cannot be imported")
         return func(*args, **(kwargs or {}))
 
@@ -81,58 +109,101 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
 class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, taken: Sequence[str]) -> None:
         super().__init__()
-        self._taken = taken
-        self._script = Script(taken)
-        self._memory = Memory(self._script)
+        self.script = Script(taken, _saturating_dtypes())
+        self.rules = BackwardRules(self)
+        self._memory = Memory(self.script)
         self._open: list[Any] = []  # the ops that are being decomposed
         self._narrow: str | None = None  # the dtype of the outermost, if that has 16 bits
+        self._floats: dict[float, Value] = {}  # those that Python has read
+        self._constant_parameters: list[str] = []
 
-    def run(self, function: Flat, names: Sequence[str], tensors: Sequence[Any]) -> Trace:
-        places = {}
-        for name, tensor in zip(names, tensors, strict=True):
-            if tensor is not None:
-                dtype = _dtype_of(tensor)
-                value = Value(name, tuple(tensor.shape), dtype, True, dtype in FLOATS)
-                places[name] = tensor, self._memory.add(tensor, value)
+    @contextlib.contextmanager
+    def _tracing(self) -> Iterator[None]:
         try:
             # Below autograd, an op such as layer_norm arrives whole.
             with torch._C._AutoDispatchBelowAutograd(), _without_onednn(), _Exits(self), self:
-                results = function(tensors)
+                yield
         except CannotImport as error:
             error.libraries = [str(Path(torch.__file__).parent)]
             raise
-        in_place = {}
-        for name, (tensor, place) in places.items():
-            if place.cell.version > 0 and name.isidentifier():
-                returned = [key for key, each in results.items() if each is tensor]
-                key = returned[0] if returned else identifier((name, "after"), self._taken)
-                results[key], in_place[key] = tensor, name
-        values = {
-            name: self._script.cast(self.value_of(each), _dtype_of(each))
-            for name, each in results.items()
-        }
-        trace = self._script.finish(values)
-        trace.in_place = in_place
-        trace.aux += [key for key in in_place if key.endswith("_after") and key not in trace.aux]
+
+    def run(self, function: Flat, names: Sequence[str], tensors: Sequence[Any]) -> Trace:
+        inputs = {name: x for name, x in zip(names, tensors, strict=True) if x is not None}
+        for name, tensor in inputs.items():
+            dtype = _dtype_of(tensor)
+            self._memory.add(tensor, Value(name, tuple(tensor.shape), dtype, True, dtype in FLOATS))
+            for hook in (tensor._backward_hooks or {}).values():
+                self.rules.add_hook(tensor, hook)
+        with self.rules.watching_functions(), self._tracing():
+            seen = function(tensors)
+        outputs, in_place = seen.outputs(inputs, self._is_written)
+        values = {name: self._result(each) for name, each in outputs.items()}
+        with self._tracing(), torch.no_grad():
+            self.rules.trace()
+        trace = self.script.finish(values)
+        trace.in_place, trace.has_own_backward = in_place, self.rules.were_seen
+        trace.constant_parameters = self._constant_parameters
         return trace
+
+    def _is_written(self, thing: Any) -> bool:
+        return isinstance(thing, torch.Tensor) and self._memory.is_written(thing)
+
+    def _result(self, result: Any) -> Value:
+        script = self.script
+        if not is_number(result):
+            tensor = torch.as_tensor(result)
+            return script.cast(self.value_of(tensor), _dtype_of(tensor))
+        if isinstance(result, TracedFloat):
+            return result.value
+        if isinstance(result, bool) or hasattr(result, "__index__"):
+            return script.full((), int(result), "bool" if isinstance(result, bool) else "i64")
+        return self._floats.get(result) or script.full((), result, "f32")
+
+    def read(self, tensor: Any, number: Any, may_be_traced: bool) -> Any:
+        """Notes the number, or the list of them, that Python has got from a tensor."""
+        value = self.value_of(tensor)
+        if not value.varies or value.dtype not in FLOATS or tensor.numel() > _SMALL_CONSTANT:
+            return number
+        flat = self.script.name(f"reshape({value}, [-1])")
+        results = {}
+        for i, (path, each) in enumerate(leaves(number, is_number)):
+            element = self.script.detached(self.script.step(f"{flat}[{i}]", (), value.dtype, [value]))
+            self._floats[each] = element
+            results[path] = traced(each, element, self.script)
+        return replaced(number, results) if may_be_traced else number
+
+    def new_tensor(self, like: Any, value: Value) -> Any:
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            tensor = like.clone()
+        self._memory.add(tensor, value)
+        return tensor
+
+    def set_value(self, tensor: Any, value: Value) -> None:
+        self._memory.rename(self._place_of(tensor), value)
+
+    def _is_recorded(self) -> bool:
+        """A backward rule is differentiated again, whatever mode it runs in."""
+        return self.script.is_in_backward or _is_recorded()
 
     def _elements(self, tensor: Any) -> list[Any]:
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             return list(tensor.reshape(-1).tolist())
 
     def _constant(self, tensor: Any) -> Value:
-        return self._script.constant(self._elements(tensor), tensor.shape, _dtype_of(tensor))
+        return self.script.constant(self._elements(tensor), tensor.shape, _dtype_of(tensor))
 
     def _place_of(self, tensor: Any) -> Place:
         _dtype_of(tensor)
         place = self._memory.place_of(tensor)
+        if place is None and tensor.requires_grad and not self.script.is_in_backward:
+            self._constant_parameters.append(f"parameter {list(tensor.shape)}")
         return place or self._memory.add(tensor, self._constant(tensor), owns_storage=False)
 
     def value_of(self, tensor: Any) -> Value:
         return self._memory.read(self._place_of(tensor))
 
     def assume(self, tensor: Any) -> None:
-        self._script.assume(self.value_of(tensor), self._elements(tensor))
+        self.script.assume(self.value_of(tensor), self._elements(tensor))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -195,7 +266,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
         named = {each.name: each.default_value for each in func._schema.arguments}
         named |= dict(zip(named, args, strict=False)) | kwargs
-        return Call(self._script, {key: imported(each) for key, each in named.items()}, named)
+        return Call(self.script, {key: imported(each) for key, each in named.items()}, named)
 
     def _step(self, func: Any, rule: Callable[[Call], Any], args: Any, kwargs: Any) -> Any:
         call = self._call(func, args, kwargs)
@@ -220,8 +291,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                 text = (
                     f"reshape({formula}, {literal(list(tensor.shape))})" if is_lifted else formula
                 )
-                formula = self._script.step(text, tensor.shape, dtype, call.used)
-            self._memory.add(tensor, formula if _is_recorded() else self._script.detached(formula))
+                formula = self.script.step(text, tensor.shape, dtype, call.used)
+            self._memory.add(tensor, formula if self._is_recorded() else self.script.detached(formula))
         return result
 
     def _fold(self, result: Any) -> Any:
@@ -235,7 +306,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         dtype = args[0].dtype
         result = func(*args, **kwargs)
         # PyTorch detaches each new blank tensor, yet what is written to it keeps its gradient.
-        detaches = (name == "detach" or not _is_recorded()) and call[0].differentiable
+        detaches = (name == "detach" or not self._is_recorded()) and call[0].differentiable
         for index, tensor in enumerate(_tensors_in(result)):
             if tensor.dtype != dtype:
                 raise CannotImport("a view of a tensor's bits as another dtype cannot be imported")
@@ -245,7 +316,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
             def view(x: Value, index: int = index, shape: Any = tuple(tensor.shape)) -> Value:
                 formula = VIEWS.get(name, VIEWS["alias"])(call, x, shape, index)
-                return self._script.step(formula, shape, x.dtype, [x])
+                return self.script.step(formula, shape, x.dtype, [x])
 
             self._memory.add_view(tensor, place, view, name in RESHAPES, detaches)
         return result
@@ -255,15 +326,17 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         if name == "copy_":
             place, source = self._place_of(args[0]), self.value_of(args[1])
             old = self._memory.read(place)
-            new = self._script.cast(source, old.dtype)
+            new = self.script.cast(source, old.dtype)
             if new.shape != old.shape:
                 kept = new.shape[max(len(new.shape) - len(old.shape), 0) :]
                 whole = f"broadcast_to(reshape({new}, {literal(kept)}), {literal(old.shape)})"
-                new = self._script.step(whole, old.shape, old.dtype, [new])
-            self._memory.write(place, new, _is_recorded())
+                new = self.script.step(whole, old.shape, old.dtype, [new])
+            self._memory.write(place, new, self._is_recorded())
             return func(*args, **kwargs)
         outs = [each.name for each in func._schema.arguments if each.is_out]
-        plain = getattr(torch.ops.aten, name if outs else name.removesuffix("_"), None)
+        # The plain form of __irshift__ is __rshift__.
+        stem = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
+        plain = getattr(torch.ops.aten, name if outs else stem, None)
         if plain is None or not (outs or name.endswith("_")) or name.startswith(("resize", "set")):
             raise CannotImport(f"{self._title(func)} cannot be imported")
         targets = [kwargs[key] for key in outs] or [args[0]]
@@ -273,7 +346,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             if target.shape != result.shape:
                 self._memory.add(
                     target.resize_(result.shape),
-                    self._script.full(result.shape, 0, _dtype_of(target)),
+                    self.script.full(result.shape, 0, _dtype_of(target)),
                 )
             with self:
                 target.copy_(result)

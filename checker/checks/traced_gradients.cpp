@@ -1,0 +1,134 @@
+// The reference's own autodiff as a witness to the derivative of its trace.
+//
+// The two can differ for three reasons. The trace may lack a backward rule that the reference's
+// author wrote, or spell an op in steps whose derivative is wrong at some point, such as zero: then
+// there is no verdict. Or the framework's own rule is wrong, and the trace stands. Finite
+// differences of the reference itself tell the last reason from the others.
+#include "checker/checks/quotient.h"
+#include "checker/checks/traced.h"
+#include "ops/support/text.h"
+#include "reports/wording.h"
+
+namespace opcheck {
+namespace {
+
+struct Dispute {
+  size_t slot = 0;
+  int64_t position = 0;
+  double ours = 0;
+  double theirs = 0;
+  double allowed = 0;
+};
+
+// A few elements of each gradient in which the two differ by more than its budget.
+std::vector<Dispute> disputes_in(const Arrays& own, const std::vector<Expected>& expected) {
+  constexpr size_t kPerGradient = 3;
+  std::vector<Dispute> disputes;
+  for (size_t i = 0; i < own.size(); ++i) {
+    if (!own[i] || !expected[i].value || own[i].shape() != expected[i].value.shape()) continue;
+    const Criterion criterion{.expected = &expected[i], .elements_only = true};
+    if (score(own[i], criterion).passed()) continue;
+    std::vector<int64_t> positions;
+    int64_t at = 0;
+    for_each([&](double ratio) {
+      if (ratio > 1) positions.push_back(at);
+      ++at;
+    }, error_ratios(own[i], criterion));
+    const size_t count = std::min(kPerGradient, positions.size());
+    for (size_t k = 0; k < count; ++k) {
+      const int64_t p = positions[k * positions.size() / count];
+      disputes.push_back({i, p, expected[i].value[p], own[i][p], limits::kElement * expected[i].spread[p]});
+    }
+  }
+  return disputes;
+}
+
+// The central difference of the function's own results, weighted by the cotangents. NaN if it raises.
+double quotient_at(const Program& program, const Arrays& inputs, const Dispute& dispute) {
+  const Values& x = inputs[dispute.slot];
+  const double size = std::abs(x[dispute.position]);
+  const double step = limits::kRelativeStep * (size > 0 ? size : 1.0 / 16);
+  const auto results_at = [&](double change) {
+    Arrays moved = inputs;
+    moved[dispute.slot] = x.copy();
+    moved[dispute.slot].data()[dispute.position] += change;
+    return program.op().origin->results(program, moved, true);
+  };
+  const Arrays ahead = results_at(step);
+  const Arrays behind = results_at(-step);
+  if (ahead.size() != program.level(0).outputs.size() || behind.size() != ahead.size()) return kNaN;
+  double total = 0;
+  for (size_t i = 0; i < ahead.size(); ++i) {
+    const Values& v = inputs[program.level(0).inputs.size() + i];
+    if (!v) continue;
+    if (ahead[i].shape() != v.shape() || behind[i].shape() != v.shape()) return kNaN;
+    const auto change = [](double a, double b) { return a == b || (a != a && b != b) ? 0 : a - b; };
+    total += dot(v, map(change, ahead[i], behind[i]));
+  }
+  return total / (2 * step);
+}
+
+bool decides_for_the_trace(double quotient, const Dispute& dispute) {
+  const double gap = std::abs(quotient - dispute.ours);
+  return is_finite(dispute.theirs)
+             ? limits::kDisputeMargin * gap < std::abs(quotient - dispute.theirs)
+             : gap <= (limits::kDisputeShare * std::abs(quotient)) + dispute.allowed;
+}
+
+std::string text_of(const Program& program, const Dispute& dispute) {
+  const Slot& slot = program.level(1).outputs[dispute.slot];
+  const auto [theirs, ours] = distinct_figures(dispute.theirs, dispute.ours);
+  return cat("the reference's own autodiff gives ", theirs, " for ", slot.name,
+             shape_text(coordinates(dispute.position, slot.shape)),
+             ", where the derivative of its forward code is ", ours);
+}
+
+// Empty if the function's own gradients agree in fp64 or in its own precision, or it has none.
+std::vector<Dispute> disputes_on(Verification& verification, const Invocation& call) {
+  const Program& program = verification.program();
+  std::vector<Expected> ours = call.expected;
+  const auto sample = [&](int samples) {
+    ours = reference(program, 1, call.inputs, verification.precision_of_slots(), samples);
+  };
+  if (call.order != 1 || call.is_streamed || call.coarsen || call.exact) sample(kTilesRoughly);
+  std::vector<Dispute> disputes;
+  for (const bool widened : {true, false}) {
+    const Arrays own = program.op().origin->gradients(program, call.inputs, widened);
+    if (own.size() != ours.size()) continue;
+    if (!disputes_in(own, ours).empty() && std::ranges::any_of(ours, &Expected::is_rough))
+      sample(limits::kSamples);
+    std::vector<Dispute> found = disputes_in(own, ours);
+    if (found.empty()) return {};
+    if (disputes.empty()) disputes = std::move(found);
+    // Rounding in a narrow dtype may hide a difference that fp64 has shown.
+    if (program.op().has_own_backward) break;
+  }
+  return disputes;
+}
+
+}  // namespace
+
+std::string distrust_of_gradients(Verification& verification, const Invocation& call) {
+  const Program& program = verification.program();
+  if (!program.op().origin || program.signature().is_forward) return "";
+  std::vector<Dispute> disputes = disputes_on(verification, call);
+  if (disputes.empty()) return "";
+  if (program.op().has_own_backward) {
+    return cat(text_of(program, disputes[0]),
+               ". It has a backward rule or a hook that opcheck could not trace. Write that as a "
+               "torch.autograd.Function or a jax.custom_vjp of plain ops");
+  }
+  disputes.resize(std::min<size_t>(disputes.size(), limits::kMostDisputes));
+  for (const Dispute& dispute : disputes) {
+    if (decides_for_the_trace(quotient_at(program, call.inputs, dispute), dispute)) continue;
+    return cat(text_of(program, dispute),
+               ". Finite differences do not confirm the latter, so there is no verdict. If the "
+               "function is not differentiable at that point, choose other data");
+  }
+  const std::string note = text_of(program, disputes[0]) +
+                           ". Finite differences confirm the latter, so that is what was expected";
+  if (!contains(verification.result.notes, note)) verification.result.notes.push_back(note);
+  return "";
+}
+
+}  // namespace opcheck
