@@ -81,6 +81,26 @@ Form centred(Expr y) {
   return is_own ? Form(centre(y.argument(0), y.argument(1), 0)) : Form();
 }
 
+// For a + c (b - a), with a constant c of up to a half: (1 - c) a + c b. That has the errors of the
+// first spelling, and also the bias of a rounded 1 - c.
+Form as_weighted_mean(Expr y) {
+  for (const size_t i : {0, 1}) {
+    const Expr a = y.argument(i);
+    const Expr step = y.argument(1 - i);
+    for (size_t j = 0; j < 2 && step.node().is("multiply"); ++j) {
+      const double c = constant_value(step.argument(j)).value_or(0);
+      const Expr gap = step.argument(1 - j);
+      if (!(c > 0 && c <= 0.5) || !(gap.node().is("add") || gap.node().is("accumulate"))) continue;
+      for (const size_t k : {0, 1}) {
+        const Expr negated = gap.argument(k);
+        if (negated.node().is("negate") && negated.argument(0).id == a.id)
+          return ((1 - c) * a) + (c * gap.argument(1 - k));
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 // For the terms of a sum over `axes`, if they are those of a variance.
 Form squared_deviations(Expr terms, Axes axes) {
   if (!terms.node().is("multiply")) return std::nullopt;
@@ -301,7 +321,9 @@ class Rewriter {
     }
     if (node.is("add") || node.is("accumulate")) {
       const Expr y = Expr{&graph_, node.arguments[0]} + Expr{&graph_, node.arguments[1]};
-      return node.discrete || y.node().arguments.size() < 2 ? y : centred(y).value_or(y);
+      if (node.discrete || y.node().arguments.size() < 2) return y;
+      const Form form = centred(y);
+      return form ? *form : as_weighted_mean(y).value_or(y);
     }
     const Expr y = node.arguments == old.node().arguments ? old : make(graph_, node);
     if (node.is("softmax") && y.argument(0).node().is("softmax")) return y.argument(0);

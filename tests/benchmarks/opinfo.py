@@ -1,8 +1,8 @@
 """Checks each differentiable f32 entry of PyTorch's OpInfo database against itself, at order 1, on
-its largest small sample. Arguments: parts of names, to run only those."""
+its largest small sample."""
 
+import argparse
 import collections
-import sys
 import warnings
 
 import torch
@@ -11,24 +11,37 @@ from torch.testing._internal.common_methods_invocations import op_db
 import opcheck
 from opcheck.importing.nests import leaves
 
-SMALL = 2000
+SMALL = 5000
 
 
 def size_of(sample):
     return sum(each.numel() for _, each in leaves([sample.input, sample.args, sample.kwargs]))
 
 
-def outcome_of(entry):
+def plant_zeros_and_ties(tensor):
+    """A third of the elements and one whole row become zero, and a third equal their neighbour."""
+    if not tensor.requires_grad or tensor.layout != torch.strided or 0 in tensor.stride():
+        return
+    values, lot = tensor.detach().flatten().clone(), torch.randint(3, (tensor.numel(),))
+    values = torch.where(lot == 1, values.roll(1), values).masked_fill(lot == 0, 0)
+    tensor.data.copy_(values.reshape(tensor.shape))
+    if tensor.dim() > 1 and tensor.numel() > tensor.shape[-1] > 0:
+        tensor.data[(0,) * (tensor.dim() - 1)] = 0
+
+
+def outcome_of(entry, with_zeros):
     torch.manual_seed(0)
     samples = list(entry.sample_inputs("cpu", torch.float32, requires_grad=True))
-    sample = max((each for each in samples if size_of(each) <= SMALL), key=size_of, default=None)
+    sample = max((each for each in samples if size_of(each) < SMALL), key=size_of, default=None)
     sample = sample or min(samples, key=size_of)
 
     def function(x, args, kwargs):
         return entry.op(x, *args, **kwargs)
 
     inputs = sample.input, sample.args, sample.kwargs
-    named = leaves(dict(zip(["x", "args", "kwargs"], inputs, strict=True)))
+    named = list(leaves(dict(zip(["x", "args", "kwargs"], inputs, strict=True))))
+    for _, each in named if with_zeros else ():
+        plant_zeros_and_ties(each)
     fixed = [".".join(map(str, path)) for path, each in named if not each.requires_grad]
     try:
         report = opcheck.check(function, reference=function, inputs=inputs, no_grad=fixed)
@@ -40,16 +53,20 @@ def outcome_of(entry):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="run only the entries whose names contain one")
+    parser.add_argument("--zeros", action="store_true", help="put exact zeros and ties in the data")
+    options = parser.parse_args()
     warnings.simplefilter("ignore")
     counts = collections.Counter()
     for entry in op_db:
-        is_wanted = not sys.argv[1:] or any(part in entry.full_name for part in sys.argv[1:])
+        is_wanted = not options.parts or any(part in entry.full_name for part in options.parts)
         if (
             is_wanted
             and entry.supports_autograd
             and torch.float32 in entry.supported_backward_dtypes("cpu")
         ):
-            outcome, text = outcome_of(entry)
+            outcome, text = outcome_of(entry, options.zeros)
             counts[outcome] += 1
             if outcome != "verified":
                 print(f"{outcome}: {entry.full_name}: {' '.join(text.split())[:300]}", flush=True)

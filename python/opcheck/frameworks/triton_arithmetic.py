@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton._C.libtriton import interpreter as _interpreter
 from triton._C.libtriton import ir
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
@@ -29,6 +30,9 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         if name.startswith(("create_", "new_")):
             raise NotImplementedError(f"Triton's interpreter has no {name}")
         raise AttributeError(name)
+
+    def get_bf16(self, number: float) -> Any:
+        return encode(np.array([number], np.float32), tl.bfloat16)
 
     def cast_impl(self, source: Any, dtype: Any) -> Any:
         return encode(decode(source), dtype)
@@ -80,11 +84,13 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         # Each round serves one of the lanes that wait for an address.
         while waiting.size:
             addresses, served = np.unique(pointers.data.flat[waiting], return_index=True)
-            lanes, places = waiting[served], TensorHandle(addresses, pointers.dtype)
-            old = self.create_load(places, None, False)
+            lanes = waiting[served]
+            everywhere = np.ones(addresses.shape, bool)
+            old = _interpreter.load(addresses, everywhere, before.flat[lanes], before.dtype)
             addend = TensorHandle(value.data.flat[lanes], value.dtype)
-            self.create_store(places, self.create_fadd(old, addend), None)
-            before.flat[lanes] = old.data
+            total = self.create_fadd(TensorHandle(old, value.dtype), addend)
+            _interpreter.store(addresses, total.data, everywhere)
+            before.flat[lanes] = old
             waiting = np.delete(waiting, served)
         return TensorHandle(before, value.dtype.scalar)
 

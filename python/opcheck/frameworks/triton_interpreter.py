@@ -5,11 +5,14 @@ are imported by the first launch and last as long as a launch, so other checks n
 """
 
 import contextlib
+import functools
 import importlib
 import os
 import sys
 from collections.abc import Iterator
 from typing import Any
+
+from opcheck.versions import require_supported
 
 _INTERPRETER = "triton.runtime.interpreter"
 _NOTE = "ran in Triton's interpreter, with its bf16 arithmetic, conversions and libdevice mended"
@@ -39,6 +42,7 @@ def _mend_launches(stack: contextlib.ExitStack, interpreted: Any, notes: set[str
     def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
         if warmup:
             return
+        require_supported("triton")
         try:
             from opcheck.frameworks.triton_launch import launch
         except (ImportError, AttributeError) as error:
@@ -47,7 +51,12 @@ def _mend_launches(stack: contextlib.ExitStack, interpreted: Any, notes: set[str
         if launch(kernel, grid, args, kwargs).asked_for_tf32:
             notes.add(_TF32_NOTE)
 
+    def launcher(kernel: Any, grid: Any) -> Any:
+        return functools.partial(run, kernel, grid=grid, warmup=False)
+
     replace(stack, interpreted, "run", run)
+    if "__getitem__" in vars(interpreted):  # Then it would bypass `run`, and the refusal in it.
+        replace(stack, interpreted, "__getitem__", launcher)
 
 
 def _mend_autotuning(stack: contextlib.ExitStack, interpreted: Any, notes: set[str]) -> None:

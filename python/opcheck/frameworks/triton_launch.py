@@ -49,7 +49,10 @@ def _as_pointer(value: Any) -> Any:
 
 def _patch_whole_language(_: Any) -> Any:
     """Triton patches the modules that a function's globals hold, anew at each call of a helper."""
-    return _patch_language(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    scope = _patch_language(types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    # Triton 3.6 calls int on an array, which NumPy 2.4 refuses.
+    scope.set_attr(tl.tensor, "__index__", lambda x: int(x.handle.data.item()))
+    return scope
 
 
 def _call_helper(helper: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -29,11 +29,14 @@ def _callee(function: Any) -> Any:
     if function is min or function is max:
         return functools.partial(_extreme, function, "minimum" if function is min else "maximum")
     function = triton_libdevice.implementation(tl.core._unwrap_if_constexpr(function))
-    if isinstance(function, types.FunctionType) and tl.core.is_builtin(function):
-        parameters = getattr(function, "signature", inspect.Signature()).parameters
-        if "_semantic" in parameters:
-            return functools.partial(function, _semantic=_semantic)
-    return function
+    is_builtin = isinstance(function, types.FunctionType) and tl.core.is_builtin(function)
+    return _with_semantic(function) if is_builtin else function
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_semantic(builtin: Any) -> Any:
+    is_needed = "_semantic" in inspect.signature(builtin).parameters
+    return functools.partial(builtin, _semantic=_semantic) if is_needed else builtin
 
 
 def _counter(
@@ -114,9 +117,11 @@ class _Transformer(interpreter.ASTTransformer):  # type: ignore[misc]
         return ast.copy_location(_call_of(_negation, node.operand), node)
 
     def visit_Assign(self, node: ast.Assign) -> Any:
+        self.generic_visit(node)
         if isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple):
             node.value.elts = [_call_of(_assigned, each) for each in node.value.elts]
-        return super().visit_Assign(node)
+        node.value = ast.copy_location(_call_of(_assigned, node.value), node.value)
+        return node
 
 
 class _Rewriter(interpreter.FunctionRewriter):  # type: ignore[misc]

@@ -118,6 +118,36 @@ def _softplus(c: Call) -> str:
     return f"where({z} > {c('threshold')}, {c(0)}, softplus({z}) / {c('beta')})"
 
 
+def _lerp(c: Call) -> Any:
+    """From the nearer end, as PyTorch does."""
+    weight = c["weight"]
+    if isinstance(weight, Value):
+        return NotImplemented
+    start, end, share = (c(0), c(1), weight) if weight < 0.5 else (c(1), c(0), 1 - weight)
+    return f"{start} + {operand(float(share))} * ({end} - {start})"
+
+
+def _power(c: Call) -> str:
+    """PyTorch gives the exponent of 0 ** 0 no gradient."""
+    a, b = c(0), c(1)
+    if not isinstance(c[1], Value) or not c[1].differentiable:
+        return f"{a} ** {b}"
+    return f"{a} ** where(({a} == 0) & ({b} == 0), stop_gradient({b}), {b})"
+
+
+def _angle(c: Call) -> str:
+    """PyTorch gives the origin no gradient."""
+    a, b = c(0), c(1)
+    angle = c.script.name(f"arctan2({a}, {b})")
+    return f"where(({a} == 0) & ({b} == 0), stop_gradient({angle}), {angle})"
+
+
+def _deviation(c: Call) -> str:
+    """PyTorch gives a deviation of zero no gradient."""
+    variance = c.script.name(_variance(c))
+    return f"where({variance} == 0, 0, sqrt({variance}))"
+
+
 def _filled(number: Callable[[Call], Any]) -> Rule:
     def rule(c: Call) -> Any:
         value = number(c)
@@ -320,11 +350,9 @@ _FORMULAS = {
     "clone": "{0}",
     "lift_fresh_copy": "{0}",
     "mul": "{0} * {1}",
-    "pow": "{0} ** {1}",
     "remainder": "{0} % {1}",
     "floor_divide": "{0} // {1}",
     "fmod": "fmod({0}, {1})",
-    "atan2": "arctan2({0}, {1})",
     "hypot": "hypot({0}, {1})",
     "logaddexp": "logaddexp({0}, {1})",
     "maximum": "maximum({0}, {1})",
@@ -359,6 +387,9 @@ RULES: dict[str, Rule] = {
     "sub": lambda c: f"{c(0)} - {_scaled(c, 'other', 'alpha')}",
     "rsub": lambda c: f"{c(1)} - {_scaled(c, 'self', 'alpha')}",
     "div": _divide,
+    "pow": _power,
+    "atan2": _angle,
+    "lerp": _lerp,
     **dict.fromkeys(["clamp", "clamp_min", "clamp_max"], _clamp),
     "round": _round,
     "where": lambda c: (
@@ -381,7 +412,7 @@ RULES: dict[str, Rule] = {
     "max": _extreme("max"),
     "min": _extreme("min"),
     "var": _variance,
-    "std": lambda c: f"sqrt({_variance(c)})",
+    "std": _deviation,
     "_softmax": lambda c: f"softmax({c(0)}, {c['dim']})",
     "_log_softmax": lambda c: f"log_softmax({c(0)}, {c['dim']})",
     **{name: _template(f"{name}({{0}}, {{1}})") for name in ("cumsum", "cumprod", "logcumsumexp")},

@@ -38,10 +38,40 @@ def native_layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: 
     return _affine(y, weight, bias, shape), mean.detach(), (variance + eps).rsqrt().detach()
 
 
-def linalg_vector_norm(*arguments: Any, **keywords: Any) -> Tensor:
-    """Its gradient at zero is taken to be zero."""
-    norm = decomposition_table[torch.ops.aten.linalg_vector_norm.default](*arguments, **keywords)
-    return norm.masked_fill(norm == 0, 0)
+def _flat_at_zero(x: Tensor) -> Tensor:
+    return x.masked_fill(x == 0, 0)
+
+
+def linalg_vector_norm(x: Tensor, order: float = 2, *rest: Any, **keywords: Any) -> Tensor:
+    """Its gradient at zero is taken to be zero. Below order 1, that holds for each element."""
+    decomposition = decomposition_table[torch.ops.aten.linalg_vector_norm.default]
+    return _flat_at_zero(decomposition(_flat_at_zero(x) if order < 1 else x, order, *rest, **keywords))
+
+
+def _euclidean_dist(a: Tensor, b: Tensor) -> Tensor:
+    return _flat_at_zero(decomposition_table[torch.ops.aten._euclidean_dist.default](a, b))
+
+
+def sinc(x: Tensor, **out: Any) -> Any:
+    """At zero, the start of its series has its first three derivatives."""
+    if out or not x.is_floating_point():
+        return NotImplemented
+    angle = math.pi * x.masked_fill(x == 0, 1)
+    return torch.where(x == 0, 1 - x * x * (math.pi**2 / 6), angle.sin() / angle)
+
+
+def _times_logarithm(logarithm: Callable[[Tensor], Tensor], pole: float) -> Callable[..., Any]:
+    """Zero where x is. There its slope in x is still the logarithm, if that is finite."""
+
+    def spelling(x: Any, y: Any, **out: Any) -> Any:
+        dtype = torch.result_type(x, y)
+        if out or not dtype.is_floating_point:
+            return NotImplemented
+        x, y = (torch.as_tensor(each, dtype=dtype) for each in (x, y))
+        is_cancelled = (x == 0) & ((y <= pole) | (y == math.inf))
+        return x * logarithm(torch.where(is_cancelled, pole + 1, y))
+
+    return spelling
 
 
 def cdist(a: Tensor, b: Tensor, p: float = 2, mode: int | None = None) -> Any:
@@ -233,13 +263,15 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
             layer_norm, group_norm, batch_norm, scaled_dot_product_attention, index, index_put,
             _index_put_impl_, nonzero, masked_select, masked_scatter, equal, kthvalue, median,
             scatter_reduce, index_reduce, native_layer_norm, linalg_vector_norm, cdist,
-            _safe_softmax,
+            _safe_softmax, _euclidean_dist, sinc,
         )
     },
     **{
         f"{name}_scatter": _written_into(getattr(torch.ops.aten, name))
         for name in ("slice", "select", "diagonal", "as_strided")
     },
+    "xlogy": _times_logarithm(torch.log, 0),
+    "special_xlog1py": _times_logarithm(torch.log1p, -1),
     "var_mean": _with_mean(torch.ops.aten.var),
     "std_mean": _with_mean(torch.ops.aten.std),
     "copy": lambda x, source, *_: x.clone().copy_(source),
