@@ -200,12 +200,11 @@ std::vector<std::string> explanation(const CaseResult& result) {
   add_inputs(lines, result);
   bool is_first = true;
   for (const Cause& cause : result.causes) {
-    // These repeat a line above.
-    if (std::ranges::any_of(lines,
-                            [&](const std::string& line) { return line.ends_with(cause.text); }))
-      continue;
-    add_lines(lines, cause.text,
-              std::exchange(is_first, false) ? "likely cause: " : "also fits: ", "  ");
+    const auto says_it = [&](const std::string& line) { return line.ends_with(cause.text); };
+    if (std::ranges::none_of(lines, says_it)) {
+      add_lines(lines, cause.text,
+                std::exchange(is_first, false) ? "likely cause: " : "also fits: ", "  ");
+    }
     if (!cause.allow.empty()) lines.push_back("  If it is intended, add  " + cause.allow);
   }
   std::vector<std::string> printed;

@@ -22,14 +22,20 @@ def open_gpu(place: int) -> str:
     return device
 
 
+def _allow_tf32(flags: Any, value: bool) -> None:
+    # Importing PyTorch's test utilities locks these switches.
+    with torch.backends.__allow_nonbracketed_mutation():
+        flags.allow_tf32 = value
+
+
 @contextlib.contextmanager
 def _set(flags: Any, value: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         # The switch cannot be read once the user has chosen by the newer ones. That choice stands.
         with contextlib.suppress(RuntimeError):
             if flags.allow_tf32 != value:
-                stack.callback(setattr, flags, "allow_tf32", not value)
-                flags.allow_tf32 = value
+                stack.callback(_allow_tf32, flags, not value)
+                _allow_tf32(flags, value)
         yield
 
 

@@ -1,4 +1,4 @@
-"""Traces the backward rules that a reference's author wrote: autograd Functions and tensor hooks.
+"""Traces the backward rules that a reference's author wrote: autograd Functions and hooks.
 
 Such a rule is the specification, also where it is not the derivative of the forward code, as in a
 straight-through estimator. Each is run after the forward pass, on a tensor that stands for any
@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 import torch
 from torch.autograd.function import Function, FunctionCtx
+from torch.utils.hooks import BackwardHook
 
 from opcheck.importing.script import FLOATS, CannotImport, Script, Value
 
@@ -87,6 +88,9 @@ class BackwardRules:
                 wrap(kind, forward)
             Function.__init_subclass__ = classmethod(lambda kind: wrap(kind, kind.forward))
             stack.callback(delattr, Function, "__init_subclass__")
+            for name in "setup_input_hook", "setup_output_hook":
+                stack.callback(setattr, BackwardHook, name, getattr(BackwardHook, name))
+                setattr(BackwardHook, name, self._hooking_modules(name))
             yield
 
     def _wrapped(self, kind: Any, forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -159,6 +163,33 @@ class BackwardRules:
 
         self._rules.append(_Rule(after, tensor, [before], gradients))
         self._values.set_value(tensor, after)
+
+    def _hooking_modules(self, name: str) -> Callable[[Any, Any], Any]:
+        """A module's hooks become hooks on its arguments or on its results. Only those that need
+        no other gradient than the one that they change can be traced."""
+        original = getattr(BackwardHook, name)
+        is_input = name == "setup_input_hook"
+
+        def setup(hooks: Any, given: Any) -> Any:
+            if threading.get_ident() != self._thread:
+                return original(hooks, given)
+            tensors = list(given) if isinstance(given, tuple) else [given]
+
+            def hook(index: int, gradient: Any) -> Any:
+                gradients = tuple(gradient if i == index else None for i in range(len(tensors)))
+                for each in hooks.user_hooks if is_input else hooks.user_pre_hooks:
+                    gradients = each(hooks.module, gradients, *[None] * is_input) or gradients
+                return gradients[index]
+
+            for index, x in enumerate(tensors):
+                if isinstance(x, torch.Tensor) and self._values.value_of(x).differentiable:
+                    tensors[index] = self._values.new_tensor(x, self._values.value_of(x))
+                    self.add_hook(tensors[index], functools.partial(hook, index))
+            if not isinstance(given, tuple):
+                return tensors[0]
+            return tuple(tensors) if type(given) is tuple else type(given)(*tensors)
+
+        return setup
 
     def trace(self) -> None:
         """Under the tracer, once the forward pass is over."""

@@ -102,7 +102,8 @@ class Importer(importer.Importer):
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.enable_grad())
             stack.enter_context(torch.random.fork_rng(list(gpus)))
-            stack.enter_context(torch_device.without_tf32())
+            if gpus:
+                stack.enter_context(torch_device.without_tf32())
             if "torch._dynamo" in sys.modules:
                 # A compiled reference stands for its Python code.
                 stack.enter_context(torch.compiler.set_stance("force_eager"))

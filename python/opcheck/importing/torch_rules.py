@@ -148,6 +148,19 @@ def _deviation(c: Call) -> str:
     return f"where({variance} == 0, 0, sqrt({variance}))"
 
 
+def _fake_quantised(c: Call) -> list[str]:
+    """The gradient passes straight through, except where the value is clipped."""
+    x, scale, zero = c(0), c("scale"), c("zero_point")
+    if c["axis"] is not None:
+        shape = [-1] + [1] * (len(c.shape) - 1 - c["axis"] % len(c.shape))
+        scale, zero = (f"reshape({each}, {shape})" for each in (scale, zero))
+    code = c.script.name(f"round({x} * (1 / {scale})) + {zero}")
+    kept = c.script.name(f"clip({code}, {c('quant_min')}, {c('quant_max')})")
+    fits = c.script.name(f"({code} >= {c('quant_min')}) & ({code} <= {c('quant_max')})")
+    value = f"stop_gradient(({kept} - {zero}) * {scale})"
+    return [f"straight_through(where({fits}, {x}, 0), {value})", fits]
+
+
 def _filled(number: Callable[[Call], Any]) -> Rule:
     def rule(c: Call) -> Any:
         value = number(c)
@@ -390,6 +403,7 @@ RULES: dict[str, Rule] = {
     "pow": _power,
     "atan2": _angle,
     "lerp": _lerp,
+    **{f"fake_quantize_per_{x}_affine_cachemask": _fake_quantised for x in ("tensor", "channel")},
     **dict.fromkeys(["clamp", "clamp_min", "clamp_max"], _clamp),
     "round": _round,
     "where": lambda c: (

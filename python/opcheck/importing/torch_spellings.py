@@ -38,18 +38,19 @@ def native_layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: 
     return _affine(y, weight, bias, shape), mean.detach(), (variance + eps).rsqrt().detach()
 
 
-def _flat_at_zero(x: Tensor) -> Tensor:
+def flat_at_zero(x: Tensor) -> Tensor:
+    """The same values, of which the zeros pass no gradient on."""
     return x.masked_fill(x == 0, 0)
 
 
 def linalg_vector_norm(x: Tensor, order: float = 2, *rest: Any, **keywords: Any) -> Tensor:
     """Its gradient at zero is taken to be zero. Below order 1, that holds for each element."""
     decomposition = decomposition_table[torch.ops.aten.linalg_vector_norm.default]
-    return _flat_at_zero(decomposition(_flat_at_zero(x) if order < 1 else x, order, *rest, **keywords))
+    return flat_at_zero(decomposition(flat_at_zero(x) if order < 1 else x, order, *rest, **keywords))
 
 
 def _euclidean_dist(a: Tensor, b: Tensor) -> Tensor:
-    return _flat_at_zero(decomposition_table[torch.ops.aten._euclidean_dist.default](a, b))
+    return flat_at_zero(decomposition_table[torch.ops.aten._euclidean_dist.default](a, b))
 
 
 def sinc(x: Tensor, **out: Any) -> Any:

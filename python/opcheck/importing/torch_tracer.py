@@ -27,7 +27,7 @@ from opcheck.importing.script import FLOATS, CannotImport, Script, Trace, Value,
 from opcheck.importing.torch_backward_rules import BackwardRules
 from opcheck.importing.torch_memory import Memory, Place
 from opcheck.importing.torch_rules import RULES, Call
-from opcheck.importing.torch_spellings import SPELLINGS
+from opcheck.importing.torch_spellings import SPELLINGS, flat_at_zero
 from opcheck.importing.torch_views import RESHAPES, VIEWS, bit_cast
 from opcheck.importing.traced_numbers import TracedFloat, traced
 from opcheck.spec import dtype_name
@@ -97,6 +97,8 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
             return torch.utils.hooks.RemovableHandle(collections.OrderedDict())
         if func == torch.Tensor.requires_grad.__get__ and _is_asked_by_user():
             return self._tracer.value_of(args[0]).differentiable
+        if name in ("lp_pool1d", "lp_pool2d", "lp_pool3d"):  # They have no op of their own.
+            return flat_at_zero(func(*args, **(kwargs or {})))
         if name == "retain_grad":
             return None
         if name in ("numpy", "__array__", "__dlpack__") and self._tracer.value_of(args[0]).varies:
