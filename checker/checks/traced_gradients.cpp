@@ -58,18 +58,22 @@ double quotient_at(const Program& program, const Arrays& inputs, const Dispute& 
   const Arrays behind = results_at(-step);
   if (ahead.size() != program.level(0).outputs.size() || behind.size() != ahead.size()) return kNaN;
   double total = 0;
+  bool are_finite = true;
   for (size_t i = 0; i < ahead.size(); ++i) {
     const Values& v = inputs[program.level(0).inputs.size() + i];
     if (!v) continue;
     if (ahead[i].shape() != v.shape() || behind[i].shape() != v.shape()) return kNaN;
     const auto change = [](double a, double b) { return a == b || (a != a && b != b) ? 0 : a - b; };
     total += dot(v, map(change, ahead[i], behind[i]));
+    are_finite = are_finite && count_if([](double y) { return !is_finite(y); }, ahead[i]) == 0;
   }
-  return total / (2 * step);
+  // If nothing moves, the element may only reach results that are infinite anyway.
+  return total == 0 && !are_finite ? kNaN : total / (2 * step);
 }
 
 bool decides_for_the_trace(double quotient, const Dispute& dispute) {
   const double gap = std::abs(quotient - dispute.ours);
+  if (!is_finite(quotient)) return false;
   return is_finite(dispute.theirs)
              ? limits::kDisputeMargin * gap < std::abs(quotient - dispute.theirs)
              : gap <= (limits::kDisputeShare * std::abs(quotient)) + dispute.allowed;
@@ -127,7 +131,12 @@ std::string distrust_of_gradients(Verification& verification, const Invocation& 
   }
   const std::string note = text_of(program, disputes[0]) +
                            ". Finite differences confirm the latter, so that is what was expected";
-  if (!contains(verification.result.notes, note)) verification.result.notes.push_back(note);
+  // A kernel that fails may well have followed the framework.
+  if (verification.failed() && verification.result.reason.empty()) {
+    verification.result.reason = note;
+  } else if (!contains(verification.result.notes, note)) {
+    verification.result.notes.push_back(note);
+  }
   return "";
 }
 

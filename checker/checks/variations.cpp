@@ -12,7 +12,7 @@ namespace opcheck {
 namespace {
 
 void call_claimed(Verification& verification, Invocation& invocation) {
-  if (!verification.make(invocation) && !verification.failed()) {
+  if (!verification.make(invocation) && !verification.failed() && !invocation.is_refused) {
     verification.doubt(cat("order ", invocation.order, ", ", invocation.run, ": ",
                            invocation.seen.outcome.message));
   }
@@ -145,19 +145,17 @@ bool is_defined_on(Verification& verification, int draw) try {
 }
 
 // Values in the likeness of examples may leave the op's domain, or give it nothing to do.
-std::optional<int> telling_draw(Verification& verification) {
-  if (!verification.program().op().typed) return 1;
-  for (int draw = 1; draw <= limits::kMostDraws; ++draw) {
-    if (is_defined_on(verification, draw) &&
-        (verification.expected_something ||
-         !are_all_zero(verification.dataset(draw).roughly_expected(0))))
-      return draw;
-  }
-  return std::nullopt;
+bool is_telling(Verification& verification, int draw) {
+  return !verification.program().op().typed ||
+         (is_defined_on(verification, draw) &&
+          (verification.expected_something ||
+           !are_all_zero(verification.dataset(draw).roughly_expected(0))));
 }
 
-// Draw 0 is taken back to front. False if a call gave no results.
-bool run_draw(Verification& verification, int draw, const char* run, bool with_subsets) {
+enum class Drawn : uint8_t { kDone, kCutShort, kRefused };
+
+// Draw 0 is taken back to front.
+Drawn run_draw(Verification& verification, int draw, const char* run, bool with_subsets) {
   std::vector<Values> saved;
   for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {
     Invocation invocation = verification.prepare(verification.dataset(draw), order, run,
@@ -166,12 +164,12 @@ bool run_draw(Verification& verification, int draw, const char* run, bool with_s
     invocation.saved = saved;
     if (with_subsets && run_subsets(verification, invocation)) continue;
     call_claimed(verification, invocation);
-    if (!invocation.seen.done()) return false;
+    if (!invocation.seen.done()) return invocation.is_refused ? Drawn::kRefused : Drawn::kCutShort;
     if (order > 0) continue;
     saved = invocation.seen.saved;
     if (!is_large(verification.program())) run_grad_modes(verification, invocation);
   }
-  return true;
+  return Drawn::kDone;
 }
 
 // New data at the same addresses shows stale caches. A finite poison shows what NaN does not.
@@ -184,16 +182,18 @@ bool run_new_data(Verification& verification) {
   const bool large = is_large(verification.program());
   const auto is_signed = [](const auto& entry) { return entry.second.is_signed; };
   const bool wants_signs = std::ranges::any_of(verification.spec().sources, is_signed);
-  const std::optional<int> draw =
-      large && can_reverse(verification) ? 0 : telling_draw(verification);
-  const bool is_done =
-      draw && run_draw(verification, *draw, "on new data at the same addresses", large);
-  if (!draw && verification.expected_something)
+  Drawn drawn = Drawn::kRefused;
+  for (int draw = large && can_reverse(verification) ? 0 : 1;
+       draw <= limits::kMostDraws && drawn == Drawn::kRefused; ++draw) {
+    if (draw == 0 || is_telling(verification, draw))
+      drawn = run_draw(verification, draw, "on new data at the same addresses", large);
+  }
+  if (drawn == Drawn::kRefused && verification.expected_something)
     verification.result.notes.emplace_back(
         "the op is not defined on new values like these, so none were tried");
   if (wants_signs && !verification.failed() && is_defined_on(verification, Dataset::kSignedDraw))
     run_draw(verification, Dataset::kSignedDraw, "on values of both signs", false);
-  return large && is_done;
+  return large && drawn == Drawn::kDone;
 }
 
 void require_same_bits(Verification& verification, const Invocation& invocation,

@@ -68,6 +68,12 @@ bool Verification::take(Invocation& invocation) {
     doubt(cat("order ", invocation.order, ": ", seen.outcome.message));
     return false;
   }
+  // A trace does not hold the checks that PyTorch's own ops make of their arguments.
+  const std::shared_ptr<Origin>& origin = program().op().origin;
+  invocation.is_refused = seen.outcome.status == Outcome::Status::kError && origin &&
+                          !invocation.run.empty() &&
+                          origin->results(program(), invocation.inputs, false).empty();
+  if (invocation.is_refused) return false;
   if (seen.outcome.status == Outcome::Status::kOutOfBounds) {
     const bool is_python = target.name.kind == ImplementationName::Kind::kFramework;
     record("memory", invocation, is_python ? "" : "scratch",

@@ -39,6 +39,7 @@ struct Invocation {
   // If set, the call differs from one that passed in one thing only, and these name it.
   std::optional<std::vector<Cause>> causes;
   Observation seen;
+  bool is_refused = false;  // The kernel raised an exception on these values, as the reference does.
 
   bool is_rough() const {
     return is_streamed || std::ranges::any_of(expected, &Expected::is_rough);

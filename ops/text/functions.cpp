@@ -7,6 +7,15 @@
 namespace opcheck {
 namespace {
 
+// On the negative x axis the angle jumps by a full turn. There it is continued from the side that
+// the sign of zero chooses, so that finite differences do not cross the jump.
+Expr angle_of(Expr y, Expr x) {
+  const Expr angle = elementwise("arctan2", {y, x});
+  const Expr on_cut = less(0.0, where(equal(y, 0.0), -x, 0.0));
+  const Expr slope = y / where(on_cut, x, 1.0);
+  return where(on_cut, straight_through(elementwise("arctan", {slope}), angle), angle);
+}
+
 // A function of tensors that gives a number when all its arguments are numbers.
 Function pointwise(std::vector<std::string> parameters,
                    const std::function<Expr(const std::vector<Expr>&)>& function) {
@@ -59,8 +68,7 @@ void add_pointwise(Table& table) {
   unary("isinf", [](Expr x) { return equal(abs(x), kInfinity); });
   unary("isfinite", [](Expr x) { return less(abs(x), kInfinity); });
 
-  table["arctan2"] =
-      pointwise({"y", "x"}, [](const auto& x) { return elementwise("arctan2", {x[0], x[1]}); });
+  table["arctan2"] = pointwise({"y", "x"}, [](const auto& x) { return angle_of(x[0], x[1]); });
   table["hypot"] =
       pointwise({"a", "b"}, [](const auto& x) { return power(square(x[0]) + square(x[1]), 0.5); });
   table["logaddexp"] = pointwise({"a", "b"}, [](const auto& x) { return logaddexp(x[0], x[1]); });

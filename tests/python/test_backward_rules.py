@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import pytest
 import torch
 import torch.nn.functional as F
@@ -117,11 +118,14 @@ def test_rules_in_jax(x):
 AT_ZERO = {
     "sinc": lambda a, b: a.sinc() * b,
     "std": lambda a, b: a.std(1),
-    "atan2": torch.atan2,
+    "atan2": lambda a, b: torch.atan2(a, -b),
+    "entr": lambda a, b: torch.special.entr(a),
+    "interpolate": lambda a, b: F.interpolate(a.reshape(1, 1, 96), 36, None, "linear", True),
     "norm": lambda a, b: a.norm(0.5, 1) + b.norm(3, 1),
     "lp_pool": lambda a, b: F.lp_pool1d(a[None], 2, 2),
     "power": torch.pow,
     "cdist": lambda a, b: torch.cdist(a.repeat(4, 1), b),
+    "logit": lambda a, b: (a / 8).logit(),
     "xlogy": lambda a, b: torch.xlogy(a, b + 2),
     "xlog1py": lambda a, b: torch.special.xlog1py(a, b + 1),
 }
@@ -134,7 +138,36 @@ def test_gradients_at_exact_zeros(x, name):
     passes(AT_ZERO[name], AT_ZERO[name], a, b)
 
 
+JAX_AT_ZERO = {
+    "sign": lambda a, b: jnp.sign(a - 1),
+    "cbrt": lambda a, b: jnp.cbrt(a),
+    "power": lambda a, b: a ** (b + (a == 0)),
+    "entr": lambda a, b: jax.scipy.special.entr(a),
+    "xlogy": lambda a, b: jax.scipy.special.xlogy(a, b + 2),
+    "xlog1py": jax.scipy.special.xlog1py,
+}
+
+
+@pytest.mark.parametrize("name", JAX_AT_ZERO)
+def test_gradients_at_exact_zeros_in_jax(x, name):
+    a, b = (jnp.asarray(each.numpy()) for each in (x.relu(), x.flip(1).relu().ceil()))
+    passes(JAX_AT_ZERO[name], JAX_AT_ZERO[name], a, b)
+
+
 def test_xlogy_has_a_slope_where_x_is_zero(x):
     a, b = x.relu(), x.abs() + 2
     passes(lambda a, b: a * b.log(), torch.xlogy, a, b)
     fails(lambda a, b: (a * b.log()).masked_fill(a == 0, 0), torch.xlogy, a, b)
+
+
+def test_an_argument_that_pytorch_cannot_differentiate(x):
+    assert passes(F.soft_margin_loss, F.soft_margin_loss, x, x.flip(0).sign())["order"] == 1
+    case = passes(F.batch_norm, F.batch_norm, x, x[0], x[1].exp(), x[2])
+    assert {check["tensor"] for check in case["checks"] if check["order"]} >= {"dinput", "dweight"}
+
+
+def test_finite_differences_overrule_a_wrong_rule_of_the_framework(x):
+    def reference(x):
+        return F.max_unpool1d(x[None, :, :2], torch.zeros(1, 8, 2, dtype=torch.long), 2)
+
+    fails(reference, reference, x, saying="Finite differences confirm")

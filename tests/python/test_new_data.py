@@ -94,3 +94,10 @@ def test_a_moving_average_may_round_both_weights(reference):
     passes(lambda m, g: 0.9 * m + (1 - 0.9) * g, reference, m, g)
     passes(reference, reference, m, g)
     fails(lambda m, g: 0.900001 * m + (1 - 0.9) * g, reference, m, g)
+
+
+def test_values_that_the_reference_refuses_fail_no_kernel():
+    def reference(x, q):
+        return x.quantile(q.detach())
+
+    passes(reference, reference, torch.randn(15), torch.tensor([0.0, 0.02, 0.9, 1.0]), order=0)

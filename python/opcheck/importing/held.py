@@ -100,10 +100,20 @@ class State:
         with contextlib.ExitStack() as stack:
             for held in self.tensors:
                 held.rebind(stack, held.tensor)
-                if not held.is_parameter and held.is_owned:
+                if held.is_written or (not held.is_parameter and held.is_owned):
                     stack.callback(self.importer.saved(held.tensor))
             stack.callback(self.snapshot.restore)
             yield
+
+    def call_on(
+        self,
+        positional: dict[str, Any],
+        keywords: dict[str, Any],
+        tensors: dict[Path, Any],
+        attributes: dict[str, Any],
+    ) -> Callable[[], Any]:
+        named = replaced(keywords, tensors) | {k: x for k, x in attributes.items() if x is not None}
+        return lambda: call(self.function, list(replaced(positional, tensors).values()), named)
 
     def watch_a_call(
         self,
@@ -115,12 +125,11 @@ class State:
         """Finds the tensors that the function really uses, wherever it has them from."""
         importer = self.importer
         copies = {path: importer.copy(each) for path, each in examples.items()}
-        named = replaced(keywords, copies) | {k: x for k, x in attributes.items() if x is not None}
         by_id = {id(held.tensor): held for held in self.tensors}
         before = {id(x.tensor): importer.copy(x.tensor) for x in self.tensors if _is_buffer(x)}
 
         def run() -> None:
-            call(self.function, list(replaced(positional, copies).values()), named)
+            self.call_on(positional, keywords, copies, attributes)()
             now = {leaf.path: leaf.value for leaf in self.holdings(self.arguments).leaves}
             for key, held in by_id.items():
                 is_rebound = any(now.get(x.path) is not held.tensor for x in held.places)

@@ -160,6 +160,10 @@ class Importer(ABC):
         their values back. None if the framework cannot tell."""
         return None
 
+    def can_train(self, call: Callable[[], Any], tensors: Sequence[Any]) -> bool:
+        """Whether the call goes through when these tensors require gradients."""
+        return True
+
     def has_backward_hooks(self, module: Any) -> bool:
         return False
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from opcheck.importing.formulas import logit, power, times_logarithm
 from opcheck.importing.script import FLOATS, Script, Value
 
 _BITS = {"i8": 8, "u8": 8, "i16": 16, "i32": 32}
@@ -71,11 +72,16 @@ def _extreme(function: str, neutral: float) -> Rule:
     return rule
 
 
+def _power(c: Call) -> str:
+    base, exponent = (c.script.cast(x, c.dtype) for x in c.arguments)
+    return power(str(base), str(exponent), exponent.differentiable)
+
+
 def _round(c: Call) -> str:
     x = c.arguments[0]
     if c["rounding_method"].name == "TO_NEAREST_EVEN":
         return f"round({x})"
-    return f"trunc({x}) + trunc(2 * ({x} - trunc({x})))"
+    return f"trunc({x}) + where(abs({x} - trunc({x})) >= 0.5, sign({x}), 0)"
 
 
 def _shift_in_zeros(c: Call) -> Any:
@@ -281,21 +287,24 @@ def _logaddexp(c: Call) -> str:
     return f"softplus({a})" if c.number(b) == 0 else f"logaddexp({a}, {b})"
 
 
-# JAX's functions whose steps have kinks that only their custom_jvp settles.
+# JAX's functions whose steps have singular points that only their custom_jvp settles.
 OWN_DERIVATIVES: dict[str, Rule] = {
     "relu": _template("relu({0})"),
     "logaddexp": _logaddexp,
+    "xlogy": lambda c: times_logarithm(*c.arguments, "log"),
+    "xlog1py": lambda c: times_logarithm(*c.arguments, "log1p"),
+    "_xlogx": lambda c: times_logarithm(c.arguments[0], c.arguments[0], "log"),
+    "logit": lambda c: logit(c.arguments[0]),
     "logaddexp2": _template("logaddexp({0} * log(2.0), {1} * log(2.0)) / log(2.0)"),
 }
 
 _FUNCTIONS = """exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh
-    erf erfc sqrt rsqrt square abs sign floor ceil"""
+    erf erfc sqrt rsqrt cbrt square abs floor ceil"""
 _OPERATORS = {
     "add": "+",
     "add_any": "+",
     "sub": "-",
     "mul": "*",
-    "pow": "**",
     "and": "&",
     "or": "|",
 }
@@ -309,7 +318,8 @@ RULES: dict[str, Rule] = {
     "neg": _template("-{0}"),
     "not": _template("~{0}"),
     "logistic": _template("sigmoid({0})"),
-    "cbrt": _template("sign({0}) * abs({0}) ** (1 / 3)"),
+    "sign": lambda c: f"cast(sign({c.arguments[0]}), {c.dtype})",
+    "pow": _power,
     "atan2": _template("arctan2({0}, {1})"),
     "is_finite": _template("isfinite({0})"),
     "integer_pow": _template("{0} ** ({y})"),

@@ -168,6 +168,7 @@ class Reference:
         if self.examples and self.examples.keys() == self.paths.keys():
             examples = {self.paths[name]: each.tensor for name, each in self.examples.items()}
             self.state.watch_a_call(self.positional, self.keywords, examples, self.attributes)
+            self._exempt_untrainable()
         for held in self.state.inputs():
             name = self._declare((held.name,))
             self.held[name] = held
@@ -176,6 +177,23 @@ class Reference:
             is_blank = len(tensor.shape) > 0 and bool((tensor == tensor.flatten()[:1]).all())
             is_kept = not held.is_parameter and not is_blank
             self.examples[name] = Example(tensor, held.is_trained, is_kept, False, held.is_trained)
+
+    def _exempt_untrainable(self) -> None:
+        """PyTorch refuses to differentiate some arguments, such as a loss's class weights."""
+        importer = self.importer
+
+        def can_train(names: list[str]) -> bool:
+            with self.state.restored_afterwards(), importer.scope(False):
+                with importer.without_gradients():
+                    copies = {self.paths[k]: importer.copy(x.tensor) for k, x in self.examples.items()}
+                run = self.state.call_on(self.positional, self.keywords, copies, self.attributes)
+                return importer.can_train(run, [copies[self.paths[name]] for name in names])
+
+        floats = [k for k, x in self.examples.items() if "float" in dtype_name(x.tensor.dtype)]
+        doubtful = [name for name in floats if not self.examples[name].is_trained]
+        if len(floats) > 1 and doubtful and not can_train(doubtful):
+            for name in doubtful:
+                self.examples[name].differentiable = can_train([name])
 
     def pair_with(self, kernel: Callable[..., Any], fixed: Sequence[str], has_dtype: bool) -> None:
         """For one kernel alone. Unless the case `has_dtype`, that of its parameters is taken."""

@@ -67,7 +67,8 @@ class Importer(importer.Importer):
         tensor = torch.as_tensor(tensor)
         if tensor.layout != torch.strided or tensor.is_meta:
             raise CannotImport("only dense tensors that hold values can be inputs or results")
-        dense = tensor.detach().resolve_neg().cpu().contiguous()
+        # A copy, since some tensors have no memory of their own, such as a gradient of zeros.
+        dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
         return bytes((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
 
     def from_bytes(self, data: bytes, dtype: str, shape: Sequence[int]) -> Any:
@@ -159,6 +160,17 @@ class Importer(importer.Importer):
 
     def tensors_used(self, call: Callable[[], Any]) -> tuple[list[Any], list[Any]]:
         return torch_lending.tensors_used(call)
+
+    def can_train(self, call: Callable[[], Any], tensors: Sequence[Any]) -> bool:
+        for each in tensors:
+            each.copy_(each.detach().requires_grad_())  # No leaf, so it may be written to.
+        try:
+            # Nothing is saved, since no backward pass follows.
+            with torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: None):
+                call()
+        except Exception as error:
+            return "not differentiable with respect to" not in str(error)
+        return True
 
     def has_backward_hooks(self, module: Any) -> bool:
         everywhere = torch.nn.modules.module

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from opcheck.frameworks.base import SHORT_NAMES
+from opcheck.importing.formulas import logit, power, times_logarithm
 from opcheck.importing.script import FLOATS, Script, Value, literal, operand
 from opcheck.spec import dtype_name
 
@@ -128,11 +129,12 @@ def _lerp(c: Call) -> Any:
 
 
 def _power(c: Call) -> str:
-    """PyTorch gives the exponent of 0 ** 0 no gradient."""
-    a, b = c(0), c(1)
-    if not isinstance(c[1], Value) or not c[1].differentiable:
-        return f"{a} ** {b}"
-    return f"{a} ** where(({a} == 0) & ({b} == 0), stop_gradient({b}), {b})"
+    return power(c(0), c(1), isinstance(c[1], Value) and c[1].differentiable)
+
+
+def _entropy(c: Call) -> str:
+    terms = c.script.name(f"-{times_logarithm(c(0), c(0), 'log')}")
+    return f"where({c(0)} < 0, straight_through({terms}, {c(0)} * inf), {terms})"
 
 
 def _angle(c: Call) -> str:
@@ -403,6 +405,8 @@ RULES: dict[str, Rule] = {
     "pow": _power,
     "atan2": _angle,
     "lerp": _lerp,
+    "logit": lambda c: logit(c(0)) if c["eps"] is None else NotImplemented,
+    "special_entr": _entropy,
     **{f"fake_quantize_per_{x}_affine_cachemask": _fake_quantised for x in ("tensor", "channel")},
     **dict.fromkeys(["clamp", "clamp_min", "clamp_max"], _clamp),
     "round": _round,

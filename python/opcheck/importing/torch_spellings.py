@@ -108,7 +108,9 @@ def batch_norm(
     shape = _channels(x)
     if not training:
         mean, variance = (each.detach().reshape(shape) for each in (running_mean, running_var))
-        return _affine(((x - mean) * (variance + eps).rsqrt()).to(x.dtype), weight, bias, shape)
+        # Kernels fold the statistics into a scale and a shift, which cancel where x is the mean.
+        scale = (variance + eps).rsqrt()
+        return _affine((x * scale - mean * scale).to(x.dtype), weight, bias, shape)
     y, mean, variance = _normalised(x, [0, *range(2, x.dim())], eps)
     count = x.numel() // x.shape[1]
     for running, seen in (
