@@ -30,9 +30,9 @@ std::string unchecked_parameters(const Case& written, const Program& program,
   }
   std::vector<std::string> parts;
   if (!ours.empty())
-    parts.push_back(cat("the kernel has no equal of the reference's ", some_of(ours)));
+    parts.push_back(cat("the kernel has no counterpart of the reference's ", some_of(ours)));
   if (!kernels_own.empty()) {
-    parts.push_back(cat("the reference has no equal of the kernel's ",
+    parts.push_back(cat("the reference has no counterpart of the kernel's ",
                         some_of({kernels_own.begin(), kernels_own.end()})));
   }
   return parts.empty() ? ""

@@ -140,7 +140,10 @@ class TailSearch {
       reach = is_wanted(*each) ? std::max(reach, each->reach) : reach;
     if (reach == 0) return std::nullopt;
     Arrays inputs = own_;
-    const double first = std::min(limit_ / reach, limits::kMostTailFactor);
+    double first = std::min(limit_ / reach, limits::kMostTailFactor);
+    // A threshold may be a quantiser's. A power of two keeps the data on its grid, and its ties.
+    if (std::ranges::none_of(affected, &Activation::is_smooth))
+      first = std::exp2(std::ceil(std::log2(first)));
     for (int tries = 0; first * std::pow(0.75, tries) > kLeastFactor; ++tries) {
       const double factor = first * std::pow(0.75, tries);
       inputs[input] = verification_.dataset().fitted(
@@ -149,7 +152,7 @@ class TailSearch {
       double longest = 0;
       bool goes_too_far = false;
       for (size_t k = 0; k < affected.size(); ++k) {
-        goes_too_far = goes_too_far || further[k] > std::max(limit_, 1.25 * affected[k]->reach);
+        goes_too_far = goes_too_far || (affected[k]->is_smooth && further[k] > std::max(limit_, 1.25 * affected[k]->reach));
         if (is_wanted(*affected[k]) && further[k] >= 1.25 * affected[k]->reach)
           longest = std::max(longest, further[k]);
       }

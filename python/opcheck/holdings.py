@@ -5,6 +5,7 @@ globals. Each piece is found together with the dict or list that stores it, so t
 replaced for one call and restored afterwards.
 """
 
+import dis
 import functools
 import inspect
 import sys
@@ -101,6 +102,14 @@ def names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from names_in(constant)
+
+
+@functools.lru_cache(maxsize=4096)
+def _globals_in(code: CodeType) -> tuple[str, ...]:
+    """Without the attributes, so that `self.model` does not lead to a global `model`."""
+    own = [x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    inner = [name for x in code.co_consts if isinstance(x, CodeType) for name in _globals_in(x)]
+    return tuple(dict.fromkeys(own + inner))
 
 
 def _is_users(module: Any) -> bool:
@@ -247,10 +256,9 @@ class _Walk:
         code = function.__code__
         # What a function refers to is known by its own name, whoever calls the function.
         at = replace(at, label=(), in_module=False)
-        used = list(dict.fromkeys(names_in(code)))
-        mentioned = frozenset([*used, *(x for x in code.co_consts if isinstance(x, str))])
+        mentioned = frozenset([*names_in(code), *(x for x in code.co_consts if isinstance(x, str))])
         known = function.__globals__
-        for name in used if _is_by_user(function) else ():
+        for name in _globals_in(code) if _is_by_user(function) else ():
             if name in known:
                 self.visit(at.child(known[name], name, known, name), mentioned)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

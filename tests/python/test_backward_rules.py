@@ -141,7 +141,7 @@ def test_gradients_at_exact_zeros(x, name):
 JAX_AT_ZERO = {
     "sign": lambda a, b: jnp.sign(a - 1),
     "cbrt": lambda a, b: jnp.cbrt(a),
-    "power": lambda a, b: a ** (b + (a == 0)),
+    "power": lambda a, b: a ** jnp.where(a == 0, 2, b),
     "entr": lambda a, b: jax.scipy.special.entr(a),
     "xlogy": lambda a, b: jax.scipy.special.xlogy(a, b + 2),
     "xlog1py": jax.scipy.special.xlog1py,

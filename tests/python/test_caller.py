@@ -87,12 +87,13 @@ def test_a_missing_backward_pass_is_warned_of():
         opcheck.check(torch.relu, **RELU)
 
 
-def test_parameters_that_were_not_judged_are_warned_of():
+def test_parameters_that_were_not_checked_make_a_case_inconclusive():
     module = torch.nn.PReLU(init=0.0)
-    with pytest.warns(opcheck.UnverifiedWarning, match="parameters weight were not judged"):
+    with pytest.raises(opcheck.NotVerified, match="(?s)INCONCLUSIVE.*the kernel's weight"):
         opcheck.check(module, **RELU)
-    with pytest.warns(opcheck.UnverifiedWarning, match="parameters weight"):
+    with pytest.raises(opcheck.NotVerified, match="(?s)INCONCLUSIVE.*the kernel's weight"):
         opcheck.check(lambda x: module(x), reference=torch.relu, inputs=(torch.randn(9),))
     with warnings.catch_warnings():
         warnings.simplefilter("error", opcheck.UnverifiedWarning)
         opcheck.check(module, reference=torch.nn.PReLU(), inputs=(torch.randn(9),))
+        opcheck.check(module, **RELU, no_grad="weight")

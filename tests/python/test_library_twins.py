@@ -36,8 +36,9 @@ def changed(**changes):
 
 def biased_running_variance(function, call):
     x, old, momentum = call["x"].detach(), call["running_var"].clone(), call["momentum"]
-    out, mean, _ = function(**call)
-    return out, mean, (1 - momentum) * old + momentum * x.var((0, 2, 3), correction=0)
+    out, mean, var = function(**call)
+    var.data.copy_((1 - momentum) * old + momentum * x.var((0, 2, 3), correction=0))
+    return out, mean, var
 
 
 def weights_keep_the_bias(function, call):

@@ -226,3 +226,26 @@ def test_a_buffer_that_the_kernel_lacks_keeps_its_values():
             return x + self.weight[0]
 
     passes(FirstRow(4, 12), Segments(), torch.randn(5, 12))
+
+
+def test_a_norm_may_be_folded_into_the_weights():
+    reference = nn.Sequential(nn.Linear(12, 8), nn.BatchNorm1d(8), nn.Linear(8, 4))
+    reference(3 * torch.randn(20, 12))
+    kernel, x = copy.deepcopy(reference.eval()), torch.randn(5, 12)
+    kernel[0], kernel[1] = nn.utils.fuse_linear_bn_eval(kernel[0], kernel[1]), nn.Identity()
+    passes(kernel, reference, x, order=0)
+    kernel[0].bias = reference[0].bias
+    fails(kernel, reference, x, order=0)
+
+
+def test_a_wrongly_loaded_parameter_fails_even_if_this_data_misses_it():
+    reference = nn.Sequential(nn.Embedding(50_000, 4), nn.Linear(4, 4))
+    kernel = copy.deepcopy(reference)
+    kernel[0].weight.data[777] = 0
+    fails(kernel, reference, torch.arange(3), order=0, saying="0.weight differs")
+
+
+def test_a_global_with_the_name_of_an_attribute_is_not_held(monkeypatch):
+    reference = Block()
+    monkeypatch.setitem(globals(), "first", reference)
+    passes(copy.deepcopy(reference), reference, torch.randn(5, 12))

@@ -103,7 +103,7 @@ def test_parameters_are_judged_by_name_and_modules_are_left_as_they_were():
 def test_parameters_of_other_names_are_matched_by_order_and_shape():
     kernel = nn.Sequential(nn.Identity(), nn.Linear(6, 3))
     opcheck.check(kernel, reference=nn.Linear(6, 3), inputs=(R(4, 6),))
-    with pytest.raises(opcheck.SpecError, match="no parameter for the reference's bias"):
+    with pytest.raises(opcheck.NotVerified, match="no parameter for the reference's bias"):
         opcheck.check(nn.Linear(6, 3, bias=False), reference=nn.Linear(6, 3), inputs=(R(4, 6),))
 
 

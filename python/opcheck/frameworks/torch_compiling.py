@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 import torch._dynamo
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 
 from opcheck.calling import Unsupported, parameters_of
 
@@ -54,9 +55,9 @@ def without_limits() -> Iterator[None]:
 
 def reset_exhausted_functions() -> None:
     """Code that has reached the limit on recompiling is marked never to be compiled again."""
-    dynamo = torch._dynamo
+    dynamo, usual = torch._dynamo, FrameAction.DEFAULT
     for reference in list(dynamo.convert_frame.input_codes.seen):
         code = reference()
         entries = dynamo.eval_frame._debug_get_cache_entry_list(code) if code else []
         if len(entries) >= dynamo.config.recompile_limit:
-            dynamo.eval_frame.reset_code(code)
+            dynamo.eval_frame.set_code_exec_strategy(code, FrameExecStrategy(usual, usual))

@@ -174,7 +174,9 @@ class _Matcher:
                 match.replaced += [name] * (name not in equal)
                 continue
             match.differences.append(self._difference("parameter", held, other))
-            if is_alike and name in named and not is_fixed:
+            # A kernel that lacks some parameters may have folded them into the others.
+            is_same_design = not any(each.is_parameter for each in self._ours.values())
+            if is_alike and name in named and not is_fixed and is_same_design:
                 match.was_loaded_wrongly = True
 
     def _pair_loaded(self, name: str, other: Held) -> None:
