@@ -34,4 +34,12 @@ void run_fenced(Verification& verification);
 // Such a case gets fewer calls, and no second reference where it can do without.
 bool is_large(const Program& program);
 
+// Makes a call that the case asks for. If the kernel does not support it, the case is inconclusive.
+void call_claimed(Verification& verification, Invocation& invocation);
+// Makes the call for each gradient alone, and unless the case is large, for all but each one. With
+// up to three, that is every subset. False if that leaves a gradient that no call gave.
+bool run_subsets(Verification& verification, const Invocation& whole);
+// True if these calls tried the subsets of gradients too.
+bool run_new_data(Verification& verification);
+
 }  // namespace opcheck

@@ -66,7 +66,8 @@ void note_lack(Verification& verification, const std::string& reason) {
   const auto is_trained = [](const auto& x) { return x.second.is_trained && !x.second.is_kept; };
   const bool is_engine = next == 1 && !c.order_stated && c.fixed.contains("parameters") &&
                          std::ranges::none_of(c.sources, is_trained);
-  const bool is_demanded = (c.order && !is_engine) || (is_forward && next == 1) ||
+  const bool needs_gradients = is_forward || verification.harness.support().is_trained;
+  const bool is_demanded = (c.order && !is_engine) || (needs_gradients && next == 1) ||
                            !std::ranges::all_of(verification.spec().expect, is_judged);
   if (is_demanded && !verification.failed()) return verification.doubt(text);
   verification.result.notes.push_back(text);

@@ -168,6 +168,7 @@ Support Harness::connect(const std::function<void()>& while_loading) {
                     .sees_strides = reply.value("sees_strides", false),
                     .has_training_mode = reply.value("has_training_mode", false),
                     .has_no_grad_mode = reply.value("has_no_grad_mode", false),
+                    .is_trained = reply.value("is_trained", false),
                     .baked_inputs = words_in(reply, "baked_inputs"),
                     .replaced_inputs = words_in(reply, "replaced_inputs"),
                     .differences = words_in(reply, "differences"),

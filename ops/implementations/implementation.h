@@ -80,6 +80,7 @@ struct Support {
   bool sees_strides = false;                  // its framework hands it tensors with any
   bool has_training_mode = false;  // its forward pass can tell whether gradients are wanted
   bool has_no_grad_mode = false;   // and whether autodiff is switched off
+  bool is_trained = false;         // one of its caller's example tensors requires a gradient
 
   // Of a Python function, how the tensors that it holds relate to those of the reference.
   std::vector<std::string> baked_inputs;     // it has its own values for these, which must stay

@@ -145,6 +145,7 @@ def _prepare(
     if on_gpu and "device" not in case.get("sweep", {}):
         case.setdefault("device", "cuda")
     given = Given(function=function, gpu=gpu_of(on_gpu[0]) if on_gpu else None)
+    given.is_trained = any(getattr(each, "requires_grad", False) for _, each in leaves(inputs))
     stated = _names(case, "no_grad") + _names(case, "fixed")
     if reference is None:
         if inputs is not None and not isinstance(inputs, dict):

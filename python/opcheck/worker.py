@@ -67,6 +67,7 @@ class Given:
     function: Callable[..., Any] | None = None
     reference: Reference | None = None
     gpu: int | None = None  # the one that the examples lie on
+    is_trained: bool = False  # an example requires a gradient
     exempt: tuple[str, ...] = ()  # the kernel's own parameters that need no gradient
 
 
@@ -146,6 +147,7 @@ class Server:
             "unguarded": self._framework.unguarded,
             "has_training_mode": backend.has_training_mode and not self._is_own,
             "has_no_grad_mode": backend.has_no_grad_mode and not self._is_own,
+            "is_trained": self._given.is_trained,
             **limits,
             **kernel.support,
         }

@@ -81,6 +81,8 @@ def test_a_missing_backward_pass_is_warned_of():
     with pytest.warns(opcheck.UnverifiedWarning, match="no backward pass") as caught:
         opcheck.check(relu, **RELU)
     assert caught[0].filename == __file__
+    with pytest.raises(opcheck.NotVerified, match="INCONCLUSIVE"):
+        opcheck.check(relu, inputs={"x": torch.randn(9, requires_grad=True)})
     with warnings.catch_warnings():
         warnings.simplefilter("error", opcheck.UnverifiedWarning)
         opcheck.check(relu, **RELU, order=0)

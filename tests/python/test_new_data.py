@@ -101,3 +101,14 @@ def test_values_that_the_reference_refuses_fail_no_kernel():
         return x.quantile(q.detach())
 
     passes(reference, reference, torch.randn(15), torch.tensor([0.0, 0.02, 0.9, 1.0]), order=0)
+
+
+def test_a_weight_varies_even_if_other_inputs_cannot():
+    def reference(high, low, weight):
+        return (high - low).log() * weight
+
+    low = torch.randn(8, 16)
+    inputs = low + 0.1 + torch.rand(8, 16), low, torch.ones(16)
+    [note] = passes(reference, reference, *inputs, order=0)["notes"]
+    assert "high, low" in note
+    fails(lambda a, b, weight: (a - b).log() / weight, reference, *inputs, order=0)

@@ -55,6 +55,7 @@ class Framework(ABC):
     highest_order = 3
     sees_strides = False
     has_guards = False
+    has_mutable_copies = False  # it gets copies of its inputs, and can write to them
     has_training_mode = False  # `evaluate` heeds `varied` at order 0
     has_no_grad_mode = False
     unguarded = "its tensors are copies, without guard bands"
@@ -62,7 +63,7 @@ class Framework(ABC):
     def __init__(self, kernel: Kernel, request: dict[str, Any], is_own: bool) -> None:
         self.kernel = kernel
         self.op: Callable[[Sequence[Any]], list[Any]] = kernel.run
-        kernel.changes_arguments = self.has_guards and not is_own
+        kernel.changes_arguments = (self.has_guards or self.has_mutable_copies) and not is_own
         self.is_own = is_own
         self.result_dtypes: list[str] = []  # of the last call of order 0
         self.on_gpu: bool = request["device"] == "cuda"
@@ -165,7 +166,13 @@ class Framework(ABC):
         self.attached = []
         self.unchecked = self.kernel.unchecked_among(self.held_parameters()) if order > 0 else []
         with self.kernel.lending([place and self.read(place) for place in inputs]) as tensors:
-            self._deliver(self._results(order, tensors, outputs), outputs, order)
+            results = self._results(order, tensors, outputs)
+            # The program looks for changed inputs in the arena.
+            for tensor, place in zip(tensors, inputs, strict=True):
+                if self.has_mutable_copies and not self.is_own and place is not None:
+                    self._require_form(tensor, place, "an input")
+                    self.write(tensor, place)
+            self._deliver(results, outputs, order)
 
     def _results(self, order: int, tensors: list[Any], outputs: list[Place | None]) -> list[Any]:
         if self.is_forward and order > 0:

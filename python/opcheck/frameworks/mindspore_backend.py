@@ -11,6 +11,8 @@ from opcheck.frameworks.numpy_backend import read_wide, write_wide
 
 
 class Backend(FunctionalFramework):
+    has_mutable_copies = True
+
     def prepare(self) -> None:
         target = "GPU" if self.on_gpu else "CPU"
         try:

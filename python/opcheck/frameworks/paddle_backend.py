@@ -11,13 +11,20 @@ from opcheck.frameworks.numpy_backend import read_wide, write_wide
 
 
 class Backend(TapeFramework):
+    has_mutable_copies = True
+
     def prepare(self) -> None:
         count = paddle.device.cuda.device_count() if self.on_gpu else 1
         if count == 0:
             raise Unsupported("Paddle sees no CUDA device")
         paddle.set_device(f"gpu:{self.place % count}" if self.on_gpu else "cpu")
         if self.compiled:
-            self.op = paddle.jit.to_static(self.op)
+            run = self.kernel.run
+
+            def op(slots: Sequence[Any]) -> list[Any]:  # to_static takes no method of ours.
+                return run(slots)
+
+            self.op = paddle.jit.to_static(op)
 
     def held_parameters(self) -> list[Any]:
         return [each for each in self.kernel.tensors() if getattr(each, "trainable", False)]
