@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(opcheck VERSION 0.2.0 LANGUAGES C CXX)
+project(opcheck VERSION 0.3.0 LANGUAGES C CXX)
 
 option(OPCHECK_TESTS "Build the tests" OFF)
 option(OPCHECK_UNITY "Compile each folder as one unit: quicker at first, slower after one edit" ON)

@@ -134,7 +134,8 @@ struct CaseResult {
   std::vector<Check> checks;
   std::vector<Cause> causes;
   std::vector<ShownInput> inputs;
-  std::vector<std::string> substituted;  // inputs that had other values than the user's in that call
+  std::vector<std::string>
+      substituted;  // inputs that had other values than the user's in that call
   std::optional<HuntSummary> hunt;
 };
 

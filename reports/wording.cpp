@@ -196,7 +196,8 @@ std::vector<std::string> explanation(const CaseResult& result) {
   add_checks(lines, result);
   add_roll_call(lines, result);
   if (!result.substituted.empty())
-    lines.push_back("in this call, opcheck had replaced your values of: " + some_of(result.substituted));
+    lines.push_back("in this call, opcheck had replaced your values of: " +
+                    some_of(result.substituted));
   add_inputs(lines, result);
   bool is_first = true;
   for (const Cause& cause : result.causes) {

@@ -102,7 +102,7 @@ struct Case {
   std::map<std::string, Source> expect;
   std::optional<int> order;
   bool order_stated = false;
-  std::set<std::string> fixed;  // names of inputs, or "parameters"
+  std::set<std::string> fixed;                  // names of inputs, or "parameters"
   std::map<std::string, Tolerance> tolerance;   // by tensor, by dtype, or "" for all
   std::map<std::string, Allowances> precision;  // by tensor, or "" for all
   std::map<std::string, Allowances> step_precision;

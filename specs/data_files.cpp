@@ -96,7 +96,8 @@ NpyArray read_safetensors(const TensorInFile& wanted) try {
   for (const auto& [name, entry] : header.items()) names.push_back(name);
   const nlohmann::json& entry = header.at(names[chosen_tensor(wanted, names)]);
   const std::string type = entry.at("dtype");
-  if (!codes.contains(type) && type != "F4") throw Error(cat("opcheck has no dtype for its ", type));
+  if (!codes.contains(type) && type != "F4")
+    throw Error(cat("opcheck has no dtype for its ", type));
   const std::array<uint64_t, 2> ends = entry.at("data_offsets");
   const Shape shape = entry.at("shape");
   if (std::ranges::any_of(shape, [](int64_t each) { return each < 0; }))

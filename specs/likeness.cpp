@@ -60,7 +60,9 @@ bool is_distinct(const Values& dense, size_t width, double odds) {
 Values Likeness::imposed(const Values& values) const {
   if (form == Form::kFree || values.size() == 0) return values;
   if (form == Form::kCount)
-    return map([](double x) { return std::abs(x) < 1 && x != 0 ? std::copysign(1.0, x) : std::rint(x); }, values);
+    return map(
+        [](double x) { return std::abs(x) < 1 && x != 0 ? std::copysign(1.0, x) : std::rint(x); },
+        values);
   Values result = values.copy();
   const size_t width = width_of(values);
   for (int64_t at = 0; at < result.size(); at += static_cast<int64_t>(width)) {

@@ -8,7 +8,15 @@ namespace opcheck {
 
 struct Likeness {
   // Of each row. No example has these by chance, and a kernel may rely on them.
-  enum class Form : uint8_t { kFree, kEqualHalves, kEqualPairs, kUnitSum, kUnitLength, kSorted, kCount };
+  enum class Form : uint8_t {
+    kFree,
+    kEqualHalves,
+    kEqualPairs,
+    kUnitSum,
+    kUnitLength,
+    kSorted,
+    kCount
+  };
   enum class Distinct : uint8_t { kNo, kInRows, kAll };
 
   Form form = Form::kFree;

@@ -137,7 +137,8 @@ std::optional<Strided> read_strided(const Item& item, const std::optional<Shape>
   double span = 0;
   for (const Item* each : strides->array()) {
     const auto size = static_cast<double>((*shape)[strided.strides.size()]);
-    span += size * static_cast<double>(strided.strides.emplace_back(each->integer(0, kMaxElements)));
+    span +=
+        size * static_cast<double>(strided.strides.emplace_back(each->integer(0, kMaxElements)));
   }
   if (span > kLongestSpan)
     strides->fail(cat("this is past the limit of ", kLongestSpan, " elements from first to last."));
@@ -204,7 +205,8 @@ TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try
   std::vector<std::string> origins{"fill", "values", "file"};
   if (may_copy) origins.emplace_back("from");
   std::vector<std::string> keys = origins;
-  keys.insert(keys.end(), {"shape", "dtype", "layout", "tensor", "bits", "strides", "storage_offset"});
+  keys.insert(keys.end(),
+              {"shape", "dtype", "layout", "tensor", "bits", "strides", "storage_offset"});
   if (std::ranges::count_if(item.members(keys),
                             [&](const Item* each) { return contains(origins, each->key); }) > 1) {
     item.fail(cat("give only one of ", join(origins), "."));

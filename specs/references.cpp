@@ -119,10 +119,10 @@ class Exchange {
     bytes_.resize(offset + (values.size() * byte_size(dtype)));
     store(values, view_at(offset, dtype, values.shape()));
     question[list].push_back({{"name", name},
-                                 {"dtype", dtype_name(dtype)},
-                                 {"shape", values.shape()},
-                                 {"offset", offset},
-                                 {"end", bytes_.size()}});
+                              {"dtype", dtype_name(dtype)},
+                              {"shape", values.shape()},
+                              {"offset", offset},
+                              {"end", bytes_.size()}});
   }
 
   std::string path_;

@@ -269,7 +269,7 @@ const std::vector<std::string>& case_keys() {
       "layouts",       "same_bits",   "mode",      "impl",
       "flags",         "device",      "seed",      "known_failure",
       "may_overwrite", "accumulates", "saved",     "vary",
-      "forward_mode",  "nan_rows", "fixed"};
+      "forward_mode",  "nan_rows",    "fixed"};
   return keys;
 }
 

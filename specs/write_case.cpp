@@ -148,7 +148,8 @@ std::string traced_spec(const Case& c, const std::vector<ImplementationName>& im
     entry = example_json(input.example, input.dtype, is_pinned);
     const auto source = c.sources.find(input.input);
     if (source == c.sources.end()) continue;
-    if (const std::optional<Strided>& own = source->second.strided; own && own->shape == input.shape)
+    if (const std::optional<Strided>& own = source->second.strided;
+        own && own->shape == input.shape)
       entry.update({{"strides", own->strides}, {"storage_offset", own->offset}});
   }
   if (is_pinned) {
@@ -161,8 +162,8 @@ std::string signature_spec(const Case& c, const Signature& signature) {
   Json spec = Json::parse(c.json);
   const Json& written = spec["cases"][0];
   Json only{{"inputs", Json::object()}, {"attrs", Json::object()}};
-  for (const char* key :
-       {"op", "dtype", "out_dtype", "no_grad", "mode", "precision", "same_bits", "forward_mode", "fixed"}) {
+  for (const char* key : {"op", "dtype", "out_dtype", "no_grad", "mode", "precision", "same_bits",
+                          "forward_mode", "fixed"}) {
     if (written.contains(key)) only[key] = written[key];
   }
   for (const InputSignature& input : signature.inputs) {

@@ -78,5 +78,6 @@ def toolkit():
 
 @pytest.fixture(params=sorted((ROOT / "tests/released").glob("*.tar.gz")), ids=lambda x: x.name)
 def released(request, opcheck):
-    """Unpacks what a release left with its users into the test's folder."""
+    """Unpacks what a release left with its users into the test's folder. Gives its version."""
     subprocess.run(["tar", "-xzf", request.param], check=True)
+    return request.param.name.removesuffix(".tar.gz")

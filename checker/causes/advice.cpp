@@ -226,7 +226,8 @@ std::string may_overwrite_line(Verification& verification, const VerifyOptions& 
 }
 
 std::string no_grad_line(Verification& verification, const VerifyOptions& options) {
-  if (verification.orders() < 2 || verification.target.name.kind != ImplementationName::Kind::kFramework)
+  if (verification.orders() < 2 ||
+      verification.target.name.kind != ImplementationName::Kind::kFramework)
     return "";
   const Invocation& call = verification.first[1];
   const std::vector<Slot>& inputs = verification.program().level(0).inputs;
@@ -244,10 +245,12 @@ std::string no_grad_line(Verification& verification, const VerifyOptions& option
       names.insert(inputs[i].name);
     ++input;
   }
-  const bool is_new = !std::ranges::equal(c.signature.inputs, verification.spec().signature.inputs,
-                                          {}, &InputSignature::wants_gradient, &InputSignature::wants_gradient);
+  const bool is_new =
+      !std::ranges::equal(c.signature.inputs, verification.spec().signature.inputs, {},
+                          &InputSignature::wants_gradient, &InputSignature::wants_gradient);
   if (!is_new || Program(c.signature).highest_order() == 0) return "";
-  return tried(verification, c, options).status == Status::kPassed ? spec_line("no_grad", names) : "";
+  return tried(verification, c, options).status == Status::kPassed ? spec_line("no_grad", names)
+                                                                   : "";
 }
 
 std::string accumulates_line(Verification& verification, const std::set<std::string>& read,

@@ -117,9 +117,9 @@ class Explainer {
     if (std::optional<Explanation> cut = unpromoted_sums(symptom_, witnesses_)) return cut;
     // The plainest first. A later family must fit clearly better to displace an earlier one.
     for (const auto family :
-         {attribute_hypotheses, gelu_hypotheses, quantisation_hypotheses, transposition_hypotheses, scale_hypotheses,
-          narrow_input_hypotheses, missing_term_hypotheses, fitted_attribute_hypotheses,
-          narrow_step_hypotheses, accumulator_hypotheses}) {
+         {attribute_hypotheses, gelu_hypotheses, quantisation_hypotheses, transposition_hypotheses,
+          scale_hypotheses, narrow_input_hypotheses, missing_term_hypotheses,
+          fitted_attribute_hypotheses, narrow_step_hypotheses, accumulator_hypotheses}) {
       if (interrupted()) throw Interrupted();
       test(family(symptom_));
       if (best_ && best_residual_ < 0.05 * static_cast<double>(symptom_.got().size())) break;
@@ -205,8 +205,10 @@ std::vector<Cause> explain_call(Verification& verification, const Invocation& ca
     const std::optional<Explanation> found = Explainer(symptom, witnesses).run();
     if (!found || std::ranges::count(causes, found->cause.cause, &Cause::cause) > 0) continue;
     Cause& cause = causes.emplace_back(found->cause);
-    if (found->remedy) cause.allow = remedy_line(symptom, witnesses, *found->remedy, found->is_inferred, options);
-    if (cause.cause == "zeros" && call.order == 1) cause.allow = no_grad_line(verification, options);
+    if (found->remedy)
+      cause.allow = remedy_line(symptom, witnesses, *found->remedy, found->is_inferred, options);
+    if (cause.cause == "zeros" && call.order == 1)
+      cause.allow = no_grad_line(verification, options);
     if (found->is_inferred && cause.allow.empty()) causes.pop_back();
   }
   return causes;

@@ -29,7 +29,9 @@ double erf_form(double u) {
 Values other_form(const Node& node, const Values& x) {
   if (node.is("tanh")) return map([](double u) { return erf_form(u); }, x);
   if (node.is("sigmoid")) return map([](double u) { return (1 + erf_form(u / 2)) / 2; }, x);
-  return map([is_erfc = node.is("erfc")](double a) { return is_erfc ? 1 - tanh_form(a) : tanh_form(a); }, x);
+  return map(
+      [is_erfc = node.is("erfc")](double a) { return is_erfc ? 1 - tanh_form(a) : tanh_form(a); },
+      x);
 }
 
 // `only` is one node, or negative for all of this function.
@@ -42,7 +44,8 @@ Hypothesis swapped(const Symptom& symptom, std::string_view function, int only,
           [&symptom, function, only](const Inputs& inputs) {
             return evaluate_with(symptom, inputs, [&](int id, const Arrays& x) {
               const Node& node = symptom.graph()[id];
-              return node.is(function) && (only < 0 || id == only) ? other_form(node, x[0]) : Values();
+              return node.is(function) && (only < 0 || id == only) ? other_form(node, x[0])
+                                                                   : Values();
             });
           }};
 }
@@ -58,7 +61,8 @@ std::vector<Hypothesis> gelu_hypotheses(const Symptom& symptom) {
     std::erase_if(nodes, [&](int id) { return !symptom.graph()[id].is(function); });
     if (!nodes.empty()) all.push_back(swapped(symptom, function, -1, "GELU"));
     for (size_t k = 0; k < nodes.size() && nodes.size() > 1; ++k)
-      all.push_back(swapped(symptom, function, nodes[k], cat("GELU number ", k + 1, " of ", nodes.size())));
+      all.push_back(
+          swapped(symptom, function, nodes[k], cat("GELU number ", k + 1, " of ", nodes.size())));
   }
   return all;
 }

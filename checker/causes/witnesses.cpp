@@ -21,7 +21,8 @@ std::optional<Case> with_default_fills(const Verification& verification) {
   for (const Slot& slot : verification.program().level(0).inputs) {
     const auto found = plain.sources.find(slot.name);
     if (found == plain.sources.end() || !is_float(slot.dtype) || found->second.is_kept ||
-        found->second.likeness.form == Likeness::Form::kCount) continue;
+        found->second.likeness.form == Likeness::Form::kCount)
+      continue;
     Source& source = found->second;
     differs = differs || source.fill || source.given;
     source = {.layout = source.layout, .strided = source.strided, .range = source.range};

@@ -54,9 +54,10 @@ void fail(Verification& verification, Invocation& call, size_t output, const Poo
       "reference", call, verification.program().level(call.order).outputs[output].name,
       {.status = Status::kFailed,
        .worst_ratio = pool.root_mean_square() / limits::kPooledRootMeanSquare,
-       .message = cat("each value is within budget, but over ", counted(std::llround(pool.count), "value"),
-                      " the error is too large for rounding. On average they are ",
-                      figure(std::abs(bias), 2), "% too ", bias > 0 ? "large" : "small")});
+       .message =
+           cat("each value is within budget, but over ", counted(std::llround(pool.count), "value"),
+               " the error is too large for rounding. On average they are ",
+               figure(std::abs(bias), 2), "% too ", bias > 0 ? "large" : "small")});
 }
 
 void draw_again(Verification& verification, int order, std::map<size_t, Pool> pools) {

@@ -1,5 +1,6 @@
-// A forward pass can tell whether it is being trained, and kernels take other paths when it is: they
-// save tensors, fuse the gradient into a loss, or switch to an inference routine under no_grad.
+// A forward pass can tell whether it is being trained, and kernels take other paths when it is:
+// they save tensors, fuse the gradient into a loss, or switch to an inference routine under
+// no_grad.
 #include "checker/checks/variations.h"
 #include "ops/support/text.h"
 
@@ -13,10 +14,11 @@ void check_attached(Verification& verification, Invocation& call) {
   if (c.order == 0 && (c.order_stated || std::ranges::none_of(c.sources, is_trained))) return;
   for (const std::string& name : call.seen.attached) {
     call.causes.emplace();
-    verification.record("reference", call, name,
-                        {.status = Status::kFailed,
-                         .worst_ratio = kInfinity,
-                         .message = "it carries a gradient, but the reference's result is detached"});
+    verification.record(
+        "reference", call, name,
+        {.status = Status::kFailed,
+         .worst_ratio = kInfinity,
+         .message = "it carries a gradient, but the reference's result is detached"});
   }
 }
 
@@ -38,7 +40,8 @@ void run_training(Verification& verification, const Invocation& own, std::vector
   const bool is_for_inference = verification.orders() < 2;
   if (is_for_inference && call.seen.outcome.status == Outcome::Status::kError) return;
   if (is_for_inference)
-    std::erase_if(call.seen.faults, [](const MemoryFault& x) { return x.cause == "input_changed"; });
+    std::erase_if(call.seen.faults,
+                  [](const MemoryFault& x) { return x.cause == "input_changed"; });
   if (verification.take(call)) check_attached(verification, call);
 }
 

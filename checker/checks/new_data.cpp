@@ -65,9 +65,9 @@ bool can_reverse(const Verification& verification) {
   const Program& program = verification.program();
   const auto is_positional = [&](int id) {
     const Node& node = program.graph()[id];
-    return node.is("iota") || node.is("table") || node.is("slice") || node.is("bitcast") || node.is("scatter_max") ||
-           node.is(Family::kCopy) || (node.is(Family::kSum) && !node.adds_along_axes()) ||
-           is_ordering(node);
+    return node.is("iota") || node.is("table") || node.is("slice") || node.is("bitcast") ||
+           node.is("scatter_max") || node.is(Family::kCopy) ||
+           (node.is(Family::kSum) && !node.adds_along_axes()) || is_ordering(node);
   };
   const auto is_fixed = [](const auto& entry) {
     return entry.second.given || entry.second.is_kept ||
@@ -117,7 +117,8 @@ bool is_telling(Verification& verification, Dataset& dataset) {
 enum class Drawn : uint8_t { kDone, kCutShort, kRefused };
 
 // The case's own dataset is taken back to front.
-Drawn run_draw(Verification& verification, Dataset& dataset, const std::string& run, bool with_subsets) {
+Drawn run_draw(Verification& verification, Dataset& dataset, const std::string& run,
+               bool with_subsets) {
   std::vector<Values> saved;
   for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {
     Invocation invocation =

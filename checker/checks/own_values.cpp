@@ -35,9 +35,10 @@ std::string unchecked_parameters(const Case& written, const Program& program,
     parts.push_back(cat("the reference has no counterpart of the kernel's ",
                         some_of({kernels_own.begin(), kernels_own.end()})));
   }
-  return parts.empty() ? ""
-                       : cat("the gradients of some parameters could not be checked: ", join(parts, ", and "),
-                             R"(. Give both the same parameters, or name these in "no_grad" or "fixed")");
+  return parts.empty()
+             ? ""
+             : cat("the gradients of some parameters could not be checked: ", join(parts, ", and "),
+                   R"(. Give both the same parameters, or name these in "no_grad" or "fixed")");
 }
 
 void add_differences(const Support& support, CaseResult& result) {

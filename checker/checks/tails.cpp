@@ -23,7 +23,7 @@ double reach_of(const Values& x) {
 
 // The functions that level off, take off or have a threshold, but not those of a softmax.
 std::vector<Activation> activations_of(const Program& program) {
-  constexpr std::array kSmooth{"sigmoid", "tanh", "erf",  "erfc", "exp",    "exp2",
+  constexpr std::array kSmooth{"sigmoid", "tanh", "erf",  "erfc",     "exp",    "exp2",
                                "expm1",   "sinh", "cosh", "softplus", "arctan", "arcsinh"};
   const Graph& graph = program.graph();
   std::vector<bool> is_shifted(graph.size());
@@ -35,8 +35,9 @@ std::vector<Activation> activations_of(const Program& program) {
         std::ranges::any_of(node.arguments, [&](int each) { return is_shifted[each]; });
     is_shifted[id] =
         node.is(Family::kExtremum) || (follows && !node.is(Family::kSum) && !node.is("exp"));
-    varies[id] = !node.on_grid && (node.is("input") ||
-                 std::ranges::any_of(node.arguments, [&](int each) { return varies[each]; }));
+    varies[id] = !node.on_grid &&
+                 (node.is("input") ||
+                  std::ranges::any_of(node.arguments, [&](int each) { return varies[each]; }));
     const bool is_smooth = contains(kSmooth, node.primitive->name);
     const bool has_threshold = node.is("maximum") || node.is("less") || node.is("less_equal");
     if (follows || !(is_smooth || has_threshold)) continue;
@@ -73,7 +74,8 @@ class TailSearch {
     TailData data;
     for (size_t i = 0; i < own_.size() && std::ssize(data.cases) < limits::kMostTailInputs; ++i) {
       if (const std::optional<Arrays> inputs = is_scalable(i) ? scaled(i) : std::nullopt)
-        data.cases.push_back(std::make_unique<Tails>(case_on(*inputs), program_, verification_.target.device));
+        data.cases.push_back(
+            std::make_unique<Tails>(case_on(*inputs), program_, verification_.target.device));
     }
     data.unreached = std::ranges::count_if(
         activations_, [](const Activation& x) { return x.is_smooth && !x.is_reached; });
@@ -147,12 +149,14 @@ class TailSearch {
     for (int tries = 0; first * std::pow(0.75, tries) > kLeastFactor; ++tries) {
       const double factor = first * std::pow(0.75, tries);
       inputs[input] = verification_.dataset().fitted(
-          program_.level(0).inputs[input], map([factor](double x) { return factor * x; }, own_[input]));
+          program_.level(0).inputs[input],
+          map([factor](double x) { return factor * x; }, own_[input]));
       const std::vector<double> further = reaches_on(affected, inputs);
       double longest = 0;
       bool goes_too_far = false;
       for (size_t k = 0; k < affected.size(); ++k) {
-        goes_too_far = goes_too_far || (affected[k]->is_smooth && further[k] > std::max(limit_, 1.25 * affected[k]->reach));
+        goes_too_far = goes_too_far || (affected[k]->is_smooth &&
+                                        further[k] > std::max(limit_, 1.25 * affected[k]->reach));
         if (is_wanted(*affected[k]) && further[k] >= 1.25 * affected[k]->reach)
           longest = std::max(longest, further[k]);
       }

@@ -89,7 +89,9 @@ bool meets_assumptions(const Verification& verification, const Arrays& inputs) {
   // That is what is left of a float that the reference read, whose value is now in the text.
   const auto is_unstated = [&](int id) { return program.graph().constant_at(id).has_value(); };
   return std::ranges::none_of(program.graph().assumptions, is_unstated) &&
-         broken_assumption(program, inputs, verification.dataset().precision(program.level(0).outputs[0])).empty();
+         broken_assumption(program, inputs,
+                           verification.dataset().precision(program.level(0).outputs[0]))
+             .empty();
 }
 
 Case traced_on(const Case& c, const Program& program, const Arrays& inputs) {

@@ -30,20 +30,24 @@ std::vector<Dispute> disputes_in(const Arrays& own, const std::vector<Expected>&
     if (score(own[i], criterion).passed()) continue;
     std::vector<int64_t> positions;
     int64_t at = 0;
-    for_each([&](double ratio) {
-      if (ratio > 1) positions.push_back(at);
-      ++at;
-    }, error_ratios(own[i], criterion));
+    for_each(
+        [&](double ratio) {
+          if (ratio > 1) positions.push_back(at);
+          ++at;
+        },
+        error_ratios(own[i], criterion));
     const size_t count = std::min(kPerGradient, positions.size());
     for (size_t k = 0; k < count; ++k) {
       const int64_t p = positions[k * positions.size() / count];
-      disputes.push_back({i, p, expected[i].value[p], own[i][p], limits::kElement * expected[i].spread[p]});
+      disputes.push_back(
+          {i, p, expected[i].value[p], own[i][p], limits::kElement * expected[i].spread[p]});
     }
   }
   return disputes;
 }
 
-// The central difference of the function's own results, weighted by the cotangents. NaN if it raises.
+// The central difference of the function's own results, weighted by the cotangents. NaN if it
+// raises.
 double quotient_at(const Program& program, const Arrays& inputs, const Dispute& dispute) {
   const Values& x = inputs[dispute.slot];
   const double size = std::abs(x[dispute.position]);

@@ -39,7 +39,8 @@ struct Invocation {
   // If set, the call differs from one that passed in one thing only, and these name it.
   std::optional<std::vector<Cause>> causes;
   Observation seen;
-  bool is_refused = false;  // The kernel raised an exception on these values, as the reference does.
+  bool is_refused =
+      false;  // The kernel raised an exception on these values, as the reference does.
 
   bool is_rough() const {
     return is_streamed || std::ranges::any_of(expected, &Expected::is_rough);
@@ -107,8 +108,8 @@ class Verification {
   CaseResult& result;
   std::vector<Invocation> first;      // the first call of each order
   std::optional<Invocation> failure;  // the first call that failed
-  std::optional<TailData> tails;  // from when they are sought until their calls are made
-  std::set<std::string> unchecked;  // trained parameters of the kernel that are no inputs
+  std::optional<TailData> tails;      // from when they are sought until their calls are made
+  std::set<std::string> unchecked;    // trained parameters of the kernel that are no inputs
   bool has_doubt = false;
   bool broke = false;  // it did worse than give a wrong value
   bool is_distrusted = false;

@@ -169,7 +169,8 @@ std::string distrust_of_first_gradients(Verification& verification) {
       (is_large(program) && !verification.failed() && !program.op().has_own_backward))
     return "";
   if (!program.graph().gradient_rules.empty())
-    verification.result.notes.emplace_back("the gradients follow the reference's own backward rule");
+    verification.result.notes.emplace_back(
+        "the gradients follow the reference's own backward rule");
   return distrust_of_gradients(verification, verification.first[1]);
 }
 
@@ -227,8 +228,7 @@ CaseResult verify_graph(Problem& problem, const Case& written, const Target& tar
   const bool is_in_tiles = note_size(verification);
   if (!verification.failed() && !verification.is_distrusted && !c.signature.is_forward) {
     run_variations(verification);
-    if (is_traced && distrusts(distrust_of_failure(verification)))
-      return result;
+    if (is_traced && distrusts(distrust_of_failure(verification))) return result;
   }
   if (const std::string excuse =
           verification.failed() && options.is_trial ? excuse_for(verification, options) : "";
@@ -246,14 +246,14 @@ CaseResult verify_graph(Problem& problem, const Case& written, const Target& tar
     note_lack(verification, lack);
   if (verification.failure) {
     show_inputs(verification, *verification.failure);
-    result.substituted = substituted_inputs(written,
-                                            problem.program(), support, verification.failure->inputs);
+    result.substituted =
+        substituted_inputs(written, problem.program(), support, verification.failure->inputs);
     if (!options.dump.empty()) dump(verification, *verification.failure, options.dump);
   } else if (c.forward_mode && !c.signature.is_forward) {
     add_forward_mode(verification, options);
   }
-  if (const std::string gap = unchecked_parameters(written,
-                                                   problem.program(), support, verification.unchecked);
+  if (const std::string gap =
+          unchecked_parameters(written, problem.program(), support, verification.unchecked);
       !gap.empty() && !verification.failed())
     verification.doubt(gap);
   result.status = verdict(verification);
@@ -264,8 +264,8 @@ CaseResult verify_graph(Problem& problem, const Case& written, const Target& tar
 
 // Where the reference's control flow depends on the data, each set of values has a graph of its
 // own. Two sets are verified, if that can be.
-CaseResult verify_each_trace(Problem& problem, const Case& written, const Target& target, Harness& harness,
-                             const VerifyOptions& options) {
+CaseResult verify_each_trace(Problem& problem, const Case& written, const Target& target,
+                             Harness& harness, const VerifyOptions& options) {
   const auto on_draw = [&](int draw) {
     Case c = traced_on(problem.spec(), problem.program(),
                        problem.dataset(target.device, draw).inputs(0));
@@ -323,7 +323,8 @@ CaseResult verify(Problem& problem, const Target& target, Harness& harness,
   };
   const auto is_held = [](const auto& entry) { return entry.second.is_held; };
   const bool may_bake = target.name.kind == ImplementationName::Kind::kFramework &&
-                        problem.program().op().origin && std::ranges::any_of(written.sources, is_held);
+                        problem.program().op().origin &&
+                        std::ranges::any_of(written.sources, is_held);
   const Support support = may_bake ? harness.open(written, problem.program(), target) : Support{};
   CaseResult result;
   if (support.baked_inputs.empty()) {

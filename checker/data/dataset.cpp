@@ -71,7 +71,8 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
     if (program_.op().typed) return true;
     // A library op knows the valid values of its other inputs, and a definition does not.
     const bool may_vary = slot.differentiable || !program_.op().statements.empty();
-    return may_vary && (is_featureless(source.given) || (draw_ >= kFurtherDraws && is_float(slot.dtype)));
+    return may_vary &&
+           (is_featureless(source.given) || (draw_ >= kFurtherDraws && is_float(slot.dtype)));
   };
   if (source.given && is_new && is_example()) {
     values = drawn_like(source, program_, slot, case_.seed, stream);

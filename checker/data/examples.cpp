@@ -70,7 +70,8 @@ bool is_used_as_mask(const Graph& graph, const Slot& slot, const std::vector<int
     if (holds[id] || std::ranges::none_of(node.arguments, is_held)) continue;
     const auto is_number = [&](int each) { return graph.constant_at(each).has_value(); };
     const bool compares = node.is(Family::kDecision) && node.dtype == DType::kBool;
-    if (compares && !std::ranges::any_of(node.arguments, is_number)) return slot.dtype == DType::kBool;
+    if (compares && !std::ranges::any_of(node.arguments, is_number))
+      return slot.dtype == DType::kBool;
     if (is_float(slot.dtype) && !compares) return false;
     is_mask = is_mask || compares || is_float(node.dtype) || slot.shape.size() > 1;
   }
@@ -86,7 +87,8 @@ Values with_padding(const Values& example, const Values& chance) {
     const int64_t column = position % width;
     // The first row is always cut short.
     const int64_t longest = position < width ? width - 1 : width;
-    const double length = 1 + std::floor(dense.data()[position - column] * static_cast<double>(longest));
+    const double length =
+        1 + std::floor(dense.data()[position - column] * static_cast<double>(longest));
     return static_cast<double>(column) < length ? kept : 1 - kept;
   });
 }

@@ -46,13 +46,14 @@ void paint(std::byte* arena, int64_t begin, int64_t end, std::array<std::byte, 8
 
 void paint_elements(std::byte* arena, const TensorView& tensor, std::array<std::byte, 8> pattern) {
   const int64_t width = byte_size(tensor.dtype);
-  for_each_run(tensor.shape, tensor.strides, [&](int64_t, int64_t offset, int64_t count, int64_t stride) {
-    const int64_t together = stride == 1 ? count : 1;
-    for (int64_t i = 0; i < count; i += together) {
-      const int64_t begin = (tensor.data - arena) + ((offset + (i * stride)) * width);
-      paint(arena, begin, begin + (together * width), pattern);
-    }
-  });
+  for_each_run(tensor.shape, tensor.strides,
+               [&](int64_t, int64_t offset, int64_t count, int64_t stride) {
+                 const int64_t together = stride == 1 ? count : 1;
+                 for (int64_t i = 0; i < count; i += together) {
+                   const int64_t begin = (tensor.data - arena) + ((offset + (i * stride)) * width);
+                   paint(arena, begin, begin + (together * width), pattern);
+                 }
+               });
 }
 
 // The offsets of the first and the last byte that differ from the pattern.
@@ -162,7 +163,7 @@ Arena::Region& Arena::place(const Slot& slot, Layout layout, const Strided* own)
   used_ = region.end = aligned(region.last) + guard_for(span * width);
   ensure(used_ <= size(), "the arena is too small");
   region.has_gaps = span > element_count(slot.shape) ||
- (own != nullptr && !are_dense_strides(strides, slot.shape));
+                    (own != nullptr && !are_dense_strides(strides, slot.shape));
   region.is_sparse = region.has_gaps && layout == Layout::kHugeStride;
   was_sparse_ = was_sparse_ || region.is_sparse;
   region.view.data = data() + region.first;
@@ -173,8 +174,8 @@ Arena::Region& Arena::place(const Slot& slot, Layout layout, const Strided* own)
   return regions_.emplace_back(std::move(region));
 }
 
-TensorView Arena::add_input(const Slot& slot, Layout layout, const Values& values,
-                            bool may_change, const Strided* own) {
+TensorView Arena::add_input(const Slot& slot, Layout layout, const Values& values, bool may_change,
+                            const Strided* own) {
   Region& region = place(slot, layout, own);
   store(values, region.view);
   if (!may_change) region.values = values;

@@ -46,7 +46,7 @@ class Arena {
   void begin(const Poison& poison);
   // `own` replaces the layout.
   TensorView add_input(const Slot& slot, Layout layout, const Values& values, bool may_change,
- const Strided* own = nullptr);
+                       const Strided* own = nullptr);
   TensorView add_output(const Slot& slot, Layout layout);
   // What the kernel changed that it must not. Read the outputs first: this overwrites them.
   std::vector<MemoryFault> inspect();

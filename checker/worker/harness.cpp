@@ -58,7 +58,8 @@ bool can_hold(const Strided& layout, const Values& values) {
   const TensorView view{reinterpret_cast<std::byte*>(memory.data()), DType::kF64, layout.shape,
                         layout.strides};
   store(values, view);
-  return count_if([](double a, double b) { return a != b && a == a; }, values, load<double>(view)) == 0;
+  return count_if([](double a, double b) { return a != b && a == a; }, values,
+                  load<double>(view)) == 0;
 }
 
 }  // namespace
@@ -198,7 +199,8 @@ const Strided* Harness::strides_of(const Slot& slot, const Values& values,
   const Source& source = found->second;
   if (!source.strided || source.strided->shape != slot.shape || source.layout != Layout::kDense)
     return nullptr;
-  return !may_overlap(*source.strided) || can_hold(*source.strided, values) ? &*source.strided : nullptr;
+  return !may_overlap(*source.strided) || can_hold(*source.strided, values) ? &*source.strided
+                                                                            : nullptr;
 }
 
 bool Harness::adds_to(const Slot& result, int order) const {
@@ -244,7 +246,7 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
     const bool may_change = in_place || case_->contract.may_overwrite(slot, group);
     call.inputs.push_back(slot.present()
                               ? arena_.add_input(slot, layout(slot), inputs[i], may_change,
- strides_of(slot, inputs[i], plan))
+                                                 strides_of(slot, inputs[i], plan))
                               : absent(slot));
   }
   const std::vector<Slot> kept = saved_slots();
@@ -319,7 +321,8 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   if (std::string places = places_text(call, lay_out_between(plan)); places != served.places)
     question += R"(,"places":)" + (served.places = std::move(places));
   if (plan.grad_mode == GradMode::kNoGrad) question += R"(,"no_grad":true)";
-  if (plan.grad_mode == GradMode::kTraining) question += cat(R"(,"trained":[)", join(plan.trained), "]");
+  if (plan.grad_mode == GradMode::kTraining)
+    question += cat(R"(,"trained":[)", join(plan.trained), "]");
   // A kernel may also hang on tensors that are less aligned than it expects.
   const double patience = std::min(timeout_, 2 + (std::ceil(30 * slowest_seconds_) / 10));
   if (plan.fence != Fence::kNone)

@@ -27,7 +27,7 @@ struct CallPlan {
   std::vector<Values> between;
   GradMode grad_mode = GradMode::kOwn;  // of order 0
   std::vector<size_t> trained;          // input slots
-  Fence fence = Fence::kNone;  // With one, there are results only if it was touched.
+  Fence fence = Fence::kNone;           // With one, there are results only if it was touched.
 };
 
 struct Observation {

@@ -27,8 +27,10 @@ void add_calling(Message& request, const Case& c, const Program& program) {
     request["overwritten"].push_back(c.contract.may_overwrite(slot, "inputs"));
   }
   for (const Slot& slot : program.level(0).outputs) {
-    request["outputs"].push_back(
-        {{"name", slot.name}, {"in_place", slot.in_place}, {"dtype", dtype_name(slot.dtype)}, {"differentiable", slot.differentiable}});
+    request["outputs"].push_back({{"name", slot.name},
+                                  {"in_place", slot.in_place},
+                                  {"dtype", dtype_name(slot.dtype)},
+                                  {"differentiable", slot.differentiable}});
   }
 }
 

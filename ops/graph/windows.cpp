@@ -189,13 +189,14 @@ Expr resampled(Expr x, int64_t axis, const Resampling& how) {
     return neighbour(offset) * cast(weight, dtype);
   };
   if (how.mode == "linear") {
-    // Rounding may take a coordinate across a whole number, and so give a tiny weight to the element
-    // beyond the two neighbours.
+    // Rounding may take a coordinate across a whole number, and so give a tiny weight to the
+    // element beyond the two neighbours.
     const Values reach = map(
         [](double c) { return c > 0 && std::abs(c - std::round(c)) < 1e-6 * c ? c + 0.5 : 0; }, at);
     const Expr y = term(0, 1.0 - t) + term(1, t);
     if (largest_size(std::identity(), reach) == 0) return y;
-    const Values beyond = map([](double c) { return std::round(c) + (c < std::round(c) ? 1 : -1); }, at);
+    const Values beyond =
+        map([](double c) { return std::round(c) + (c < std::round(c) ? 1 : -1); }, at);
     const Expr stray = with_roundings_of(table_at(x, axis, Values::constant(at.shape(), 0), dtype),
                                          table_at(x, axis, reach, DType::kF64));
     return y + (taken(x, axis, beyond) * stray);

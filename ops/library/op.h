@@ -134,7 +134,7 @@ struct Op {
   // Of an op with a reference: that, and once it is traced, the op as a spec would define it.
   std::shared_ptr<Origin> origin;
   std::string text;
-  bool has_own_backward = false;  // its author wrote a backward rule or a hook
+  bool has_own_backward = false;                 // its author wrote a backward rule or a hook
   std::vector<std::string> constant_parameters;  // trained ones that the text holds as constants
 
   // Whether the text holds only for the data that it was traced on.

@@ -31,7 +31,7 @@ Value backward_function(Call call) {
   GradientRule rule{.cotangent = cotangent_of(y).id};
   const Value::List& gradients = call.arguments[1].list();
   if (gradients.size() != y.node().order.size())
-    throw Error(cat("this needs ", y.node().order.size(), " gradients"));
+    throw Error(cat("this needs one gradient for each target: ", y.node().order.size()));
   for (size_t i = 0; i < gradients.size(); ++i) {
     const Shape& shape = call.graph[static_cast<int>(y.node().order[i])].shape;
     rule.gradients.push_back(expand(gradients[i].tensor(call.graph), shape).id);

@@ -149,7 +149,9 @@ def _prepare(
     stated = _names(case, "no_grad") + _names(case, "fixed")
     if reference is None:
         if inputs is not None and not isinstance(inputs, dict):
-            raise SpecError("without a reference, inputs must be a dict of tensors or shapes by name")
+            raise SpecError(
+                "without a reference, inputs must be a dict of tensors or shapes by name"
+            )
         given.framework = framework or frameworks.recognise(function, inputs or {})
         given.exempt = _take_own_names(case, [x.name for x in held], inputs or {}, stated)
         return given, make_spec(function, case, folder)

@@ -10,7 +10,6 @@ from opcheck.holdings import holdings_of
 from opcheck.spec import is_tensor
 
 
-
 class Unavailable(Exception):
     """The device is there, but fails us."""
 
@@ -113,9 +112,12 @@ def require_updated(name: str, argument: Any, result: Any) -> None:
     if argument is result:
         return
     is_alike = getattr(argument, "shape", None) == getattr(result, "shape", ())
-    if not is_alike or not ((argument == result) | ((argument != argument) & (result != result))).all():
+    if (
+        not is_alike
+        or not ((argument == result) | ((argument != argument) & (result != result))).all()
+    ):
         raise WrongResult(
-            f"{name} must be updated in place, but it differs from the result that the kernel returns"
+            f"{name} must be updated in place, but it differs from the returned result"
         )
 
 

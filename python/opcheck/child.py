@@ -63,7 +63,9 @@ class Child:
             code = process.exitcode
             message = "the kernel's process ended"
             if code is not None:  # It is not told where SIGCHLD is ignored.
-                message += f" by {signal.Signals(-code).name}" if code < 0 else f" with exit code {code}"
+                message += (
+                    f" by {signal.Signals(-code).name}" if code < 0 else f" with exit code {code}"
+                )
         self.close()
         return (
             {"status": "crashed", "message": message} if "call" in request else {"error": message}

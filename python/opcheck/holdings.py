@@ -159,7 +159,7 @@ class _Walk:
         self._seen: dict[int, Any] = {}
 
     def visit(self, at: Leaf, mentioned: frozenset[Any] = frozenset()) -> None:
-        """If the code that refers to a container names some of its keys, only those are followed."""
+        """If the code that uses a container names some of its keys, only those are followed."""
         thing = at.value
         if self._is_tensor(thing) or is_number(thing):
             if at.is_owned or not is_number(thing):

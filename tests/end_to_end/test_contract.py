@@ -132,3 +132,42 @@ def test_forward_mode_of_every_library_op_on_cpu(opcheck):
     for case in opcheck.cases("run", "forward.json", "--filter", "*dtype=f32,mode=fused*"):
         has_products = any(each["tensor"].startswith("jvp3_") for each in case["checks"])
         assert has_products != case["op"].endswith("quantize"), case["id"]
+
+
+OWN_DATA = """
+import numpy as np
+
+def assumes_ones(x, w):
+    return x + 0 * w
+
+def assumes_dense(x, w):
+    return np.lib.stride_tricks.as_strided(x, x.shape, (24, 4)) * w
+
+def right(x, w):
+    return x * w
+"""
+
+
+def product(opcheck, function, x, **keys):
+    Path("k.py").write_text(OWN_DATA)
+    ops = {"f": {"inputs": ["x", "w"], "outputs": ["out"], "define": ["out = x * w"]}}
+    case = {
+        "op": "f",
+        "impl": f"numpy:k.py:{function}",
+        "inputs": {"x": x, "w": {"values": [1] * 6}},
+    }
+    return opcheck.spec(case | keys, ops=ops)
+
+
+def test_a_fixed_input_keeps_its_values(opcheck):
+    opcheck("run", product(opcheck, "assumes_ones", [4, 6]), code=1)
+    opcheck("run", product(opcheck, "assumes_ones", [4, 6], fixed=["w"]))
+    assert "bias" in opcheck("run", product(opcheck, "right", [4, 6], fixed=["bias"]), code=2)
+
+
+def test_an_input_with_strides_of_its_own(opcheck):
+    x = {"shape": [4, 6], "strides": [20, 2], "storage_offset": 3}
+    opcheck("run", product(opcheck, "right", x))
+    opcheck("run", product(opcheck, "assumes_dense", [4, 6]))
+    opcheck("run", product(opcheck, "assumes_dense", x), code=1)
+    assert "one stride" in opcheck("run", product(opcheck, "right", x | {"strides": [1]}), code=2)

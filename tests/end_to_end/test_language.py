@@ -69,6 +69,12 @@ def test_narrow_integers_wrap(opcheck, dtype):
         (["out = pad(x, 1, 'mirror')"], "mirror"),
         (["out = array([[1, 2], [3]])"], "differ in length"),
         (["out = interpolate(x, [5], 'lanczos')"], "lanczos"),
+        (["out = cotangent(x)"], "custom_gradient"),
+        (["y = custom_gradient(x, [x], 0)", "out = cotangent(y)"], "only for the gradients"),
+        (
+            ["y = custom_gradient(x, [x], 0)", "out = backward(y, [x, x])"],
+            "one gradient for each target",
+        ),
         (["out = repeat(x, -1)"], "negative"),
         (["out = full([2 ** 30, 2 ** 30], 1.0)"], "limit"),
     ],
@@ -77,3 +83,16 @@ def test_a_bad_statement_is_refused_with_its_cause(opcheck, statements, message)
     op = {"inputs": ["x"], "outputs": ["out"], "define": statements}
     spec = opcheck.spec({"op": "f", "inputs": {"x": [3, 4]}}, ops={"f": op})
     assert message in opcheck("run", spec, code=2).splitlines()[0]
+
+
+def test_a_backward_rule_in_a_definition(opcheck):
+    define = [
+        "y = custom_gradient(round(x), [x], 0)",
+        "r = backward(y, [3 * cotangent(y)])",
+        "out = y",
+    ]
+    ops = {"f": {"inputs": ["x"], "outputs": ["out"], "define": define}}
+    case = {"op": "f", "inputs": {"x": {"values": [0.2, 1.3]}}, "order": 1}
+    case["cotangents"] = {"out": {"values": [1, 2]}}
+    for dx, code in ([3, 6], 0), ([0, 0], 1):
+        opcheck("run", opcheck.spec(case | {"expect": {"dx": {"values": dx}}}, ops=ops), code=code)

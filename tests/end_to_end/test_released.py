@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+PASSES = {"0.1.0": 296, "0.2.0": 567}
+
 
 def test_specs(opcheck, released):
     cases = opcheck.cases("run", "specs/conformance", "examples/rms_norm", "examples/own_op")
-    assert sum(c["status"] == "passed" and c["impl"] == "cpu" for c in cases) == 296
+    assert sum(c["status"] == "passed" and c["impl"] == "cpu" for c in cases) == PASSES[released]
     assert opcheck("list", "specs/gpu", "examples/cuda").endswith("\n12 cases\n")
 
 

@@ -31,6 +31,33 @@ def torch_cases():
     yield "a changed input", "failed", lambda x: x.mul_(2), lambda x: 2 * x, (x,), {"order": 0}
 
 
+def reference_cases():
+    """References that need their tensors on the device."""
+    x, w = example(16, 32), example(32, 32)
+
+    def positions(x):
+        return x + torch.arange(32, device=DEVICE)
+
+    def closure(x):
+        return x @ w
+
+    def autocast(x, w):
+        with torch.autocast(DEVICE, torch.bfloat16):
+            return x @ w
+
+    def layer():
+        return torch.nn.Sequential(torch.nn.Linear(32, 8), torch.nn.BatchNorm1d(8)).to(DEVICE)
+
+    yield "a reference that names its device", "passed", positions, positions, (x,), {}
+    yield "a reference with a closure", "passed", closure, closure, (x,), {}
+    yield "a wrong kernel against that", "failed", lambda x: x @ w.T, closure, (x,), {}
+    yield "a reference under autocast", "passed", autocast, autocast, (x, w), {}
+    yield "two fresh modules", "passed", layer(), layer(), (x,), {}
+    if DEVICE == "cuda" and torch.cuda.device_count() > 1:
+        far = w.to("cuda:1")
+        yield "the second GPU", "passed", lambda x: x @ far, lambda x: x @ far, (far + 1,), {}
+
+
 def triton_cases():
     import triton
     import triton.language as tl
@@ -60,7 +87,8 @@ def main():
     if DEVICE == "cuda" and not torch.cuda.is_available():
         print("PyTorch sees no CUDA device")
         return 3
-    cases = [*torch_cases(), *(triton_cases() if importlib.util.find_spec("triton") else ())]
+    cases = [*torch_cases(), *reference_cases()]
+    cases += triton_cases() if importlib.util.find_spec("triton") else ()
     print(f"| Kernel, on PyTorch {torch.__version__} | Status | |\n|---|---|---|")
     all_hold = True
     for name, wanted, kernel, reference, inputs, keys in cases:

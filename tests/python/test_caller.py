@@ -91,9 +91,9 @@ def test_a_missing_backward_pass_is_warned_of():
 
 def test_parameters_that_were_not_checked_make_a_case_inconclusive():
     module = torch.nn.PReLU(init=0.0)
-    with pytest.raises(opcheck.NotVerified, match="(?s)INCONCLUSIVE.*the kernel's weight"):
+    with pytest.raises(opcheck.NotVerified, match=r"(?s)INCONCLUSIVE.*the kernel's weight"):
         opcheck.check(module, **RELU)
-    with pytest.raises(opcheck.NotVerified, match="(?s)INCONCLUSIVE.*the kernel's weight"):
+    with pytest.raises(opcheck.NotVerified, match=r"(?s)INCONCLUSIVE.*the kernel's weight"):
         opcheck.check(lambda x: module(x), reference=torch.relu, inputs=(torch.randn(9),))
     with warnings.catch_warnings():
         warnings.simplefilter("error", opcheck.UnverifiedWarning)

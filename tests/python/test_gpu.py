@@ -162,4 +162,4 @@ def test_the_bundles_script_gives_its_verdicts_on_the_cpu(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(opcheck.__file__).parents[1]))
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     table = subprocess.check_output([sys.executable, script, "cpu"], text=True)
-    assert table.count("| as it should |") >= 8, table
+    assert table.count("| as it should |") >= 13, table

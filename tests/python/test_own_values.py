@@ -157,7 +157,7 @@ class WithoutWeightGradient(torch.autograd.Function):
 @pytest.mark.parametrize(
     "hide",
     [
-        lambda w: (lambda: w),
+        lambda w: lambda: w,
         lambda w: {"layers": [w]}["layers"].copy,
         lambda w: type("Holder", (), {"w": w, "get": lambda self: self.w})().get,
     ],

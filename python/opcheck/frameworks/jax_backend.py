@@ -65,7 +65,9 @@ class Backend(FunctionalFramework):
             moved = dict(zip(varied, values, strict=True))
             return self.op([moved.get(i, each) for i, each in enumerate(inputs)])
 
-        results, pull_back = jax.vjp(jax.jit(op) if self.compiled else op, *(inputs[i] for i in varied))
+        results, pull_back = jax.vjp(
+            jax.jit(op) if self.compiled else op, *(inputs[i] for i in varied)
+        )
         blanks = [
             np.zeros(y.shape, y.dtype if "float" in str(y.dtype) else jax.dtypes.float0)
             for y in results

@@ -14,7 +14,6 @@ from opcheck.frameworks import torch_device, torch_gradients, triton_interpreter
 from opcheck.frameworks.base import LONG_NAMES, PACKED, Place, TapeFramework
 from opcheck.frameworks.torch_allocations import GuardedAllocations, tensor_on
 
-
 _ALIGNMENT = 256  # bytes, of a tensor without an offset
 
 
@@ -24,7 +23,9 @@ def _span(place: Place, lead: int = 0) -> Any:
     if 0 in place.shape:
         return torch.empty(0, dtype=dtype)
     count = 1 + sum((n - 1) * step for n, step in zip(place.shape, place.strides, strict=True))
-    return torch.frombuffer(place.memory, dtype=dtype, count=count + lead // dtype.itemsize, offset=place.offset - lead)
+    return torch.frombuffer(
+        place.memory, dtype=dtype, count=count + lead // dtype.itemsize, offset=place.offset - lead
+    )
 
 
 def _as_bytes(place: Place | None) -> Place | None:

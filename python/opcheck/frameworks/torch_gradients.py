@@ -36,7 +36,9 @@ def gradients(
     if not outputs or not inputs:
         return [None] * len(inputs)
     if not any(map(_is_reentrant, nodes_behind(outputs))):
-        return list(torch.autograd.grad(outputs, inputs, cotangents, keeps, again, allow_unused=True))
+        return list(
+            torch.autograd.grad(outputs, inputs, cotangents, keeps, again, allow_unused=True)
+        )
     if again:
         raise Unsupported("reentrant checkpointing has no double backward")
     before = [(each, each.grad) for each in [*inputs, *leaves_behind(outputs)]]

@@ -65,7 +65,9 @@ class Importer(importer.Importer):
             return function([moved.get(i, each) for i, each in enumerate(tensors)])
 
         results, pull_back = jax.vjp(of_wanted, *(tensors[i] for i in wanted))
-        return list(pull_back([v.astype(y.dtype) for y, v in zip(results, cotangents, strict=True)]))
+        return list(
+            pull_back([v.astype(y.dtype) for y, v in zip(results, cotangents, strict=True)])
+        )
 
     @contextlib.contextmanager
     def scope(self, is_wide: bool) -> Iterator[None]:

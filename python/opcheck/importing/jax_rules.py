@@ -291,15 +291,15 @@ def _logaddexp(c: Call) -> str:
 OWN_DERIVATIVES: dict[str, Rule] = {
     "relu": _template("relu({0})"),
     "logaddexp": _logaddexp,
-    "xlogy": lambda c: times_logarithm(*c.arguments, "log"),
-    "xlog1py": lambda c: times_logarithm(*c.arguments, "log1p"),
+    "xlogy": lambda c: times_logarithm(c.arguments[0], c.arguments[1], "log"),
+    "xlog1py": lambda c: times_logarithm(c.arguments[0], c.arguments[1], "log1p"),
     "_xlogx": lambda c: times_logarithm(c.arguments[0], c.arguments[0], "log"),
     "logit": lambda c: logit(c.arguments[0]),
     "logaddexp2": _template("logaddexp({0} * log(2.0), {1} * log(2.0)) / log(2.0)"),
 }
 
-_FUNCTIONS = """exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh
-    erf erfc sqrt rsqrt cbrt square abs floor ceil"""
+_FUNCTIONS = """exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh
+    atanh erf erfc sqrt rsqrt cbrt square abs floor ceil"""
 _OPERATORS = {
     "add": "+",
     "add_any": "+",

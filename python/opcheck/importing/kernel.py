@@ -57,7 +57,11 @@ class KernelOfReference(Kernel):
         reference.state.snapshot.restore()
         fixed = case.get("fixed") or []
         self._match = match = reference.match or matched(
-            reference.held, reference.state, function, [fixed] if type(fixed) is str else fixed, False
+            reference.held,
+            reference.state,
+            function,
+            [fixed] if type(fixed) is str else fixed,
+            False,
         )
         counts = [each["slots"] for each in request["inputs"]]
         self._binding = binding = _KernelBinding(reference, match, counts, attributes)
@@ -66,7 +70,9 @@ class KernelOfReference(Kernel):
         self._calls = max(call_of(each["name"]) for each in self.outputs)
         self._is_in_a_call = False
         self._is_stale = False  # its state no longer fits the tensors that it is lent
-        changed = [x["name"] for x in self.outputs if is_changed_name(x["name"]) and x["in_place"] < 0]
+        changed = [
+            x["name"] for x in self.outputs if is_changed_name(x["name"]) and x["in_place"] < 0
+        ]
         roots = tuple(f"{name}_" for name in reference.arguments())
         self._is_stateful = self._calls > 1 or any(not x.startswith(roots) for x in changed)
         binding.observes_modules = bool(reference.held) or self._is_stateful
@@ -79,19 +85,29 @@ class KernelOfReference(Kernel):
         slots = {name: at for name, at in binding.slots.items() if isinstance(at, int)}
         examples = {slots[name]: each for name, each in reference.examples.items()}
         self._examples = examples
-        self.frozen = {slots[name] for name, pair in match.pairs.items() if not pair.held.is_trained}
+        self.frozen = {
+            slots[name] for name, pair in match.pairs.items() if not pair.held.is_trained
+        }
         self.trained = [
             at
             for name, at in slots.items()
-            if (match.pairs[name].held.is_trained if name in match.pairs else
-                name in reference.examples and name in reference.paths and examples[at].is_trained)
+            if (
+                match.pairs[name].held.is_trained
+                if name in match.pairs
+                else name in reference.examples
+                and name in reference.paths
+                and examples[at].is_trained
+            )
         ]
         stated = set(reference.stated_aux)
         self.detached = [
             i
             for i, each in enumerate(self.outputs)
-            if not each["differentiable"] and "f" in each["dtype"] and each["name"] not in stated
-            and not is_changed_name(each["name"]) and call_of(each["name"]) == 1
+            if not each["differentiable"]
+            and "f" in each["dtype"]
+            and each["name"] not in stated
+            and not is_changed_name(each["name"])
+            and call_of(each["name"]) == 1
         ]
         self.support = {
             "baked_inputs": [name for name in reference.held if name not in match.pairs],
@@ -131,14 +147,17 @@ class KernelOfReference(Kernel):
             return list(tensors)
         placed = self._importer.placed_like
         return [
-            placed(x, examples[i].tensor) if i in examples and not is_on_gpu(examples[i].tensor) else x
+            placed(x, examples[i].tensor)
+            if i in examples and not is_on_gpu(examples[i].tensor)
+            else x
             for i, x in enumerate(tensors)
         ]
 
     def with_shared_arguments(self, slots: list[Any]) -> list[Any]:
         if any(each["in_place"] >= 0 for each in self.outputs) or any(self._overwritten):
             return slots
-        shared, first = list(slots), {}
+        shared = list(slots)
+        first: dict[int, int] = {}
         for at, example in self._examples.items():
             same = first.setdefault(id(example.tensor), at)
             if same != at and self._importer.equal(slots[same], slots[at]):
@@ -181,7 +200,9 @@ class KernelOfReference(Kernel):
             value = seen.state[state[key]]
             is_converted = name in self._match.pairs and not is_number(value)
             changes[key] = (
-                self._importer.converted(value, LONG_NAMES[output["dtype"]]) if is_converted else value
+                self._importer.converted(value, LONG_NAMES[output["dtype"]])
+                if is_converted
+                else value
             )
         for name in sorted(seen.rebound - compared):
             self._require_unchanged(name, seen.state[name], slots)
@@ -189,7 +210,9 @@ class KernelOfReference(Kernel):
 
     def _lacking(self, name: str) -> Exception:
         if name.startswith(tuple(f"{root}_" for root in self._reference.arguments())):
-            return WrongResult(f"the reference leaves {name} in its arguments, but the kernel does not")
+            return WrongResult(
+                f"the reference leaves {name} in its arguments, but the kernel does not"
+            )
         return CannotCompare(
             f"the reference updates its {name}, and the kernel has nothing of that name to compare"
         )
@@ -203,7 +226,9 @@ class KernelOfReference(Kernel):
             if self._overwritten[at] or (is_tensor and self._importer.equal(value, slots[at])):
                 return
             # A module may grow a table of its own.
-            if name not in binding.in_arguments and (not is_tensor or value.shape != slots[at].shape):
+            if name not in binding.in_arguments and (
+                not is_tensor or value.shape != slots[at].shape
+            ):
                 return
         elif name not in binding.in_arguments or str(binding.labels[name][-1]).startswith("_"):
             return

@@ -81,7 +81,9 @@ def plan_for(
     def is_compared(name: str) -> bool:
         label = binding.labels[name]
         is_private = any(str(part).startswith("_") for part in label)
-        return not is_private and (not remembers or (label in known and is_number(first.state[name])))
+        return not is_private and (
+            not remembers or (label in known and is_number(first.state[name]))
+        )
 
     hidden = {name for name in rest if not is_compared(name)}
     return Plan(_CALLS_IN_A_ROW if rest else 1, caches | hidden)

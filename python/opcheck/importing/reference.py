@@ -185,7 +185,9 @@ class Reference:
         def can_train(names: list[str]) -> bool:
             with self.state.restored_afterwards(), importer.scope(False):
                 with importer.without_gradients():
-                    copies = {self.paths[k]: importer.copy(x.tensor) for k, x in self.examples.items()}
+                    copies = {
+                        self.paths[k]: importer.copy(x.tensor) for k, x in self.examples.items()
+                    }
                 run = self.state.call_on(self.positional, self.keywords, copies, self.attributes)
                 return importer.can_train(run, [copies[self.paths[name]] for name in names])
 

@@ -190,7 +190,9 @@ class _Question:
             for name in trace.outputs
             if name in trace.aux or is_changed_name(name) or call_of(name) > 1
         ]
-        trace.has_own_backward |= any(map(self._importer.has_backward_hooks, reference.state.modules))
+        trace.has_own_backward |= any(
+            map(self._importer.has_backward_hooks, reference.state.modules)
+        )
         answer: dict[str, Any] = dataclasses.asdict(trace)
         return answer
 

@@ -52,7 +52,7 @@ class _Rule:
     gradients: Callable[[Any], Sequence[Any]]  # from a cotangent, for each target
 
 
-def _subclasses(kind: type) -> Iterator[Any]:
+def _subclasses(kind: Any) -> Iterator[Any]:
     for each in kind.__subclasses__():
         yield each
         yield from _subclasses(each)
@@ -127,7 +127,9 @@ class BackwardRules:
 
         def gradients(index: int, cotangent: Any) -> list[Any]:
             blanks = [
-                torch.zeros_like(y) if isinstance(y, torch.Tensor) and context.materialize_grads else None
+                torch.zeros_like(y)
+                if isinstance(y, torch.Tensor) and context.materialize_grads
+                else None
                 for y in outputs
             ]
             found = backward(context, *blanks[:index], cotangent, *blanks[index + 1 :])
@@ -197,7 +199,9 @@ class BackwardRules:
         script.is_in_backward = True
         for rule in self._rules:
             with contextlib.suppress(Exception):
-                found = rule.gradients(self._values.new_tensor(rule.like, script.cotangent(rule.result)))
+                found = rule.gradients(
+                    self._values.new_tensor(rule.like, script.cotangent(rule.result))
+                )
                 pairs = zip(found, rule.targets, strict=True)
                 script.set_backward(rule.result, [self._fitted(x, target) for x, target in pairs])
 

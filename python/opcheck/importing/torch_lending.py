@@ -87,7 +87,9 @@ def saved(tensor: Any) -> Callable[[], None]:
 
     def put_back() -> None:
         # Memory that was never changed may be read-only.
-        if storage.nbytes() == before.nbytes() and not torch.equal(*map(as_bytes, (storage, before))):
+        if storage.nbytes() == before.nbytes() and not torch.equal(
+            *map(as_bytes, (storage, before))
+        ):
             storage.copy_(before)
         if tensor.is_leaf and tensor.grad is not gradient:
             tensor.grad = gradient

@@ -46,7 +46,9 @@ def flat_at_zero(x: Tensor) -> Tensor:
 def linalg_vector_norm(x: Tensor, order: float = 2, *rest: Any, **keywords: Any) -> Tensor:
     """Its gradient at zero is taken to be zero. Below order 1, that holds for each element."""
     decomposition = decomposition_table[torch.ops.aten.linalg_vector_norm.default]
-    return flat_at_zero(decomposition(flat_at_zero(x) if order < 1 else x, order, *rest, **keywords))
+    return flat_at_zero(
+        decomposition(flat_at_zero(x) if order < 1 else x, order, *rest, **keywords)
+    )
 
 
 def _euclidean_dist(a: Tensor, b: Tensor) -> Tensor:

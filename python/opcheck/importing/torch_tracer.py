@@ -169,7 +169,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         flat = self.script.name(f"reshape({value}, [-1])")
         results = {}
         for i, (path, each) in enumerate(leaves(number, is_number)):
-            element = self.script.detached(self.script.step(f"{flat}[{i}]", (), value.dtype, [value]))
+            element = self.script.detached(
+                self.script.step(f"{flat}[{i}]", (), value.dtype, [value])
+            )
             self._floats[each] = element
             results[path] = traced(each, element, self.script)
         return replaced(number, results) if may_be_traced else number
@@ -294,7 +296,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                     f"reshape({formula}, {literal(list(tensor.shape))})" if is_lifted else formula
                 )
                 formula = self.script.step(text, tensor.shape, dtype, call.used)
-            self._memory.add(tensor, formula if self._is_recorded() else self.script.detached(formula))
+            self._memory.add(
+                tensor, formula if self._is_recorded() else self.script.detached(formula)
+            )
         return result
 
     def _fold(self, result: Any) -> Any:

@@ -39,7 +39,8 @@ def _operator(symbol: str, function: Callable[[Any, Any], Any], is_reflected: bo
         pair = (other, self) if is_reflected else (self, other)
         number = function(*map(float, pair))
         texts = [
-            f"cast({x.value}, f64)" if isinstance(x, TracedFloat) else operand(float(x)) for x in pair
+            f"cast({x.value}, f64)" if isinstance(x, TracedFloat) else operand(float(x))
+            for x in pair
         ]
         return self._derived(number, f" {symbol} ".join(texts)) if type(number) is float else number
 
