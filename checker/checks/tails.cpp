@@ -53,14 +53,13 @@ std::vector<Activation> activations_of(const Program& program) {
 // Scales one input at a time, until the activations have been reached.
 class TailSearch {
  public:
-  TailSearch(const Verification& verification, const Arrays& own)
+  TailSearch(const Verification& verification, const Arrays& own, double reach)
       : verification_(verification),
         program_(verification.program()),
         own_(own),
         activations_(activations_of(program_)),
         // A kernel in f16 may hold the exponential.
-        limit_(std::min(limits::kTailReach,
-                        std::log(format_of(verification.spec().signature.dtype).largest))) {}
+        limit_(std::min(reach, std::log(format_of(verification.spec().signature.dtype).largest))) {}
 
   TailData run() {
     std::vector<Activation*> all;
@@ -249,34 +248,48 @@ void call_on_a_new_trace(Verification& verification, const Arrays& inputs) {
   verification.failure->causes.emplace();  // They would be sought in the other graph.
 }
 
+// False if the op has no value on this data.
+bool calls_go_through(Verification& verification, TailData& data) try {
+  for (; !data.cases.empty() && !verification.failed(); data.cases.erase(data.cases.begin())) {
+    Dataset& dataset = data.cases[0]->dataset;
+    if (verification.is_pinned()) {
+      call_on_a_new_trace(verification, dataset.inputs(0));
+    } else {
+      call_in_tails(verification, dataset, verification.orders());
+    }
+  }
+  return true;
+} catch (const UnfitData&) {
+  return false;
+}
+
 }  // namespace
 
 TailData& data_in_tails(Verification& verification, const Arrays& inputs) {
   if (!verification.tails) {
-    verification.tails =
-        verification.spec().tolerance.empty() ? TailSearch(verification, inputs).run() : TailData();
+    verification.tails = verification.spec().tolerance.empty()
+                             ? TailSearch(verification, inputs, limits::kTailReach).run()
+                             : TailData();
   }
   return *verification.tails;
 }
 
 void run_tails(Verification& verification) {
   if (verification.failed()) return;
-  std::vector<std::string>& notes = verification.result.notes;
-  try {
-    TailData data = std::exchange(data_in_tails(verification, verification.first[0].inputs), {});
-    for (; !data.cases.empty() && !verification.failed(); data.cases.erase(data.cases.begin())) {
-      Dataset& dataset = data.cases[0]->dataset;
-      if (verification.is_pinned()) {
-        call_on_a_new_trace(verification, dataset.inputs(0));
-      } else {
-        call_in_tails(verification, dataset, verification.orders());
-      }
-    }
-    if (data.unreached > 0)
-      notes.push_back(cat("no call reached the tails of ", counted(data.unreached, "activation")));
-  } catch (const UnfitData&) {
+  const Arrays& inputs = verification.first[0].inputs;
+  TailData data = std::exchange(data_in_tails(verification, inputs), {});
+  // A reference may refuse values past some size. Then smaller ones are tried.
+  for (int attempt = 1; !calls_go_through(verification, data); ++attempt) {
     verification.harness.open(verification.spec(), verification.program(), verification.target);
-    notes.emplace_back("the op has no value in its activations' tails, so they were not tried");
+    data = TailSearch(verification, inputs, limits::kTailReach * std::pow(0.6, attempt)).run();
+    if (!data.cases.empty()) continue;
+    verification.result.notes.emplace_back(
+        "the op has no value in its activations' tails, so they were not tried");
+    return;
+  }
+  if (data.unreached > 0) {
+    verification.result.notes.push_back(
+        cat("no call reached the tails of ", counted(data.unreached, "activation")));
   }
 }
 

@@ -33,17 +33,19 @@ bool is_constant(const Values& x) {
   return x.size() == 0 || count_if([first = x[0]](double v) { return v != first; }, x) == 0;
 }
 
+// Other whole numbers, and smaller ones if there is room, since they may be lengths.
+Values other_counts(double count, const Values& chance) {
+  const auto other = [size = std::abs(count)](double p) {
+    if (size < 3) return size == 2 ? 3.0 : 2.0;
+    return std::floor(std::lerp(std::ceil(size / 2), size, p));
+  };
+  return map([&](double p) { return count < 0 ? -other(p) : other(p); }, chance);
+}
+
 Values floats_like(const Values& example, const Values& chance, const Values& normal) {
   const double first = example[0];
   if (is_coded(example)) return stretched(example, chance.shape());
-  if (is_count(example)) {
-    // Another whole number, and a smaller one if there is room, since it may be a length.
-    const auto other = [size = std::abs(first)](double p) {
-      if (size < 3) return size == 2 ? 3.0 : 2.0;
-      return std::floor(std::lerp(std::ceil(size / 2), size, p));
-    };
-    return map([&](double p) { return first < 0 ? -other(p) : other(p); }, chance);
-  }
+  if (is_count(example)) return other_counts(first, chance);
   if (is_constant(example)) {
     return first == 0 ? map([](double z) { return limits::kBlankDeviation * z; }, normal)
                       : map([first](double p) { return first * (1 + p) / 2; }, chance);
@@ -94,11 +96,31 @@ Values with_padding(const Values& example, const Values& chance) {
 }
 
 bool is_full_mask(const Values& example, const Program& program, const Slot& slot) {
-  const bool is_flat = is_constant(example) && (example[0] == 1 || slot.dtype == DType::kBool);
+  const bool may_be_zeros =
+      slot.dtype == DType::kBool || (is_integer(slot.dtype) && slot.shape.size() > 1);
+  const bool is_flat =
+      is_constant(example) && (example[0] == 1 || (example[0] == 0 && may_be_zeros));
   if (!is_flat || element_count(slot.shape) < 2 || index_use(program, slot)) return false;
   std::vector<int> roots = program.level(0).roots();
   roots.insert(roots.end(), program.graph().assumptions.begin(), program.graph().assumptions.end());
   return is_used_as_mask(program.graph(), slot, roots);
+}
+
+// Whether equal integers can safely be other ones: lengths, which are only compared with positions
+// and can be shorter, or a single number that is only used as a float, such as a step count.
+bool is_free_count(const Values& example, const Program& program, const Slot& slot) {
+  const Graph& graph = program.graph();
+  if (!is_constant(example) || !graph.assumptions.empty()) return false;
+  const std::vector<bool> holds = holders_of(graph, slot.node);
+  return std::ranges::all_of(graph.needed_by(program.level(0).roots()), [&](int id) {
+    const Node& node = graph[id];
+    if (holds[id] || std::ranges::none_of(node.arguments, [&](int x) { return holds[x]; }))
+      return true;
+    const auto is_position = [&](int x) { return graph[graph.behind_views(x)].is("iota"); };
+    if (node.dtype == DType::kBool)
+      return example[0] > 2 && std::ranges::any_of(node.arguments, is_position);
+    return example.size() == 1 && is_float(node.dtype);
+  });
 }
 
 }  // namespace
@@ -177,6 +199,8 @@ Values drawn_like(const Source& source, const Program& program, const Slot& slot
   }
   if (is_float(slot.dtype)) return floats_like(example, chance, draw({}, slot.shape, seed, stream));
   const std::optional<IndexUse> use = index_use(program, slot);
+  if (!use && is_integer(slot.dtype) && is_free_count(example, program, slot))
+    return other_counts(example[0], chance);
   if (!use) return stretched(example, slot.shape);
   // What lies outside the axis, such as an ignored label, stays. A turn makes no new duplicates.
   const auto size = static_cast<double>(use->size);

@@ -12,13 +12,22 @@ OwnError flushed_input(const Step& step) {
   return {.systematic = map(lost, step.y)};
 }
 
+// The last bits of 1 - 0.9 show that it is no literal 0.1. A kernel may round the 0.9 first.
+double error_as_complement(double c, const Format& compute) {
+  const auto as_literal = [](double x) { return std::round(x * 1e9) / 1e9; };
+  const double other = as_literal(1 - c);
+  const bool is_complement = c > 0 && c < 0.5 && c != as_literal(c) && c == 1 - other;
+  return is_complement ? std::abs(round_to(compute, other) - other) : 0;
+}
+
 // A kernel may hold a constant in the type that it computes in, or in that of its intermediates.
 OwnError held_constant(const Step& step) {
   const double c = step.node.number;
   const double narrow = std::abs(round_to(step.precision.intermediate, c) - c);
   if (!is_finite(c) || (round_to(kF32, c) == c && (narrow == 0 || step.node.discrete))) return {};
-  const double size = std::max(step.precision.compute.unit() * std::abs(c),
-                               is_finite(narrow) ? limits::kNarrowConstant * narrow : 0);
+  const double size = std::max({step.precision.compute.unit() * std::abs(c),
+                                error_as_complement(c, step.precision.compute),
+                                is_finite(narrow) ? limits::kNarrowConstant * narrow : 0});
   return {.systematic = Values::constant({}, size)};
 }
 

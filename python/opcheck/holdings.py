@@ -5,6 +5,7 @@ globals. Each piece is found together with the dict or list that stores it, so t
 replaced for one call and restored afterwards.
 """
 
+import collections
 import dis
 import functools
 import inspect
@@ -15,9 +16,10 @@ from dataclasses import dataclass, field, replace
 from types import CodeType, SimpleNamespace
 from typing import Any
 
+from opcheck import plain_data
+
 Path = tuple[Any, ...]
 
-_LONGEST_CONTAINER = 10_000  # a longer one is data, such as a vocabulary
 _DEEPEST = 64
 # Objects of these packages are machinery, not state.
 _MACHINERY = sys.stdlib_module_names | {
@@ -133,13 +135,14 @@ def _module_internals() -> frozenset[str]:
 
 
 def _contents(store: Any) -> list[tuple[Any, Any]]:
-    return list(enumerate(store) if isinstance(store, list) else store.items())
+    return list(enumerate(store) if isinstance(store, list | collections.deque) else store.items())
 
 
 def _stores_of(thing: Any) -> list[Any]:
     """The attributes of an object that is no container."""
     kind = type(thing)
-    if kind.__module__.split(".")[0] in _MACHINERY and kind is not SimpleNamespace:
+    is_data = kind is SimpleNamespace or kind.__module__.startswith("torch.distributions")
+    if kind.__module__.split(".")[0] in _MACHINERY and not is_data:
         return []
     slots = [
         name
@@ -166,7 +169,10 @@ class _Walk:
                 is_parameter = at.is_parameter or type(thing).__name__ == "Parameter"
                 self.found.leaves.append(replace(at, is_parameter=is_parameter))
             return
-        if thing is None or isinstance(thing, str | bytes) or len(at.path) > _DEEPEST:
+        if plain_data.is_plain_data(thing):
+            self._plain_data(at)
+            return
+        if thing is None or isinstance(thing, bytes) or len(at.path) > _DEEPEST:
             return
         if id(thing) in self._seen:
             return
@@ -174,7 +180,7 @@ class _Walk:
             self._seen[id(thing)] = thing
         if is_torch_module(thing):
             self._module(at)
-        elif isinstance(thing, Mapping | list | tuple):
+        elif isinstance(thing, Mapping | list | collections.deque | tuple):
             self._container(at, mentioned)
         elif inspect.isroutine(thing) or inspect.isclass(thing) or inspect.ismodule(thing):
             self._code(replace(at, is_owned=False, in_argument=False), mentioned)
@@ -185,11 +191,18 @@ class _Walk:
         else:
             self._object(at, mentioned)
 
+    def _plain_data(self, at: Leaf) -> None:
+        """What is long and belongs to a module is taken to be a table that never changes."""
+        if not at.is_owned or (plain_data.is_long(at.value) and not at.in_argument):
+            return
+        self.found.leaves.append(replace(at, value=plain_data.checksum(at.value)))
+        if not isinstance(at.value, str | tuple):
+            self.found.stores.append((at.label, at.value))
+            self.found.argument_stores += [(at.label, at.value)] * at.in_argument
+
     def _each(
         self, at: Leaf, items: list[tuple[Any, Any]], store: Any, mentioned: frozenset[Any]
     ) -> None:
-        if len(items) > _LONGEST_CONTAINER:
-            return
         if store is not None and at.is_owned:
             self.found.stores.append((at.label, store))
             self.found.argument_stores += [(at.label, store)] * at.in_argument
@@ -203,7 +216,7 @@ class _Walk:
             items = list(zip(getattr(thing, "_fields", range(len(thing))), thing, strict=True))
             self._each(at, items, None, mentioned)
         else:
-            store = thing if isinstance(thing, dict | list) else None
+            store = thing if isinstance(thing, dict | list | collections.deque) else None
             self._each(at, _contents(thing), store, mentioned)
 
     def _object(self, at: Leaf, mentioned: frozenset[Any]) -> None:
@@ -285,18 +298,21 @@ def holdings_of(
 def contents_of(thing: Any, is_tensor: Callable[[Any], bool]) -> list[Leaf]:
     """The tensors and numbers in an object, such as a cache that a function returns."""
     walk = _Walk(is_tensor, follows_code=False)
-    if not is_torch_module(thing):
-        walk.visit(Leaf(thing, is_owned=True))
-    return walk.found.leaves
+    walk.visit(Leaf(thing, is_owned=True, in_argument=True))
+    return [leaf for leaf in walk.found.leaves if not leaf.is_parameter]
 
 
 class Snapshot:
     """What some dicts, lists and objects hold now."""
 
     def __init__(self, stores: list[tuple[Path, Any]]) -> None:
-        self._saved = [(label, store, _contents(store)) for label, store in stores]
+        is_plain = plain_data.is_plain_data
+        self._saved = [(label, x, _contents(x)) for label, x in stores if not is_plain(x)]
+        self._plain = [plain_data.saved(x) for _, x in stores if is_plain(x)]
 
     def restore(self) -> None:
+        for put_back in self._plain:
+            put_back()
         for _, store, contents in self._saved:
             _put_back(store, contents, lambda _: True)
 
@@ -314,8 +330,9 @@ def _put_back(store: Any, contents: list[tuple[Any, Any]], is_wanted: Callable[[
         for key in before | now
         if now.get(key, _ABSENT) is not before.get(key, _ABSENT) and is_wanted(key) is True
     ]
-    if changed and isinstance(store, list):
-        store[:] = before.values()
+    if changed and isinstance(store, list | collections.deque):
+        store.clear()
+        store.extend(before.values())
         return
     for key in changed:
         if key in before:

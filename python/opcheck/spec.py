@@ -33,6 +33,8 @@ def title_of(function: Callable[..., Any]) -> str:
 
 
 def is_tensor(value: Any) -> bool:
+    if type(value).__name__ in ("UninitializedParameter", "UninitializedBuffer"):
+        raise ValueError("a lazy module has no parameters yet. Call it once before the check")
     return hasattr(value, "shape") and hasattr(value, "tolist") and not isinstance(value, type)
 
 

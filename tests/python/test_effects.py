@@ -1,9 +1,12 @@
 """All that a caller can observe is compared: in each grad mode, and over several calls."""
 
+import collections
 import dataclasses
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -212,3 +215,107 @@ def test_reentrant_checkpointing(x):
 
     passes(checkpointed(torch.sin), torch.sin, x)
     fails(checkpointed(lambda x: x.sin().detach() + x - x.detach()), torch.sin, x)
+
+
+def test_an_empty_cache_gets_a_second_call(x):
+    def decode(is_right):
+        def function(x, cache):
+            at = cache.used * is_right
+            cache.rows[at : at + len(x)] = x.detach()
+            cache.used += len(x)
+            return x @ cache.rows.T
+
+        return function
+
+    for room in 20, 6:
+        passes(decode(True), decode(True), x, SimpleNamespace(rows=torch.zeros(room, 10), used=0))
+    fails(decode(False), decode(True), x, SimpleNamespace(rows=torch.zeros(20, 10), used=0))
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (lambda: np.arange(3), lambda held: held.__iadd__(1)),
+        (lambda: collections.deque([1, 2, 3]), collections.deque.popleft),
+        (lambda: {4, 5}, lambda held: held.add(len(held) * 7)),
+        (lambda: list(range(12_000)), list.pop),
+    ],
+)
+def test_other_data_in_a_cache(x, make, change):
+    def reference(x, cache):
+        change(cache.held)
+        return -x
+
+    cache = SimpleNamespace(held=make())
+    passes(reference, reference, x, cache)
+    fails(lambda x, cache: -x, reference, x, cache)
+    assert sorted(cache.held) == sorted(make())
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda y: torch.distributions.Normal(y, 1.0),
+        lambda y: collections.deque([y]),
+        lambda y: SimpleNamespace(kind=str(y.shape), lengths=np.array(y.shape)),
+    ],
+)
+def test_other_objects_among_the_results(x, wrap):
+    passes(lambda x: (x + 1, wrap(x * 2)), lambda x: (x + 1, wrap(2 * x)), x)
+    fails(lambda x: (x + 1, wrap(x.T)), lambda x: (x + 1, wrap(2 * x)), x)
+
+
+def test_the_structure_of_the_results(x):
+    passes(lambda x: (x + 1, -x), lambda x: {"up": x + 1, "flipped": -x}, x)
+    fails(lambda x: {"up": x + 1, "down": -x}, lambda x: {"up": x + 1, "flipped": -x}, x)
+    fails(lambda x: (x + 1, -x, None), lambda x: (x + 1, None, -x), x)
+
+
+def test_an_update_through_data(x):
+    def reference(weight, step):
+        weight.data = weight.data - step
+        return step * 2
+
+    passes(lambda w, step: (w.data.sub_(step), step * 2)[1], reference, x, x + 1, order=0)
+    fails(lambda w, step: step * 2, reference, x, x + 1, order=0)
+
+
+def test_state_in_a_string(x):
+    class Phases(nn.Module):
+        def __init__(self, then):
+            super().__init__()
+            self.phase, self.then = "first", then
+
+        def forward(self, x):
+            factor, self.phase = len(self.phase), self.then
+            return x * factor
+
+    passes(Phases("second"), Phases("second"), x)
+    fails(Phases("first"), Phases("second"), x)
+
+
+def test_a_counter_in_a_buffer(x):
+    passes(nn.BatchNorm1d(10, momentum=None), nn.BatchNorm1d(10, momentum=None), x)
+    fails(nn.BatchNorm1d(10, momentum=1.0), nn.BatchNorm1d(10, momentum=None), x)
+
+
+def test_a_loss_that_is_kept_on_the_module(x):
+    class Router(nn.Module):
+        def __init__(self, is_trained):
+            super().__init__()
+            self.is_trained = is_trained
+
+        def forward(self, x):
+            self.balance = (x if self.is_trained else x.detach()).softmax(1).mean(0)
+            return x.tanh()
+
+    passes(Router(True), Router(True), x)
+    fails(Router(False), Router(True), x, saying="dx")
+
+
+def test_a_scratch_buffer_is_left_as_it_was(x):
+    kernel = nn.Module()
+    kernel.register_buffer("scratch", torch.zeros(6, 10))
+    kernel.forward = lambda x: kernel.scratch.copy_(-x).clone()
+    passes(kernel, torch.neg, x, order=0)
+    assert not kernel.scratch.requires_grad and not kernel.scratch.any()

@@ -40,7 +40,9 @@ def test_the_tails_of_each_activation(name):
     fails(lambda x: right(x) + (x.abs() > 12), right, x, saying="tails")
 
 
-@pytest.mark.parametrize("guard", [lambda x: x.isfinite().all(), lambda x: x.sum().item() != 0])
+@pytest.mark.parametrize(
+    "guard", [lambda x: x.isfinite().all(), lambda x: x.sum().item() != 0, lambda x: x.max() < 20]
+)
 def test_tails_behind_an_assert(guard):
     def reference(x):
         assert guard(x)
@@ -93,6 +95,8 @@ def test_a_moving_average_may_round_both_weights(reference):
     m, g = torch.randn(2, 128, 128)
     passes(lambda m, g: 0.9 * m + (1 - 0.9) * g, reference, m, g)
     passes(reference, reference, m, g)
+    beta = torch.tensor(0.9)
+    passes(lambda m, g: beta * m + (1 - beta) * g, lambda m, g: 0.9 * m + (1 - 0.9) * g, m, g)
     fails(lambda m, g: 0.900001 * m + (1 - 0.9) * g, reference, m, g)
 
 
@@ -112,3 +116,14 @@ def test_a_weight_varies_even_if_other_inputs_cannot():
     [note] = passes(reference, reference, *inputs, order=0)["notes"]
     assert "high, low" in note
     fails(lambda a, b, weight: (a - b).log() / weight, reference, *inputs, order=0)
+
+
+def test_equal_integers_vary_where_that_is_safe():
+    x = torch.randn(3, 8)
+    for reference, ints in (
+        (lambda x, lengths: x * (torch.arange(8) < lengths[:, None]), torch.full((3,), 8)),
+        (lambda x, padding: x * (1 - padding), torch.zeros(3, 8, dtype=torch.int32)),
+        (lambda x, zero_point: x - zero_point, torch.tensor(0)),
+    ):
+        passes(reference, reference, x, ints)
+        fails(lambda x, _: x * 1, reference, x, ints)

@@ -249,3 +249,49 @@ def test_a_global_with_the_name_of_an_attribute_is_not_held(monkeypatch):
     reference = Block()
     monkeypatch.setitem(globals(), "first", reference)
     passes(copy.deepcopy(reference), reference, torch.randn(5, 12))
+
+
+def test_a_frozen_table_is_the_kernels_own():
+    def positions(base):
+        angles = torch.arange(9.0)[:, None] / base ** torch.linspace(0, 1, 16)
+        return nn.Embedding.from_pretrained(angles.cos())
+
+    passes(positions(100), positions(100), torch.arange(9))
+    fails(positions(300), positions(100), torch.arange(9), saying="weight differs")
+    frozen = [Block().requires_grad_(False) for _ in range(2)]
+    passes(*frozen, torch.randn(5, 12))
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda w: w * 3, lambda w: w - 1, lambda w: w.triu(), lambda w: (w * 6).round() / 6]
+)
+def test_a_weight_that_was_spoiled_in_loading_is_not_taken_for_fresh(spoil):
+    reference = nn.Linear(12, 20, bias=False)
+    kernel = copy.deepcopy(reference)
+    kernel.weight.data = spoil(kernel.weight.data)
+    fails(kernel, reference, torch.randn(5, 12), saying="weight differs")
+
+
+def test_a_port_may_convert_a_weight_that_it_uses_differently():
+    class Shifted(nn.Linear):
+        def forward(self, x):
+            return x @ (self.weight / 4).T
+
+    reference, kernel = nn.Linear(12, 20, bias=False), Shifted(12, 20, bias=False)
+    kernel.weight.data = reference.weight.data * 4
+    passes(kernel, reference, torch.randn(5, 12), order=0)
+
+
+def test_fresh_modules_with_random_buffers():
+    layers = [nn.utils.parametrizations.spectral_norm(nn.Linear(12, 9)) for _ in range(2)]
+    passes(*layers, torch.randn(5, 12))
+
+
+def test_a_check_under_autocast():
+    with torch.autocast("cpu"):
+        passes(nn.Linear(12, 9), nn.Linear(12, 9), torch.randn(5, 12))
+
+
+def test_a_lazy_module_is_refused():
+    with pytest.raises(ValueError, match="Call it once"):
+        passes(nn.LazyLinear(3), nn.Linear(12, 3), torch.randn(5, 12))

@@ -14,10 +14,16 @@ from typing import Any
 
 from opcheck.importing.held import Held, State
 from opcheck.importing.importer import Importer
+from opcheck.importing.provenance import (
+    are_independent_draws,
+    are_related,
+    is_constant,
+    looks_computed,
+    looks_random,
+)
 from opcheck.spec import dtype_name
 
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
-_SAMPLE = 4096  # elements
 
 
 @dataclass
@@ -43,22 +49,9 @@ def _size(tensor: Any) -> int:
     return math.prod(tensor.shape)
 
 
-def _looks_random(tensor: Any) -> bool:
-    """Two fresh modules share their ones, ramps and sinusoids too, so only noise shows loading."""
-    values = [float(each) for each in tensor.reshape(-1)[:_SAMPLE].tolist()]
-    if len(set(values)) < 3:
-        return False
-    width = tensor.shape[-1]
-    rows = [values[at : at + width] for at in range(0, len(values), width)]
-    if width > 2 and all(row in (sorted(row), sorted(row, reverse=True)) for row in rows):
-        return False
-    mean = sum(values) / len(values)
-    variance = sum((x - mean) * (x - mean) for x in values) / len(values)
-    for lag in {1, width} - {len(values)}:
-        steps = [(a - b) * (a - b) for a, b in zip(values, values[lag:], strict=False)]
-        if steps and sum(steps) / len(steps) < variance / 2:
-            return False
-    return True
+def is_table(held: Held) -> bool:
+    """Whether it is a buffer in all but name."""
+    return not held.is_trained and looks_computed(held.tensor)
 
 
 class _Matcher:
@@ -127,7 +120,7 @@ class _Matcher:
         importer = self._importer
         with importer.without_gradients():
             ours = [held for held in self._ours.values() if held.is_parameter]
-            noisy = {id(held) for held in ours if _looks_random(held.tensor)}
+            noisy = {id(held) for held in ours if looks_random(held.tensor)}
             summaries = {id(x): self._summary(x.tensor) for x in [*ours, *self._theirs]}
 
         def holds_the_same(held: Held, other: Held) -> bool:
@@ -161,23 +154,39 @@ class _Matcher:
             self._pair_loaded(name, other)
         rest = named | others
         equal = [name for name, x in rest.items() if self._equal(self._all[name].tensor, x.tensor)]
-        varied = [name for name in equal if not self._is_constant(self._all[name].tensor)]
-        is_loaded = bool(loaded) or len(varied) > len(rest) - len(equal)
+        varied = [name for name in equal if not is_constant(self._all[name].tensor)]
+        related = [
+            name for name in named if name not in equal and self._is_derived(name, rest[name])
+        ]
+        is_loaded = bool(loaded or related) or len(varied) > len(rest) - len(equal)
+        # A kernel that lacks some parameters may have folded them into the others.
+        is_same_design = not any(each.is_parameter for each in self._ours.values())
         for name, other in rest.items():
             held = self._all[name]
-            is_fixed = name in self._fixed or "parameters" in self._fixed
             kinds = {dtype_name(held.tensor.dtype), dtype_name(other.tensor.dtype)}
             is_alike = len(kinds) == 1 or kinds <= set(_FLOATS)
             is_blank = not self._importer.has_values(other.tensor)
-            if name in equal or is_blank or (is_alike and not is_loaded and not is_fixed):
+            is_own = not is_blank and (
+                not is_alike
+                or bool({name, "parameters"} & {*self._fixed})
+                or (is_table(held) and is_table(other))
+            )
+            if name in equal or is_blank or not (is_own or is_loaded):
                 match.pairs[name] = Counterpart(other)
                 match.replaced += [name] * (name not in equal)
                 continue
             match.differences.append(self._difference("parameter", held, other))
-            # A kernel that lacks some parameters may have folded them into the others.
-            is_same_design = not any(each.is_parameter for each in self._ours.values())
-            if is_alike and name in named and not is_fixed and is_same_design:
+            # A port may convert all elements of a weight, as to w - 1. Its results will tell.
+            is_converted = name in related and self._all_differ(held.tensor, other.tensor)
+            if name in named and is_same_design and not is_own and not is_converted:
                 match.was_loaded_wrongly = True
+
+    def _is_derived(self, name: str, other: Held) -> bool:
+        a, b = self._all[name].tensor, other.tensor
+        return self._importer.has_values(b) and looks_random(a) and are_related(a, b)
+
+    def _all_differ(self, a: Any, b: Any) -> bool:
+        return not bool(((a == self._importer.placed_like(b, a)) & (a != 0)).any())
 
     def _pair_loaded(self, name: str, other: Held) -> None:
         held, match = self._all[name], self.match
@@ -207,9 +216,6 @@ class _Matcher:
         for kinds, _ in counts.most_common(1):
             self.match.dtypes = kinds if kinds[0] != kinds[1] else None
 
-    def _is_constant(self, tensor: Any) -> bool:
-        return bool((tensor == tensor.flatten()[:1]).all())
-
     def _is_same_table(self, held: Held, other: Held) -> bool:
         """A table in a narrower dtype is the same only if the whole module was converted."""
         a, b = held.tensor, other.tensor
@@ -219,8 +225,15 @@ class _Matcher:
             return self._equal(a, b)
         return bool(a.dtype == b.dtype) and self._importer.equal(a, b)
 
+    def _is_initialised_at_random(self, held: Held, other: Held) -> bool:
+        """As the vectors of a spectral norm are."""
+        a, b = held.tensor, other.tensor
+        are_floats = {dtype_name(a.dtype), dtype_name(b.dtype)} <= set(_FLOATS)
+        return are_floats and self._importer.has_values(b) and are_independent_draws(a, b)
+
     def _pair_buffers(self) -> None:
         match = self.match
+        is_fresh = bool(match.replaced)
         named = self._take(lambda a, b: a.name == b.name, False)
         # State that a call updates may have another name.
         others = self._take(
@@ -232,6 +245,9 @@ class _Matcher:
                 match.pairs[name] = Counterpart(other)
                 if held.tensor.dtype != other.tensor.dtype:
                     match.converted.add(name)
+            elif is_fresh and self._is_initialised_at_random(held, other):
+                match.pairs[name] = Counterpart(other)
+                match.replaced.append(name)
             elif not self._importer.equal(held.tensor, other.tensor):
                 match.differences.append(self._difference("buffer", held, other))
 

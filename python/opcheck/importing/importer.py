@@ -19,6 +19,9 @@ class Seen:
     state: dict[str, Any] = field(default_factory=dict)
     rebound: set[str] = field(default_factory=set)  # the names that stand for new values there
 
+    def by_output(self) -> dict[str, Any]:
+        return {changed_name(name): x for name, x in self.state.items()} | self.results
+
     def outputs(
         self, inputs: dict[str, Any], is_written: Callable[[Any], bool]
     ) -> tuple[dict[str, Any], dict[str, str]]:

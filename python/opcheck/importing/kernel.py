@@ -10,6 +10,7 @@ from opcheck.holdings import is_number
 from opcheck.importing.binding import Binding
 from opcheck.importing.counterparts import Match, matched
 from opcheck.importing.importer import Seen
+from opcheck.importing.memory_of_calls import CALLS_FOR_MODULES
 from opcheck.importing.nests import call_of, changed_name, is_changed_name
 from opcheck.importing.reference import Reference
 from opcheck.spec import is_on_gpu
@@ -30,11 +31,22 @@ class _KernelBinding(Binding):
         return is_fixed and bool(own.tensor.dtype != tensor.dtype)
 
 
+def _outermost(name: str) -> str:
+    return name.split("_")[0]
+
+
+def _is_place(name: str) -> bool:
+    return name.removeprefix("out").isdigit()
+
+
 def paired_results(names: list[str], results: dict[str, Any]) -> dict[str, Any]:
     """A kernel's results under the reference's `names`: by name if they fit, else by position."""
     if set(names) == set(results):
         return results
-    if len(names) != len(results):
+    ours, theirs = ([_outermost(name) for name in each] for each in (names, results))
+    # A tuple may stand for a dict. But two tuples, or two dicts, must have one structure.
+    is_same_kind = bool(ours and theirs) and _is_place(ours[0]) == _is_place(theirs[0])
+    if len(names) != len(results) or (is_same_kind and len(names) > 1 and ours != theirs):
         raise WrongResult(
             f"the reference returns {len(names)} values ({', '.join(names)}), "
             f"but the kernel returns {len(results)} ({', '.join(results)})"
@@ -74,7 +86,9 @@ class KernelOfReference(Kernel):
             x["name"] for x in self.outputs if is_changed_name(x["name"]) and x["in_place"] < 0
         ]
         roots = tuple(f"{name}_" for name in reference.arguments())
-        self._is_stateful = self._calls > 1 or any(not x.startswith(roots) for x in changed)
+        self._is_stateful = self._calls == CALLS_FOR_MODULES or any(
+            not x.startswith(roots) for x in changed
+        )
         binding.observes_modules = bool(reference.held) or self._is_stateful
         paired = {id(pair.held) for pair in match.pairs.values()}
         self._put_back = [
@@ -170,7 +184,10 @@ class KernelOfReference(Kernel):
         outputs = [x for x in self.outputs if call_of(x["name"]) <= calls]
         names = [x["name"] for x in outputs if not is_changed_name(x["name"])]
         values = dict(paired_results(names, seen.results))
-        if not self.is_differentiated:
+        if self.is_differentiated:
+            trained = {x["name"] for x in outputs if x["differentiable"]} - values.keys()
+            values |= {name: x for name, x in seen.by_output().items() if name in trained}
+        else:
             values |= self._changes(seen, slots, values)
         return [self._as_tensor(values.get(each["name"]), each) for each in self.outputs]
 

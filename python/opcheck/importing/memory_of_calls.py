@@ -2,9 +2,11 @@
 
 State that the kernel has too, such as a running mean, is set before a call and compared after it.
 But a kernel may keep its state in another form. Then three calls are made in a row, and the results
-of the later ones are compared. What a reference only caches need not be in a kernel at all.
+of the later ones are compared. What a reference only caches need not be in a kernel at all. A cache
+object among the arguments gets two calls, since an empty one hides most faults.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,8 +17,10 @@ from opcheck.importing.importer import Importer, Seen
 from opcheck.importing.nests import changed_name
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import Trace
+from opcheck.spec import dtype_name
 
-_CALLS_IN_A_ROW = 3
+CALLS_FOR_MODULES = 3
+_CALLS_FOR_ARGUMENTS = 2
 
 
 @dataclass
@@ -38,6 +42,34 @@ def _observed(importer: Importer, calls: Iterable[Seen]) -> list[Seen]:
     return [Seen(frozen(seen.results), frozen(seen.state), seen.rebound) for seen in calls]
 
 
+def _is_read(inputs: set[str], trace: Trace) -> bool:
+    """Whether anything depends on these inputs but their own new values."""
+    reached = set(inputs)
+    for statement in trace.statements:
+        name, formula = statement.split(" = ", 1)
+        if reached.intersection(re.findall(r"\w+", formula)):
+            reached.add(name)
+    others = set(trace.outputs) - set(map(changed_name, inputs))
+    return bool(reached & {*others, *trace.deciding})
+
+
+def _calls_for_arguments(
+    reference: Reference,
+    binding: ReferenceBinding,
+    trace: Trace,
+    new_tensors: Callable[[], Sequence[Any]],
+) -> int:
+    in_objects = binding.in_arguments - reference.paths.keys()
+    if not any(changed_name(name) in trace.outputs for name in in_objects):
+        return 1
+    try:
+        with reference.importer.without_gradients(), binding.lending(new_tensors()) as slots:
+            binding.observe(slots, _CALLS_FOR_ARGUMENTS)
+    except Exception:
+        return 1  # The cache is full, or the other arguments fit only its first length.
+    return _CALLS_FOR_ARGUMENTS
+
+
 def plan_for(
     reference: Reference,
     binding: ReferenceBinding,
@@ -56,8 +88,16 @@ def plan_for(
         for name in changed
         if changed_name(name) in trace.in_place and (match is None or name in match.pairs)
     }
+    # A counter gets no new values, so only further calls show how it is used.
+    counters = {x for x in shared if "int" in dtype_name(reference.held[x].tensor.dtype)}
+    counts = bool(counters) and _is_read(counters, trace)
+    least = (
+        CALLS_FOR_MODULES
+        if counts
+        else _calls_for_arguments(reference, binding, trace, new_tensors)
+    )
     if shared == set(changed):
-        return Plan()
+        return Plan(least)
     with importer.without_gradients():
         with binding.lending(new_tensors()) as slots:
             first, second = _observed(importer, binding.calls(slots, 2))
@@ -86,4 +126,4 @@ def plan_for(
         )
 
     hidden = {name for name in rest if not is_compared(name)}
-    return Plan(_CALLS_IN_A_ROW if rest else 1, caches | hidden)
+    return Plan(CALLS_FOR_MODULES if hidden or remembers else least, caches | hidden)

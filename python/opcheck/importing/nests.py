@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import keyword
 import re
-import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -82,12 +81,10 @@ def call_of(output: str) -> int:
 
 
 def _observable(result: Any, is_own_tensor: Callable[[Any], bool]) -> Iterator[tuple[Path, Any]]:
-    """Tensors and numbers, also those in an object such as a cache. A checksum stands for text."""
+    """Tensors and numbers, also those in an object such as a cache."""
     for path, leaf in leaves(result, lambda each: is_tensor(each) or _children(each) is None):
         if is_tensor(leaf) or is_number(leaf):
             yield path, leaf
-        elif isinstance(leaf, str):
-            yield path, zlib.crc32(leaf.encode(errors="replace")) >> 1
         else:
             yield from (((*path, *x.path), x.value) for x in contents_of(leaf, is_own_tensor))
 

@@ -7,9 +7,10 @@ from typing import Any
 from opcheck import importing
 from opcheck.calling import lies_under, parameters_of
 from opcheck.holdings import Path
-from opcheck.importing.counterparts import Match, matched
+from opcheck.importing.counterparts import Match, is_table, matched
 from opcheck.importing.held import Held, State
 from opcheck.importing.nests import identifier, leaves
+from opcheck.importing.provenance import is_constant
 from opcheck.importing.script import CannotImport
 from opcheck.spec import dtype_name, is_tensor
 
@@ -174,8 +175,8 @@ class Reference:
             self.held[name] = held
             tensor = held.tensor
             # A kernel may have derived its own tables from a buffer, but hardly from a blank one.
-            is_blank = len(tensor.shape) > 0 and bool((tensor == tensor.flatten()[:1]).all())
-            is_kept = not held.is_parameter and not is_blank
+            is_blank = len(tensor.shape) > 0 and is_constant(tensor)
+            is_kept = is_table(held) if held.is_parameter else not is_blank
             self.examples[name] = Example(tensor, held.is_trained, is_kept, False, held.is_trained)
 
     def _exempt_untrainable(self) -> None:
@@ -207,6 +208,6 @@ class Reference:
             if match.dtypes is None or dtype_name(example.tensor.dtype) != match.dtypes[0]:
                 continue
             # A table stays as precise as it is, unless the kernel's was converted too.
-            is_table = name in self.held and not self.held[name].is_parameter
-            if not is_table or name in match.converted:
+            is_buffer = name in self.held and not self.held[name].is_parameter
+            if not is_buffer or name in match.converted:
                 example.tensor = self.importer.converted(example.tensor, match.dtypes[1])

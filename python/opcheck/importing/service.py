@@ -185,10 +185,15 @@ class _Question:
             trace = traced(plan)
         if not trace.outputs:
             raise CannotImport("the reference returns no tensor")
+        # What a single call leaves in a module, such as an auxiliary loss, may be trained on.
+        kept = [changed_name(x) for x in binding.labels if x not in binding.in_arguments]
+        trained = set(kept) - trace.in_place.keys() if plan.calls == 1 else set()
         trace.aux = [
             name
             for name in trace.outputs
-            if name in trace.aux or is_changed_name(name) or call_of(name) > 1
+            if name in trace.aux
+            or (is_changed_name(name) and name not in trained)
+            or call_of(name) > 1
         ]
         trace.has_own_backward |= any(
             map(self._importer.has_backward_hooks, reference.state.modules)
@@ -200,8 +205,7 @@ class _Question:
         names = self._request["outputs"]
         importer = self._importer
         with self._binding.lending(self._tensors()) as slots, importer.without_gradients():
-            seen = self._binding.observe(slots, max(map(call_of, names)))
-            values = {changed_name(name): x for name, x in seen.state.items()} | seen.results
+            values = self._binding.observe(slots, max(map(call_of, names))).by_output()
             results = [
                 importer.from_number(x, "float64") if is_number(x) else x
                 for x in (values[name] for name in names)
@@ -213,10 +217,9 @@ class _Question:
         wanted = [i for i, each in enumerate(self._request["wanted"]) if each]
 
         def differentiable(tensors: Sequence[Any]) -> list[Any]:
-            results = self._binding.observe(self._binding.with_copies(tensors)).results
-            return [results[each["name"]] for each in cotangents]
+            values = self._binding.observe(self._binding.with_copies(tensors)).by_output()
+            return [values[each["name"]] for each in cotangents]
 
-        self._binding.observes_modules = False
         with self._binding.lending(self._tensors()) as slots:
             seeds = [self._tensor(each) for each in cotangents]
             found = self._importer.gradients(differentiable, slots, wanted, seeds)

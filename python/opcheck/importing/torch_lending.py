@@ -59,6 +59,7 @@ def lent(own: Any, values: Any, keeps_views: bool) -> Iterator[Any]:
         else:
             own.data = values
         _set_version(own, next(_versions))
+        torch.clear_autocast_cache()  # It keeps converted weights, whatever their version.
         yield own
     finally:
         own.grad = None
@@ -73,6 +74,7 @@ def lent(own: Any, values: Any, keeps_views: bool) -> Iterator[Any]:
         own.requires_grad_(is_trained)
         own.grad = gradient
         _set_version(own, version)
+        torch.clear_autocast_cache()
 
 
 def saved(tensor: Any) -> Callable[[], None]:
@@ -80,7 +82,7 @@ def saved(tensor: Any) -> Callable[[], None]:
         return lambda: None
     storage = tensor.untyped_storage()
     before = storage.clone()
-    gradient = tensor.grad if tensor.is_leaf else None
+    was_leaf, gradient = tensor.is_leaf, tensor.grad if tensor.is_leaf else None
 
     def as_bytes(memory: Any) -> Any:
         return torch.empty(0, dtype=torch.uint8, device=memory.device).set_(memory)
@@ -91,6 +93,8 @@ def saved(tensor: Any) -> Callable[[], None]:
             *map(as_bytes, (storage, before))
         ):
             storage.copy_(before)
+        if was_leaf and not tensor.is_leaf and not tensor._is_view():
+            tensor.detach_()
         if tensor.is_leaf and tensor.grad is not gradient:
             tensor.grad = gradient
 

@@ -99,6 +99,8 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
             return self._tracer.value_of(args[0]).differentiable
         if name in ("lp_pool1d", "lp_pool2d", "lp_pool3d"):  # They have no op of their own.
             return flat_at_zero(func(*args, **(kwargs or {})))
+        if func == torch.Tensor.data.__set__:
+            return self._replace_data(*args)
         if name == "retain_grad":
             return None
         if name in ("numpy", "__array__", "__dlpack__") and self._tracer.value_of(args[0]).varies:
@@ -106,6 +108,12 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
         if name in ("backward", "grad") and func.__module__.startswith("torch"):
             raise CannotImport("a reference that calls autograd itself cannot be imported")
         return func(*args, **(kwargs or {}))
+
+    def _replace_data(self, tensor: Any, data: Any) -> None:
+        if (tensor.shape, tensor.dtype) != (data.shape, data.dtype):
+            raise CannotImport("giving a tensor .data of another shape or dtype cannot be imported")
+        with torch.no_grad():
+            tensor.copy_(data)
 
 
 class Tracer(TorchDispatchMode):  # type: ignore[misc]
