@@ -63,7 +63,7 @@ opcheck_folder_library(ops PUBLIC Threads::Threads
                        PRIVATE Eigen3::Eigen opcheck::blis opcheck::sleef ${CMAKE_DL_LIBS})
 # The macros of blis.h must reach no other file.
 set_source_files_properties(ops/tensor/gemm.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_include_directories(opcheck_ops PUBLIC ops/include)
+target_include_directories(opcheck_ops PUBLIC include)
 # The tests link it into a module.
 set_target_properties(opcheck_ops PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 opcheck_embed(opcheck_ops ops/implementations/cuda/text/*)
@@ -83,7 +83,7 @@ target_link_libraries(opcheck PRIVATE opcheck_checker)
 # A path that is to be rewritten on installing is padded with empty entries, which mean the current folder.
 set_target_properties(opcheck PROPERTIES INSTALL_RPATH ${OPCHECK_RPATH} BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS opcheck EXPORT opcheck DESTINATION bin)
-opcheck_ship(ops/include/opcheck include/opcheck *.h)
+opcheck_ship(include/opcheck include/opcheck *.h)
 opcheck_ship(python/opcheck lib/opcheck/python/opcheck *.py)
 foreach(pattern *.json *.npy half_list_add.c)
   opcheck_ship(specs share/opcheck ${pattern})

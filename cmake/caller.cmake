@@ -3,12 +3,12 @@
 file(GLOB caller_sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_library(opcheck_caller SHARED ${caller_sources}
   checker/worker/answer.cpp checker/worker/guards.cpp checker/worker/mapping.cpp
-  checker/worker/process.cpp checker/worker/protocol.cpp
+  checker/support/process.cpp checker/worker/protocol.cpp
   ops/implementations/cuda/mirror.cpp ops/implementations/plugin/kernel_call.cpp
   ops/support/text.cpp ops/tensor/dtype.cpp ops/tensor/shape.cpp)
 set_target_properties(opcheck_caller PROPERTIES EXPORT_NAME caller CXX_VISIBILITY_PRESET hidden
                       UNITY_BUILD ${OPCHECK_UNITY} UNITY_BUILD_BATCH_SIZE 0)
-target_include_directories(opcheck_caller PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/ops/include)
+target_include_directories(opcheck_caller PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 # It spends no time of its own, and must load on any processor to be told that the program cannot.
 target_compile_options(opcheck_caller PRIVATE -O1 $<$<BOOL:${OPCHECK_HAS_AVX2}>:-march=x86-64>)
 target_link_libraries(opcheck_caller PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})

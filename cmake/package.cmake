@@ -2,7 +2,7 @@
 add_library(opcheck_plugin INTERFACE)
 add_library(opcheck::plugin ALIAS opcheck_plugin)
 set_target_properties(opcheck_plugin PROPERTIES EXPORT_NAME plugin)
-target_include_directories(opcheck_plugin INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/ops/include>
+target_include_directories(opcheck_plugin INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                     $<INSTALL_INTERFACE:include>)
 include(cmake/caller.cmake)
 include(cmake/opcheck-add-test.cmake)

@@ -52,8 +52,8 @@ class JobServer {
  public:
   JobServer(const opcheck_job& job, int arena) : job_(job), calls_(arena) {}
 
-  std::string answer(const Message& request) {
-    if (request.contains("open")) return message_text(open(request["open"]));
+  Message answer(const Message& request) {
+    if (request.contains("open")) return open(request["open"]);
     const CallFunction kernel = [this](const Call& call) { return call_function(call); };
     if (!is_on_gpu_) return calls_.answer(request, kernel);
     return calls_.answer(request, [&](const Call& call) { return mirror_->call(call, kernel); });
@@ -113,7 +113,8 @@ Finished run_and_serve(Command command, const opcheck_job& job) {
     if (watched[0].revents == 0) continue;
     const ssize_t count = recv(socket.get(), buffer.data(), buffer.size(), 0);
     if (count > 0) inbox.add(std::string_view(buffer.data(), count));
-    while (const Message* request = inbox.take()) send_text(socket.get(), server.answer(*request));
+    while (const std::optional<Message> request = inbox.take())
+      send_message(socket.get(), server.answer(*request));
   }
   while (!program.has_ended()) poll(nullptr, 0, 1);
   program.drain(std::string::npos);
@@ -126,21 +127,8 @@ struct Conclusion {
   std::string report;
 };
 
-// The places in a spec that the caller never saw say nothing.
-std::string without_place(std::string message, const std::string& spec) {
-  if (!message.starts_with(spec)) return message;
-  message.erase(0, message.find(": ", spec.size()) + 2);
-  for (const std::string_view owner : {"cases[0]: ", "cases[0].", "defaults."}) {
-    if (message.starts_with(owner)) message.erase(0, owner.size());
-  }
-  if (const size_t at = message.find(" (for cases[0])"); at != std::string::npos)
-    message.erase(at, 15);
-  return message;
-}
-
 // A test that ignores SIGCHLD is never told the exit code, so a pass needs the report's word too.
-Conclusion conclusion_of(const Finished& finished, std::string text) {
-  const Message report = Message::parse(text);
+Conclusion conclusion_of(const Finished& finished, const Message& report, std::string text) {
   const auto count = [&](const char* status) { return report["summary"].value(status, 0); };
   Conclusion result{OPCHECK_INCONCLUSIVE, finished.output, std::move(text)};
   if (count("failed") > 0) {
@@ -152,22 +140,20 @@ Conclusion conclusion_of(const Finished& finished, std::string text) {
   } else if (finished.status == 0) {
     result.verdict = OPCHECK_PASSED;
   }
-  for (const Message& each : report["cases"]) {
-    if (each.value("hunt", Message::object()).value("found", "").empty()) continue;
-    const std::string shrunk = each["spec"]["cases"][0].dump();
-    result.note += shrunk.size() < 2000 ? cat("The shrunk case: ", shrunk, "\n")
-                                        : "The shrunk case is the \"spec\" in the report.\n";
-  }
   return result;
 }
 
 // A pass prints nothing, so what it leaves out would not be seen.
-void warn_of_gaps(const opcheck_job& job, const std::string& note) {
-  std::istringstream lines(note);
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with("SKIP ") || line.starts_with("not verified: "))
-      static_cast<void>(std::fprintf(stderr, "%s: warning: %s\n", job.place, line.c_str()));
+void warn_of_gaps(const opcheck_job& job, const Message& report) {
+  const auto warn = [&](const std::string& text) {
+    static_cast<void>(std::fprintf(stderr, "%s: warning: %s\n", job.place, text.c_str()));
+  };
+  for (const Message& each : report["cases"]) {
+    if (each["status"] == "skipped")
+      warn(cat("SKIP  ", each.value("id", ""), "  ", each.value("reason", "")));
   }
+  for (const Message& gap : report.value("not_verified", Message()))
+    warn("not verified: " + gap.get<std::string>());
 }
 
 Conclusion perform(const opcheck_job& job) {
@@ -178,6 +164,7 @@ Conclusion perform(const opcheck_job& job) {
   write_file(job.spec != nullptr ? folder / "changes" : spec,
              job.spec != nullptr ? changes_of(job) : spec_of(job));
   command.environment["OPCHECK_CALLER_CHANGES"] = job.spec != nullptr ? folder / "changes" : "";
+  command.environment["OPCHECK_CALLER_WROTE_SPEC"] = job.spec != nullptr ? "" : "1";
   command.words.insert(command.words.end(), job.words, job.words + job.n_words);
   // A call in this process cannot be stopped, and may stand at a breakpoint.
   command.words.insert(command.words.end(),
@@ -186,10 +173,11 @@ Conclusion perform(const opcheck_job& job) {
   const Finished finished = run_and_serve(command, job);
   if (!WIFEXITED(finished.status))
     throw Error(cat("opcheck ended with ", ending_text(finished.status), ".\n", finished.output));
-  if (WEXITSTATUS(finished.status) == 2 || !fs::exists(report))
-    throw Error(job.spec != nullptr ? finished.output : without_place(finished.output, spec));
-  Conclusion conclusion = conclusion_of(finished, read_file(report));
-  if (conclusion.verdict == OPCHECK_PASSED) warn_of_gaps(job, conclusion.note);
+  if (WEXITSTATUS(finished.status) == 2 || !fs::exists(report)) throw Error(finished.output);
+  const std::string text = read_file(report);
+  const Message parsed = Message::parse(text);
+  Conclusion conclusion = conclusion_of(finished, parsed, text);
+  if (conclusion.verdict == OPCHECK_PASSED) warn_of_gaps(job, parsed);
   return conclusion;
 }
 

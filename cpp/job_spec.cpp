@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <nlohmann/json.hpp>
-#include <set>
 #include <span>
 
 #include "ops/support/error.h"
@@ -87,69 +86,6 @@ Json defaults_of(const opcheck_job& job) {
   return defaults;
 }
 
-// Without blank lines, and without the indentation that a raw string gives them all.
-std::vector<std::string> statements_of(const Json& texts) {
-  std::vector<std::string> statements;
-  for (const Json& text : texts) {  // One that is no list counts as its own item.
-    if (!text.is_string()) throw Error(cat("define: expected a string, but found ", text, "."));
-    std::istringstream lines(text.get<std::string>());
-    const size_t first = statements.size();
-    size_t indent = std::string::npos;
-    for (std::string line; std::getline(lines, line);) {
-      if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-      indent = std::min(indent, statements.emplace_back(line).find_first_not_of(" \t"));
-    }
-    if (text.get<std::string>().find('\n') == std::string::npos) continue;
-    for (size_t i = first; i < statements.size(); ++i) statements[i].erase(0, indent);
-  }
-  if (statements.empty()) throw Error("define: there is no statement.");
-  return statements;
-}
-
-std::vector<std::string> words_of(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; }, ' ');
-  std::istringstream words(text);
-  return {std::istream_iterator<std::string>(words), {}};
-}
-
-// What stands before the = of an assignment; nothing if it is a bare expression.
-std::vector<std::string> assigned_by(const std::string& statement) {
-  const size_t end = statement.find_first_of("=([<>!");
-  const bool assigns =
-      end != std::string::npos && statement[end] == '=' && statement[end + 1] != '=';
-  return assigns ? words_of(statement.substr(0, end)) : std::vector<std::string>();
-}
-
-// Moves the keys of an op out of the case.
-Json take_definition(Json& c) {
-  const auto members = [&c](const char* key) {
-    return c.contains(key) && c[key].is_object() ? c[key] : Json::object();
-  };
-  std::vector<std::string> statements = statements_of(c["define"]);
-  if (statements.size() == 1 && assigned_by(statements[0]).empty())
-    statements[0].insert(0, "out = ");
-  c["define"] = statements;
-  Json op{{"inputs", Json::array()}, {"outputs", assigned_by(statements.back())}};
-  const Json inputs = members("inputs");
-  for (const auto& [name, tensor] : inputs.items()) {
-    const bool is_list = tensor.is_array() && !tensor.empty() && tensor[0].is_structured();
-    op["inputs"].push_back(is_list ? name + "..." : name);
-  }
-  op["attrs"] = members("attrs");
-  const Json sweeps = members("sweep");
-  const std::vector<std::string> words = words_of(join(statements));
-  for (const auto& [name, values] : sweeps.items()) {
-    if (name != "dtype" && contains(words, name) && values.is_array() && !values.empty())
-      op["attrs"].emplace(name, Json(values[0]));
-  }
-  for (const char* key : kKeysOfOps) {
-    if (c.contains(key)) op[key] = c[key];
-    c.erase(key);
-  }
-  return op;
-}
-
 std::string text_of(const Json& json) try { return json.dump(); } catch (const Json::type_error&) {
   throw Error("a name or a path in this check is not UTF-8.");
 }
@@ -164,17 +100,12 @@ std::string function_name(int order, bool is_jvp) {
 }
 
 std::string spec_of(const opcheck_job& job) {
-  Json c = keys_of(job);
-  Json spec{{"version", 1}, {"defaults", defaults_of(job)}};
-  if (c.contains("define") && c["op"].is_string()) {
-    const std::string name = c["op"];
-    spec["ops"][name] = take_definition(c);
-  }
+  const Json c = keys_of(job);
   for (const char* key : kKeysOfOps) {
-    if (c.contains(key)) throw Error(cat(key, ": this goes with define()."));
+    if (c.contains(key) && !c.contains("define"))
+      throw Error(cat(key, ": this goes with define()."));
   }
-  spec["cases"].push_back(c);
-  return text_of(spec);
+  return text_of({{"version", 1}, {"defaults", defaults_of(job)}, {"cases", Json::array({c})}});
 }
 
 std::string changes_of(const opcheck_job& job) {

@@ -9,7 +9,7 @@ namespace opcheck {
 
 // These throw Error. The first is for a job without a spec file.
 std::string spec_of(const opcheck_job& job);
-// As specs/changes.h takes them.
+// As specs/front_ends.h takes them.
 std::string changes_of(const opcheck_job& job);
 
 // The highest of the orders in a job's bits; negative if there is none.

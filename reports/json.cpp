@@ -85,13 +85,14 @@ void fields(Visitor& v, Finding& x) {
 template <class Visitor>
 void fields(Visitor& v, HuntSummary& x) {
   v.always("trials", x.trials);
-  v.always("set_aside", x.set_aside);
+  v.always("set_aside", x.discarded);
   v.always("pairs", x.pairs);
   v.always("pairs_covered", x.pairs_covered);
   v.always("covered", x.covered);
   v.optional("found", x.found);
   v.optional("spec_file", x.spec_file);
-  v.optional("set_aside_for", x.set_aside_for);
+  v.optional("shrunk_case", x.shrunk_case);
+  v.optional("set_aside_for", x.discarded_for);
   v.optional("further", x.further);
 }
 
@@ -107,6 +108,8 @@ void fields(Visitor& v, CaseResult& x) {
   v.always("status", x.status);
   v.optional("reason", x.reason);
   v.optional("notes", x.notes);
+  v.optional("not_implemented", x.not_implemented);
+  v.optional("dump", x.dump);
   v.optional("zeroed_cotangents", x.zeroed_cotangents);
   v.optional("substituted", x.substituted);
   v.optional("output", x.output);
@@ -141,6 +144,7 @@ void fields(Visitor& v, ReportHead& x) {
   v.optional("shards", x.shards);
   v.optional("requested", x.requested);
   v.optional("unselected", x.unselected);
+  v.optional("not_verified", x.not_verified);
   v.optional("interrupted", x.interrupted);
   v.optional("gone", x.gone);
 }

@@ -11,14 +11,14 @@ namespace {
 constexpr size_t kLongest = 50'000;  // GitHub refuses a comment past 65,536 characters
 
 // More backticks than `text` has in a row.
-std::string fence(const std::string& text, size_t least) {
+std::string guard_page(const std::string& text, size_t least) {
   std::string ticks(least, '`');
   while (text.find(ticks) != std::string::npos) ticks += '`';
   return ticks;
 }
 
 std::string code(const std::string& text) {
-  return fence(text, 1) + " " + printable(text) + " " + fence(text, 1);
+  return guard_page(text, 1) + " " + printable(text) + " " + guard_page(text, 1);
 }
 
 std::string entry(const CaseResult& result) {
@@ -28,8 +28,8 @@ std::string entry(const CaseResult& result) {
   const std::string word = result.change == "newly_failing"
                                ? "Newly failing"
                                : (result.status == Status::kFailed ? "Failed" : "Inconclusive");
-  return "\n**" + word + ":** " + code(result.id) + "\n\n" + fence(body, 3) + "text\n" + body +
-         fence(body, 3) + "\n";
+  return "\n**" + word + ":** " + code(result.id) + "\n\n" + guard_page(body, 3) + "text\n" + body +
+         guard_page(body, 3) + "\n";
 }
 
 }  // namespace

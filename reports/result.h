@@ -59,6 +59,8 @@ struct Check {
   double smallest_lone_fault = kNoFigure;
   bool is_rough = false;  // it passed a tighter budget than the true one, and these are its figures
 
+  bool contradicts_opcheck = false;  // finite differences disagree with its own derivative
+
   // Of a failure.
   std::vector<int64_t> shape;
   std::string pattern;  // where the errors lie
@@ -101,13 +103,14 @@ struct Finding {
 
 struct HuntSummary {
   int64_t trials = 0;
-  int64_t set_aside = 0;
+  int64_t discarded = 0;
   int64_t pairs = 0;  // of choices
   int64_t pairs_covered = 0;
   std::map<std::string, std::vector<std::string>> covered;  // the choices tried, by what they vary
   std::string found;                                        // how the failing trial differs
   std::string spec_file;
-  std::map<std::string, int64_t> set_aside_for;  // trials, by reason
+  std::string shrunk_case;                       // in JSON, where there is no such file
+  std::map<std::string, int64_t> discarded_for;  // trials, by reason
   std::vector<Finding> further;
 };
 
@@ -122,6 +125,8 @@ struct CaseResult {
   Status status = Status::kPassed;
   std::string reason;              // for a status that no check explains
   std::vector<std::string> notes;  // such as the path that ran, or why the next order did not
+  std::string not_implemented;     // why the next order did not run, if the case does not demand it
+  std::string dump;                // the folder that its tensors were saved in
   std::string output;              // what a failing kernel printed
   std::string repro;
   std::string spec;                    // JSON
@@ -156,6 +161,7 @@ struct ReportHead {
   std::vector<Shard> shards;                   // those that it holds; none for a whole run
   std::vector<std::string> requested;          // each --impl
   std::vector<std::string> unselected;         // filters and operands that give no case
+  std::vector<std::string> not_verified;       // all that the run says it left open
   std::string interrupted;                     // why the run stopped early
   std::vector<std::string> gone;               // ids of the baseline
 };

@@ -32,11 +32,11 @@ std::string check_line(const Check& check) {
 }
 
 std::vector<std::string> hunt_lines(const HuntSummary& hunt, bool verbose) {
-  std::vector<std::string> lines{counted(hunt.trials, "trial") + ", " + grouped(hunt.set_aside) +
-                                 " set aside; " + grouped(hunt.pairs_covered) + " of " +
+  std::vector<std::string> lines{counted(hunt.trials, "trial") + ", " + grouped(hunt.discarded) +
+                                 " discarded; " + grouped(hunt.pairs_covered) + " of " +
                                  grouped(hunt.pairs) + " pairs of choices covered"};
-  // A few trials are always set aside. Where many are, the reasons say what to state.
-  for (const auto& [reason, count] : hunt.set_aside_for) {
+  // A few trials are always discarded. Where many are, the reasons say what to state.
+  for (const auto& [reason, count] : hunt.discarded_for) {
     if (verbose || 10 * count > hunt.trials) lines.push_back("  " + grouped(count) + ": " + reason);
   }
   for (const auto& [what, choices] : hunt.covered) {
@@ -70,8 +70,7 @@ void Terminal::add(const CaseResult& result) {
       (status == Status::kPassed || status == Status::kSkipped) && result.change.empty();
   if (is_routine && options_.interactive && !options_.verbose && total_ > kFewCases) return;
   // A machine without a GPU skips hundreds of cases, which the summary counts.
-  const bool lacks_gpu =
-      result.reason.starts_with("no CUDA") || result.reason.ends_with("without CUDA");
+  const bool lacks_gpu = status == Status::kSkipped && result.device == "cuda";
   if (is_routine && lacks_gpu && !options_.verbose && total_ > kFewCases) return;
   clear_bar();
   out_ << painted(kWords.at(static_cast<size_t>(status)), status) << "  " << printable(result.id);
@@ -85,8 +84,12 @@ void Terminal::add(const CaseResult& result) {
   for (const std::string& line :
        result.hunt ? hunt_lines(*result.hunt, options_.verbose) : std::vector<std::string>{})
     lines.push_back(line);
-  for (const std::string& note : result.notes) {
-    if (options_.verbose || note.starts_with("tensors saved")) lines.push_back(note);
+  if (options_.verbose) lines.insert(lines.end(), result.notes.begin(), result.notes.end());
+  if (!result.dump.empty() && !options_.verbose) lines.push_back("tensors saved in " + result.dump);
+  if (result.hunt && !result.hunt->found.empty() && result.hunt->spec_file.empty()) {
+    const std::string& shrunk = result.hunt->shrunk_case;
+    lines.push_back(shrunk.empty() ? "The shrunk case is the \"spec\" in the report."
+                                   : "The shrunk case: " + shrunk);
   }
   for (const Check& check : result.checks) {
     if (options_.verbose) lines.push_back(check_line(check));

@@ -27,8 +27,9 @@ struct Strided {
 // Where a tensor's values come from. With none of the three, it gets a default fill.
 struct Source {
   std::optional<Fill> fill;
-  Values given;      // from `values` or `file`
-  std::string from;  // a cotangent copied from this tensor
+  Values given;                         // from `values` or `file`
+  std::string from;                     // a cotangent copied from this tensor
+  std::vector<std::string> dimensions;  // by axis, the name that its shape gives, if any
   Layout layout = Layout::kDense;
   std::optional<Strided> strided;  // in place of the dense layout
   Range range;                     // that every call's values keep to
@@ -109,7 +110,7 @@ struct Case {
   DifferenceOptions finite_difference;
   Contract contract;
   bool forward_mode = false;
-  bool nan_rows = false;
+  std::optional<bool> nan_rows;
   std::vector<Layout> layouts;
   std::vector<SameBits> same_bits;
   Mode mode = Mode::kFused;
@@ -126,6 +127,17 @@ struct Case {
 };
 
 Settings settings_of(const Case& c);
+
+// The case that a spec with these inputs, attributes, dimensions, cotangents and further checks
+// gives. So all that follows from those is worked out and checked again. Throws Error.
+Case restated(const Case& edited);
+
+// For such a case, a spec that holds its values, with one key to a line. A reference that cannot be
+// named by its file is written as `define` text.
+std::string spec_with_values(const Case& c, const ImplementationName& implementation);
+
+// The case in a spec of one, on one line.
+std::string only_case_in(const std::string& spec);
 
 // A case's own spec, with this implementation and this seed written in.
 std::string standalone_spec(const Case& c, const ImplementationName& implementation);

@@ -49,6 +49,8 @@ struct Contract {
   std::set<std::string> accumulated;  // names of results, or "gradients"
   std::vector<Slot> saved;            // written by order 0, read by the others, and never judged
   std::map<std::string, Constraint> constraints;  // by attribute or input
+  std::map<std::string, Range> sizes;             // by dimension
+  Shape unnamed_saved_sizes;                      // the numbers in the shapes of `saved`
   std::vector<Aspect> vary;
   bool vary_stated = false;
 

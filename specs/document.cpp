@@ -3,7 +3,6 @@
 #include <iconv.h>
 
 #include <cmath>
-#include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
@@ -47,206 +46,183 @@ bool convert_to_utf8(std::string& text, const char* encoding) {
   return unread == 0;
 }
 
-// JSON's way to write a word of Python's; empty for any other.
-std::string_view in_json(std::string_view word) {
-  if (word == "Infinity") return "\"inf\"";
-  if (word == "-Infinity") return "\"-inf\"";
-  return word == "NaN" ? "\"nan\"" : "";
-}
-
-// Finds where each key and value starts, and leaves plain JSON of the same length: comments and
-// trailing commas become blanks, and what JSON cannot hold in its place becomes a 0.
-// nlohmann/json 3.11 refuses trailing commas and gives a position only with an error, so this finds
-// the tokens' edges; what they mean, and whether they are valid, is left to it.
-class Scanner {
+// nlohmann/json 3.11 refuses trailing commas and gives a position only with an error. So its lexer
+// reads each token, and this puts them together.
+class Parser {
  public:
-  Scanner(std::string& text, const Document& document) : text_(text), document_(document) {
-    std::array<std::string_view, 2> before;
-    for (std::string_view token; !(token = next()).empty(); before = {before[1], token}) {
-      const size_t start = token.data() - text_.data();
-      if (contains(std::string_view("]},:"), token[0])) continue;
-      starts.push_back(start);
-      if (const std::string_view word = in_json(token); !word.empty())
-        set_apart(start, Kind::kString, std::string(word.substr(1, word.size() - 2)));
-      if (token == "[" && before[0] == "\"values\"" && before[1] == ":") take_long_values(start);
-    }
-  }
+  Parser(const Document& document, std::deque<Item>& items)
+      : document_(document), text_(document.text()), items_(items) {}
 
-  std::vector<size_t> starts;
-  std::map<size_t, std::pair<Kind, std::string>> apart;  // by start
-
- private:
-  // Empty at the end.
-  std::string_view next() {
-    while ((at_ = text_.find_first_not_of(" \t\r\n", at_)) < text_.size() && text_[at_] == '/' &&
-           (text_[at_ + 1] == '/' || text_[at_ + 1] == '*')) {
-      const bool block = text_[at_ + 1] == '*';
-      const size_t end = text_.find(block ? "*/" : "\n", at_ + 2);
-      if (block && end == std::string::npos) document_.fail(at_, "this comment is never closed.");
-      const size_t length = std::min(end, text_.size()) + (block ? 2 : 0) - at_;
-      std::fill_n(&text_[at_], length, ' ');
-    }
-    if (at_ >= text_.size()) return {};
-    const size_t start = at_;
-    const char first = text_[at_];
-    if (first == '\0') document_.fail(at_, "this is not JSON: it holds a zero byte.");
-    if ((first == ']' || first == '}') && comma_ != std::string::npos) text_[comma_] = ' ';
-    comma_ = first == ',' ? at_ : std::string::npos;
-    if (first == '"') {
-      for (++at_; at_ < text_.size() && text_[at_] != '"';) at_ += text_[at_] == '\\' ? 2 : 1;
-    }
-    at_ = contains(std::string_view("[]{},:\""), first)
-              ? at_ + 1
-              : text_.find_first_of(" \t\r\n[]{},:\"/", at_ + 1);
-    at_ = std::min(at_, text_.size());
-    return std::string_view(text_).substr(start, at_ - start);
-  }
-
-  void set_apart(size_t start, Kind kind, std::string text) {
-    std::fill(&text_[start], &text_[at_], ' ');
-    text_[start] = '0';
-    apart[start] = {kind, std::move(text)};
-  }
-
-  // An item for each number would take seventy times the text's size.
-  void take_long_values(size_t start) {
-    std::string list = "[";
-    int64_t depth = 1;
-    for (std::string_view token; depth > 0 && !(token = next()).empty() && token != "{";) {
-      if (token == "]" && list.back() == ',') list.pop_back();
-      depth += token == "[" ? 1 : (token == "]" ? -1 : 0);
-      if (!contains(std::string_view("[],"), token[0]) && list.back() != '[' && list.back() != ',')
-        list += ' ';
-      list += in_json(token).empty() ? token : in_json(token);
-    }
-    if (depth == 0 && list.size() >= kLongValues)
-      return set_apart(start, Kind::kLongValues, std::move(list));
-    at_ = start + 1;
-    comma_ = std::string::npos;
-  }
-
-  std::string& text_;
-  const Document& document_;
-  size_t at_ = 0;
-  size_t comma_ = std::string::npos;
-};
-
-// Receives the parser's events, which come in the order of `starts`.
-class Builder : public nlohmann::json_sax<nlohmann::json> {
- public:
-  Builder(const Document& document, std::deque<Item>& items, Scanner& scanned)
-      : document_(document), items_(items), starts_(scanned.starts), apart_(scanned.apart) {}
-
-  bool null() override { return add(Kind::kNull); }
-  bool boolean(bool value) override { return add(Kind::kBool, value ? 1 : 0); }
-  bool number_integer(int64_t value) override { return add_whole(value); }
-  bool number_unsigned(uint64_t value) override { return add_whole(value); }
-  bool number_float(double value, const std::string& /*text*/) override {
-    return add(Kind::kNumber, value);
-  }
-  bool string(std::string& text) override { return add(Kind::kString, 0, text); }
-  bool binary(binary_t& /*bytes*/) override { return false; }
-  bool start_object(size_t /*size*/) override { return open(Kind::kObject); }
-  bool start_array(size_t /*size*/) override { return open(Kind::kArray); }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
-
-  bool key(std::string& name) override {
-    key_offset_ = next_start();
-    if (!open_.back().keys.insert(name).second) {
-      document_.fail(key_offset_, cat("duplicate key \"", name, "\". Keep one of the two."));
-    }
-    key_ = name;
-    return true;
-  }
-
-  bool parse_error(size_t position, const std::string& /*token*/,
-                   const nlohmann::json::exception& error) override {
-    std::string_view what = error.what();
-    const size_t dash = what.find(" - ");
-    what.remove_prefix(dash != std::string_view::npos ? dash + 3 : what.find("] ") + 2);
-    what = what.substr(0, what.find("; last read"));
-    const size_t end = std::max<size_t>(position, 1) - 1;
-    const size_t at = next_ < starts_.size() ? std::min(starts_[next_], end) : end;
-    document_.fail(at, cat("this is not JSON: ", what.substr(0, 200), "."));
+  void run() {
+    advance();
+    read_value(items_.emplace_back(), 0);
+    if (start_ < text_.size()) refuse("the end of the file");
   }
 
  private:
-  size_t next_start() { return next_ < starts_.size() ? starts_[next_++] : 0; }
+  using Lexer = nlohmann::detail::lexer<nlohmann::json,
+                                        nlohmann::detail::iterator_input_adapter<const char*>>;
+  using Token = Lexer::token_type;
+
+  void skip_blanks_and_comments() {
+    while (true) {
+      start_ = end_ = std::min(text_.find_first_not_of(" \t\r\n", end_), text_.size());
+      const bool is_block = text_.substr(start_, 2) == "/*";
+      if (!is_block && text_.substr(start_, 2) != "//") return;
+      end_ = text_.find(is_block ? "*/" : "\n", start_ + 2);
+      if (is_block && end_ == std::string::npos)
+        document_.fail(start_, "this comment is never closed.");
+      if (is_block) end_ += 2;
+    }
+  }
+
+  void advance() {
+    skip_blanks_and_comments();
+    for (const auto& [word, meaning] : {std::pair<std::string_view, const char*>("Infinity", "inf"),
+                                        {"-Infinity", "-inf"},
+                                        {"NaN", "nan"}}) {
+      if (!text_.substr(start_).starts_with(word)) continue;
+      end_ += word.size();
+      token_ = Token::value_string;
+      scalar_ = {Kind::kString, 0, meaning};
+      return;
+    }
+    Lexer lexer({text_.data() + start_, text_.data() + text_.size()});
+    token_ = lexer.scan();
+    end_ += lexer.get_position().chars_read_total;
+    switch (token_) {
+      case Token::parse_error:
+        document_.fail(start_, cat("this is not JSON: ", lexer.get_error_message(), "."));
+      case Token::literal_null: scalar_ = Item{}; break;
+      case Token::literal_true: scalar_ = {Kind::kBool, 1}; break;
+      case Token::literal_false: scalar_ = {Kind::kBool, 0}; break;
+      case Token::value_string: scalar_ = {Kind::kString, 0, lexer.get_string()}; break;
+      case Token::value_float: scalar_ = {Kind::kNumber, lexer.get_number_float()}; break;
+      case Token::value_integer: scalar_ = whole(lexer.get_number_integer()); break;
+      case Token::value_unsigned: scalar_ = whole(lexer.get_number_unsigned()); break;
+      default: scalar_.reset();
+    }
+    if (scalar_ && std::isinf(scalar_->value))
+      document_.fail(start_, "this is not JSON: number overflow.");
+  }
 
   template <class Whole>
-  bool add_whole(Whole value) {
-    return add(Kind::kNumber, static_cast<double>(value), std::to_string(value));
+  static Item whole(Whole value) {
+    return {Kind::kNumber, static_cast<double>(value), std::to_string(value)};
   }
 
-  bool add(Kind kind, double value = 0, std::string text = "") {
-    Item& item = items_.emplace_back(Item{kind, value, std::move(text)});
+  bool take(Token token) {
+    if (token_ != token) return false;
+    advance();
+    return true;
+  }
+
+  [[noreturn]] void refuse(const char* expected) const {
+    const bool is_zero = start_ < text_.size() && text_[start_] == '\0';
+    document_.fail(start_, is_zero
+                               ? "this is not JSON: it holds a zero byte."
+                               : cat("this is not JSON: unexpected ",
+                                     Lexer::token_type_name(token_), "; expected ", expected, "."));
+  }
+
+  void read_value(Item& item, size_t depth) {
     item.document = &document_;
-    item.offset = item.key_offset = next_start();
-    if (const auto found = apart_.find(item.offset); found != apart_.end())
-      std::tie(item.kind, item.text) = std::move(found->second);
-    if (open_.empty()) return true;
-    Item& parent = *open_.back().item;
-    item.parent = &parent;
-    item.key = parent.is_object() ? key_ : std::to_string(parent.children.size());
-    if (parent.is_object()) item.key_offset = key_offset_;
-    parent.children.push_back(&item);
-    return true;
-  }
-
-  bool open(Kind kind) {
-    add(kind);
-    if (open_.size() == kMaxNesting) {
-      document_.fail(items_.back().offset,
-                     cat("this is past the nesting limit of ", kMaxNesting, "."));
+    item.offset = start_;
+    if (scalar_) {
+      std::tie(item.kind, item.value, item.text) =
+          std::tie(scalar_->kind, scalar_->value, scalar_->text);
+      return advance();
     }
-    open_.push_back({&items_.back(), {}});
-    return true;
-  }
-
-  bool close() {
-    open_.pop_back();
-    return true;
-  }
-
-  struct Open {
-    Item* item;
+    const bool is_object = token_ == Token::begin_object;
+    if (!is_object && token_ != Token::begin_array) refuse("a value");
+    if (depth == kMaxNesting)
+      document_.fail(start_, cat("this is past the nesting limit of ", kMaxNesting, "."));
+    if (!is_object && item.key == "values" && take_long_values(item)) return;
+    item.kind = is_object ? Kind::kObject : Kind::kArray;
+    const Token last = is_object ? Token::end_object : Token::end_array;
     std::unordered_set<std::string> keys;
-  };
+    for (advance(); !take(last);) {
+      Item& child = items_.emplace_back(
+          Item{.key = std::to_string(item.children.size()), .parent = &item, .key_offset = start_});
+      item.children.push_back(&child);
+      if (is_object) read_key(child, keys);
+      read_value(child, depth + 1);
+      if (token_ != last && !take(Token::value_separator))
+        refuse(is_object ? "',' or '}'" : "',' or ']'");
+    }
+  }
+
+  void read_key(Item& member, std::unordered_set<std::string>& keys) {
+    if (token_ != Token::value_string) refuse("a key in double quotes");
+    member.key = scalar_.value().text;
+    if (!keys.insert(member.key).second)
+      document_.fail(start_, cat("duplicate key \"", member.key, "\". Keep one of the two."));
+    advance();
+    if (!take(Token::name_separator)) refuse("':'");
+  }
+
+  // An item for each number would take seventy times the text's size. False for a short list.
+  bool take_long_values(Item& item) {
+    std::string list;
+    int64_t depth = 0;
+    for (; token_ != Token::begin_object && token_ != Token::end_of_input &&
+           (depth > 0 || list.empty());
+         advance()) {
+      if (token_ == Token::end_array && list.back() == ',') list.pop_back();
+      depth += token_ == Token::begin_array ? 1 : (token_ == Token::end_array ? -1 : 0);
+      list += token_ == Token::value_string ? nlohmann::json(scalar_.value().text).dump()
+                                            : std::string(text_.substr(start_, end_ - start_));
+      if (scalar_) list += ' ';
+    }
+    if (depth > 0 || list.size() < kLongValues) {
+      end_ = item.offset;
+      advance();
+      return false;
+    }
+    item.kind = Kind::kLongValues;
+    item.text = std::move(list);
+    return true;
+  }
+
   const Document& document_;
+  std::string_view text_;
   std::deque<Item>& items_;
-  const std::vector<size_t>& starts_;
-  std::map<size_t, std::pair<Kind, std::string>>& apart_;
-  size_t next_ = 0;
-  std::vector<Open> open_;
-  std::string key_;
-  size_t key_offset_ = 0;
+  // The present token.
+  Token token_ = Token::uninitialized;
+  std::optional<Item> scalar_;
+  size_t start_ = 0;
+  size_t end_ = 0;
 };
 
 // Such as "cases[2].inputs.y: ".
 std::string place(const Item& item) {
+  std::vector<const Item*> steps;
+  for (const Item* at = &item; at->parent != nullptr; at = at->parent)
+    steps.insert(steps.begin(), at);
+  const bool is_inside_only =
+      item.document->places() == Document::Places::kKeywords && !steps.empty();
+  const size_t owners = !is_inside_only ? 0 : (steps[0]->key == "defaults" ? 1 : 2);
   std::string path;
-  for (const Item* at = &item; at->parent != nullptr; at = at->parent) {
-    path.insert(0, at->parent->is_array() ? cat("[", at->key, "]") : "." + at->key);
-  }
-  return path.empty() ? "" : path.substr(path[0] == '.' ? 1 : 0) + ": ";
+  for (size_t i = owners; i < steps.size(); ++i)
+    path += steps[i]->parent->is_array() ? cat("[", steps[i]->key, "]")
+                                         : cat(path.empty() ? "" : ".", steps[i]->key);
+  return path.empty() ? "" : path + ": ";
 }
 
 }  // namespace
 
-Document::Document(std::string bytes, std::string name)
-    : name_(std::move(name)), text_(std::move(bytes)) {
+Document::Document(std::string bytes, std::string name, Places places)
+    : name_(std::move(name)), places_(places), text_(std::move(bytes)) {
   const char* encoding = wide_encoding(text_);
   const bool decoded = encoding == nullptr || convert_to_utf8(text_, encoding);
   if (text_.starts_with("\xEF\xBB\xBF")) text_.erase(0, 3);
   if (!decoded) fail(text_.size(), "this is not JSON: it holds half of a UTF-16 surrogate pair.");
-  std::string plain = text_;
-  Scanner scanned(plain, *this);
-  Builder builder(*this, items_, scanned);
-  nlohmann::json::sax_parse(plain, &builder);
+  Parser(*this, items_).run();
 }
 
 void Document::fail(size_t offset, const std::string& message) const {
+  if (places_ != Places::kLines)
+    throw SpecError(places_ == Places::kKeys ? cat(name_, ": ", message) : message);
   const std::string_view before = std::string_view(text_).substr(0, offset);
   throw SpecError(cat(name_, ":", std::ranges::count(before, '\n') + 1, ":",
                       character_count(before.substr(before.rfind('\n') + 1)) + 1, ": ", message));

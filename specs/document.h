@@ -68,18 +68,26 @@ class SpecError : public Error {
 
 class Document {
  public:
-  // `name` opens each message.
-  Document(std::string bytes, std::string name);
+  // How a message says where a value stands.
+  enum class Places : uint8_t {
+    kLines,     // the name, the line, the column and the path of keys
+    kKeys,      // the name and the path, since the text is not what the user wrote
+    kKeywords,  // the path inside its case or op, since the user gave these as arguments of a call
+  };
+
+  Document(std::string bytes, std::string name, Places places = Places::kLines);
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
   ~Document() = default;
 
   const Item& root() const { return items_.front(); }
+  Places places() const { return places_; }
   const std::string& text() const { return text_; }
   [[noreturn]] void fail(size_t offset, const std::string& message) const;
 
  private:
   std::string name_;
+  Places places_;
   std::string text_;
   std::deque<Item> items_;
 };

@@ -26,7 +26,7 @@ class CaseReader {
     if (case_.name.empty()) draft_["name"]->fail("a name cannot be empty.");
     try {
       read_signature();
-      program_ = Program::of(case_.signature);
+      program_ = std::make_unique<const Program>(case_.signature);
       case_.signature.op = program_->signature().op;
       validate_inputs();
       read_options(draft_, [&] { return result_names(); }, program_->graph(), case_);
@@ -43,7 +43,9 @@ class CaseReader {
           definitions_.item->at(error.op == op_.name ? draft_["op"]->text : error.op).at("define");
       statements.one_or_many()[error.statement]->fail_inside(
           error.offset,
-          cat(error.what(), " (for cases[", draft_.item->key, "]", sweep_note(), ")"));
+          statements.document->places() == Document::Places::kKeywords
+              ? with_sweep_note(error.what())
+              : cat(error.what(), " (for cases[", draft_.item->key, "]", sweep_note(), ")"));
     } catch (const ArgumentError& error) {
       item_of(error.argument()).fail(with_sweep_note(error.what()));
     } catch (const Error& error) {
@@ -144,14 +146,17 @@ class CaseReader {
                                [&](auto name) { return draft_.dimensions.contains(name); });
   }
 
-  Shape matrix_shape(const InputDeclaration& declared, const Item& user) {
+  // Also names its axes.
+  Shape matrix_shape(const InputDeclaration& declared, const Item& user,
+                     std::vector<std::string>& names) {
     Shape shape;
     for (const char letter : op_.matrix_axes.at(&declared - op_.inputs.data())) {
-      shape.push_back(tensors_.dimension(std::string(1, letter), user));
+      shape.push_back(tensors_.dimension(names.emplace_back(1, letter), user));
     }
     if (!declared.transposed_by.empty() &&
         attribute_number(case_.signature.attributes.at(declared.transposed_by)) != 0) {
       std::ranges::reverse(shape);
+      std::ranges::reverse(names);
     }
     return shape;
   }
@@ -168,16 +173,15 @@ class CaseReader {
     TensorEntry entry = item != nullptr ? tensors_.read(*item, usual) : TensorEntry{};
     if (!entry.shape) entry.shape = form.shape;
     if (!entry.shape && !takes_dimensions()) place.fail("\"shape\" is missing.");
-    if (draft_.sources != nullptr && draft_.sources->contains(slot)) {
-      const Layout layout = entry.source.layout;
+    if (draft_.sources != nullptr && draft_.sources->contains(slot))
       entry.source = draft_.sources->at(slot);
-      entry.source.layout = layout;
-    }
     const DType dtype = entry.dtype.value_or(
         usual == DType::kBool && gives_numbers(entry.source) ? case_.signature.dtype : usual);
     check_range(place, entry.source, dtype);
     case_.signature.inputs.push_back(
-        {declared.name, entry.shape ? *entry.shape : matrix_shape(declared, place), dtype});
+        {declared.name,
+         entry.shape ? *entry.shape : matrix_shape(declared, place, entry.source.dimensions),
+         dtype});
     if (reference_ != nullptr) {
       InputSignature& input = case_.signature.inputs.back();
       input.example = entry.source.given;
@@ -234,7 +238,7 @@ class CaseReader {
 
   void validate_inputs() const {
     if (!op_.validate) return;
-    for (const Slot& slot : program_->level(0).inputs) {
+    for (const Slot& slot : program_->at_order(0).inputs) {
       if (!slot.present()) continue;
       const Source& source = case_.sources.at(slot.name);
       if (source.given) op_.validate(slot.name, source.given, program_->arguments());
@@ -252,8 +256,8 @@ class CaseReader {
   std::vector<std::string> result_names() const {
     std::vector<std::string> names;
     for (int order = 0; order <= kMaxOrder; ++order) {
-      for (const Slot& slot : program_->level(order).outputs) names.push_back(slot.name);
-      for (const Slot& slot : program_->level(0).outputs) {
+      for (const Slot& slot : program_->at_order(order).outputs) names.push_back(slot.name);
+      for (const Slot& slot : program_->at_order(0).outputs) {
         if (order > 0 && case_.forward_mode) names.push_back(product_name(slot.name, order));
       }
     }
@@ -263,7 +267,7 @@ class CaseReader {
   // The result that `item`'s key names, and its order.
   std::pair<const Slot*, int> result(const Item& item, const std::string& name) const {
     for (int order = 0; order <= kMaxOrder; ++order) {
-      for (const Slot& slot : program_->level(order).outputs) {
+      for (const Slot& slot : program_->at_order(order).outputs) {
         if (slot.name == name) return {&slot, order};
       }
     }
@@ -363,7 +367,7 @@ class CaseReader {
   TensorReader tensors_;
   Case case_;
   std::vector<std::string> slots_;  // of signature.inputs
-  std::shared_ptr<const Program> program_;
+  std::unique_ptr<const Program> program_;
 };
 
 }  // namespace

@@ -31,7 +31,7 @@ class ContractReader {
     read_vary();
     for (const auto& [name, item] : draft_.constraints) {
       if (draft_.dimensions.contains(name)) {
-        check_sizes(*item);
+        contract_.sizes[name] = read_sizes(*item);
       } else if (program_.op().find_attribute(name) != nullptr) {
         constrain_attribute(name, *item);
       } else if (program_.op().find_input(name) != nullptr) {
@@ -46,10 +46,14 @@ class ContractReader {
       const TensorEntry entry = tensors_.read(*each, case_.signature.dtype);
       if (each->is_object()) each->members({"shape", "dtype"});
       if (!entry.shape) each->fail("\"shape\" is missing.");
-      const Level& level = program_.level(0);
-      if (contains(names_of(level.inputs), each->key) ||
-          contains(names_of(level.outputs), each->key))
+      const DerivativeOrder& this_order = program_.at_order(0);
+      if (contains(names_of(this_order.inputs), each->key) ||
+          contains(names_of(this_order.outputs), each->key))
         each->fail_at_key(cat(program_.op().name, " has a tensor of this name already."));
+      for (size_t i = 0; i < entry.shape->size(); ++i) {
+        if (entry.source.dimensions[i].empty())
+          contract_.unnamed_saved_sizes.push_back((*entry.shape)[i]);
+      }
       contract_.saved.push_back({.name = each->key,
                                  .shape = *entry.shape,
                                  .dtype = entry.dtype.value_or(case_.signature.dtype)});
@@ -58,12 +62,13 @@ class ContractReader {
 
   // Those of higher orders are looked at only if need be, since their graphs take time.
   std::set<std::string> read_names(const Item& item, std::vector<std::string> known,
-                                   std::vector<Slot> Level::* side, const std::string& what) const {
+                                   std::vector<Slot> DerivativeOrder::* side,
+                                   const std::string& what) const {
     std::set<std::string> names;
     int order = 0;
     for (const Item* each : item.one_or_many()) {
       for (; !contains(known, each->string()) && order <= kMaxOrder; ++order) {
-        for (const Slot& slot : program_.level(order).*side) {
+        for (const Slot& slot : program_.at_order(order).*side) {
           for (const std::string& name : {without_index(slot.name), slot.name}) {
             if (!contains(known, name)) known.push_back(name);
           }
@@ -79,15 +84,15 @@ class ContractReader {
 
   void read_overwritten(const Item& item) {
     std::vector<std::string> known{"inputs", "cotangents"};
-    for (const auto* slots : {&program_.level(0).outputs, &std::as_const(contract_.saved)}) {
+    for (const auto* slots : {&program_.at_order(0).outputs, &std::as_const(contract_.saved)}) {
       for (const Slot& slot : *slots) known.push_back(slot.name);
     }
-    contract_.overwritten = read_names(item, known, &Level::inputs, "input or cotangent");
+    contract_.overwritten = read_names(item, known, &DerivativeOrder::inputs, "input or cotangent");
   }
 
   void read_accumulated(const Item& item) {
-    contract_.accumulated = read_names(item, {"gradients"}, &Level::outputs, "result");
-    for (const Slot& slot : program_.level(0).outputs) {
+    contract_.accumulated = read_names(item, {"gradients"}, &DerivativeOrder::outputs, "result");
+    for (const Slot& slot : program_.at_order(0).outputs) {
       if (contract_.adds_to(slot, 0) && (slot.in_place >= 0 || slot.dtype == DType::kBool)) {
         item.fail(cat(slot.name, slot.in_place >= 0 ? " takes an input's place" : " is a bool",
                       ", so nothing can be added to it."));
@@ -113,11 +118,19 @@ class ContractReader {
       contract_.vary.push_back(static_cast<Aspect>(i));
   }
 
-  static void check_sizes(const Item& item) {
+  static Range read_sizes(const Item& item) {
+    Range range;
     for (const Item* rule : item.members({"min", "max", "multiple_of", "one_of"})) {
-      for (const Item* size : rule->key == "one_of" ? rule->array() : std::vector{rule})
-        size->integer(rule->key == "multiple_of" ? 1 : 0, kMaxElements);
+      for (const Item* each : rule->key == "one_of" ? rule->array() : std::vector{rule}) {
+        const auto size =
+            static_cast<double>(each->integer(rule->key == "multiple_of" ? 1 : 0, kMaxElements));
+        if (rule->key == "min") range.lowest = size;
+        if (rule->key == "max") range.highest = size;
+        if (rule->key == "multiple_of") range.multiple = size;
+        if (rule->key == "one_of") range.one_of.push_back(size);
+      }
     }
+    return range;
   }
 
   Range read_constraint(const Item& item, Constraint& constraint) {
@@ -173,7 +186,7 @@ class ContractReader {
       for (const Item* each : listed->array()) constraint.numbers.one_of.push_back(each->number());
     }
     const Range range = read_constraint(item, constraint);
-    for (const Slot& slot : program_.level(0).inputs) {
+    for (const Slot& slot : program_.at_order(0).inputs) {
       if (slot.origin != name || !slot.present()) continue;
       Source& source = case_.sources.at(slot.name);
       source.range = range;

@@ -46,12 +46,22 @@ void read_in_place(const Item& item, Op& op) {
   }
 }
 
+void read_places(const Item& item, Op& op) {
+  for (const Item* each : item.array()) {
+    each->members({"module", "file", "line", "steps"});
+    const SourcePlace place{each->at("module").string(), each->at("file").string(),
+                            each->at("line").integer(0, INT32_MAX)};
+    for (const Item* step : each->at("steps").array()) op.places[step->string()] = place;
+  }
+}
+
 Op read_signature(const Item& item, const std::string& name) {
   Op op = read_inputs_and_attributes(item, name);
   std::set<std::string> taken;
   for (const auto& names : {names_of(op.inputs), names_of(op.attributes)})
     taken.insert(names.begin(), names.end());
-  if (const Item* typed = item.find("typed")) op.typed = typed->flag();
+  if (const Item* has_step_dtypes = item.find("typed"))
+    op.has_step_dtypes = has_step_dtypes->flag();
   for (const Item* output : item.at("outputs").one_or_many()) {
     if (op.find_input(output->string()) != nullptr) {
       output->fail(cat("\"", output->text, "\" is an input. Give the output a name of its own; ",
@@ -72,6 +82,7 @@ Op read_signature(const Item& item, const std::string& name) {
   }
   if (op.outputs.empty()) item.at("outputs").fail("an op needs an output.");
   if (const Item* in_place = item.find("in_place")) read_in_place(*in_place, op);
+  if (const Item* places = item.find("places")) read_places(*places, op);
   return op;
 }
 
@@ -110,7 +121,8 @@ Op read_inputs_and_attributes(const Item& item, const std::string& name) {
 
 OpPointer read_defined_op(const Item& item, const std::string& name,
                           const std::vector<OpPointer>& earlier) {
-  item.members({"inputs", "outputs", "define", "attrs", "in_place", "aux", "typed", "reference"});
+  item.members(
+      {"inputs", "outputs", "define", "attrs", "in_place", "aux", "typed", "places", "reference"});
   const std::vector<const Item*> lines = item.at("define").one_or_many();
   std::vector<std::string> statements;
   statements.reserve(lines.size());
@@ -118,7 +130,7 @@ OpPointer read_defined_op(const Item& item, const std::string& name,
   try {
     // Traced text means the library's ops by their names, whatever else the spec defines.
     const Op op = read_signature(item, name);
-    return define_op(op, statements, op.typed ? std::vector<OpPointer>() : earlier);
+    return define_op(op, statements, op.has_step_dtypes ? std::vector<OpPointer>() : earlier);
   } catch (const DefinitionError& error) {
     lines[error.statement]->fail_inside(error.offset, error.what());
   } catch (const ArgumentError& error) {
@@ -132,9 +144,9 @@ OpDefinitions read_ops(const Item* item, const std::filesystem::path& folder,
   if (item == nullptr) return definitions;
   for (const Item* each : item->members()) {
     // NAME#2 is another text for the op that kernels know as NAME.
-    const bool is_typed = each->is_object() && each->find("typed") != nullptr;
+    const bool has_step_dtypes = each->is_object() && each->find("typed") != nullptr;
     const std::string name =
-        each->key.substr(0, is_typed ? each->key.find('#') : std::string::npos);
+        each->key.substr(0, has_step_dtypes ? each->key.find('#') : std::string::npos);
     std::set<std::string> taken;
     claim_name(*each, name, taken);
     each->members();

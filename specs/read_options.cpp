@@ -71,7 +71,7 @@ void read_precision(const Item& item, const ResultNames& results, const Graph& g
       continue;
     }
     std::vector<std::string> known = keys;
-    if (!graph.typed)
+    if (!graph.has_step_dtypes)
       known.insert(known.end(), graph.step_names().begin(), graph.step_names().end());
     require_result(*each, known, results);
     Allowances& own = c.precision[each->key] = all;

@@ -164,14 +164,16 @@ int64_t TensorReader::dimension(const std::string& name, const Item& user) {
   return found->second->integer(0, kMaxElements);
 }
 
-Shape TensorReader::read_shape(const Item& item) {
+TensorEntry TensorReader::read_shape(const Item& item) {
   Shape shape;
+  std::vector<std::string> names;
   for (const Item* size : item.array()) {
     shape.push_back(size->is_string() ? dimension(size->text, *size)
                                       : size->integer(0, kMaxElements));
+    names.push_back(size->is_string() ? size->text : "");
   }
   element_count(shape);
-  return shape;
+  return {.shape = shape, .source = {.dimensions = names}};
 }
 
 const NpyArray& TensorReader::read_from_file(const Item& item, DType dtype) {
@@ -200,7 +202,7 @@ const NpyArray& TensorReader::read_from_file(const Item& item, DType dtype) {
 }
 
 TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try {
-  if (item.is_array()) return {.shape = read_shape(item)};
+  if (item.is_array()) return read_shape(item);
   if (!item.is_object()) item.fail_expecting("a shape such as [8, 4], or an object");
   std::vector<std::string> origins{"fill", "values", "file"};
   if (may_copy) origins.emplace_back("from");
@@ -211,9 +213,8 @@ TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try
                             [&](const Item* each) { return contains(origins, each->key); }) > 1) {
     item.fail(cat("give only one of ", join(origins), "."));
   }
-  TensorEntry entry;
+  TensorEntry entry = item.find("shape") != nullptr ? read_shape(item.at("shape")) : TensorEntry{};
   Source& source = entry.source;
-  if (const Item* shape = item.find("shape")) entry.shape = read_shape(*shape);
   if (const Item* dtype = item.find("dtype")) entry.dtype = read_dtype(*dtype);
   if (const Item* layout = item.find("layout")) {
     source.layout = static_cast<Layout>(layout->choice(layout_names()));

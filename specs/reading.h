@@ -82,7 +82,7 @@ class TensorReader {
   const std::vector<std::filesystem::path>& files() const { return files_; }
 
  private:
-  Shape read_shape(const Item& item);
+  TensorEntry read_shape(const Item& item);
   const NpyArray& read_from_file(const Item& item, DType dtype);
 
   const Draft& draft_;

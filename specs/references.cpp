@@ -2,15 +2,12 @@
 
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include "ops/support/text.h"
 #include "specs/reading.h"
+#include "specs/writing.h"
 
 namespace opcheck {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int64_t kMostTracedElements = int64_t{1} << 28;
 constexpr size_t kMostTracesKept = 64;
@@ -36,7 +33,7 @@ class Exchange {
   void add_inputs(const Signature& signature, const Arrays& values, bool widened) {
     question["attrs"] = Json::object();
     for (const auto& [name, value] : signature.attributes)
-      question["attrs"][name] = Json::parse(attribute_json_text(value));
+      question["attrs"][name] = attribute_json(value);
     question["slots"] = question["counts"] = Json::array();
     int64_t total = 0;
     for (const InputSignature& input : signature.inputs) total += element_count(input.shape);
@@ -64,7 +61,7 @@ class Exchange {
 
   // The inputs of one order, by slot. Those past order 0's are the cotangents.
   void add_call(const Program& program, int order, const Arrays& inputs, bool widened) {
-    const Level& forward = program.level(0);
+    const DerivativeOrder& forward = program.at_order(0);
     Arrays present;
     question["wanted"] = question["cotangents"] = question["outputs"] = Json::array();
     for (size_t i = 0; i < forward.inputs.size(); ++i) {
@@ -90,8 +87,7 @@ class Exchange {
 
   Json send(const AskPython& ask, const std::string& framework) {
     write_file(path_, bytes_);
-    Json answer =
-        Json::parse(ask(framework, question.dump(-1, ' ', false, Json::error_handler_t::replace)));
+    Json answer = Json::parse(ask(framework, dumped(question)));
     bytes_ = read_file(path_);
     return answer;
   }
@@ -152,11 +148,10 @@ bool are_the_same(const Values& a, const Values& b) {
 Reference::Reference(AskPython ask, std::string name, ImplementationName function,
                      const std::string& stated)
     : ask_(std::move(ask)), name_(std::move(name)), function_(std::move(function)) {
-  source_ = Json{{"framework", function_.name},
-                 {"file", path_text(function_.file)},
-                 {"function", function_.function.empty() ? name_ : function_.function},
-                 {"stated", Json::parse(stated)}}
-                .dump(-1, ' ', false, Json::error_handler_t::replace);
+  source_ = dumped(Json{{"framework", function_.name},
+                        {"file", path_text(function_.file)},
+                        {"function", function_.function.empty() ? name_ : function_.function},
+                        {"stated", Json::parse(stated)}});
   Exchange exchange("describe", source_);
   const Json answer = without_error(exchange.send(ask_, function_.name));
   signature_ = Json{{"inputs", answer.at("inputs")}, {"attrs", answer.at("attrs")}}.dump();
@@ -210,6 +205,7 @@ OpPointer Reference::traced(const Signature& signature) {
     if (!answer.at("in_place").empty()) text["in_place"] = answer["in_place"];
     text["typed"] = true;
     text["define"] = answer.at("statements");
+    if (!answer.at("places").empty()) text["places"] = answer["places"];
     if (traces_.size() >= kMostTracesKept) traces_.clear();
     Op op = *read_defined_op(Document(text.dump(), "the reference's text").root(), name_, {});
     op.text = text.dump();

@@ -5,7 +5,7 @@
 
 #include "ops/library/library.h"
 #include "ops/support/text.h"
-#include "specs/changes.h"
+#include "specs/front_ends.h"
 #include "specs/reading.h"
 
 namespace opcheck {
@@ -15,8 +15,6 @@ namespace fs = std::filesystem;
 
 constexpr uintmax_t kMaxFileBytes = uintmax_t{64} << 20;
 constexpr size_t kMaxCases = 1'000'000;
-constexpr int64_t kCasesPerThread = 100;
-constexpr int64_t kCasesAtOnce = 8192;
 
 // The keys whose members are merged, not replaced.
 Members* merged_members(Draft& draft, const std::string& key) {
@@ -176,8 +174,9 @@ std::string forced_keys(const ReadOptions& options) {
 }
 
 void parse_cases(std::string text, const fs::path& file, const ReadOptions& options,
-                 const std::function<void(Case)>& take) {
-  const Document document(std::move(text), file.string());
+                 const std::function<void(Case)>& take,
+                 Document::Places places = Document::Places::kLines) {
+  const Document document(std::move(text), file.string(), places);
   const Item& root = document.root();
   if (root.is_object() && root.find("summary") != nullptr) {
     root.fail("this is a report, not a spec. Keep reports outside the folders that you run.");
@@ -211,51 +210,21 @@ void parse_cases(std::string text, const fs::path& file, const ReadOptions& opti
       }
     }
     const std::vector<const Item*> sweeps = sweeps_of(*item, defaults, forced.root());
-    const auto total_count = static_cast<int64_t>(combination_count(sweeps));
-    for (int64_t first = 0; first < total_count; first += kCasesAtOnce) {
-      const int64_t count = std::min(kCasesAtOnce, total_count - first);
-      std::vector<Case> cases(count);
-      const FileCache known = count > kCasesPerThread ? files : FileCache();
-      parallel_for(count, std::max<int64_t>(kCasesPerThread, count / options.threads),
-                   [&](int64_t begin, int64_t end) {
-                     FileCache own = begin > 0 ? known : FileCache();
-                     Draft mine = base;
-                     if (begin > 0) mine.files = &own;
-                     for (int64_t i = begin; i < end; ++i)
-                       cases[i] =
-                           read_case(swept(mine, sweeps, first + i, definitions), definitions);
-                   });
-      for (Case& c : cases) {
-        labels.assign(c, *item);
-        c.references = options.references;
-        take(std::move(c));
-      }
+    for (size_t i = 0, count = combination_count(sweeps); i < count; ++i) {
+      Case c = read_case(swept(base, sweeps, i, definitions), definitions);
+      labels.assign(c, *item);
+      c.references = options.references;
+      take(std::move(c));
     }
   }
 }
 
-void parse_changed_cases(std::string text, const fs::path& file, const ReadOptions& options,
-                         const std::function<void(Case)>& take) {
-  text = changed_spec(std::move(text), file.string(), options.changes);
-  try {
-    parse_cases(std::move(text), file, options, take);
-  } catch (const SpecError& error) {
-    // The line and the column are those of the changed text. The path of keys still holds.
-    const std::string message = error.what();
-    throw Error(cat(file.string(), message.substr(message.find(": ", file.string().size()))));
-  }
-}
-
-std::vector<Case> read_problem(const fs::path& file, const ReadOptions& options) try {
+// A problem as KernelBench writes them.
+std::string spec_of_problem(const fs::path& file) {
   const std::string reference = cat("torch:", path_text(file.filename()), ":Model");
-  return parse_spec(cat(R"({"ops": {"Model": {"reference": )", attribute_json_text(reference),
-                        R"(}}, "cases": [{"op": "Model", "order": 0, "name": )",
-                        attribute_json_text(file.stem().string()), "}]}"),
-                    file, options);
-} catch (const SpecError& error) {
-  // The place is one in the text above.
-  const std::string message = error.what();
-  throw Error(cat(file.string(), message.substr(message.find(": ", file.string().size()))));
+  return cat(R"({"ops": {"Model": {"reference": )", attribute_json_text(reference),
+             R"(}}, "cases": [{"op": "Model", "order": 0, "name": )",
+             attribute_json_text(file.stem().string()), "}]}");
 }
 
 }  // namespace
@@ -297,9 +266,15 @@ void read_specs(const std::vector<fs::path>& paths, const ReadOptions& options,
     };
     std::string text = read_file(file);
     sink.take_file(file, text);
-    if (!options.changes.empty()) return parse_changed_cases(std::move(text), file, options, take);
-    if (file.extension() != ".py") return parse_cases(std::move(text), file, options, take);
-    for (Case& c : read_problem(file, options)) take(std::move(c));
+    using enum Document::Places;
+    if (options.is_from_front_end)
+      return parse_cases(with_inferred_op(text), file, options, take, kKeywords);
+    if (!options.changes.empty())
+      return parse_cases(changed_spec(std::move(text), file.string(), options.changes), file,
+                         options, take, kKeys);
+    if (file.extension() == ".py")
+      return parse_cases(spec_of_problem(file), file, options, take, kKeys);
+    parse_cases(std::move(text), file, options, take);
   };
   for (const fs::path& path : paths) {
     bool found = false;

@@ -6,13 +6,13 @@
 namespace opcheck {
 
 struct ReadOptions {
-  int threads = 1;
   std::shared_ptr<References> references;  // without them, an op cannot have one
   // In place of the cases' own.
   std::optional<int> order;
   std::optional<DType> dtype;
-  std::map<std::string, Source> sources;  // by slot; their values and marks, not their layouts
-  std::string changes;                    // to each file, as specs/changes.h has them
+  std::map<std::string, Source> sources;  // by slot
+  std::string changes;                    // to each file, as specs/front_ends.h has them
+  bool is_from_front_end = false;         // which wrote the file from the arguments of a call
 };
 
 // `file` names the spec in messages, and its folder is where relative paths start.

@@ -1,16 +1,14 @@
 // Writes a case back as JSON.
-#include <nlohmann/json.hpp>
-
 #include "ops/support/text.h"
 #include "specs/reading.h"
 #include "specs/references.h"
 #include "specs/spec.h"
+#include "specs/writing.h"
 
 namespace opcheck {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 Json number_json(double value) {
   const bool whole = value == std::trunc(value) && std::abs(value) < 0x1p53;
@@ -18,16 +16,11 @@ Json number_json(double value) {
                                                        : Json(value);
 }
 
-// With a `folder`, each "file" becomes an absolute path. With `long_values`, those go there as
-// text, and leave a mark.
-Json to_json(const Item& item, const fs::path* folder = nullptr,
-             std::vector<std::string_view>* long_values = nullptr) {
-  if (item.kind == Item::Kind::kLongValues) {
-    if (long_values == nullptr) return Json::parse(item.text, nullptr, false);
-    long_values->push_back(item.text);
-    return Json::binary({});
-  }
-  if (item.is_number()) return number_json(item.value);
+// With a `folder`, each "file" becomes an absolute path.
+Json to_json(const Item& item, const fs::path* folder = nullptr) {
+  if (item.kind == Item::Kind::kLongValues) return Json::parse(item.text, nullptr, false);
+  // A double would lose the low digits of a large seed.
+  if (item.is_number()) return item.text.empty() ? number_json(item.value) : Json::parse(item.text);
   if (item.kind == Item::Kind::kBool) return item.flag();
   if (item.is_null()) return nullptr;
   if (item.is_string()) {
@@ -36,16 +29,9 @@ Json to_json(const Item& item, const fs::path* folder = nullptr,
   }
   Json result = item.is_array() ? Json::array() : Json::object();
   for (const Item* child : item.children) {
-    (item.is_array() ? result.emplace_back() : result[child->key]) =
-        to_json(*child, folder, long_values);
+    (item.is_array() ? result.emplace_back() : result[child->key]) = to_json(*child, folder);
   }
   return result;
-}
-
-Json attribute_json(const Attribute& value) {
-  if (const auto* word = std::get_if<std::string>(&value)) return *word;
-  if (const auto* flag = std::get_if<bool>(&value)) return *flag;
-  return Json::parse(attribute_text(value));
 }
 
 // The compiler runs in the spec's folder; elsewhere, the paths in its flags must be absolute.
@@ -59,17 +45,6 @@ Json flags_json(const std::vector<std::string>& flags, const fs::path& folder) {
     result.push_back(path_text(is_path ? flag.substr(0, option) + (folder / path).string() : flag));
   }
   return result;
-}
-
-std::string dumped(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-Json values_json(const Values& values) {
-  Json list = Json::array();
-  for_each([&](double x) { list.push_back(is_finite(x) ? number_json(x) : Json(number_text(x))); },
-           values);
-  return values.shape().empty() ? list[0] : list;
 }
 
 // A large tensor of ordinary floats is written as a fill that is like it.
@@ -106,53 +81,65 @@ void write_traced(const Signature& signature, Json& spec) {
   for (const auto& [name, dtype] : signature.dtypes) only["out_dtype"][name] = dtype_name(dtype);
 }
 
-// The case's own text lacks "impl" and "seed", and ends with the case. So it need not be parsed,
-// unless a device may have to replace the one that it names.
-std::string with_settings(const Case& c, const std::vector<ImplementationName>& implementations) {
-  constexpr std::string_view kEnd = "}]}";
-  ensure(c.json.ends_with(kEnd), "a case's text does not end with the case");
+Json with_settings(const Case& c, const std::vector<ImplementationName>& implementations) {
+  Json spec = Json::parse(c.json);
+  Json& only = spec["cases"][0];
   Json names;
   for (const ImplementationName& each : implementations) {
     if (each.name != "caller") names.push_back(each.absolute_text());
   }
-  std::string text = c.json.substr(0, c.json.size() - kEnd.size());
-  if (!names.is_null()) text += R"(,"impl":)" + dumped(names.size() == 1 ? names[0] : names);
-  text += cat(R"(,"seed":)", c.seed, kEnd);
-  if (!c.device) return text;
-  Json spec = Json::parse(text);
-  spec["cases"][0]["device"] = device_names().at(static_cast<size_t>(*c.device));
-  return dumped(spec);
+  if (!names.is_null()) only["impl"] = names.size() == 1 ? names[0] : names;
+  only["seed"] = c.seed;
+  if (c.device) only["device"] = device_names().at(static_cast<size_t>(*c.device));
+  return spec;
 }
 
 }  // namespace
+
+Json attribute_json(const Attribute& value) {
+  if (const auto* word = std::get_if<std::string>(&value)) return *word;
+  if (const auto* flag = std::get_if<bool>(&value)) return *flag;
+  return Json::parse(attribute_text(value));
+}
+
+std::string dumped(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Json values_json(const Values& values) {
+  Json list = Json::array();
+  for_each([&](double x) { list.push_back(is_finite(x) ? number_json(x) : Json(number_text(x))); },
+           values);
+  return values.shape().empty() ? list[0] : list;
+}
 
 std::string json_text(const Item& item) { return dumped(to_json(item)); }
 std::string attribute_json_text(const Attribute& value) { return dumped(attribute_json(value)); }
 
 std::string standalone_spec(const Case& c, const ImplementationName& implementation) {
-  return with_settings(c, {implementation});
+  return dumped(with_settings(c, {implementation}));
 }
 
 std::string traced_spec(const Case& c, const std::vector<ImplementationName>& implementations) {
-  if (!c.signature.op->origin) return with_settings(c, implementations);
-  Json spec = Json::parse(with_settings(c, implementations));
+  Json spec = with_settings(c, implementations);
+  if (!c.signature.op->origin) return dumped(spec);
   write_traced(c.signature, spec);
-  const bool is_pinned = c.signature.op->assumes_data();
+  const bool assumes_data = c.signature.op->assumes_data();
   Json& inputs = spec["cases"][0]["inputs"];
   std::map<std::string, size_t> counts;
   for (const InputSignature& input : c.signature.inputs) {
     const bool is_list =
         c.signature.op->find_input(input.input)->kind == InputDeclaration::Kind::kList;
     Json& entry = is_list ? inputs[input.input][counts[input.input]++] : inputs[input.input];
-    if (!input.example || !(entry.is_null() || is_pinned)) continue;
-    entry = example_json(input.example, input.dtype, is_pinned);
+    if (!input.example || !(entry.is_null() || assumes_data)) continue;
+    entry = example_json(input.example, input.dtype, assumes_data);
     const auto source = c.sources.find(input.input);
     if (source == c.sources.end()) continue;
     if (const std::optional<Strided>& own = source->second.strided;
         own && own->shape == input.shape)
       entry.update({{"strides", own->strides}, {"storage_offset", own->offset}});
   }
-  if (is_pinned) {
+  if (assumes_data) {
     for (const char* key : {"dims", "constraints"}) spec["cases"][0].erase(key);
   }
   return dumped(spec);
@@ -200,17 +187,15 @@ std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, 
   for (const auto& [name, value] : c.signature.attributes) {
     only["attrs"][name] = attribute_json(value);
   }
-  std::vector<std::string_view> long_values;
   for (const std::string& key : case_keys()) {
     if (draft[key] == nullptr || only.contains(key) || key == "impl" || key == "seed") continue;
-    only[key] =
-        key == "flags" ? flags_json(c.flags, folder) : to_json(*draft[key], &folder, &long_values);
+    only[key] = key == "flags" ? flags_json(c.flags, folder) : to_json(*draft[key], &folder);
   }
   if (c.order) only["order"] = *c.order;
   Json spec;
   spec["version"] = 1;
   // An op in text may call earlier ones, unless it is typed.
-  const bool calls_others = !draft.op->origin && !draft.op->typed;
+  const bool calls_others = !draft.op->origin && !draft.op->has_step_dtypes;
   for (size_t i = 0; contains(definitions.ops, draft.op); ++i) {
     const OpPointer& op = definitions.ops[i];
     const Item& item = *definitions.item->children[i];
@@ -223,16 +208,7 @@ std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, 
     break;
   }
   spec["cases"].push_back(std::move(only));
-  std::string text = dumped(spec);
-  const std::string mark = long_values.empty() ? "" : dumped(Json::binary({}));
-  size_t at = 0;
-  for (const std::string_view values : long_values) {
-    at = text.find(mark, at);
-    text.replace(at, mark.size(), values);
-    at += values.size();
-  }
-  text.shrink_to_fit();
-  return text;
+  return dumped(spec);
 }
 
 }  // namespace opcheck

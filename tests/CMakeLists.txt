@@ -56,8 +56,8 @@ if(TARGET opcheck_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
     OUTPUT gpu/all.so
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O2 -shared -Xcompiler=-fPIC,-fvisibility=hidden
             "-gencode=arch=compute_80,code=[sm_80,compute_80]" -gencode=arch=compute_90,code=sm_90
-            -I${PROJECT_SOURCE_DIR}/ops/include ${CMAKE_CURRENT_SOURCE_DIR}/gpu/kernels.cu -o gpu/all.so
-    DEPENDS gpu/kernels.cu ${PROJECT_SOURCE_DIR}/ops/include/opcheck/view.h
+            -I${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR}/gpu/kernels.cu -o gpu/all.so
+    DEPENDS gpu/kernels.cu ${PROJECT_SOURCE_DIR}/include/opcheck/view.h
     VERBATIM)
   add_custom_target(opcheck_gpu_kernels ALL DEPENDS gpu/all.so)
 endif()

@@ -24,9 +24,10 @@ std::string spec_of_primitives() {
   for (const Primitive& each : primitives()) {
     std::string formula(each.example.part);
     std::ranges::replace(formula, '"', '\'');
-    ops.push_back(cat("\"of_", each.name, R"(": {"inputs": ["x", "y", "p"], "outputs": ["out"], )",
+    ops.push_back(cat("\"of_", each.name.text(),
+                      R"(": {"inputs": ["x", "y", "p"], "outputs": ["out"], )",
                       R"("define": ["out = )", formula, "\"]}"));
-    cases.push_back(cat(R"({"op": "of_)", each.name, "\"}"));
+    cases.push_back(cat(R"({"op": "of_)", each.name.text(), "\"}"));
   }
   return cat(R"({"version": 1, "defaults": {"sweep": {"dtype": ["f32", "f64"]}, "inputs": )",
              R"({"x": [3, 4], "y": [4], "p": {"shape": [3, 4], "dtype": "i32"}}}, "ops": {)", "\n",

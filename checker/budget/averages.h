@@ -1,4 +1,4 @@
-// How far two averages of error / spread stray in the samples, since elements share errors: the
+// How far two averages of error / RMS error stray in the samples, since elements share errors: the
 // mean away from zero, and the mean square.
 #pragma once
 
@@ -14,7 +14,7 @@ struct Averages {
     double count = 0;
     double square = 0;
     double clear = 0;  // elements whose value stands out of its budget
-    double drift = 0;  // over those
+    double bias = 0;   // over those
   };
   std::vector<Sums> samples;
 
@@ -24,14 +24,14 @@ struct Averages {
         samples.empty() ? part.samples.size() : std::min(samples.size(), part.samples.size());
     samples.resize(count);
     for (size_t i = 0; i < count; ++i) {
-      for (double Sums::* each : {&Sums::count, &Sums::square, &Sums::clear, &Sums::drift})
+      for (double Sums::* each : {&Sums::count, &Sums::square, &Sums::clear, &Sums::bias})
         samples[i].*each += part.samples[i].*each;
     }
   }
 
-  double drift_deviation() const {
+  double bias_deviation() const {
     return std::sqrt(
-        mean([](const Sums& s) { return std::pow(s.drift / std::max(s.clear, 1.0), 2); }));
+        mean([](const Sums& s) { return std::pow(s.bias / std::max(s.clear, 1.0), 2); }));
   }
 
   double square_deviation() const {

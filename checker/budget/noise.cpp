@@ -106,10 +106,10 @@ Values really_rounded(const Values& value, const Values& exact, Format format,
 
 Values or_zeros(const Values& x, const Shape& shape) { return x ? x : Values::constant(shape, 0); }
 
-// As `map`, with the spread of the error after each exact value.
+// As `map`, with the RMS error of the error after each exact value.
 template <class Function, class... Rest>
-Values map_with_spread(const Function& function, const Values& exact, const OwnError& error,
-                       const Precision& precision, const Rest&... rest) {
+Values map_with_rms_error(const Function& function, const Values& exact, const OwnError& error,
+                          const Precision& precision, const Rest&... rest) {
   const RoundingError rounding(error, precision);
   if (!error.random && !error.systematic && rounding.cut == 0) {
     return map(
@@ -157,17 +157,17 @@ Values with_error(const Values& value, const Values& exact, const OwnError& erro
                        or_zeros(error.systematic, exact.shape()));
 }
 
-Values spread_of(const Values& exact, const OwnError& error, const Precision& precision) {
-  return map_with_spread([](double, double own) { return own; }, exact, error, precision);
+Values rms_error_of(const Values& exact, const OwnError& error, const Precision& precision) {
+  return map_with_rms_error([](double, double own) { return own; }, exact, error, precision);
 }
 
-Values with_spread(const Values& value, const Values& exact, const OwnError& error,
-                   const Precision& precision) {
+Values with_rms_error(const Values& value, const Values& exact, const OwnError& error,
+                      const Precision& precision) {
   const auto added = [](double e, double own, double v) {
     return is_finite(e) ? e + std::copysign(quadrature(v - e, own), v - e) : e;
   };
-  if (value) return map_with_spread(added, exact, error, precision, value);
-  return map_with_spread([](double e, double own) { return e + own; }, exact, error, precision);
+  if (value) return map_with_rms_error(added, exact, error, precision, value);
+  return map_with_rms_error([](double e, double own) { return e + own; }, exact, error, precision);
 }
 
 Values plain_noise(const Shape& shape, Run run, NoiseSource source) {

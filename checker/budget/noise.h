@@ -34,12 +34,13 @@ inline bool is_none(const OwnError& error) {
 Values with_error(const Values& value, const Values& exact, const OwnError& error,
                   const Precision& precision, Run run, NoiseSource source);
 
-// The spread of those draws.
-Values spread_of(const Values& exact, const OwnError& error, const Precision& precision);
+// The RMS error of those draws.
+Values rms_error_of(const Values& exact, const OwnError& error, const Precision& precision);
 
-// `value`, further from `exact` by that spread in quadrature. No array stands for the exact value.
-Values with_spread(const Values& value, const Values& exact, const OwnError& error,
-                   const Precision& precision);
+// `value`, further from `exact` by that RMS error in quadrature. No array stands for the exact
+// value.
+Values with_rms_error(const Values& value, const Values& exact, const OwnError& error,
+                      const Precision& precision);
 
 // A draw of variance 1 for each element.
 Values plain_noise(const Shape& shape, Run run, NoiseSource source);

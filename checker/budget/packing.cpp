@@ -8,10 +8,11 @@
 namespace opcheck {
 namespace {
 
-bool can_be_undone(const Node& node) { return node.is("reshape") || node.is("permute"); }
+bool can_be_undone(const Node& node) { return node.is_any({"reshape", "permute"}); }
 
 Values undone(const Node& view, const Values& values, const Shape& before) {
-  return view.is("permute") ? values.permuted(inverse_order(view.order)) : values.reshaped(before);
+  return view.is("permute") ? values.permuted(inverse_order(view.order()))
+                            : values.reshaped(before);
 }
 
 }  // namespace

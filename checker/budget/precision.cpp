@@ -19,7 +19,7 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
   for (const std::string& key : {std::string(), result.name}) {
     if (c.precision.contains(key)) allowed = c.precision.at(key);
   }
-  const Level& forward = program.level(0);
+  const DerivativeOrder& forward = program.at_order(0);
   Format stored = narrowed(kF64, is_float(result.dtype) ? result.dtype : dtype);
   for (size_t i = 0; i < forward.outputs.size(); ++i) {
     if (!program.op().outputs[i].aux) stored = narrowed(stored, forward.outputs[i].dtype);
@@ -42,14 +42,14 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
       allowed.rounding.value_or(tensor_cores ? Rounding::kTruncateSums : Rounding::kNearest);
   precision.has_fp8 = has_fp8;
   precision.promote_every = allowed.promote_every.value_or(0);
-  if (program.graph().typed) {
+  if (program.graph().has_step_dtypes) {
     precision.compute = dtype == DType::kF64 ? kF64 : kF32;
     precision.typed_accumulate = !allowed.accumulate;
     precision.typed_intermediate = !allowed.intermediate;
     precision.typed_operand = !allowed.multiply;
   }
   precision.wide_scaling =
-      !program.graph().typed && !allowed.intermediate && c.mode != Mode::kEager;
+      !program.graph().has_step_dtypes && !allowed.intermediate && c.mode != Mode::kEager;
   precision.flush = allowed.flush.value_or(false);
   precision.fast_functions = allowed.fast_functions.value_or(false);
   precision.logsumexp = allowed.logsumexp.value_or(false);

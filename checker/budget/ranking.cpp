@@ -1,7 +1,7 @@
 #include "checker/budget/ranking.h"
 
+#include "checker/limits.h"
 #include "ops/graph/evaluate.h"
-#include "ops/limits.h"
 
 namespace opcheck {
 namespace {
@@ -23,11 +23,11 @@ std::optional<int> ordering_behind(const Graph& graph, int root) {
   return keeps ? ordering_behind(graph, node.arguments[0]) : std::nullopt;
 }
 
-Ranking::Ranking(const Graph& graph, int root, const Values& keys, const Values& spread)
-    : keys_(keys.dense()), spread_(spread.dense()) {
+Ranking::Ranking(const Graph& graph, int root, const Values& keys, const Values& rms_error)
+    : keys_(keys.dense()), rms_error_(rms_error.dense()) {
   const Node& node = graph[ordering_behind(graph, root).value_or(root)];
-  stride_ = dense_strides(node.shape)[node.slice.axis];
-  length_ = node.shape[node.slice.axis];
+  stride_ = dense_strides(node.shape)[node.slice().axis];
+  length_ = node.shape[node.slice().axis];
   free_ties_ = node.primitive->decision.free_ties;
   lines_ = seen_from(graph, root, generate(node.shape, [this](int64_t i) {
                        return i - (i / stride_ % length_ * stride_);
@@ -49,9 +49,9 @@ Values Ranking::admitted(const Values& got, const Values& expected) const {
         const auto ours = static_cast<int64_t>(line) + (static_cast<int64_t>(e) * stride_);
         const double a = keys_.data()[theirs];
         const double b = keys_.data()[ours];
-        // A key that is exact has the least spread that there is.
+        // A key that is exact has the least RMS error that there is.
         const double reach =
-            limits::kElement * quadrature(spread_.data()[theirs], spread_.data()[ours]);
+            limits::kElement * quadrature(rms_error_.data()[theirs], rms_error_.data()[ours]);
         const bool is_tie = a == b || (std::isnan(a) && std::isnan(b));
         const bool is_near = reach > kF64.smallest_normal() && std::abs(a - b) <= reach;
         if ((free_ties_ && is_tie) || is_near) out[-1] = e;

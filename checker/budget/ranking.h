@@ -11,15 +11,15 @@ std::optional<int> ordering_behind(const Graph& graph, int root);
 
 class Ranking {
  public:
-  // `keys` are what that ordering sorts, and `spread` is theirs.
-  Ranking(const Graph& graph, int root, const Values& keys, const Values& spread);
+  // `keys` are what that ordering sorts, and `rms_error` is theirs.
+  Ranking(const Graph& graph, int root, const Values& keys, const Values& rms_error);
 
   // `got`, with the expected place for each that is as good. No line may name a place twice.
   Values admitted(const Values& got, const Values& expected) const;
 
  private:
   Values keys_;
-  Values spread_;
+  Values rms_error_;
   Values lines_;  // for each element of the result, where its line of keys starts
   int64_t stride_;
   int64_t length_;

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "ops/graph/evaluate.h"
-#include "ops/limits.h"
+#include "ops/primitives/summation.h"
 
 namespace opcheck {
 namespace {
@@ -29,7 +29,7 @@ template <class Work>
 void for_each_run_of(const Node& node, std::span<const Run> runs, const Work& work) {
   constexpr int64_t kElementsPerThread = int64_t{1} << 12;
   const int64_t size = element_count(node.shape) + 1;
-  // Decisions note their doubts in the order of the runs.
+  // Decisions note their other answers in the order of the runs.
   const bool is_shared = size < 2 * detail::kThreadGrain && !node.is(Family::kDecision);
   const int64_t count = std::ssize(runs);
   parallel_for(count, is_shared ? kElementsPerThread / size : count,
@@ -66,7 +66,7 @@ void leave_exact_elements(const Node& node, const Arrays& x, const Precision& pr
                           Sampled& y) {
   const bool multiplies = node.is("multiply");
   const bool scales = multiplies || node.is("divide");
-  if (is_none(y.error) || !(scales || node.is("add") || node.is("exp2"))) return;
+  if (is_none(y.error) || !(scales || node.is_any({"add", "exp2"}))) return;
   const Values is_exact = map(
       [=, format = precision.intermediate, adds = node.is("add")](double a, double b, double v) {
         const bool could_be = scales ? is_power_of_two(b) || (multiplies && is_power_of_two(a))
@@ -75,24 +75,13 @@ void leave_exact_elements(const Node& node, const Arrays& x, const Precision& pr
       },
       x[0], x.back(), y.exact);
   if (largest_size(std::identity(), is_exact) == 0) return;
-  y.error = {.random = map([](double spread, double exact) { return exact != 0 ? 0 : spread; },
-                           spread_of(y.exact, y.error, precision), is_exact)};
+  y.error = {.random =
+                 map([](double rms_error, double exact) { return exact != 0 ? 0 : rms_error; },
+                     rms_error_of(y.exact, y.error, precision), is_exact)};
   if (largest_size(std::identity(), y.error.random) == 0) y.error = {};
 }
 
 }  // namespace
-
-Values Products::value_of(const Graph& graph, int id, const Arrays& arguments,
-                          const Arrays& inputs) {
-  constexpr int64_t kMostElements = int64_t{1} << 23;
-  if (pins_.contains(id)) return pins_.at(id);
-  if (kept_.contains(id)) return kept_.at(id);
-  Values value = opcheck::value_of(graph[id], arguments, inputs);
-  if (!graph[id].primitive->rounds_operands || elements_ + value.size() > kMostElements)
-    return value;
-  elements_ += value.size();
-  return kept_[id] = value;
-}
 
 std::optional<Format> rounding_to(const Format& format, const Sampled& x) {
   const auto changes = [format](double v) { return is_finite(v) && round_to(format, v) != v; };
@@ -105,65 +94,68 @@ int runs_at_once(double peak_elements) {
   return static_cast<int>(std::clamp(kRoom / (peak_elements + 1), 3.0, limits::kMoreSamples + 1.0));
 }
 
-Sampler::Sampler(const Program& program, int order, std::vector<int> roots, const Arrays& inputs,
-                 const Precision& precision, Products& products)
-    : original_(program.graph()),
+Sampler::Sampler(const Program& program, int order, const Tiles& tiles, std::vector<int> roots,
+                 const Arrays& inputs, const Precision& precision, Effort effort)
+    : tiles_(tiles),
       roots_(std::move(roots)),
       inputs_(inputs),
       precision_(precision),
-      products_(products),
-      quantisation_(original_, program.level(0).roots()),
-      uses_(original_.size()),
-      pinned_(original_.size()) {
-  for (const int id : original_.needed_by(roots_)) {
-    const Node& node = original_[id];
+      effort_(effort),
+      is_used_(graph().used_by(roots_)),
+      leads_out_(steps_leading_out()),
+      quantisation_(program.graph(), program.at_order(0).roots()),
+      uses_(program.graph().size()),
+      is_shared_(program.graph().size()) {
+  const Graph& original = program.graph();
+  std::vector<int> results = tiles.roots;
+  for (int& id : results) id = id < 0 ? id : origin(id);
+  for (const int id : original.needed_by(results)) {
+    const Node& node = original[id];
     if (is_whole_view(node)) continue;
     for (const int argument : std::set(node.arguments.begin(), node.arguments.end())) {
-      const int source = behind_whole_views(original_, argument);
+      const int source = behind_whole_views(original, argument);
       ++uses_[source];
       // A kernel that picks among values goes on with those that it compared.
       if (node.is(Family::kDecision) || node.is(Family::kExtremum) || node.is(Family::kView))
-        pinned_[source] = true;
+        is_shared_[source] = true;
     }
   }
-  for (const Slot& slot : program.level(0).outputs) {
+  for (const Slot& slot : program.at_order(0).outputs) {
     if (order == 0 || is_minifloat(slot.dtype)) continue;
-    int id = behind_whole_views(original_, slot.node);
+    int id = behind_whole_views(original, slot.node);
     saved_[id] = format_of(slot.dtype);
     // A reference that computes in f32 and then converts has the same result.
-    while (original_.typed && original_[id].is("cast")) {
-      id = behind_whole_views(original_, original_[id].arguments[0]);
-      if (!original_[id].is("input")) saved_[id] = format_of(slot.dtype);
+    while (original.has_step_dtypes && original[id].is("cast")) {
+      id = behind_whole_views(original, original[id].arguments[0]);
+      if (!original[id].is("input")) saved_[id] = format_of(slot.dtype);
     }
   }
 }
 
-void Sampler::run(int samples, const Observer& observe) {
+void Sampler::run(const Observer& observe) {
   std::vector<Run> all;
-  for (int sample = Run::kRounded; sample < samples; ++sample) all.push_back({sample});
+  for (int sample = Run::kRounded; sample < sample_count(effort_); ++sample)
+    all.push_back({sample});
   const size_t at_once = holds_no_runs() ? all.size() : runs_at_once(graph().peak_elements(roots_));
   for (size_t first = 0; first < all.size(); first += at_once) {
     const auto runs = std::span(all).subspan(first, std::min(at_once, all.size() - first));
     const auto shared_step = [&](int id, const std::vector<Shared>& arguments) {
       return std::make_shared<const Sampled>(step(id, arguments, runs, observe));
     };
-    if (tiles_ == nullptr) {
-      traverse<Shared>(graph(), roots_, shared_step);
-    } else {
-      traverse_tiles<Shared>(*tiles_, roots_, shared_step, roughly_ ? 2 : 1 + std::ssize(runs));
-    }
+    traverse_tiles<Shared>(tiles_, roots_, shared_step, is_rough() ? 2 : 1 + std::ssize(runs));
   }
 }
 
-// So it is where each result is one step on exact inputs, as for a plain matrix product.
+// So it is in a rough pass, and where each result is one step on exact inputs, as for a plain
+// matrix product.
 bool Sampler::holds_no_runs() const {
-  if (tiles_ != nullptr || roughly_) return roughly_;
-  return !precision_.flush && precision_.steps.empty() &&
-         std::ranges::all_of(graph().needed_by(roots_), [&](int id) {
-           const Node& node = graph()[id];
-           if (node.is("input")) return precision_.operand.holds(format_of(node.dtype));
-           return node.is(Family::kView) || (uses_[id] == 0 && !node.is(Family::kDecision));
-         });
+  const auto stays_exact = [&](int id) {
+    const Node& node = graph()[id];
+    if (node.is("input")) return precision_.operand.holds(format_of(node.dtype));
+    return node.is(Family::kView) || (!is_used_[id] && !node.is(Family::kDecision));
+  };
+  return is_rough() || (!precision_.flush && precision_.steps.empty() &&
+                        std::ranges::all_of(graph().needed_by(roots_), stays_exact));
 }
 
 Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,
@@ -175,16 +167,16 @@ Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<co
   Sampled y = evaluated(id, arguments, x, runs);
   add_own_error(id, arguments, x, y);
   observe(id, x, runs, y);
-  if (tiles_ != nullptr ? !is_used_[id] : uses_[id] == 0) return {};
+  if (!is_used_[id]) return {};
   if (y.error.terms) return y;
-  if (roughly_ && y.is_large) {
+  if (is_rough() && y.is_large) {
     if (is_none(y.error)) return y;
     y.runs[kCarried] =
-        with_spread(y.runs[kCarried], y.exact, std::exchange(y.error, {}), precision_);
+        with_rms_error(y.runs[kCarried], y.exact, std::exchange(y.error, {}), precision_);
     return y;
   }
   // An apart sample leaves the error to each of several uses.
-  const bool is_left = uses_[origin(id)] > 1 && !pinned_[origin(id)];
+  const bool is_left = uses_[origin(id)] > 1 && !is_shared_[origin(id)];
   for_each_run_of(node, runs, [&](size_t r) {
     if (!is_left || !runs[r].is_apart())
       y.runs[r] =
@@ -194,22 +186,15 @@ Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<co
   return y;
 }
 
-Values Sampler::exact_value(int id, const Arrays& x) {
-  if (fusion_.holds(id)) return fusion_.take(id, x);
-  return tiles_ != nullptr ? value_of(graph()[id], x, inputs_)
-                           : products_.value_of(graph(), id, x, inputs_);
-}
-
 Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const Arrays& x,
                            std::span<const Run> runs) {
   const Node& node = graph()[id];
   const Primitive& primitive = *node.primitive;
   if (primitive.validate != nullptr) primitive.validate(node, x);
-  Sampled y{.exact = exact_value(id, x), .runs = Arrays(runs.size())};
+  Sampled y{.exact = value_of(node, x, inputs_), .runs = Arrays(runs.size())};
   y.is_large = role(id) == Tiles::Role::kLarge;
-  if (products_.is_pinned(id)) return y;
-  if (roughly_ && y.is_large) carry_one_run(id, arguments, x, y);
-  if (roughly_ && (y.is_large || std::ranges::any_of(arguments, &Sampled::is_large))) return y;
+  if (is_rough() && y.is_large) carry_one_run(id, arguments, x, y);
+  if (is_rough() && (y.is_large || std::ranges::any_of(arguments, &Sampled::is_large))) return y;
   Precision of_operands = precision_.of_named_step(node.step);
   if (of_operands.operands_truncated) of_operands.rounding = Rounding::kTruncate;
   std::vector<OwnError> narrowing(x.size());
@@ -240,7 +225,7 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
                          {~source(from, run), run.is_apart() ? id : -1});
       if (!value) continue;
       Domain domain = primitive.domain != nullptr ? primitive.domain(node) : Domain{};
-      // A scale that tips to half its size comes no nearer to zero than that.
+      // A scale that flips to half its size comes no nearer to zero than that.
       domain.pole = domain.pole && arguments[i]->was_rounded;
       const bool is_bounded =
           domain.argument == i && (domain.pole || domain.positive || domain.lowest > -kInfinity);
@@ -256,27 +241,27 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
 }
 
 // A kernel's error may be larger than any sample's. So where a few times the sample's error would
-// tip a decision, it goes the other way in every other sample.
+// flip a decision, it goes the other way in every other sample.
 Values Sampler::decided(int id, const Arrays& x, const Values& margin, const Values& answer,
-                        const Values& tipped, Run run) {
+                        const Values& flipped, Run run) {
   const Node& node = graph()[id];
   const Decision& decision = node.primitive->decision;
   const Values reach =
-      tipped ? map([](double m, double e) { return limits::kDecisionReach * std::abs(m - e); },
-                   decision.margin(node, x), margin)
-             : Values::constant(margin.shape(), 0);
+      flipped ? map([](double m, double e) { return limits::kDecisionReach * std::abs(m - e); },
+                    decision.margin(node, x), margin)
+              : Values::constant(margin.shape(), 0);
   const Values other = decision.other(node, margin, reach, answer);
-  if (!differ(other, answer)) return tipped;
+  if (!differ(other, answer)) return flipped;
   const auto first_change = [](double a, double b, double exact) { return a != exact ? a : b; };
-  if (tiles_ == nullptr) {
-    Values& doubt = doubts_[id];
-    doubt = doubt ? map(first_change, doubt, other, answer) : other;
+  if (tiles_.is_whole) {
+    Values& known = other_answers_[id];
+    known = known ? map(first_change, known, other, answer) : other;
   }
   if (decision.mixed != nullptr)
     return decision.mixed(
-        node, {margin, reach, answer, other, tipped, plain_noise(node.shape, run, {id})});
+        node, {margin, reach, answer, other, flipped, plain_noise(node.shape, run, {id})});
   const Values chosen = either(other, answer, margin, run, {id});
-  return tipped ? map(first_change, tipped, chosen, answer) : chosen;
+  return flipped ? map(first_change, flipped, chosen, answer) : chosen;
 }
 
 void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const Arrays& x,
@@ -286,7 +271,7 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
   if (node.is("constant") || node.dtype == DType::kBool ||
       (node.is(Family::kDecision) && !node.discrete)) {
     y.unit = 1;
-  } else if (node.is("input") || node.is("table")) {
+  } else if (node.is_any({"input", "table"})) {
     y.unit = node.discrete ? 0 : format_of(node.dtype).unit();
   } else if (node.is("straight_through") && !node.on_grid) {
     y.unit = arguments[2]->unit;
@@ -302,9 +287,9 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
       y.given = y.given && arguments[i]->given;
     }
   }
-  if ((node.discrete && !node.is("constant")) || products_.is_pinned(id)) return;
+  if (node.discrete && !node.is("constant")) return;
   Precision precision = precision_at(node);
-  if (is_skipped(id)) {
+  if (is_rough() && y.is_large && !leads_out_[id]) {
     if (node.rounds())
       y = {.exact = y.exact,
            .runs = y.runs,
@@ -343,8 +328,23 @@ void Sampler::add_own_error(int id, const std::vector<Shared>& arguments, const 
   note();
 }
 
+// A sum that is formed tile by tile has the error of the whole, since a kernel need not tile it.
+OwnError Sampler::own_error(int id, const std::vector<Shared>& arguments, const Arrays& x,
+                            const Values& y, const Precision& precision) const {
+  using Role = Tiles::Role;
+  const auto is_rounded_tile = [](const Shared& each) { return each->is_large && !each->given; };
+  const Step step{graph(),    graph()[id],
+                  x,          y,
+                  precision,  role(id) == Role::kPartial,
+                  is_rough(), is_rough() && std::ranges::any_of(arguments, is_rounded_tile)};
+  if (role(id) != Role::kSubtotal && role(id) != Role::kTotal)
+    return step.node.primitive->error(step);
+  const auto terms = both_terms(*arguments[0]->error.terms, *arguments[1]->error.terms);
+  return role(id) == Role::kTotal ? total_error(step, *terms) : OwnError{.terms = terms};
+}
+
 Arrays Sampler::across_kinks() const {
-  if (doubts_.empty()) return {};
+  if (other_answers_.empty()) return {};
   using Pair = std::array<Values, 2>;  // exact, and across the kinks if that differs
   const auto step = [&](int id, const std::vector<Pair>& arguments) {
     const Node& node = graph()[id];
@@ -354,15 +354,17 @@ Arrays Sampler::across_kinks() const {
       x.push_back(exact);
       seen.push_back(other ? other : exact);
     }
-    const Values exact = products_.value_of(graph(), id, x, inputs_);
+    const Values exact = value_of(node, x, inputs_);
     if (node.is(Family::kDecision))
-      return Pair{exact, doubts_.contains(id) ? doubts_.at(id) : Values()};
+      return Pair{exact, other_answers_.contains(id) ? other_answers_.at(id) : Values()};
     if (std::ranges::none_of(arguments, [](const Pair& each) { return bool(each[1]); }))
       return Pair{exact};
     if (node.primitive->as_decided == nullptr) return Pair{exact, value_of(node, seen)};
-    const Values tips = max_over(map(std::not_equal_to(), seen.back(), x.back()), node.axes);
-    return Pair{exact, map([](double v, double tip) { return tip > 0 ? (2 * std::abs(v)) + 1 : v; },
-                           value_of(node, seen), tips)};
+    const Values flips = max_over(map(std::not_equal_to(), seen.back(), x.back()),
+                                  broadcast_axes(node.shape, x.back().shape()));
+    return Pair{exact,
+                map([](double v, double flip) { return flip > 0 ? (2 * std::abs(v)) + 1 : v; },
+                    value_of(node, seen), flips)};
   };
   Arrays results;
   for (const Pair& pair : traverse<Pair>(graph(), roots_, step)) results.push_back(pair[1]);

@@ -7,29 +7,25 @@
 #include <functional>
 
 #include "checker/budget/noise.h"
-#include "ops/graph/fusion.h"
+#include "checker/limits.h"
 #include "ops/graph/quantisation.h"
 #include "ops/graph/tiles.h"
 #include "ops/library/program.h"
 
 namespace opcheck {
 
-// The values of matrix products on one set of inputs, by node, kept while they take little memory.
-class Products {
- public:
-  // As the graph's `value_of`.
-  Values value_of(const Graph& graph, int id, const Arrays& arguments, const Arrays& inputs);
-  // From now on the node has this value, without any error.
-  void pin(int id, const Values& value) { pins_[id] = value; }
-  bool is_pinned(int id) const { return pins_.contains(id); }
-  bool has_pins() const { return !pins_.empty(); }
-  Values find(int id) const { return kept_.contains(id) ? kept_.at(id) : Values(); }
-
- private:
-  std::map<int, Values> kept_;
-  std::map<int, Values> pins_;
-  int64_t elements_ = 0;
+// How much work goes into an error budget.
+enum class Effort : uint8_t {
+  // Large steps get no samples, and add an error only on their way out to a result. This costs
+  // little more than the exact values, and gives a budget that is too tight.
+  kRough,
+  kSampled,
+  kThorough,  // more samples
 };
+
+inline int sample_count(Effort effort) {
+  return effort == Effort::kThorough ? limits::kMoreSamples : limits::kSamples;
+}
 
 // One node in some runs.
 struct Sampled {
@@ -40,7 +36,7 @@ struct Sampled {
   bool is_carried = false;   // its one run strays in one direction, and so says nothing of averages
   double unit = 0;           // a kernel's value already fits a format with this unit roundoff
   bool given = true;         // no step has rounded it
-  bool was_rounded = false;  // it has errors beside those of decisions that tipped
+  bool was_rounded = false;  // it has errors beside those of decisions that flipped
 };
 
 // The rounding that storing `x` in `format` adds, if any.
@@ -51,27 +47,20 @@ int runs_at_once(double peak_elements);
 
 class Sampler {
  public:
-  // Sees each node that is no view, with its arguments' exact values, before it gets its own error.
+  // Sees each node of the tiles that is no view, with its arguments' exact values, before it gets
+  // its own error. Different tiles may come from different threads.
   using Observer =
       std::function<void(int id, const Arrays& arguments, std::span<const Run>, const Sampled&)>;
 
-  Sampler(const Program& program, int order, std::vector<int> roots, const Arrays& inputs,
-          const Precision& precision, Products& products);
+  // `tiles` are made from the program's graph, and `roots` are the wanted nodes in them.
+  Sampler(const Program& program, int order, const Tiles& tiles, std::vector<int> roots,
+          const Arrays& inputs, const Precision& precision, Effort effort);
 
-  // From now on it goes through these tiles of its graph, to `parts`, and the observer sees their
-  // nodes, from several threads at a time.
-  void use_tiles(const Tiles& tiles, std::vector<int> parts);
-  // After that: large steps have no samples, and without tiles every step counts as large. All
-  // spreads come out too small, at about the cost of the exact values.
-  void be_rough();
-  // After that: steps that add no error may be fused, and the observer sees no value of those.
-  void fuse();
+  // Makes the run that really rounds, and the samples. The observer sees some of them at a time.
+  void run(const Observer& observe);
 
-  // The run that really rounds, and that many samples. The observer sees some of them at a time.
-  void run(int samples, const Observer& observe);
-
-  // After `run`: the roots' values if each decision that a sample could tip had gone the other way,
-  // with a jump at each such kink. Nothing if there was none.
+  // After `run`: the roots' values if each decision that a sample could flip had gone the other
+  // way, with a jump at each such kink. Nothing if there was none, or if there are several tiles.
   Arrays across_kinks() const;
 
  private:
@@ -79,51 +68,47 @@ class Sampler {
   static constexpr size_t kCarried = 1;  // among the runs of a rough pass: the first sample
 
   Precision precision_at(const Node& node) const {
-    return (original_.typed ? precision_.of_step(node.dtype) : precision_).of_named_step(node.step);
+    return (graph().has_step_dtypes ? precision_.of_step(node.dtype) : precision_)
+        .of_named_step(node.step);
   }
   bool holds_no_runs() const;
   Sampled step(int id, const std::vector<Shared>& arguments, std::span<const Run> runs,
                const Observer& observe);
-  Values exact_value(int id, const Arrays& x);
   Sampled evaluated(int id, const std::vector<Shared>& arguments, const Arrays& x,
                     std::span<const Run> runs);
   Values decided(int id, const Arrays& x, const Values& margin, const Values& answer,
-                 const Values& tipped, Run run);
+                 const Values& flipped, Run run);
   void add_own_error(int id, const std::vector<Shared>& arguments, const Arrays& x,
                      Sampled& y) const;
 
-  const Graph& graph() const { return tiles_ != nullptr ? tiles_->graph : original_; }
-  int origin(int id) const { return tiles_ != nullptr ? tiles_->origins[id] : id; }
-  Tiles::Role role(int id) const {
-    if (tiles_ != nullptr) return tiles_->roles[id];
-    const bool is_step = !original_[id].is(Family::kView) && !original_[id].is(Family::kLeaf);
-    return roughly_ && is_step ? Tiles::Role::kLarge : Tiles::Role::kPlain;
-  }
+  const Graph& graph() const { return tiles_.graph; }
+  int origin(int id) const { return tiles_.origins[id]; }
+  Tiles::Role role(int id) const { return tiles_.roles[id]; }
   // In an alike sample, the tiles of one step share their errors.
   int source(int id, Run run) const { return run.is_apart() ? id : origin(id); }
   OwnError own_error(int id, const std::vector<Shared>& arguments, const Arrays& x, const Values& y,
                      const Precision& precision) const;
-  bool is_skipped(int id) const;
+
+  // sampler_rough.cpp
+  bool is_rough() const { return effort_ == Effort::kRough; }
+  std::vector<bool> steps_leading_out() const;
   void carry_one_run(int id, const std::vector<Shared>& arguments, const Arrays& x,
                      Sampled& y) const;
 
-  const Graph& original_;
-  const Tiles* tiles_ = nullptr;
-  bool roughly_ = false;
-  Fusion fusion_;
-  // By node of graph().
-  std::vector<bool> is_used_;
-  std::vector<bool> leads_out_;  // it is large, and reaches a large result element by element
+  const Tiles& tiles_;
   std::vector<int> roots_;
   const Arrays& inputs_;
   const Precision& precision_;
-  Products& products_;
+  Effort effort_;
+  // By node of the tiles.
+  std::vector<bool> is_used_;
+  std::vector<bool> leads_out_;  // it is large, and reaches a large result element by element
+  std::map<int, Values> other_answers_;  // of decisions that could go either way
   Quantisation quantisation_;
-  // These are by node of the original graph.
-  std::vector<int> uses_;         // behind views
-  std::vector<bool> pinned_;      // all its uses see one value
-  std::map<int, Format> saved_;   // what order 0 stored, which derivatives may read
-  std::map<int, Values> doubts_;  // the other answers of decisions
+  // By node of the program's graph.
+  std::vector<int> uses_;        // behind views
+  std::vector<bool> is_shared_;  // all its uses see one value
+  std::map<int, Format> saved_;  // what order 0 stored, which derivatives may read
 };
 
 }  // namespace opcheck

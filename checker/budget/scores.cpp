@@ -70,7 +70,7 @@ Sums sums_of(const Values& got, const Expected& expected) {
   };
   parallel_for(std::ssize(parts), 1, [&](int64_t begin, int64_t end) {
     detail::for_blocks(begin * kPart, std::min(end * kPart, got.size()), block, got, expected.value,
-                       expected.spread);
+                       expected.rms_error);
   });
   std::array<double, 7> t{};
   for (const auto& lanes : parts) {
@@ -92,28 +92,28 @@ Scores with_statistics(const PartScores& whole) {
   }
   if (sums.clear == 0) return scores;
   const double limit =
-      limits::kDrift + std::max(limits::kDriftByChance / std::sqrt(sums.clear),
-                                limits::kDriftDeviations * whole.averages.drift_deviation());
-  const double drift =
-      std::abs(sums.drift_rounded) < std::abs(sums.drift) ? sums.drift_rounded : sums.drift;
-  scores.drift = drift / sums.clear / limit;
+      limits::kMeanError + std::max(limits::kMeanErrorByChance / std::sqrt(sums.clear),
+                                    limits::kMeanErrorDeviations * whole.averages.bias_deviation());
+  const double bias =
+      std::abs(sums.bias_rounded) < std::abs(sums.bias) ? sums.bias_rounded : sums.bias;
+  scores.bias = bias / sums.clear / limit;
   scores.smallest_fault = std::min(scores.smallest_fault, limit * sums.clear / sums.height);
   return scores;
 }
 
-// The largest error that an element may have, from its value and its spread.
+// The largest error that an element may have, from its value and its RMS error.
 struct Allowance {
   explicit Allowance(const Criterion& criterion)
       : tolerance(criterion.tolerance.value_or(Tolerance{})),
-        spreads(criterion.tolerance ? 0 : limits::kElement) {}
+        rms_errors(criterion.tolerance ? 0 : limits::kElement) {}
 
-  double operator()(double value, double spread) const {
+  double operator()(double value, double rms_error) const {
     return tolerance.absolute + (is_finite(value) ? tolerance.relative * std::abs(value) : 0) +
-           (spreads > 0 ? spreads * spread : 0);
+           (rms_errors > 0 ? rms_errors * rms_error : 0);
   }
 
   Tolerance tolerance;
-  double spreads;
+  double rms_errors;
 };
 
 double median(std::vector<double> numbers) {
@@ -128,7 +128,7 @@ double typical_share(const Expected& expected, const Allowance& allowed) {
   std::vector<double> shares;
   for (int64_t i = 0, count = std::min(kSample, value.size()); i < count; ++i) {
     const int64_t at = i * value.size() / count;
-    const double share = allowed(value[at], expected.spread[at]) / std::abs(value[at]);
+    const double share = allowed(value[at], expected.rms_error[at]) / std::abs(value[at]);
     if (is_finite(share)) shares.push_back(share);
   }
   return median(std::move(shares));
@@ -140,7 +140,7 @@ double largest_plain_ratio(const Values& got, const Expected& expected, const Al
       [allowed, largest = expected.format().largest](double g, double v, double s) {
         return is_ordinary(g, v, allowed(v, s), largest) ? (g - v) / allowed(v, s) : kNaN;
       },
-      got, expected.value, expected.spread);
+      got, expected.value, expected.rms_error);
 }
 
 }  // namespace
@@ -167,7 +167,7 @@ Values admitted(const Values& given, const Criterion& criterion) {
 }
 
 Values Criterion::allowed() const {
-  return map(Allowance(*this), expected->value, expected->spread);
+  return map(Allowance(*this), expected->value, expected->rms_error);
 }
 
 Values error_ratios(const Values& got, const Criterion& criterion) {
@@ -176,12 +176,15 @@ Values error_ratios(const Values& got, const Criterion& criterion) {
       [allowed = Allowance(criterion), format = expected.format()](double g, double v, double s) {
         return special_ratio(g, v, allowed(v, s), format);
       },
-      admitted(got, criterion), expected.value, expected.spread);
+      admitted(got, criterion), expected.value, expected.rms_error);
 }
 
 PartScores score_part(const Values& given, const Criterion& criterion) {
   const Expected& expected = *criterion.expected;
-  PartScores part{.averages = expected.averages};
+  PartScores part{.averages = expected.averages,
+                  .size = given.size(),
+                  .has_tolerance = criterion.tolerance.has_value()};
+  if (part.size == 0) return part;
   Scores& scores = part.elements;
   const Values got = admitted(given, criterion);
   const Allowance allowed(criterion);
@@ -191,62 +194,62 @@ PartScores score_part(const Values& given, const Criterion& criterion) {
     scores.largest = largest_size([](double r) { return r; }, ratios);
     scores.over = count_if([](double r) { return r > 1; }, ratios);
     scores.unbounded = count_if([allowed](double v, double s) { return !is_finite(allowed(v, s)); },
-                                expected.value, expected.spread);
+                                expected.value, expected.rms_error);
   }
   const double height = largest_size(
       [allowed](double v, double s) {
         return is_finite(v) && is_finite(allowed(v, s)) && v != 0 ? v / allowed(v, s) : 0;
       },
-      expected.value, expected.spread);
+      expected.value, expected.rms_error);
   scores.smallest_fault = 1 / height;
   scores.smallest_lone_fault = typical_share(expected, allowed);
   if (!criterion.tolerance && !criterion.elements_only) part.sums = sums_of(got, expected);
+  const auto excludes_zero = [](double low, double high) { return low > 0 || high < 0; };
+  part.may_be_zero =
+      expected.lowest && count_if(excludes_zero, expected.lowest, expected.highest) == 0;
+  if (scores.smallest_fault < 1 && !part.may_be_zero) return part;
+  const auto is_nonzero = [noise = limits::kElement * expected.fp64_share](double v, double s) {
+    return is_finite(v) && std::abs(v) > noise * s;
+  };
+  part.nonzero = count_if(is_nonzero, expected.value, expected.rms_error);
+  part.nans = count_if([](double v) { return std::isnan(v); }, expected.value);
   return part;
 }
 
 Scores score_of_parts(const std::vector<PartScores>& parts) {
   PartScores whole;
-  Scores& scores = whole.elements;
-  Sums& sums = whole.sums;
   std::vector<double> shares;
-  for (const auto& [own, more, averages] : parts) {
-    scores.largest = std::max(scores.largest, own.largest);
-    scores.over += own.over;
-    scores.unbounded += own.unbounded;
-    scores.smallest_fault = std::fmin(scores.smallest_fault, own.smallest_fault);
+  for (const PartScores& part : parts) {
+    const Scores& own = part.elements;
+    whole.elements.largest = std::max(whole.elements.largest, own.largest);
+    whole.elements.over += own.over;
+    whole.elements.unbounded += own.unbounded;
+    whole.elements.smallest_fault = std::fmin(whole.elements.smallest_fault, own.smallest_fault);
     if (is_finite(own.smallest_lone_fault)) shares.push_back(own.smallest_lone_fault);
     for (double Sums::* each : {&Sums::count, &Sums::squares, &Sums::signal, &Sums::clear,
-                                &Sums::drift, &Sums::drift_rounded, &Sums::height})
-      sums.*each += more.*each;
-    whole.averages.join(averages);
+                                &Sums::bias, &Sums::bias_rounded, &Sums::height})
+      whole.sums.*each += part.sums.*each;
+    for (int64_t PartScores::* each : {&PartScores::size, &PartScores::nonzero, &PartScores::nans})
+      whole.*each += part.*each;
+    whole.averages.join(part.averages);
   }
+  if (whole.size == 0) return {};
+  Scores scores = with_statistics(whole);
   scores.smallest_lone_fault = median(std::move(shares));
-  return with_statistics(whole);
+  const bool is_gross =
+      scores.root_mean_square > limits::kBeyondDoubt && 2 * scores.over > whole.size;
+  scores.in_doubt = !parts[0].has_tolerance && !is_gross &&
+                    (scores.largest > (whole.size > limits::kFewElements ? 1 : limits::kDoubt) ||
+                     std::max(scores.root_mean_square, std::abs(scores.bias)) > limits::kDoubt ||
+                     std::min(scores.smallest_fault, 1 / scores.smallest_fault) > limits::kDoubt);
+  if (std::ranges::all_of(parts, &PartScores::may_be_zero)) scores.smallest_fault = kInfinity;
+  scores.zeros_would_pass =
+      !(scores.smallest_fault < 1) && (whole.nonzero > 0 || whole.nans == whole.size);
+  return scores;
 }
 
 Scores score(const Values& got, const Criterion& criterion) {
-  const Expected& expected = *criterion.expected;
-  if (got.size() == 0) return {};
-  Scores scores = with_statistics(score_part(got, criterion));
-  const bool is_gross =
-      scores.root_mean_square > limits::kBeyondDoubt && 2 * scores.over > got.size();
-  scores.in_doubt = !criterion.tolerance && !is_gross &&
-                    (scores.largest > (got.size() > limits::kFewElements ? 1 : limits::kDoubt) ||
-                     std::max(scores.root_mean_square, std::abs(scores.drift)) > limits::kDoubt ||
-                     std::min(scores.smallest_fault, 1 / scores.smallest_fault) > limits::kDoubt);
-  const auto excludes_zero = [](double low, double high) { return low > 0 || high < 0; };
-  if (expected.lowest && count_if(excludes_zero, expected.lowest, expected.highest) == 0)
-    scores.smallest_fault = kInfinity;
-  if (scores.smallest_fault < 1) return scores;
-
-  const double noise = limits::kElement * expected.fp64_share;
-  const auto is_something = [noise](double v, double s) {
-    return is_finite(v) && std::abs(v) > noise * s;
-  };
-  scores.zeros_would_pass =
-      count_if(is_something, expected.value, expected.spread) > 0 ||
-      count_if([](double v) { return std::isnan(v); }, expected.value) == got.size();
-  return scores;
+  return score_of_parts({score_part(got, criterion)});
 }
 
 }  // namespace opcheck

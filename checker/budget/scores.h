@@ -1,15 +1,17 @@
-// Holds a result against what was expected. With z = error / spread, a tensor fails on the largest
-// |z|, on the root mean square of z, or on its drift: the mean of z sign(value).
+// Holds a result against what was expected. With z = error / RMS error, a tensor fails on the
+// largest |z|, on the root mean square of z, or on its bias: the mean of z sign(value).
 #pragma once
 
-#include "checker/budget/reference.h"
+#include "checker/budget/expected.h"
+#include "checker/limits.h"
+#include "specs/case.h"
 
 namespace opcheck {
 
 // What may differ, and by how much.
 struct Criterion {
   const Expected* expected = nullptr;
-  std::optional<Tolerance> tolerance;  // in place of the spread
+  std::optional<Tolerance> tolerance;  // in place of the RMS error
   bool elements_only = false;          // no statistics over the tensor
 
   // The largest error that each element may have.
@@ -20,7 +22,7 @@ struct Criterion {
 struct Scores {
   double largest = 0;
   double root_mean_square = 0;
-  double drift = 0;       // positive away from zero
+  double bias = 0;        // positive away from zero
   int64_t over = 0;       // elements past their own limit
   int64_t unbounded = 0;  // elements whose budget is infinite or NaN
   // The smallest relative error that would have failed: on every element, and on a typical one.
@@ -31,7 +33,7 @@ struct Scores {
   // Whether the result is so near a limit that more samples could change the verdict.
   bool in_doubt = false;
 
-  double worst() const { return std::max({largest, root_mean_square, std::abs(drift)}); }
+  double worst() const { return std::max({largest, root_mean_square, std::abs(bias)}); }
   bool passed() const { return worst() <= 1; }
 };
 
@@ -41,20 +43,26 @@ Values admitted(const Values& given, const Criterion& criterion);
 
 Scores score(const Values& got, const Criterion& criterion);
 
-// A tensor may be scored part by part. Such scores never say that zeros would pass.
+// A tensor may be scored part by part.
 struct PartScores {
   struct Sums {
     double count = 0;
-    double squares = 0;        // of z
-    double signal = 0;         // squares of value / spread
-    double clear = 0;          // elements whose value stands out of its budget
-    double drift = 0;          // z sign(value), over those
-    double drift_rounded = 0;  // the same, from the correctly rounded value
-    double height = 0;         // |value| / spread, over those
+    double squares = 0;       // of z
+    double signal = 0;        // squares of value / RMS error
+    double clear = 0;         // elements whose value stands out of its budget
+    double bias = 0;          // z sign(value), over those
+    double bias_rounded = 0;  // the same, from the correctly rounded value
+    double height = 0;        // |value| / RMS error, over those
   };
   Scores elements;
   Sums sums;
   Averages averages;
+  int64_t size = 0;
+  bool has_tolerance = false;
+  bool may_be_zero = false;  // each element has a range, which holds zero
+  // These are counted only if zeros would pass each element.
+  int64_t nonzero = 0;
+  int64_t nans = 0;
 };
 PartScores score_part(const Values& given, const Criterion& criterion);
 Scores score_of_parts(const std::vector<PartScores>& parts);

@@ -16,11 +16,12 @@ Values probes_of(const Values& x) {
 
 }  // namespace
 
-Tally::Tally(const Node& node, DType dtype, const Precision& precision, int samples, int part)
+Tally::Tally(const Node& node, DType dtype, const Precision& precision, Effort effort, int part)
     : is_whole_(node.discrete),
       on_grid_(node.on_grid),
       precision_(precision),
-      samples_(samples),
+      effort_(effort),
+      samples_(sample_count(effort)),
       part_(part) {
   expected_.dtype = dtype;
   expected_.fp64_share = kF64.unit() / precision.compute.unit();
@@ -42,10 +43,10 @@ void Tally::add(std::span<const Run> runs, const Sampled& y) {
     }
     // The errors of the run that really rounds join every sample.
     const double weight = runs[r].really_rounds() ? 1 : 1 / std::sqrt(samples_);
-    expected_.spread =
+    expected_.rms_error =
         map([weight](double s, double v,
                      double e) { return is_finite(e) ? quadrature(s, weight * (v - e)) : 0; },
-            expected_.spread, value, y.exact);
+            expected_.rms_error, value, y.exact);
   }
 }
 
@@ -55,12 +56,14 @@ Expected Tally::finish() {
     return std::max(is_finite(e) ? share * std::abs(e) : 0, tiny);
   };
   const auto is_short = [least](double s, double e) { return s < least(e); };
-  if (count_if(is_short, expected_.spread, expected_.value) > 0) {
-    expected_.spread = map([least](double s, double e) { return s < least(e) ? least(e) : s; },
-                           expected_.spread, expected_.value);
+  if (count_if(is_short, expected_.rms_error, expected_.value) > 0) {
+    expected_.rms_error = map([least](double s, double e) { return s < least(e) ? least(e) : s; },
+                              expected_.rms_error, expected_.value);
   }
-  expected_.samples = samples_;
   measure_averages();
+  if (effort_ == Effort::kRough)
+    expected_.rms_error =
+        map([](double s) { return limits::kRoughShare * s; }, expected_.rms_error);
   return expected_;
 }
 
@@ -91,7 +94,7 @@ void Tally::start(const Sampled& y) {
         map(add, y.exact, error.random ? error.random : Values::constant(y.exact.shape(), 0));
   }
   expected_.value = y.exact;
-  expected_.spread = spread_of(y.exact, error, precision_);
+  expected_.rms_error = rms_error_of(y.exact, error, precision_);
   probes_ = probes_of(y.exact);
   probe_error_ = {error.rounding, probes_of(error.random), probes_of(error.systematic)};
 }
@@ -101,13 +104,13 @@ void Tally::widen_range(const Values& value) {
   expected_.lowest = map([](double a, double b) { return b < a ? b : a; }, expected_.lowest, value);
   expected_.highest =
       map([](double a, double b) { return b > a ? b : a; }, expected_.highest, value);
-  expected_.spread = map(
+  expected_.rms_error = map(
       [](double s, double v, double e) { return is_finite(e) && !is_finite(v) ? kInfinity : s; },
-      expected_.spread, value, expected_.value);
+      expected_.rms_error, value, expected_.value);
 }
 
 void Tally::measure_averages() {
-  const Values spread = probes_of(expected_.spread);
+  const Values rms_error = probes_of(expected_.rms_error);
   expected_.averages.samples.assign(samples_, {});
   for (int sample = 0; sample < samples_; ++sample) {
     // In both directions, for each kind of sample.
@@ -122,18 +125,19 @@ void Tally::measure_averages() {
         if (!is_finite(z[i])) continue;
         const double sign = std::abs(e[i]) > limits::kElement * s[i] ? std::copysign(1.0, e[i]) : 0;
         sums = {sums.count + 1, sums.square + (z[i] * z[i]), sums.clear + (sign * sign),
-                sums.drift + (sign * z[i])};
+                sums.bias + (sign * z[i])};
       }
       expected_.averages.samples[sample] = sums;
     };
-    detail::for_blocks(0, probes_.size(), block, probes_, spread, errors_[1 + sample], errors_[0]);
+    detail::for_blocks(0, probes_.size(), block, probes_, rms_error, errors_[1 + sample],
+                       errors_[0]);
   }
 }
 
 void move_to(const Graph& graph, int root, Expected& expected) {
   if (!is_whole_view(graph[root])) return;
   move_to(graph, graph[root].arguments[0], expected);
-  for (Values* each : {&expected.value, &expected.spread, &expected.lowest, &expected.highest}) {
+  for (Values* each : expected.arrays()) {
     if (*each) *each = value_of(graph[root], {*each});
   }
 }

@@ -1,14 +1,15 @@
 // What the samples say of one result. Its last step's error is known, and needs no samples.
 #pragma once
 
-#include "checker/budget/reference.h"
+#include "checker/budget/expected.h"
+#include "checker/budget/sampler.h"
 
 namespace opcheck {
 
 class Tally {
  public:
   // The parts of one result have different numbers, so that they draw different errors.
-  Tally(const Node& node, DType dtype, const Precision& precision, int samples, int part = 0);
+  Tally(const Node& node, DType dtype, const Precision& precision, Effort effort, int part = 0);
 
   void add(std::span<const Run> runs, const Sampled& y);
   Expected finish();
@@ -21,6 +22,7 @@ class Tally {
   bool is_whole_;  // it errs by whole steps
   bool on_grid_;
   Precision precision_;
+  Effort effort_;
   int samples_;
   int part_;
   Expected expected_;

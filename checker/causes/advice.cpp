@@ -26,20 +26,20 @@ std::string spec_line(const std::string& key, const Json& value) {
 }
 
 // The whole verification of another case, after which the harness serves the first one again.
-CaseResult tried(Verification& verification, Case c, const VerifyOptions& options) {
+CaseResult tried(const Verification& verification, Case c, const VerifyOptions& options) {
   c.known_failure.reset();
   c.signature.is_forward = false;
   CaseResult result{.status = Status::kSkipped};
   try {
     Problem problem(c);
     result = verify(problem, verification.target, verification.harness,
-                    {.diagnose = false, .memory = options.memory, .is_trial = options.is_trial});
+                    {.memory = options.memory, .is_trial = options.is_trial});
   } catch (const Error&) {
     result.status = Status::kSkipped;  // The op or the kernel does not take it.
   }
   verification.harness.open(verification.spec(), verification.program(), verification.target);
   // A pass that leaves out an order is no pass of this case.
-  if (result.status == Status::kPassed && result.order < verification.result.order &&
+  if (result.status == Status::kPassed && result.order < verification.orders() - 1 &&
       !verification.spec().signature.is_forward)
     result.status = Status::kInconclusive;
   return result;
@@ -60,7 +60,7 @@ Json allowances_json(const Allowances& allowed) {
 }
 
 // The allowances go under each of `names`, or with none, hold for all.
-std::string precision_line(Verification& verification, const Allowances& allowed,
+std::string precision_line(const Verification& verification, const Allowances& allowed,
                            const std::vector<std::string>& names,
                            const VerifyOptions& options) try {
   Case c = verification.spec();
@@ -80,7 +80,7 @@ std::string precision_line(Verification& verification, const Allowances& allowed
   return "";
 }
 
-std::string attribute_line(Verification& verification, const std::string& name,
+std::string attribute_line(const Verification& verification, const std::string& name,
                            const Attribute& value, const VerifyOptions& options) {
   Case c = verification.spec();
   if (const auto found = c.contract.constraints.find(name); found != c.contract.constraints.end()) {
@@ -104,7 +104,7 @@ std::string narrowest_step(const Symptom& symptom, const Witnesses& witnesses,
   for (const std::string& step : steps_for(symptom, allowed)) {
     const Coverage coverage = coverage_of(symptom, {allowed, step});
     if (coverage.passes && coverage.count > 0)
-      covering.emplace_back(coverage.log_spreads / coverage.count, step);
+      covering.emplace_back(coverage.log_rms_errors / coverage.count, step);
   }
   std::ranges::sort(covering);
   for (const auto& [width, step] : covering) {
@@ -119,7 +119,7 @@ std::string narrowest_step(const Symptom& symptom, const Witnesses& witnesses,
 
 // Those of the failing call, and of the first call of each other order.
 std::vector<Symptom> all_symptoms(const Symptom& symptom) {
-  Verification& verification = symptom.verification;
+  const Verification& verification = symptom.verification;
   std::vector<Symptom> all = symptoms_of(verification, symptom.invocation);
   for (const Invocation& call : verification.first) {
     if (call.order == symptom.invocation.order) continue;
@@ -132,12 +132,15 @@ std::vector<Symptom> all_symptoms(const Symptom& symptom) {
 std::vector<std::string> results_to_name(const Verification& verification,
                                          const std::vector<Symptom>& failing) {
   constexpr size_t kMostNamed = 3;
-  const auto judged = std::ranges::count(verification.result.checks, "reference", &Check::kind);
+  std::set<std::string> checked;
+  for (const Check& check : verification.found.checks) {
+    if (check.kind == "reference") checked.insert(check.tensor);
+  }
   std::vector<std::string> names;
   // A kernel that is narrow in its values and in its derivatives is most likely so throughout.
   const auto values = std::ranges::count_if(
       failing, [](const Symptom& each) { return each.invocation.order == 0; });
-  if (failing.size() > kMostNamed || std::ssize(failing) >= judged ||
+  if (failing.size() > kMostNamed || failing.size() >= checked.size() ||
       (values > 0 && values < std::ssize(failing)))
     return names;
   for (const Symptom& each : failing) names.push_back(each.slot().name);
@@ -147,8 +150,9 @@ std::vector<std::string> results_to_name(const Verification& verification,
 // Adds names to one of the contract's lists until the case passes, since a verification stops at
 // its first failure. `more` finds them in a failure. Empty if it never does.
 std::set<std::string> passing_list(
-    Verification& verification, std::set<std::string> Contract::* list, std::set<std::string> names,
-    const std::function<std::set<std::string>(const CaseResult&)>& more,
+    const Verification& verification, std::set<std::string> Contract::* list,
+    std::set<std::string> names,
+    const std::function<std::set<std::string>(const std::vector<Check>&)>& more,
     const VerifyOptions& options) {
   Case c = verification.spec();
   std::set<std::string>& listed = c.contract.*list;
@@ -158,7 +162,7 @@ std::set<std::string> passing_list(
     if (listed.size() == before) break;
     const CaseResult result = tried(verification, c, options);
     if (result.status == Status::kPassed) return listed;
-    names = more(result);
+    names = more(result.checks);
   }
   return {};
 }
@@ -169,7 +173,7 @@ std::set<std::string> with_gradients_as_one(const Verification& verification,
                                             const std::set<std::string>& names) {
   std::set<std::string> others = names;
   for (int order = 1; order < verification.orders(); ++order) {
-    for (const Slot& slot : verification.program().level(order).outputs) {
+    for (const Slot& slot : verification.program().at_order(order).outputs) {
       if (slot.present() && others.erase(slot.name) == 0) return names;
     }
   }
@@ -183,11 +187,12 @@ std::set<std::string> with_gradients_as_one(const Verification& verification,
 std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, const Remedy& remedy,
                         bool is_inferred, const VerifyOptions& options) {
   constexpr size_t kMostExamined = 16;
-  Verification& verification = symptom.verification;
-  if (verification.broke) return "";
+  const Verification& verification = symptom.verification;
+  if (verification.found.broke) return "";
   for (const auto& [name, value] : remedy.attributes)
     return attribute_line(verification, name, value, options);
-  if (!symptom.has_budget()) return "";
+  // No wider budget is the remedy for other weights.
+  if (!symptom.has_budget() || !verification.harness.support().differences.empty()) return "";
   // The line would cover a fault in any other result too.
   const std::vector<Symptom> failing = all_symptoms(symptom);
   for (const Symptom& each : std::span(failing).first(std::min(failing.size(), kMostExamined))) {
@@ -212,25 +217,25 @@ std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, cons
   return "";
 }
 
-std::string may_overwrite_line(Verification& verification, const VerifyOptions& options) {
-  const auto changed = [](const CaseResult& result) {
+std::string may_overwrite_line(const Verification& verification, const VerifyOptions& options) {
+  const auto changed = [](const std::vector<Check>& checks) {
     std::set<std::string> names;
-    for (const Check& check : result.checks) {
+    for (const Check& check : checks) {
       if (check.kind == "memory" && check.status == Status::kFailed) names.insert(check.tensor);
     }
     return names;
   };
-  const std::set<std::string> names = passing_list(verification, &Contract::overwritten,
-                                                   changed(verification.result), changed, options);
+  const std::set<std::string> names = passing_list(
+      verification, &Contract::overwritten, changed(verification.found.checks), changed, options);
   return names.empty() ? "" : spec_line("may_overwrite", names);
 }
 
-std::string no_grad_line(Verification& verification, const VerifyOptions& options) {
+std::string no_grad_line(const Verification& verification, const VerifyOptions& options) {
   if (verification.orders() < 2 ||
       verification.target.name.kind != ImplementationName::Kind::kFramework)
     return "";
   const Invocation& call = verification.first[1];
-  const std::vector<Slot>& inputs = verification.program().level(0).inputs;
+  const std::vector<Slot>& inputs = verification.program().at_order(0).inputs;
   Case c = verification.spec();
   std::set<std::string> names;
   auto input = c.signature.inputs.begin();
@@ -253,19 +258,19 @@ std::string no_grad_line(Verification& verification, const VerifyOptions& option
                                                                    : "";
 }
 
-std::string accumulates_line(Verification& verification, const std::set<std::string>& read,
+std::string accumulates_line(const Verification& verification, const std::set<std::string>& read,
                              const VerifyOptions& options) {
   const auto is_barred = [&](const Slot& slot) {
     return read.contains(slot.name) && (slot.in_place >= 0 || slot.dtype == DType::kBool);
   };
   if (!verification.target.name.fills_buffers() ||
-      std::ranges::any_of(verification.program().level(0).outputs, is_barred))
+      std::ranges::any_of(verification.program().at_order(0).outputs, is_barred))
     return "";
-  // Later orders may fail only because they were given a spoilt result.
-  const auto first_to_fail = [](const CaseResult& result) {
+  // Later orders may fail only because they were given a contaminated result.
+  const auto first_to_fail = [](const std::vector<Check>& checks) {
     std::set<std::string> names;
     int order = kMaxOrder;
-    for (const Check& check : result.checks) {
+    for (const Check& check : checks) {
       if (check.kind != "reference" || check.status != Status::kFailed || check.order > order)
         continue;
       order = check.order;

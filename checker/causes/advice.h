@@ -15,12 +15,12 @@ std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, cons
                         bool is_inferred, const VerifyOptions& options);
 
 // For inputs that the kernel gives no gradient at all.
-std::string no_grad_line(Verification& verification, const VerifyOptions& options);
+std::string no_grad_line(const Verification& verification, const VerifyOptions& options);
 
-std::string may_overwrite_line(Verification& verification, const VerifyOptions& options);
+std::string may_overwrite_line(const Verification& verification, const VerifyOptions& options);
 
 // `read` are the results that are known to depend on what their memory held.
-std::string accumulates_line(Verification& verification, const std::set<std::string>& read,
+std::string accumulates_line(const Verification& verification, const std::set<std::string>& read,
                              const VerifyOptions& options);
 
 }  // namespace opcheck

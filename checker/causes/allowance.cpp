@@ -48,22 +48,22 @@ Coverage& Coverage::operator+=(const Coverage& other) {
   count += other.count;
   sizes += other.sizes;
   squares += other.squares;
-  log_spreads += other.log_spreads;
+  log_rms_errors += other.log_rms_errors;
   return *this;
 }
 
 Coverage coverage_of(const Symptom& symptom, const Remedy& remedy) {
   const Invocation& call = symptom.invocation;
   const Precision precision = precision_with(symptom, remedy);
+  Expectation expectation(
+      symptom.verification.program(), call.order, call.inputs,
+      [&](const Slot&) -> const Precision& { return precision; }, false);
   Coverage coverage;
-  for (const int samples : {limits::kSamples, limits::kMoreSamples}) {
-    if (interrupted()) throw Interrupted();
-    Expected wider = reference(
-        symptom.verification.program(), call.order, call.inputs,
-        [&](const Slot&) -> const Precision& { return precision; }, samples)[symptom.output];
-    if (call.coarsen) call.coarsen(wider);
+  for (const Effort effort : {Effort::kSampled, Effort::kThorough}) {
+    Expected wider = expectation.whole(effort)[symptom.output];
+    if (call.standard.widen) call.standard.widen(symptom.output, wider);
     const Scores scores =
-        score(symptom.got(), {.expected = &wider, .elements_only = call.coarsen != nullptr});
+        score(symptom.got(), {.expected = &wider, .elements_only = call.standard.elements_only});
     coverage = {.passes = scores.passed()};
     for_each(
         [&](double g, double v, double s) {
@@ -72,7 +72,7 @@ Coverage coverage_of(const Symptom& symptom, const Remedy& remedy) {
           if (!is_finite(z) || !is_finite(s) || (g == 0 && v == 0)) return;
           coverage += {true, 1, std::abs(z), z * z, std::log(s)};
         },
-        symptom.got(), wider.value, wider.spread);
+        symptom.got(), wider.value, wider.rms_error);
     // More samples are dear, and worth it only if a few elements spoil a good fit.
     constexpr double kSettled = 4;
     const bool is_poor =
@@ -92,7 +92,8 @@ std::string step_of(const Symptom& symptom, int id) {
   // As a key of `precision`, these mean something else.
   bool is_taken = contains(kKeys, name);
   for (int order = 0; order < symptom.verification.orders(); ++order)
-    is_taken = is_taken || std::ranges::count(program.level(order).outputs, name, &Slot::name) > 0;
+    is_taken =
+        is_taken || std::ranges::count(program.at_order(order).outputs, name, &Slot::name) > 0;
   return is_taken ? "" : name;
 }
 
@@ -112,7 +113,8 @@ bool is_deep(const Symptom& symptom, const Allowances& allowed) {
   constexpr int64_t kMostProducts = 3;
   constexpr int64_t kMostFunctions = 3;
   const Graph& graph = symptom.graph();
-  const std::vector<int> nodes = graph.needed_by(symptom.verification.program().level(0).roots());
+  const std::vector<int> nodes =
+      graph.needed_by(symptom.verification.program().at_order(0).roots());
   const auto multiplies = [&](int id) { return graph[id].primitive->rounds_operands; };
   const auto is_function = [&](int id) { return is_affected(graph[id], {.fast_functions = true}); };
   return std::ranges::count_if(nodes, multiplies) > kMostProducts ||
@@ -145,7 +147,7 @@ Values narrow_sum(const Node& node, const Arrays& x, const Format& format, int64
   if (node.discrete || !node.adds_along_axes()) return {};
   const bool is_product = node.is("contract");
   const Axes summed =
-      (is_product ? node.contraction.summed() : node.axes) & long_axes(x[0].shape());
+      (is_product ? node.contraction().summed() : node.axes()) & long_axes(x[0].shape());
   if (summed == 0) return {};
   const int64_t axis = std::bit_width(summed) - 1;
   const int64_t length = x[0].shape()[axis];
@@ -155,7 +157,7 @@ Values narrow_sum(const Node& node, const Arrays& x, const Format& format, int64
     Slice slice{axis, start, 1, std::min(block, length - start)};
     part[0] = x[0].sliced(slice);
     if (is_product) {
-      slice.axis = std::countr_zero(node.contraction.opposite(axis_bit(axis)));
+      slice.axis = std::countr_zero(node.contraction().opposite(axis_bit(axis)));
       part[1] = x[1].sliced(slice);
     }
     total =
@@ -175,10 +177,10 @@ int64_t longest_sum(const Symptom& symptom) {
       longest =
           std::max(longest, node.is("convolve")
                                 ? node.terms
-                                : symptom.graph()[node.arguments.back()].shape[node.slice.axis]);
+                                : symptom.graph()[node.arguments.back()].shape[node.slice().axis]);
       continue;
     }
-    const Axes summed = node.is("sum") ? node.axes : node.contraction.summed();
+    const Axes summed = node.is("sum") ? node.axes() : node.contraction().summed();
     longest = std::max(longest, extent(symptom.graph()[node.arguments[0]].shape, summed));
   }
   return longest;

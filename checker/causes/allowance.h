@@ -5,13 +5,13 @@
 
 namespace opcheck {
 
-// A kernel's errors, in the spreads of a wider budget.
+// A kernel's errors, in the RMS errors of a wider budget.
 struct Coverage {
   bool passes = true;
-  double count = 0;        // of the elements that count
-  double sizes = 0;        // the sum of |z|
-  double squares = 0;      // of z^2
-  double log_spreads = 0;  // of log(spread)
+  double count = 0;           // of the elements that count
+  double sizes = 0;           // the sum of |z|
+  double squares = 0;         // of z^2
+  double log_rms_errors = 0;  // of log(RMS error)
 
   double root_mean_square() const { return std::sqrt(squares / count); }
   // The mean |z| is 0.8 of that for noise, and less if a few elements hold all the errors.

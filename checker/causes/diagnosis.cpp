@@ -6,6 +6,7 @@
 #include "checker/causes/evidence.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/quotient.h"
+#include "checker/checks/recorded.h"
 #include "ops/support/text.h"
 #include "ops/tensor/algebra.h"
 #include "reports/wording.h"
@@ -15,7 +16,7 @@ namespace {
 
 constexpr int kMostTensors = 3;
 
-// Sums of squared errors, in spreads, of a prediction and of the reference.
+// Sums of squared errors, in RMS errors, of a prediction and of the reference.
 struct Fit {
   double residual = 0;
   double before = 0;
@@ -34,39 +35,39 @@ Fit fit_of(const Symptom& symptom, const Values& predicted, const Hypothesis& hy
   };
   // Other maths has other errors element by element, but errors of the same order.
   const double scale = norm(expected.value);
-  const double floor = norm(expected.spread) / std::sqrt(size) *
+  const double floor = norm(expected.rms_error) / std::sqrt(size) *
                        (scale > 0 ? std::max(1.0, norm(predicted) / scale) : 1) / 2;
   const double u = format_of(expected.dtype).unit();
   Fit fit;
   double over = 0;
   for_each(
       [&](double got, double p, double v, double s) {
-        const double spread = quadrature(quadrature(s, floor), is_finite(p) ? u * p : 0);
+        const double rms_error = quadrature(quadrature(s, floor), is_finite(p) ? u * p : 0);
         const auto square = [&](double model) {
           if (got == model || (got != got && model != model)) return 0.0;
-          return is_finite(got - model) ? std::min(std::pow((got - model) / spread, 2), 1e60)
+          return is_finite(got - model) ? std::min(std::pow((got - model) / rms_error, 2), 1e60)
                                         : 1e60;
         };
         fit.residual += square(p);
         fit.before += square(v);
         over += square(p) > limits::kElement * limits::kElement ? 1 : 0;
       },
-      symptom.got(), predicted, expected.value, expected.spread);
+      symptom.got(), predicted, expected.value, expected.rms_error);
   fit.holds = hypothesis.is_chaotic ? over <= 0.15 * size : over == 0 && fit.residual <= size + 16;
-  fit.holds = fit.holds || (hypothesis.may_tip && fit.residual < 0.15 * fit.before);
+  fit.holds = fit.holds || (hypothesis.may_flip && fit.residual < 0.15 * fit.before);
   return fit;
 }
 
 std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
   const double factor =
-      best_factor(symptom.got(), symptom.expected().value, symptom.expected().spread);
+      best_factor(symptom.got(), symptom.expected().value, symptom.expected().rms_error);
   std::vector<Hypothesis> all;
   // A store that rounds the wrong way looks like a factor this near to 1.
   const double rounding = 1.5 * format_of(symptom.slot().dtype).unit();
   if (!is_finite(factor) || std::abs(factor - 1) < rounding) return all;
   // Where terms cancel that should not, some tiny factor fits the noise that is left.
   const double reverse =
-      best_factor(symptom.expected().value, symptom.got(), symptom.expected().spread);
+      best_factor(symptom.expected().value, symptom.got(), symptom.expected().rms_error);
   if (std::abs(factor) < 1e-7 || factor * reverse < 0.9) {
     return {{{{"zeros", symptom.slot().name + " is zero but for rounding errors."}},
              [&symptom](const Inputs&) { return Values::constant(symptom.slot().shape, 0); }}};
@@ -84,10 +85,8 @@ std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
 }
 
 std::optional<Cause> zeros(const Symptom& symptom) {
-  const Values ratios = error_ratios(
-      symptom.got(), symptom.verification.criterion(symptom.invocation, symptom.output));
-  if (count_if([](double g) { return g != 0; }, symptom.got()) == 0)
-    return Cause{"zeros", symptom.slot().name + " is all zeros."};
+  const Values ratios = error_ratios(symptom.got(), symptom.criterion());
+
   const int64_t bad = count_if([](double r) { return r > 1; }, ratios);
   const std::string pattern = error_pattern(ratios);
   if (bad == 0 || pattern.empty() ||
@@ -113,7 +112,8 @@ class Explainer {
     if (std::optional<Explanation> flushed = flushed_subnormals(symptom_, witnesses_))
       return flushed;
     const std::optional<Cause> zeroed = zeros(symptom_);
-    if (zeroed && zeroed->text.ends_with("all zeros.")) return Explanation{*zeroed};
+    if (largest_size(std::identity(), symptom_.got()) == 0)
+      return Explanation{{"zeros", symptom_.slot().name + " is all zeros."}};
     if (std::optional<Explanation> cut = unpromoted_sums(symptom_, witnesses_)) return cut;
     // The plainest first. A later family must fit clearly better to displace an earlier one.
     for (const auto family :
@@ -137,8 +137,7 @@ class Explainer {
   // A kernel may take another path for one tile, and be wrong on that path alone.
   void test_where_it_fails() {
     constexpr int64_t kFewest = 8;
-    const Values ratios = error_ratios(
-        symptom_.got(), symptom_.verification.criterion(symptom_.invocation, symptom_.output));
+    const Values ratios = error_ratios(symptom_.got(), symptom_.criterion());
     const std::string pattern = error_pattern(ratios);
     if (pattern.empty() || count_if([](double r) { return r > 1; }, ratios) < kFewest) return;
     const Shape& shape = ratios.shape();
@@ -195,7 +194,7 @@ class Explainer {
   double best_residual_ = 0;
 };
 
-std::vector<Cause> explain_call(Verification& verification, const Invocation& call,
+std::vector<Cause> explain_call(const Verification& verification, const Invocation& call,
                                 const VerifyOptions& options) {
   const std::vector<Symptom> symptoms = symptoms_of(verification, call);
   if (symptoms.empty()) return {};
@@ -214,10 +213,9 @@ std::vector<Cause> explain_call(Verification& verification, const Invocation& ca
   return causes;
 }
 
-std::vector<Cause> explain_values(Verification& verification, const Invocation& failure,
+std::vector<Cause> explain_values(const Verification& verification, const Invocation& failure,
                                   const VerifyOptions& options) {
-  std::vector<Cause> causes = probe(verification, failure, options);
-  if (causes.empty()) causes = explain_call(verification, failure, options);
+  std::vector<Cause> causes = explain_call(verification, failure, options);
   const auto is_scalar = [](const Values& x) { return !x || x.size() == 1; };
   if (!causes.empty() || failure.order > 0 || verification.orders() < 2 ||
       !std::ranges::all_of(failure.seen.outputs, is_scalar))
@@ -231,13 +229,13 @@ std::vector<Cause> explain_values(Verification& verification, const Invocation& 
 
 }  // namespace
 
-std::vector<Cause> diagnose(Verification& verification, const Invocation& failure,
-                            const VerifyOptions& options, bool tries_hypotheses) {
+Diagnosis diagnose(const Verification& verification, const VerifyOptions& options) {
+  const Invocation& failure = verification.found.failure.value();
   const Outcome& outcome = failure.seen.outcome;
   switch (outcome.status) {
-    case Outcome::Status::kCrashed: return {{"crash", outcome.message}};
-    case Outcome::Status::kTimedOut: return {{"timeout", outcome.message}};
-    case Outcome::Status::kOutOfBounds: return {{"out_of_bounds", outcome.message}};
+    case Outcome::Status::kCrashed: return {{{"crash", outcome.message}}};
+    case Outcome::Status::kTimedOut: return {{{"timeout", outcome.message}}};
+    case Outcome::Status::kOutOfBounds: return {{{"out_of_bounds", outcome.message}}};
     case Outcome::Status::kDone: break;
     default: return {};
   }
@@ -247,17 +245,12 @@ std::vector<Cause> diagnose(Verification& verification, const Invocation& failur
   const auto is_overwrite = [](const Cause& cause) { return cause.cause == "input_changed"; };
   if (!causes.empty() && std::ranges::all_of(causes, is_overwrite))
     causes[0].allow = may_overwrite_line(verification, options);
-  if (!causes.empty() || failure.causes) return causes.empty() ? *failure.causes : causes;
-  if (!would_pass(verification, failure, failure.seen.outputs))
-    return tries_hypotheses ? explain_values(verification, failure, options)
-                            : probe(verification, failure, options);
-  const auto is_unsteady = [](const Check& check) {
-    return check.kind == "same_bits" && check.status == Status::kFailed &&
-           check.run == "when repeated";
-  };
-  if (std::ranges::any_of(verification.result.checks, is_unsteady))
-    return {{"unrepeatable", "the same call gives other bits each time, all within budget."}};
-  return {};
+  if (!causes.empty() || failure.causes) return {causes.empty() ? *failure.causes : causes};
+  if (would_pass(failure.standard, failure.seen.outputs)) return {};
+  Diagnosis found = probe(verification, failure, options);
+  if (found.causes.empty() && std::ranges::none_of(verification.first, &Invocation::is_tiled))
+    found.causes = explain_values(verification, failure, options);
+  return found;
 }
 
 }  // namespace opcheck

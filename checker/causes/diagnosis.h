@@ -7,16 +7,11 @@
 
 namespace opcheck {
 
-// Likeliest first. It may call the kernel again, and records no check.
-std::vector<Cause> diagnose(Verification& verification, const Invocation& failure,
-                            const VerifyOptions& options, bool tries_hypotheses);
+// Of the verification's failure. It may call the kernel again.
+Diagnosis diagnose(const Verification& verification, const VerifyOptions& options);
 
 // Faults of memory and of state, found by changing what the result must not depend on.
-std::vector<Cause> probe(Verification& verification, const Invocation& failure,
-                         const VerifyOptions& options);
-
-// Whether these results of the call are all within budget.
-bool would_pass(const Verification& verification, const Invocation& invocation,
-                const std::vector<Values>& outputs);
+Diagnosis probe(const Verification& verification, const Invocation& failure,
+                const VerifyOptions& options);
 
 }  // namespace opcheck

@@ -30,7 +30,7 @@ inline constexpr double kPersistenceAccuracy = 0.03;
 // The share of the errors' squares that a right kernel would not have.
 double excess_share(const Symptom& symptom);
 
-// One real rounding, in spreads, as a root mean square.
+// One real rounding, in RMS errors, as a root mean square.
 inline constexpr double kOneRounding = 0.4;
 
 // The call on which to move inputs: one on the default fills if there is one, since on special

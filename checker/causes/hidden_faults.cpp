@@ -78,7 +78,7 @@ double excess_share(const Symptom& symptom) {
       [&](double e, double s) {
         squares += s > 0 ? std::pow(std::min(std::abs(e) / s, limits::kElement), 2) : 0;
       },
-      symptom.error(), symptom.expected().spread);
+      symptom.error(), symptom.expected().rms_error);
   const double usual = kOneRounding * kOneRounding * static_cast<double>(symptom.got().size());
   return squares > usual ? 1 - (usual / squares) : 0;
 }
@@ -104,7 +104,7 @@ bool hides_a_fault(const Symptom& symptom, const Witnesses& witnesses, const Rem
   const bool cuts = allowed.rounding == Rounding::kTruncateSums || allowed.promote_every;
   if (allowed.fast_functions || allowed.logsumexp || cuts)
     return holds_a_scaled_step(symptom, residuals);
-  if (symptom.verification.is_pinned()) return false;
+  if (symptom.verification.assumes_data()) return false;
   const Symptom plain = on_plain_data(symptom, witnesses);
   const MovedCalls moved(plain, reach_for(plain, allowed), std::nullopt, kPersistenceAccuracy);
   return persists(plain, moved, remedy.model ? remedy.model : model_of(plain, remedy));

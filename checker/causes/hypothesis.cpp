@@ -1,14 +1,14 @@
 #include "checker/causes/hypothesis.h"
 
-#include "checker/data/integers.h"
+#include "checker/budget/cost.h"
 #include "ops/graph/evaluate.h"
 
 namespace opcheck {
 namespace {
 
-// Tiny spreads would let a few elements decide a fit.
-Values padded_spread(const Values& spread) {
-  const Values finite = map([](double s) { return is_finite(s) ? s : 0; }, spread);
+// Tiny RMS errors would let a few elements decide a fit.
+Values padded_rms_error(const Values& rms_error) {
+  const Values finite = map([](double s) { return is_finite(s) ? s : 0; }, rms_error);
   const double floor =
       sum_over(finite, all_axes(finite.shape()))[0] / static_cast<double>(finite.size());
   return map([floor](double s) { return s + floor; }, finite);
@@ -52,14 +52,14 @@ Values Symptom::error() const {
 }
 
 bool Symptom::has_budget() const {
-  return !invocation.exact && !tolerance_of(verification.spec(), slot());
+  return !invocation.is_exact && !tolerance_of(verification.spec(), slot());
 }
 
-std::vector<Symptom> symptoms_of(Verification& verification, const Invocation& invocation) {
+std::vector<Symptom> symptoms_of(const Verification& verification, const Invocation& invocation) {
   std::vector<Symptom> symptoms;
   for (size_t i = 0; i < invocation.expected.size(); ++i) {
     const Values& got = invocation.seen.outputs[i];
-    if (got && !score(got, verification.criterion(invocation, i)).passed())
+    if (got && !score(got, invocation.criterion(i)).passed())
       symptoms.push_back({verification, invocation, i});
   }
   return symptoms;
@@ -74,7 +74,7 @@ Values evaluate_with(const Symptom& symptom, const Inputs& inputs, const Overrid
                           })[0];
 }
 
-double best_factor(const Values& data, const Values& model, const Values& spread) {
+double best_factor(const Values& data, const Values& model, const Values& rms_error) {
   double along = 0;
   double norm = 0;
   for_each(
@@ -83,7 +83,7 @@ double best_factor(const Values& data, const Values& model, const Values& spread
         along += d / s * (m / s);
         norm += m / s * (m / s);
       },
-      data, model, padded_spread(spread));
+      data, model, padded_rms_error(rms_error));
   return along / norm;
 }
 
@@ -98,7 +98,7 @@ void Regression::add(const Symptom& symptom, const Values& error, const Values& 
         along_ += e / s * d;
         predicted_ += d * d;
       },
-      error, predicted, symptom.expected().value, padded_spread(symptom.expected().spread));
+      error, predicted, symptom.expected().value, padded_rms_error(symptom.expected().rms_error));
 }
 
 }  // namespace opcheck

@@ -8,16 +8,17 @@ namespace opcheck {
 
 // One failing result of one call.
 struct Symptom {
-  Verification& verification;
+  const Verification& verification;
   const Invocation& invocation;
   size_t output = 0;
 
   const Slot& slot() const {
-    return verification.program().level(invocation.order).outputs[output];
+    return verification.program().at_order(invocation.order).outputs[output];
   }
   const Graph& graph() const { return verification.program().graph(); }
   const Values& got() const { return invocation.seen.outputs[output]; }
   const Expected& expected() const { return invocation.expected[output]; }
+  Criterion criterion() const { return invocation.criterion(output); }
   // The same result of another call.
   Symptom on(const Invocation& other) const { return {verification, other, output}; }
   // The nodes behind the result, and the input slots among them.
@@ -34,7 +35,7 @@ struct Symptom {
 };
 
 // One for each result of the call that fails.
-std::vector<Symptom> symptoms_of(Verification& verification, const Invocation& invocation);
+std::vector<Symptom> symptoms_of(const Verification& verification, const Invocation& invocation);
 
 using Inputs = std::vector<Values>;
 
@@ -59,11 +60,11 @@ struct Explanation {
 struct Hypothesis {
   Explanation explanation;
   std::function<Values(const Inputs&)> predict;  // no array if it does not apply
-  // It rounds coarsely, so a last bit may tip a rounding and spoil a few elements.
+  // It rounds coarsely, so a last bit may flip a rounding and spoil a few elements.
   bool is_chaotic = false;
   double cost = 1;  // in evaluations of the graph
-  // It quantises, so a code that tips in each block may leave a small part of the error.
-  bool may_tip = false;
+  // It quantises, so a code that flips in each block may leave a small part of the error.
+  bool may_flip = false;
 };
 
 std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom);
@@ -83,8 +84,8 @@ std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom);
 
 std::optional<Explanation> truncating_store(const Symptom& symptom);
 
-// The c for which c times `model` fits `data` best, weighing each element by the spread.
-double best_factor(const Values& data, const Values& model, const Values& spread);
+// The c for which c times `model` fits `data` best, weighing each element by the RMS error.
+double best_factor(const Values& data, const Values& model, const Values& rms_error);
 
 // Fits the kernel's errors, on one call or several, by a multiple of those that a fault would give.
 class Regression {

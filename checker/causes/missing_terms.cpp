@@ -31,7 +31,7 @@ Values blame(const Symptom& symptom, int id, Axes axes) {
   const Expr sum_node{&graph, id};
   const Expr terms = sum_node.argument(0);
   Expr weight = pull_back({{{&graph, symptom.slot().node}, error}}, {sum_node})[0];
-  const Contraction& how = graph[id].contraction;
+  const Contraction& how = graph[id].contraction();
   if (graph[id].is("contract"))
     weight = contract(weight, sum_node.argument(1), {how.result, how.right, how.left});
   return evaluate(graph, std::array{sum(weight * terms, all_axes(terms.shape()) & ~axes).id},
@@ -107,7 +107,7 @@ std::string input_behind(const Symptom& symptom, int id) {
   id = graph.behind_views(id);
   if (!graph[id].is("input")) return "";
   return symptom.verification.program()
-      .level(symptom.invocation.order)
+      .at_order(symptom.invocation.order)
       .inputs[static_cast<size_t>(graph[id].number)]
       .name;
 }
@@ -143,7 +143,8 @@ std::vector<Hypothesis> missing_term_hypotheses(const Symptom& symptom) {
     if (!node.adds_along_axes() || node.discrete || ++sums > kMostSums) continue;
     const Shape& shape = symptom.graph()[node.arguments[0]].shape;
     if (element_count(shape) == 0) continue;
-    const Axes summed = (node.is("sum") ? node.axes : node.contraction.summed()) & long_axes(shape);
+    const Axes summed =
+        (node.is("sum") ? node.axes() : node.contraction().summed()) & long_axes(shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (has_axis(summed, axis)) add_gaps(symptom, id, axis_bit(axis), all);
     }

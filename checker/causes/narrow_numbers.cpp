@@ -80,10 +80,11 @@ Values from_narrow_inputs(const Graph& graph, int id, Arrays x, const std::vecto
 Hypothesis narrow_inputs(const Symptom& symptom, const std::vector<size_t>& group, int bits,
                          Cut cut) {
   const Graph& graph = symptom.graph();
-  const Level& level = symptom.verification.program().level(symptom.invocation.order);
+  const DerivativeOrder& this_order =
+      symptom.verification.program().at_order(symptom.invocation.order);
   std::vector<std::string> names;
   names.reserve(group.size());
-  for (const size_t i : group) names.push_back(level.inputs[i].name);
+  for (const size_t i : group) names.push_back(this_order.inputs[i].name);
   const auto shorten = [bits, cut](const Values& x) { return shortened(x, bits, cut); };
   Hypothesis hypothesis{
       {{"narrow_inputs", cat(join(names, " and "), names.size() == 1 ? " is " : " are ",
@@ -160,7 +161,7 @@ void add_narrow_steps(const Symptom& symptom, const Format& format, std::vector<
 
 std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
   const std::vector<Slot>& slots =
-      symptom.verification.program().level(symptom.invocation.order).inputs;
+      symptom.verification.program().at_order(symptom.invocation.order).inputs;
   const std::vector<size_t> read = symptom.input_slots();
   const double error = symptom.relative_error();
   std::vector<Hypothesis> all;
@@ -194,7 +195,7 @@ std::vector<Hypothesis> narrow_step_hypotheses(const Symptom& symptom) {
   const Precision own = symptom.verification.dataset().precision(symptom.slot());
   const double error = symptom.relative_error();
   std::vector<Hypothesis> all;
-  if (symptom.invocation.exact) return all;
+  if (symptom.invocation.is_exact) return all;
   for (const Format& format :
        formats_below(own.typed_intermediate ? own.compute : own.intermediate)) {
     // A few errors may be tiny by chance.
@@ -208,7 +209,7 @@ std::vector<Hypothesis> narrow_step_hypotheses(const Symptom& symptom) {
 std::vector<Hypothesis> accumulator_hypotheses(const Symptom& symptom) {
   const int64_t length = longest_sum(symptom);
   std::vector<Hypothesis> all;
-  if (length < 2 || symptom.invocation.exact) return all;
+  if (length < 2 || symptom.invocation.is_exact) return all;
   const Precision own = symptom.verification.dataset().precision(symptom.slot());
   for (const Format& format : formats_below(own.accumulate)) {
     if (!coverage_of(symptom, {{.accumulate = format}}).passes) continue;
@@ -255,7 +256,7 @@ std::optional<Explanation> truncating_store(const Symptom& symptom) {
   remedy.model = [&program = symptom.verification.program(),
                   orders = symptom.verification.orders()](int id, const Arrays& x) {
     for (int order = 0; order < orders; ++order) {
-      for (const Slot& slot : program.level(order).outputs) {
+      for (const Slot& slot : program.at_order(order).outputs) {
         if (!slot.present() || x.empty() || program.graph().behind_views(slot.node) != id) continue;
         return map([&](double v) { return is_finite(v) ? cut_to(format_of(slot.dtype), v) : v; },
                    value_of(program.graph()[id], x));

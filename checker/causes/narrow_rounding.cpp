@@ -10,7 +10,7 @@
 namespace opcheck {
 namespace {
 
-// In spreads. A kernel that adds in many lanes errs less than the budget's sum does.
+// In RMS errors. A kernel that adds in many lanes errs less than the budget's sum does.
 constexpr double kLeastError = kOneRounding / 6;
 constexpr double kLargestError = 2.25 * kOneRounding;
 constexpr double kMostMismatch = 0.35;
@@ -36,7 +36,7 @@ struct Candidate {
   double misfit() const {
     const double size = coverage.root_mean_square();
     const double excess = std::log(size / kOneRounding);
-    return (coverage.log_spreads / coverage.count) + std::log(size) +
+    return (coverage.log_rms_errors / coverage.count) + std::log(size) +
            std::max(excess - 0.25, -excess / 4) + handicap + (kMismatchWeight * mismatch);
   }
 };
@@ -102,8 +102,8 @@ class RoundingSearch {
     const bool has_products = std::ranges::any_of(symptom_.nodes(), multiplies);
     std::vector<Allowances> all;
     for (const Format& format : formats_below(kF64)) {
-      const auto is_below = [&](const Format& allowed, bool is_typed) {
-        return format.fraction_bits < (is_typed ? own.compute : allowed).fraction_bits;
+      const auto is_below = [&](const Format& allowed, bool has_step_dtypes) {
+        return format.fraction_bits < (has_step_dtypes ? own.compute : allowed).fraction_bits;
       };
       const bool steps = is_below(own.intermediate, own.typed_intermediate);
       const bool operands = has_products && is_below(own.operand, own.typed_operand);
@@ -205,7 +205,8 @@ class RoundingSearch {
 
   bool hangs_on_the_same_inputs(Candidate& candidate, const Override& model) {
     const Verification& verification = plain_.verification;
-    const std::vector<Slot>& slots = verification.program().level(plain_.invocation.order).inputs;
+    const std::vector<Slot>& slots =
+        verification.program().at_order(plain_.invocation.order).inputs;
     std::vector<size_t> inputs = plain_.input_slots();
     std::erase_if(inputs, [&](size_t i) {
       return !is_movable(verification, slots[i], plain_.invocation.inputs[i]);
@@ -235,12 +236,12 @@ class RoundingSearch {
     // error.
     const bool shares_match = candidate.mismatch > 0 && candidate.mismatch < kMostMismatch / 2;
     if (candidate.remedy.precision.multiply && shares_match) return true;
-    Verification& verification = plain_.verification;
+    const Verification& verification = plain_.verification;
     Invocation call{.order = plain_.invocation.order,
                     .inputs = plain_.invocation.inputs,
                     .plan = plain_.invocation.plan};
     const Dataset dataset = dataset_for(verification, verification.spec(), call, 0);
-    const std::vector<Slot>& slots = verification.program().level(call.order).inputs;
+    const std::vector<Slot>& slots = verification.program().at_order(call.order).inputs;
     for (const size_t i : plain_.input_slots()) {
       if (is_movable(verification, slots[i], call.inputs[i]))
         call.inputs[i] = dataset.fitted(slots[i], rounded(call.inputs[i], candidate.format()));

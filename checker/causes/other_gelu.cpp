@@ -35,9 +35,9 @@ Values other_form(const Node& node, const Values& x) {
 }
 
 // `only` is one node, or negative for all of this function.
-Hypothesis swapped(const Symptom& symptom, std::string_view function, int only,
+Hypothesis swapped(const Symptom& symptom, PrimitiveName function, int only,
                    const std::string& which) {
-  const bool is_exact = function.starts_with("erf");
+  const bool is_exact = function == "erf" || function == "erfc";
   return {{{"other_attribute",
             cat(which, " is computed ", is_exact ? "by the tanh approximation" : "by erf",
                 ", where the reference has ", is_exact ? "erf." : "the tanh approximation.")}},
@@ -56,7 +56,8 @@ std::vector<Hypothesis> gelu_hypotheses(const Symptom& symptom) {
   std::vector<Hypothesis> all;
   // A gradient's own steps would have to change too.
   if (symptom.invocation.order > 0) return all;
-  for (const std::string_view function : {"erf", "erfc", "tanh", "sigmoid"}) {
+  for (const PrimitiveName function :
+       std::array<PrimitiveName, 4>{"erf", "erfc", "tanh", "sigmoid"}) {
     std::vector<int> nodes = symptom.nodes();
     std::erase_if(nodes, [&](int id) { return !symptom.graph()[id].is(function); });
     if (!nodes.empty()) all.push_back(swapped(symptom, function, -1, "GELU"));

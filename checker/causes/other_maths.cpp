@@ -14,19 +14,22 @@ Values with_attribute(const Symptom& symptom, const std::string& name, const Att
   signature.attributes[name] = value;
   try {
     const Program program(signature);
-    const Level& level = program.level(symptom.invocation.order);
-    if (!std::ranges::equal(level.inputs,
-                            symptom.verification.program().level(symptom.invocation.order).inputs,
-                            {}, &Slot::shape, &Slot::shape) ||
-        symptom.output >= level.outputs.size() ||
-        level.outputs[symptom.output].shape != symptom.slot().shape ||
-        level.outputs[symptom.output].dtype != symptom.slot().dtype) {
+    const DerivativeOrder& this_order = program.at_order(symptom.invocation.order);
+    if (!std::ranges::equal(
+            this_order.inputs,
+            symptom.verification.program().at_order(symptom.invocation.order).inputs, {},
+            &Slot::shape, &Slot::shape) ||
+        symptom.output >= this_order.outputs.size() ||
+        this_order.outputs[symptom.output].shape != symptom.slot().shape ||
+        this_order.outputs[symptom.output].dtype != symptom.slot().dtype) {
       return {};
     }
-    for (size_t i = 0; i < program.level(0).inputs.size() && program.op().validate; ++i) {
-      if (inputs[i]) program.op().validate(level.inputs[i].name, inputs[i], program.arguments());
+    for (size_t i = 0; i < program.at_order(0).inputs.size() && program.op().validate; ++i) {
+      if (inputs[i])
+        program.op().validate(this_order.inputs[i].name, inputs[i], program.arguments());
     }
-    return evaluate(program.graph(), std::array{level.outputs[symptom.output].node}, inputs)[0];
+    return evaluate(program.graph(), std::array{this_order.outputs[symptom.output].node},
+                    inputs)[0];
   } catch (const Error&) {
     return {};
   }
@@ -109,7 +112,7 @@ std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
       const Values there =
           with_attribute(symptom, declared.name, value + step, symptom.invocation.inputs);
       value += here && there ? step * best_factor(minus(symptom.got(), here), minus(there, here),
-                                                  symptom.expected().spread)
+                                                  symptom.expected().rms_error)
                              : kNaN;
     }
     if (!is_finite(value)) continue;
@@ -121,7 +124,7 @@ std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
 
 std::vector<Hypothesis> transposition_hypotheses(const Symptom& symptom) {
   const std::vector<Slot>& slots =
-      symptom.verification.program().level(symptom.invocation.order).inputs;
+      symptom.verification.program().at_order(symptom.invocation.order).inputs;
   std::vector<Hypothesis> all;
   for (const bool from_memory : {false, true}) {
     for (const size_t i : symptom.input_slots()) {

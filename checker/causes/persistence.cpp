@@ -76,10 +76,10 @@ MovedCalls::MovedCalls(const Symptom& symptom, double reach, std::optional<size_
 }
 
 bool MovedCalls::add_call(double reach, std::optional<size_t> only, int number) try {
-  Verification& verification = symptom_.verification;
+  const Verification& verification = symptom_.verification;
   const Invocation& first = symptom_.invocation;
   const Dataset dataset = dataset_for(verification, verification.spec(), first, 0);
-  const std::vector<Slot>& slots = verification.program().level(first.order).inputs;
+  const std::vector<Slot>& slots = verification.program().at_order(first.order).inputs;
   Invocation call{.order = first.order, .inputs = first.inputs, .plan = first.plan};
   for (const size_t i : symptom_.input_slots()) {
     Values& x = call.inputs[i];
@@ -143,9 +143,10 @@ double reach_for(const Symptom& symptom, const Allowances& allowed) {
   // A term is rounded at the size of the total that it joins.
   if (allowed.accumulate)
     unit = std::max(unit, allowed.accumulate->unit() * static_cast<double>(longest_sum(symptom)));
-  const Level& level = symptom.verification.program().level(symptom.invocation.order);
+  const DerivativeOrder& this_order =
+      symptom.verification.program().at_order(symptom.invocation.order);
   for (const size_t i : symptom.input_slots())
-    unit = std::max(unit, format_of(level.inputs[i].dtype).unit());
+    unit = std::max(unit, format_of(this_order.inputs[i].dtype).unit());
   return std::min(kRoundings * unit, kMostReach);
 }
 

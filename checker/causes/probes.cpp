@@ -1,6 +1,7 @@
 #include "checker/causes/advice.h"
 #include "checker/causes/diagnosis.h"
 #include "checker/checks/comparison.h"
+#include "checker/checks/recorded.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -11,29 +12,28 @@ using Outputs = std::vector<Values>;
 
 class Prober {
  public:
-  Prober(Verification& verification, const Invocation& failure, const VerifyOptions& options)
+  Prober(const Verification& verification, const Invocation& failure, const VerifyOptions& options)
       : verification_(verification),
         failure_(failure),
         options_(options),
-        slots_(verification.program().level(failure.order).outputs) {}
+        slots_(verification.program().at_order(failure.order).outputs) {}
 
-  std::vector<Cause> run() {
+  Diagnosis run() {
     const std::optional<Outputs> again = call(failure_.plan.poison);
     if (!again) return {};
-    if (would_pass(verification_, failure_, *again))
-      return {{"unrepeatable",
-               "the same call passed when it was made again: look for a race, or for set-up that "
-               "the first call lacks."}};
+    if (would_pass(failure_.standard, *again))
+      return {{{"unrepeatable",
+                "the same call passed when it was made again: look for a race, or for set-up that "
+                "the first call lacks."}}};
     if (!differing(failure_.seen.outputs, *again).empty())
-      return {{"unrepeatable", "the same call gives another result each time."}};
+      return {{{"unrepeatable", "the same call gives another result each time."}}};
     std::vector<Cause> causes = vary_poison(*again);
     if (causes.empty() && passes_in_new_process()) {
-      return {{"unrepeatable",
-               "the same call passes in a new process: the kernel keeps something from an earlier "
-               "call, such as data cached by its address."}};
+      return {{{"unrepeatable",
+                "the same call passes in a new process: the kernel keeps something from an earlier "
+                "call, such as data cached by its address."}}};
     }
-    if (causes.empty()) note_unread_inputs();
-    return causes;
+    return {causes, causes.empty() ? remark_on_unread_inputs() : ""};
   }
 
  private:
@@ -50,7 +50,7 @@ class Prober {
     const auto differs = [](double x, double y, double allowed) {
       return x != y && (x == x || y == y) && !(std::abs(x - y) <= allowed);
     };
-    return map(differs, a[i], b[i], verification_.criterion(failure_, i).allowed());
+    return map(differs, a[i], b[i], failure_.criterion(i).allowed());
   }
 
   std::vector<size_t> differing(const Outputs& a, const Outputs& b) const {
@@ -114,25 +114,25 @@ class Prober {
       return false;
     verification_.harness.restart();
     const std::optional<Outputs> fresh = call(failure_.plan.poison);
-    return fresh && would_pass(verification_, failure_, *fresh);
+    return fresh && would_pass(failure_.standard, *fresh);
   }
 
-  void note_unread_inputs() {
-    const std::vector<Slot>& inputs = verification_.program().level(0).inputs;
+  std::string remark_on_unread_inputs() {
+    const std::vector<Slot>& inputs = verification_.program().at_order(0).inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!inputs[i].present() || is_read(verification_.program(), 0, inputs[i])) continue;
       std::vector<Values> zeroed = failure_.inputs;
       zeroed[i] = Values::constant(inputs[i].shape, 0);
       const std::optional<Outputs> outputs = call(failure_.plan.poison, &zeroed);
-      if (outputs && would_pass(verification_, failure_, *outputs)) {
-        verification_.result.reason =
-            cat("the kernel reads ", inputs[i].name,
-                ", which this case does not use: it passes once that holds zeros.");
+      if (outputs && would_pass(failure_.standard, *outputs)) {
+        return cat("the kernel reads ", inputs[i].name,
+                   ", which this case does not use: it passes once that holds zeros.");
       }
     }
+    return "";
   }
 
-  Verification& verification_;
+  const Verification& verification_;
   const Invocation& failure_;
   const VerifyOptions& options_;
   const std::vector<Slot>& slots_;
@@ -140,34 +140,8 @@ class Prober {
 
 }  // namespace
 
-bool would_pass(const Verification& verification, const Invocation& invocation,
-                const std::vector<Values>& outputs) {
-  if (invocation.is_streamed) {
-    Invocation whole = invocation;
-    whole.seen.outputs = outputs;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (outputs[i] && !verification.repeats_first(whole, i)) verification.hold(whole);
-    }
-    return whole.is_streamed || would_pass(verification, whole, outputs);
-  }
-  if (is_rough_by_choice(invocation.expected)) {
-    Invocation sampled = invocation;
-    sampled.expected = reference(verification.program(), invocation.order, invocation.inputs,
-                                 verification.precision_of_slots(), kTilesRoughly);
-    for (Expected& each : sampled.expected) {
-      if (invocation.coarsen && each.value) invocation.coarsen(each);
-    }
-    return would_pass(verification, sampled, outputs);
-  }
-  for (size_t i = 0; i < invocation.expected.size(); ++i) {
-    if (outputs[i] && !score(outputs[i], verification.criterion(invocation, i)).passed())
-      return false;
-  }
-  return true;
-}
-
-std::vector<Cause> probe(Verification& verification, const Invocation& failure,
-                         const VerifyOptions& options) {
+Diagnosis probe(const Verification& verification, const Invocation& failure,
+                const VerifyOptions& options) {
   return Prober(verification, failure, options).run();
 }
 

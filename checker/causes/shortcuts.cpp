@@ -34,8 +34,7 @@ Values with_flushing(const Symptom& symptom, bool of_inputs, bool of_results) {
 
 // Whether flushing gives most of the elements that fail.
 bool looks_flushed(const Symptom& symptom, bool of_inputs, bool of_results) {
-  const Values ratios = error_ratios(
-      symptom.got(), symptom.verification.criterion(symptom.invocation, symptom.output));
+  const Values ratios = error_ratios(symptom.got(), symptom.criterion());
   const auto is_nearer = [](double ratio, double g, double v, double flushed) {
     return ratio > 1 && std::abs(g - flushed) < std::abs(g - v) / 4;
   };

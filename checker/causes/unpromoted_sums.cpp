@@ -23,7 +23,7 @@ Override on_cores(const Graph& graph, const CoreSums& sums) {
       const Values rest = Values::constant({a.shape()[0], height - count, b.shape()[2]}, kNaN);
       return concatenated<double>({core_product(sums, a.sliced({1, 0, 1, count}), b), rest}, 1);
     };
-    return Stacking(node.contraction, x[0].shape(), x[1].shape()).apply(x[0], x[1], first_rows);
+    return Stacking(node.contraction(), x[0].shape(), x[1].shape()).apply(x[0], x[1], first_rows);
   };
 }
 

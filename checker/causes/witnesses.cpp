@@ -5,20 +5,20 @@ namespace {
 
 // On data of one size, one fault can mimic another: a variance near 1 turns a factor into an eps.
 void scale_down(const Verification& verification, const Dataset& dataset, Invocation& invocation) {
-  const std::vector<Slot>& slots = verification.program().level(0).inputs;
+  const std::vector<Slot>& slots = verification.program().at_order(0).inputs;
   for (size_t i = 0; i < slots.size(); ++i) {
     Values& x = invocation.inputs[i];
     if (is_movable(verification, slots[i], x))
       x = dataset.fitted(slots[i], map([](double v) { return v / 4; }, x));
   }
-  renew_expected(verification, invocation);
+  invocation.standard = dataset.standard_for(invocation.order, invocation.inputs);
 }
 
 // Special values let one fault mimic another too: on ones, a lost term is a factor.
 std::optional<Case> with_default_fills(const Verification& verification) {
   Case plain = verification.spec();
   bool differs = false;
-  for (const Slot& slot : verification.program().level(0).inputs) {
+  for (const Slot& slot : verification.program().at_order(0).inputs) {
     const auto found = plain.sources.find(slot.name);
     if (found == plain.sources.end() || !is_float(slot.dtype) || found->second.is_kept ||
         found->second.likeness.form == Likeness::Form::kCount)
@@ -30,11 +30,12 @@ std::optional<Case> with_default_fills(const Verification& verification) {
   return differs ? std::optional(plain) : std::nullopt;
 }
 
-std::optional<Invocation> on_new_data(Verification& verification, const Case& c,
+std::optional<Invocation> on_new_data(const Verification& verification, const Case& c,
                                       const Invocation& failure, int draw) try {
   Dataset dataset = dataset_for(verification, c, failure, draw);
   Invocation invocation = verification.prepare(dataset, failure.order, "", failure.plan);
   if (draw % 2 == 1) scale_down(verification, dataset, invocation);
+  invocation.expected = invocation.standard.expectation->whole(Effort::kSampled);
   return call_again(verification, invocation) ? std::optional(invocation) : std::nullopt;
 } catch (const UnfitData&) {
   return std::nullopt;
@@ -42,9 +43,9 @@ std::optional<Invocation> on_new_data(Verification& verification, const Case& c,
 
 }  // namespace
 
-Witnesses witnesses_of(Verification& verification, const Invocation& failure) {
+Witnesses witnesses_of(const Verification& verification, const Invocation& failure) {
   Witnesses witnesses;
-  if (verification.is_pinned()) return witnesses;
+  if (verification.assumes_data()) return witnesses;
   // A few elements can fit an explanation by chance, so they need more witnesses.
   const bool is_small =
       std::ranges::any_of(failure.seen.outputs, [](const Values& x) { return x && x.size() < 16; });
@@ -75,7 +76,7 @@ Dataset dataset_for(const Verification& verification, const Case& c, const Invoc
   return {c, verification.program(), verification.target.device, draw, broadcast};
 }
 
-bool call_again(Verification& verification, Invocation& invocation) {
+bool call_again(const Verification& verification, Invocation& invocation) {
   if (interrupted()) throw Interrupted();
   if (invocation.order > 0) {
     const Observation forward = verification.harness.call(0, invocation.inputs, {});
@@ -85,12 +86,6 @@ bool call_again(Verification& verification, Invocation& invocation) {
   invocation.seen = verification.harness.call(invocation.order, invocation.inputs, invocation.saved,
                                               invocation.plan);
   return invocation.seen.done();
-}
-
-void renew_expected(const Verification& verification, Invocation& invocation) {
-  invocation.expected =
-      reference(verification.program(), invocation.order, invocation.inputs,
-                [&](const Slot& slot) { return verification.dataset().precision(slot); });
 }
 
 bool is_movable(const Verification& verification, const Slot& slot, const Values& values) {

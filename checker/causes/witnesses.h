@@ -11,7 +11,7 @@ struct Witnesses {
 };
 
 // None if the op holds for the case's own data alone.
-Witnesses witnesses_of(Verification& verification, const Invocation& failure);
+Witnesses witnesses_of(const Verification& verification, const Invocation& failure);
 
 // New data of a case, in the layouts of this call.
 Dataset dataset_for(const Verification& verification, const Case& c, const Invocation& call,
@@ -19,10 +19,7 @@ Dataset dataset_for(const Verification& verification, const Case& c, const Invoc
 
 // Makes the call, after the forward pass that it needs, and records no check. False if the kernel
 // gave no results.
-bool call_again(Verification& verification, Invocation& invocation);
-
-// Gives the call the expected results of its inputs.
-void renew_expected(const Verification& verification, Invocation& invocation);
+bool call_again(const Verification& verification, Invocation& invocation);
 
 // Whether an input holds numbers that may be moved: no mask, and nothing that the case keeps.
 bool is_movable(const Verification& verification, const Slot& slot, const Values& values);

@@ -42,7 +42,7 @@ class WrongCodes {
       : symptom_(symptom),
         graph_(symptom.graph()),
         nodes_(symptom.nodes()),
-        found_(graph_, symptom.verification.program().level(0).roots()) {}
+        found_(graph_, symptom.verification.program().at_order(0).roots()) {}
 
   std::vector<Hypothesis> all() {
     for (const int id : found_.roundings()) {
@@ -55,7 +55,7 @@ class WrongCodes {
     }
     for (const int id : nodes_) {
       const Node& node = graph_[id];
-      if (node.is("input") || node.is("bitcast")) add_readings(id);
+      if (node.is_any({"input", "bitcast"})) add_readings(id);
     }
     for (const int id : found_.maxima()) {
       if (is_needed(id)) add_neighbours(id, "the scale");
@@ -69,9 +69,10 @@ class WrongCodes {
   bool is_needed(int id) const { return std::ranges::binary_search(nodes_, id); }
 
   std::string name_of(int id, const char* otherwise) const {
-    const Level& level = symptom_.verification.program().level(0);
-    const auto found = std::ranges::find(level.inputs, behind_conversions(graph_, id), &Slot::node);
-    return found != level.inputs.end() ? found->name : otherwise;
+    const DerivativeOrder& this_order = symptom_.verification.program().at_order(0);
+    const auto found =
+        std::ranges::find(this_order.inputs, behind_conversions(graph_, id), &Slot::node);
+    return found != this_order.inputs.end() ? found->name : otherwise;
   }
 
   void add(const char* cause, const std::string& text, const Override& model) {
@@ -79,7 +80,7 @@ class WrongCodes {
         {.explanation = {{cause, text}},
          .predict = [&symptom = symptom_,
                      model](const Inputs& inputs) { return evaluate_with(symptom, inputs, model); },
-         .may_tip = !found_.roundings().empty()});
+         .may_flip = !found_.roundings().empty()});
   }
 
   // A change to the value of one node.
@@ -97,7 +98,7 @@ class WrongCodes {
                inputs[slot] = change(inputs[slot]);
                return evaluate_with(symptom, inputs);
              },
-         .may_tip = !found_.roundings().empty()});
+         .may_flip = !found_.roundings().empty()});
   }
 
   // Another function of one node's first argument.

@@ -1,5 +1,5 @@
 // Calls on the case's own data, made as a training loop makes them.
-#include "checker/causes/diagnosis.h"
+#include "checker/checks/recorded.h"
 #include "checker/checks/variations.h"
 #include "ops/support/text.h"
 
@@ -13,21 +13,23 @@ Values start_for(const Verification& verification, const Slot& slot, const Expec
                              slot.name + "#start");
   if (!is_float(slot.dtype)) return map([](double p) { return p < 0 ? 1 : 2; }, chance);
   const Format& format = format_of(slot.dtype);
-  const auto start = [&format](double value, double spread, double p) {
-    const double size = std::max(std::abs(value), limits::kStartSpreads * spread);
+  const auto start = [&format](double value, double rms_error, double p) {
+    const double size = std::max(std::abs(value), limits::kStartRmsErrors * rms_error);
     if (!(size < format.largest / 4)) return 0.0;
     return (size > format.smallest_normal() ? size : 1) * (p + std::copysign(1.0, p)) / 2;
   };
-  return stored_as(map(start, expected.value, expected.spread, chance), slot.dtype);
+  return stored_as(map(start, expected.value, expected.rms_error, chance), slot.dtype);
 }
 
-void run_accumulation_at(Verification& verification, int order) {
+Findings check_accumulation_at(const Verification& verification, int order) {
+  const Invocation& plain = verification.first[order];
   Invocation invocation =
       verification.prepare(verification.dataset(), order, "starting from other values than zero");
-  const std::vector<Slot>& slots = verification.program().level(order).outputs;
+  const std::vector<Slot>& slots = verification.program().at_order(order).outputs;
+  std::vector<Expected> results =
+      plain.expected.empty() ? verification.dataset().expected(order) : plain.expected;
   for (size_t i = 0; i < slots.size(); ++i) {
-    Expected& expected = invocation.expected[i];
-    expected.samples = 0;  // The first call has had all that were needed.
+    Expected& expected = results[i];
     if (!slots[i].present() || !verification.harness.adds_to(slots[i], order)) continue;
     const Values start = invocation.plan.starts[slots[i].name] =
         start_for(verification, slots[i], expected);
@@ -36,49 +38,48 @@ void run_accumulation_at(Verification& verification, int order) {
     }
     expected.ranking = nullptr;
     const double unit = is_float(slots[i].dtype) ? format_of(slots[i].dtype).unit() : 0;
-    expected.spread = map([unit](double s, double a) { return quadrature(2 * s, 2 * unit * a); },
-                          expected.spread, start);
+    expected.rms_error = map([unit](double s, double a) { return quadrature(2 * s, 2 * unit * a); },
+                             expected.rms_error, start);
   }
-  if (invocation.plan.starts.empty()) return;
-  invocation.coarsen = [](Expected&) {};
+  if (invocation.plan.starts.empty()) return {};
+  invocation.standard.expectation =
+      std::make_shared<Expectation>(verification.program(), order, results);
+  invocation.standard.elements_only = true;
   invocation.causes.emplace();
-  if (!verification.make(invocation) || !verification.failed()) return;
-  const Invocation& plain = verification.first[order];
-  for (size_t i = 0; i < slots.size(); ++i) {
-    const Values& got = invocation.seen.outputs[i];
-    if (!got || score(got, verification.criterion(invocation, i)).passed() ||
-        !score(got, verification.criterion(plain, i)).passed())
-      continue;
-    verification.failure->causes = std::vector<Cause>{
+  Findings found = verification.call(invocation);
+  for (size_t i = 0; i < invocation.seen.outputs.size() && found.failure; ++i) {
+    Arrays alone(slots.size());
+    alone[i] = invocation.seen.outputs[i];
+    if (would_pass(invocation.standard, alone) || !would_pass(plain.standard, alone)) continue;
+    found.failure->causes = std::vector<Cause>{
         Cause{"overwritten", cat(slots[i].name,
                                  " is overwritten, not added to: look for = in place of "
                                  "+=, or for code that clears it first.")}};
-    return;
+    break;
   }
+  return found;
 }
 
 }  // namespace
 
-void run_accumulation(Verification& verification) {
-  if (verification.spec().contract.accumulated.empty()) return;
-  if (!verification.target.name.fills_buffers()) {
-    verification.result.notes.emplace_back(
-        "\"accumulates\" does not apply, since this implementation makes its own results");
-    return;
-  }
-  for (int order = 0; order < verification.orders() && !verification.failed(); ++order)
-    run_accumulation_at(verification, order);
+Findings check_accumulation(const Verification& verification) {
+  if (verification.spec().contract.accumulated.empty()) return {};
+  if (!verification.target.name.fills_buffers())
+    return {.notes = {
+                "\"accumulates\" does not apply, since this implementation makes its own results"}};
+  return for_each_order(verification,
+                        [&](int order) { return check_accumulation_at(verification, order); });
 }
 
-void run_interleaved(Verification& verification) {
+Findings check_interleaved(const Verification& verification) {
   const ImplementationName& name = verification.target.name;
   const bool is_ours = name.kind == ImplementationName::Kind::kBuiltIn;
-  if (verification.orders() < 2 || verification.failed() || is_ours) return;
+  if (verification.orders() < 2 || is_ours) return {};
   Invocation invocation =
       verification.prepare(verification.dataset(), 1, "after another forward pass");
-  if (invocation.is_streamed) {
+  if (!invocation.standard.expectation->keeps_tiles()) {
     // Back to front, the same memory holds other data.
-    for (const Slot& slot : verification.program().level(0).inputs) {
+    for (const Slot& slot : verification.program().at_order(0).inputs) {
       const Values& x = invocation.inputs[invocation.plan.between.size()];
       const bool varies = is_float(slot.dtype) && !source_of(verification.spec(), slot).is_kept;
       invocation.plan.between.push_back(varies ? x.reversed() : x);
@@ -86,64 +87,70 @@ void run_interleaved(Verification& verification) {
   } else {
     invocation.plan.between = verification.dataset(1).inputs(0);
   }
-  if (!verification.make(invocation) || !verification.failed() || verification.broke) return;
+  Findings found = verification.call(invocation);
+  if (!found.failure || found.broke) return found;
   Harness& harness = verification.harness;
   const Observation forward = harness.call(0, invocation.inputs, {});
   const Observation alone =
       forward.done() ? harness.call(1, invocation.inputs, forward.saved) : forward;
-  if (!alone.done() || !would_pass(verification, invocation, alone.outputs)) return;
-  verification.failure->causes = std::vector<Cause>{
+  if (!alone.done() || !would_pass(invocation.standard, alone.outputs)) return found;
+  found.failure->causes = std::vector<Cause>{
       Cause{"shared_state",
             "the backward pass uses what the latest forward pass left behind, such as a global "
             "workspace. Two layers that share this kernel get wrong gradients."}};
+  return found;
 }
 
-void run_fenced(Verification& verification) {
+Findings check_guard_pages(const Verification& verification) {
   if (!verification.target.name.fills_buffers() || verification.target.device != Device::kCpu)
-    return;
+    return {};
   // A worker may crash on what it never claimed to take. The user's own process must not.
   const bool is_claimed = contains(verification.spec().layouts, Layout::kUnaligned);
   const bool must_last = verification.target.name.name == "caller" && !is_claimed;
-  CallPlan plan{.fence = must_last ? Fence::kForked : Fence::kExact};
+  CallPlan plan{.guard_page = must_last ? GuardPage::kForked : GuardPage::kExact};
   for (const auto& [name, source] : verification.spec().sources) {
     if (source.layout == Layout::kHugeStride) plan.layouts[name] = Layout::kDense;
   }
-  for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {
+  return for_each_order(verification, [&](int order) {
     Invocation invocation = verification.prepare(verification.dataset(), order,
                                                  "with each tensor at the end of a page", plan);
     Observation& seen = invocation.seen;
     // A read counts only if the kernel did not lose its way.
     const auto is_sound = [&] {
       seen = verification.harness.call(order, invocation.inputs, invocation.saved, plan);
-      return seen.done() && (!seen.overread || would_pass(verification, invocation, seen.outputs));
+      return seen.done() && (!seen.overread || would_pass(invocation.standard, seen.outputs));
     };
     bool was_sound = is_sound();
-    if (!was_sound && plan.fence == Fence::kExact && !is_claimed) {
+    if (!was_sound && plan.guard_page == GuardPage::kExact && !is_claimed) {
       verification.harness.restart();
-      plan.fence = Fence::kAligned;
+      plan.guard_page = GuardPage::kAligned;
       was_sound = is_sound();
     }
     const bool overread = was_sound && seen.overread;
     if (overread) seen.faults.push_back(*seen.overread);
-    if (overread || seen.outcome.status == Outcome::Status::kCrashed) verification.take(invocation);
-  }
+    return overread || seen.outcome.status == Outcome::Status::kCrashed
+               ? verification.examine(invocation)
+               : Findings{};
+  });
 }
 
-void run_autograd_layouts(Verification& verification) {
+Findings check_autograd_layouts(const Verification& verification) {
   const Case& c = verification.spec();
   if (!verification.program().op().origin || verification.orders() < 2 ||
       verification.target.name.kind != ImplementationName::Kind::kFramework ||
       !verification.harness.support().sees_strides || c.layouts == std::vector{Layout::kDense})
-    return;
-  const std::vector<Slot>& slots = verification.program().level(1).inputs;
-  const auto cotangents = std::span(slots).subspan(verification.program().level(0).inputs.size());
+    return {};
+  Findings found;
+  const std::vector<Slot>& slots = verification.program().at_order(1).inputs;
+  const auto cotangents =
+      std::span(slots).subspan(verification.program().at_order(0).inputs.size());
   for (const Layout layout : {Layout::kColumnMajor, Layout::kBroadcast}) {
     CallPlan plan;
     for (const Slot& slot : cotangents) {
       if (slot.present() && !are_dense_strides(strides_for(slot.shape, layout), slot.shape))
         plan.layouts[slot.name] = layout;
     }
-    if (plan.layouts.empty() || verification.failed()) continue;
+    if (plan.layouts.empty() || found.failed()) continue;
     const bool expands = layout == Layout::kBroadcast;
     std::optional<Dataset> other;
     if (expands) other.emplace(verification.dataset().with_broadcast_cotangents());
@@ -152,8 +159,9 @@ void run_autograd_layouts(Verification& verification) {
                              expands ? "with an expanded cotangent, as a sum or a mean sends it"
                                      : "with a transposed cotangent, as a transpose sends it",
                              plan);
-    verification.make(invocation);
+    found += verification.call(invocation);
   }
+  return found;
 }
 
 }  // namespace opcheck

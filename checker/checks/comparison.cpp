@@ -57,10 +57,10 @@ std::string failure_text(const Scores& scores, int64_t size, bool has_tolerance)
     return cat(grouped(scores.over), " of ", counted(size, "element"), " over ",
                has_tolerance ? "the tolerance" : "budget");
   }
-  if (std::abs(scores.drift) > 1) {
+  if (std::abs(scores.bias) > 1) {
     return cat("each element is within budget, but together they drift ",
-               scores.drift > 0 ? "away from" : "toward", " zero, by ",
-               figure(std::abs(scores.drift)), " times what rounding explains");
+               scores.bias > 0 ? "away from" : "toward", " zero, by ",
+               figure(std::abs(scores.bias)), " times what rounding explains");
   }
   return cat("each element is within budget, but their typical error is ",
              figure(scores.root_mean_square), " times what rounding explains");
@@ -69,8 +69,7 @@ std::string failure_text(const Scores& scores, int64_t size, bool has_tolerance)
 // Such errors are far past the budget of an element near zero, and may still be no concern.
 std::string smallness_text(const Values& got, const Expected& expected) {
   constexpr double kFewRoundings = 16;
-  if (expected.samples == 0 || byte_size(expected.dtype) < 4 || !is_float(expected.dtype))
-    return "";
+  if (byte_size(expected.dtype) < 4 || !is_float(expected.dtype)) return "";
   const double typical = product_norm(expected.value, Values::constant(got.shape(), 1)) /
                          std::sqrt(static_cast<double>(got.size()));
   const double roundings = largest_size(std::minus(), got, expected.value) /
@@ -82,23 +81,30 @@ std::string smallness_text(const Values& got, const Expected& expected) {
 
 }  // namespace
 
+Status status_of(const Scores& scores) {
+  if (!scores.passed()) return Status::kFailed;
+  return scores.unbounded > 0 || scores.zeros_would_pass ? Status::kInconclusive : Status::kPassed;
+}
+
+Check figures_of(const Scores& scores) {
+  return {.status = status_of(scores),
+          .worst_ratio = scores.worst(),
+          .smallest_fault = scores.smallest_fault,
+          .smallest_lone_fault = scores.smallest_lone_fault};
+}
+
 Check compare(const Values& got, const Criterion& criterion, const Scores& scores) {
-  Check check{.worst_ratio = scores.worst(),
-              .smallest_fault = scores.smallest_fault,
-              .smallest_lone_fault = scores.smallest_lone_fault};
+  Check check = figures_of(scores);
   if (!scores.passed()) {
-    check.status = Status::kFailed;
     check.message = failure_text(scores, got.size(), criterion.tolerance.has_value());
-    if (scores.over > 0 && !criterion.tolerance)
+    if (scores.over > 0 && !criterion.tolerance && !criterion.elements_only)
       check.message += smallness_text(got, *criterion.expected);
     add_evidence(got, criterion.expected->value, criterion.allowed(), error_ratios(got, criterion),
                  check);
   } else if (scores.unbounded > 0) {
-    check.status = Status::kInconclusive;
     check.message = cat("rounding could move ", counted(scores.unbounded, "element"),
                         " without bound. Choose data further from the op's singularities");
   } else if (scores.zeros_would_pass) {
-    check.status = Status::kInconclusive;
     const Values& value = criterion.expected->value;
     if (count_if([](double v) { return !std::isnan(v); }, value) == 0) {
       check.message = "the reference is NaN everywhere. Choose a fill inside the op's domain";

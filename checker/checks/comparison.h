@@ -6,6 +6,10 @@
 
 namespace opcheck {
 
+Status status_of(const Scores& scores);
+// A check with the status and the figures of these scores.
+Check figures_of(const Scores& scores);
+
 // Fills in everything but the check's kind, order and tensor.
 Check compare(const Values& got, const Criterion& criterion, const Scores& scores);
 inline Check compare(const Values& got, const Criterion& criterion) {

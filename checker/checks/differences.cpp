@@ -1,15 +1,12 @@
 #include "checker/checks/differences.h"
 
 #include "checker/checks/quotient.h"
-#include "checker/worker/process.h"
+#include "checker/support/process.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
 namespace opcheck {
 namespace {
-
-constexpr std::string_view kContradicted =
-    "opcheck's own derivative disagrees with finite differences";
 
 // Small against the input's deviation, and against the scale on which functions bend.
 double chosen_step(const Values& x) {
@@ -39,7 +36,7 @@ class DifferenceCheck {
   DifferenceCheck(const Case& c, const Program& program, Dataset& dataset, int order, size_t slot,
                   const Criterion& criterion, Values got, OwnResults own)
       : case_(c),
-        input_(program.level(order).inputs[slot]),
+        input_(program.at_order(order).inputs[slot]),
         criterion_(criterion),
         exact_(criterion_.expected->value),
         allowed_(criterion_.allowed()),
@@ -66,7 +63,7 @@ class DifferenceCheck {
       return usable != 0 && std::abs(g) > noise * s;
     };
     if (check_.smallest_fault < 1 ||
-        count_if(is_something, exact_, criterion_.expected->spread, usable_) == 0)
+        count_if(is_something, exact_, criterion_.expected->rms_error, usable_) == 0)
       return check_;
     // Each element is judged against the exact derivative. Only a spec that asks for differences
     // needs them to be telling.
@@ -147,7 +144,7 @@ class DifferenceCheck {
     // The step's own product is rounded, even where the result at x is exactly zero.
     const double rounding =
         limits::kElement * criterion_.expected->fp64_share *
-        dot(map([](double x) { return std::abs(x); }, d), criterion_.expected->spread);
+        dot(map([](double x) { return std::abs(x); }, d), criterion_.expected->rms_error);
     const auto quotient_at = [&](double step) {
       Quotient quotient = differencer_.along(d, step);
       quotient.error += rounding;
@@ -193,9 +190,10 @@ class DifferenceCheck {
     if (dissent) {
       const auto [ours, theirs] = distinct_figures(exact, dissent->value);
       check_.status = Status::kInconclusive;
-      check_.message =
-          cat(kContradicted, ": along ", direction.name, " it is ", ours, ", and they give ",
-              theirs, " ±", figure(dissent->error), ". Please report this");
+      check_.contradicts_opcheck = true;
+      check_.message = cat("opcheck's own derivative disagrees with finite differences: along ",
+                           direction.name, " it is ", ours, ", and they give ", theirs, " ±",
+                           figure(dissent->error), ". Please report this");
     }
     if (!quotient) return;
     is_confirmed_ = is_confirmed_ || quotient->error < std::abs(quotient->value);
@@ -258,10 +256,6 @@ Check check_differences(const Case& c, const Program& program, Dataset& dataset,
   return got.size() == 0
              ? Check{}
              : DifferenceCheck(c, program, dataset, order, slot, criterion, got, own).run();
-}
-
-bool contradicts_our_derivative(const Check& check) {
-  return check.message.starts_with(kContradicted);
 }
 
 }  // namespace opcheck

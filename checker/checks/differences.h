@@ -19,7 +19,4 @@ Check check_differences(const Case& c, const Program& program, Dataset& dataset,
                         size_t slot, const Criterion& criterion, const Values& got,
                         const OwnResults& own);
 
-// Whether that check found opcheck's own derivative wrong. It is then inconclusive.
-bool contradicts_our_derivative(const Check& check);
-
 }  // namespace opcheck

@@ -1,49 +1,52 @@
 #include "checker/checks/failure_data.h"
 
-#include "checker/checks/verify.h"
 #include "ops/support/text.h"
 #include "ops/tensor/npy.h"
 
 namespace opcheck {
 
 // Beside large tensors, a few floats say nothing; lengths and factors still do.
-void show_inputs(const Verification& verification, const Invocation& invocation) {
-  const std::vector<Slot>& slots = verification.program().level(invocation.order).inputs;
+std::vector<ShownInput> shown_inputs(const Program& program, const Invocation& invocation) {
+  std::vector<ShownInput> all;
+  const std::vector<Slot>& slots = program.at_order(invocation.order).inputs;
   const auto is_large = [](const Slot& x) { return element_count(x.shape) > kMostShownElements; };
   const bool is_small_case = std::ranges::none_of(slots, is_large);
-  for (size_t i = 0; i < slots.size() && verification.result.inputs.size() < kMostShownInputs;
-       ++i) {
+  for (size_t i = 0; i < slots.size() && all.size() < kMostShownInputs; ++i) {
     const Values& x = invocation.inputs[i];
-    const bool is_factor =
-        slots[i].shape.empty() && i < verification.program().level(0).inputs.size();
+    const bool is_factor = slots[i].shape.empty() && i < program.at_order(0).inputs.size();
     if (!x || is_large(slots[i]) || !(is_small_case || is_integer(slots[i].dtype) || is_factor))
       continue;
-    ShownInput& shown = verification.result.inputs.emplace_back(
-        ShownInput{slots[i].name, dtype_name(slots[i].dtype), x.shape()});
+    ShownInput& shown =
+        all.emplace_back(ShownInput{slots[i].name, dtype_name(slots[i].dtype), x.shape()});
     for_each([&](double v) { shown.values.push_back({v}); }, x);
   }
+  return all;
 }
 
-void dump(const Verification& verification, const Invocation& invocation,
-          const std::filesystem::path& root) {
-  const std::filesystem::path folder = root / file_name_for(verification.result.id);
+void dump(const Program& program, const Invocation& invocation, const std::string& spec,
+          const std::filesystem::path& folder) {
   std::error_code ignored;  // write_file says what is wrong
   std::filesystem::create_directories(folder, ignored);
   const auto save = [&](const std::string& file, const Values& values, DType dtype) {
     if (values) write_file(folder / (file + ".npy"), npy_bytes(values, dtype));
   };
-  const Level& level = verification.program().level(invocation.order);
-  for (size_t i = 0; i < level.inputs.size(); ++i)
-    save(level.inputs[i].name, invocation.inputs[i], level.inputs[i].dtype);
-  for (size_t i = 0; i < level.outputs.size(); ++i) {
-    const Slot& slot = level.outputs[i];
+  const DerivativeOrder& this_order = program.at_order(invocation.order);
+  for (size_t i = 0; i < this_order.inputs.size(); ++i)
+    save(this_order.inputs[i].name, invocation.inputs[i], this_order.inputs[i].dtype);
+  for (size_t i = 0; i < this_order.outputs.size(); ++i) {
+    const Slot& slot = this_order.outputs[i];
     if (invocation.seen.done()) save(slot.name, invocation.seen.outputs[i], slot.dtype);
     if (!slot.present() || invocation.expected.empty()) continue;
     save(slot.name + ".expected", invocation.expected[i].value, DType::kF64);
-    save(slot.name + ".allowed", verification.criterion(invocation, i).allowed(), DType::kF64);
+    save(slot.name + ".allowed", invocation.criterion(i).allowed(), DType::kF64);
   }
-  write_file(folder / "spec.json", verification.result.spec + "\n");
-  verification.result.notes.push_back("tensors saved in " + folder.string());
+  write_file(folder / "spec.json", spec + "\n");
+}
+
+std::string file_name_for(const std::string& id) {
+  std::string name = id.substr(0, 80);
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return cat(name, "-", sha256(id).substr(0, 8));
 }
 
 }  // namespace opcheck

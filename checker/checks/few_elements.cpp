@@ -9,7 +9,7 @@
 namespace opcheck {
 namespace {
 
-// The errors of one result over several draws, in spreads.
+// The errors of one result over several draws, in RMS errors.
 struct Pool {
   double count = 0;
   double squares = 0;
@@ -23,75 +23,83 @@ struct Pool {
           squares += std::pow((g - v) / s, 2);
           relative += (g - v) / v;
         },
-        got, expected.value, expected.spread);
+        got, expected.value, expected.rms_error);
   }
   double root_mean_square() const { return count > 0 ? std::sqrt(squares / count) : 0; }
   bool is_suspect() const { return root_mean_square() > limits::kSuspectError; }
 };
 
 // By output slot, the results of the first call of this order whose errors are suspect.
-std::map<size_t, Pool> suspects(Verification& verification, int order) {
+std::map<size_t, Pool> suspects(const Verification& verification, int order) {
   const Invocation& first = verification.first[order];
-  const std::vector<Slot>& slots = verification.program().level(order).outputs;
+  const std::vector<Slot>& slots = verification.program().at_order(order).outputs;
   std::map<size_t, Pool> pools;
-  for (size_t i = 0; i < first.expected.size(); ++i) {
+  for (size_t i = 0; i < first.expected.size() && !first.is_tiled(); ++i) {
     const Values& got = first.seen.outputs[i];
     if (!got || got.size() >= limits::kEnoughElements || !is_float(slots[i].dtype) ||
-        verification.criterion(first, i).tolerance || first.expected[i].lowest ||
-        first.expected[i].is_tiled)
+        first.criterion(i).tolerance || first.expected[i].lowest)
       continue;
     Pool pool;
     pool.add(got, first.expected[i]);
-    if (pool.is_suspect()) pools[i] = pool;
+    if (!pool.is_suspect()) continue;
+    // That budget may have been rough.
+    pools[i].add(got, first.standard.expectation->whole(Effort::kSampled)[i]);
+    if (!pools[i].is_suspect()) pools.erase(i);
   }
   return pools;
 }
 
-void fail(Verification& verification, Invocation& call, size_t output, const Pool& pool) {
+Check failed_check(const Pool& pool) {
   const double bias = 100 * pool.relative / pool.count;
-  call.causes.emplace();
-  verification.record(
-      "reference", call, verification.program().level(call.order).outputs[output].name,
-      {.status = Status::kFailed,
-       .worst_ratio = pool.root_mean_square() / limits::kPooledRootMeanSquare,
-       .message =
-           cat("each value is within budget, but over ", counted(std::llround(pool.count), "value"),
-               " the error is too large for rounding. On average they are ",
-               figure(std::abs(bias), 2), "% too ", bias > 0 ? "large" : "small")});
+  return {.status = Status::kFailed,
+          .worst_ratio = pool.root_mean_square() / limits::kPooledRootMeanSquare,
+          .message = cat("each value is within budget, but over ",
+                         counted(std::llround(pool.count), "value"),
+                         " the error is too large for rounding. On average they are ",
+                         figure(std::abs(bias), 2), "% too ", bias > 0 ? "large" : "small")};
 }
 
-void draw_again(Verification& verification, int order, std::map<size_t, Pool> pools) {
-  for (int k = 0; k < 2 * limits::kEnoughElements && !pools.empty(); ++k) {
+Findings draw_again(const Verification& verification, int order, std::map<size_t, Pool> pools) {
+  Findings found;
+  for (int k = 0; k < limits::kMostPooledDraws && !pools.empty(); ++k) {
     Dataset dataset(verification.spec(), verification.program(), verification.target.device,
                     Dataset::kFurtherDraws + k);
-    Invocation call{.order = order, .run = "on more new data"};
+    Invocation call;
+    std::vector<Expected> expected;
     try {
-      call.inputs = dataset.inputs(order);
-      if (!meets_assumptions(verification, call.inputs)) continue;
-      call.expected = dataset.expected(order);
+      if (!meets_assumptions(verification, dataset.inputs(order))) continue;
+      call = verification.prepare(dataset, order, "on more new data");
+      expected = call.standard.expectation->whole(Effort::kSampled);
     } catch (const UnfitData&) {
       continue;
     }
     if (verification.is_ill_posed(call.inputs, order)) continue;
     if (order > 0) call.saved = verification.harness.call(0, call.inputs, {}).saved;
-    if (!verification.make(call) || verification.failed()) return;
+    found += verification.call(call);
+    if (!call.seen.done() || found.failed()) break;
     for (auto& [i, pool] : pools) {
-      pool.add(call.seen.outputs[i], call.expected[i]);
-      if (pool.count >= limits::kEnoughElements &&
-          pool.root_mean_square() > limits::kPooledRootMeanSquare)
-        return fail(verification, call, i, pool);
+      pool.add(call.seen.outputs[i], expected[i]);
+      if (pool.count < limits::kEnoughElements ||
+          !(pool.root_mean_square() > limits::kPooledRootMeanSquare))
+        continue;
+      call.causes.emplace();
+      found.add("reference", call, verification.program().at_order(order).outputs[i].name,
+                failed_check(pool));
+      return found;
     }
     std::erase_if(pools, [](const auto& each) {
       return !each.second.is_suspect() || each.second.count >= limits::kEnoughElements;
     });
   }
+  return found;
 }
 
 }  // namespace
 
-void run_few_elements(Verification& verification) {
-  for (int order = 0; order < verification.orders() && !verification.failed(); ++order)
-    draw_again(verification, order, suspects(verification, order));
+Findings check_few_elements(const Verification& verification) {
+  return for_each_order(verification, [&](int order) {
+    return draw_again(verification, order, suspects(verification, order));
+  });
 }
 
 }  // namespace opcheck

@@ -1,9 +1,8 @@
 #include "checker/checks/first_calls.h"
 
+#include "checker/budget/cost.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
-#include "checker/checks/variations.h"
-#include "checker/run/plan.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -11,102 +10,126 @@ namespace opcheck {
 namespace {
 
 // A given result may itself come from a correct kernel, so the two errors add.
-void check_given(Verification& verification, const Invocation& invocation, size_t output) {
-  const Slot& slot = verification.program().level(invocation.order).outputs[output];
+Check check_given(const Verification& verification, const Invocation& invocation, size_t output) {
+  const Slot& slot = verification.program().at_order(invocation.order).outputs[output];
   const Source& source = verification.spec().expect.at(slot.name);
-  Expected given = invocation.expected[output];
+  const Expected& exact =
+      (invocation.expected.empty() ? verification.dataset().expected(invocation.order)
+                                   : invocation.expected)[output];
+  Expected given = exact;
   given.value = source.given ? source.given : draw(source.fill.value_or(Fill{}), slot.shape, 0, "");
   given.lowest = given.highest = {};
-  given.spread = map([](double s) { return std::sqrt(2.0) * s; }, given.spread);
-  Check check = compare(invocation.seen.outputs[output],
-                        {&given, tolerance_of(verification.spec(), slot), true});
+  given.rms_error = map([](double s) { return std::sqrt(2.0) * s; }, given.rms_error);
+  const Values& got = invocation.seen.outputs[output];
+  Check check = compare(got, {&given, tolerance_of(verification.spec(), slot), true});
   if (check.status == Status::kFailed &&
-      score(invocation.seen.outputs[output], verification.criterion(invocation, output)).passed()) {
+      score(got, invocation.standard.criterion(output, exact)).passed())
     check.message += ", though the kernel agrees with the reference. Is the given result right?";
-  }
-  verification.record("expect", invocation, slot.name, std::move(check));
+  return check;
 }
 
-// Only in f64 are a kernel's own results precise enough to be differenced.
-OwnResults own_results(Verification& verification, int order, size_t slot) {
-  const Level& below = verification.program().level(order - 1);
+// Only in f64 are a kernel's own results precise enough to be differenced. `found` gets what these
+// calls show.
+OwnResults own_results(const Verification& verification, int order, size_t slot, Findings& found) {
+  const DerivativeOrder& below = verification.program().at_order(order - 1);
   const auto is_narrow = [](const Slot& each) {
     return each.present() && is_float(each.dtype) && each.dtype != DType::kF64;
   };
   const Source source = source_of(verification.spec(), below.inputs[slot]);
   if (is_narrow(below.inputs[slot]) || std::ranges::any_of(below.outputs, is_narrow) ||
-      source.layout == Layout::kBroadcast || source.is_kept || verification.failed())
+      source.layout == Layout::kBroadcast || source.is_kept || found.failed() ||
+      verification.found.failed())
     return {};
-  const auto at = [&verification, order,
-                   slot](const std::vector<Values>& inputs) -> std::optional<std::vector<Values>> {
+  const auto at = [&, order, slot](const Arrays& inputs) -> std::optional<Arrays> {
     Invocation invocation{.run = "at a finite-difference step", .inputs = inputs};
     if (order > 1) {
-      const bool moves_forward = slot < verification.program().level(0).inputs.size();
-      if (moves_forward && !verification.make(invocation)) return std::nullopt;
+      const bool moves_forward = slot < verification.program().at_order(0).inputs.size();
+      if (moves_forward) found += verification.call(invocation);
+      if (!invocation.seen.done()) return std::nullopt;
       invocation.saved = (moves_forward ? invocation : verification.first[0]).seen.saved;
       invocation.order = order - 1;
     }
-    return verification.make(invocation) ? std::optional(invocation.seen.outputs) : std::nullopt;
+    found += verification.call(invocation);
+    return invocation.seen.done() ? std::optional(invocation.seen.outputs) : std::nullopt;
   };
   return {verification.first[order - 1].seen.outputs, at};
 }
 
-void check_first_call(Verification& verification, const Invocation& invocation) {
-  const Case& c = verification.spec();
-  const std::vector<Slot>& slots = verification.program().level(invocation.order).outputs;
-  bool is_contradicted = false;
-  for (size_t i = 0; i < slots.size(); ++i) {
-    if (!slots[i].present()) continue;
-    if (c.expect.contains(slots[i].name)) check_given(verification, invocation, i);
-    if (invocation.order == 0 || !is_float(slots[i].dtype) || c.signature.is_forward) continue;
-    // A backward rule need not be the derivative of anything.
-    if (skips_differences(verification) || !verification.program().graph().gradient_rules.empty())
-      continue;
-    Check check =
-        check_differences(c, verification.program(), verification.dataset(), invocation.order, i,
-                          verification.criterion(invocation, i), invocation.seen.outputs[i],
-                          own_results(verification, invocation.order, i));
-    is_contradicted = is_contradicted || contradicts_our_derivative(check);
-    if (check.status == Status::kSkipped)
-      verification.result.notes.push_back(cat(slots[i].name, ": ", check.message));
-    verification.record("finite_difference", invocation, slots[i].name, std::move(check));
-  }
-  if (is_contradicted) verification.distrust(invocation.order);
+// Finite differences of a large case are taken only on request.
+bool skips_differences(const Verification& verification, const Invocation& call) {
+  return !verification.spec().finite_difference.stated &&
+         (is_large(verification.program()) || call.is_tiled() ||
+          std::ranges::any_of(verification.first, &Invocation::is_tiled));
 }
 
 }  // namespace
 
-bool has_tiles(const Invocation& call) {
-  return call.is_streamed || std::ranges::any_of(call.expected, &Expected::is_tiled);
-}
-
-bool skips_differences(const Verification& verification) {
-  return !verification.spec().finite_difference.stated &&
-         (is_large(verification.program()) || std::ranges::any_of(verification.first, has_tiles));
-}
-
-std::string call_each_order(Verification& verification, const Support& support, double memory) {
-  const int wanted = verification.spec().order.value_or(verification.program().highest_order());
-  for (int order = 0; order <= wanted; ++order) {
-    if (order > support.highest_order) return support.reason;
-    if (const double bytes = order > 0 ? memory_needed(verification.program(), order) : 0;
-        bytes > memory) {
-      const std::string reason = cat("it needs about ", figure(bytes / 1e9),
-                                     " GB, past the memory limit of ", figure(memory / 1e9), " GB");
-      if (!verification.failed()) {
-        verification.doubt(cat("order ", order, " was not tried: ", reason,
-                               ". State a lower \"order\", or raise the limit with --memory"));
-      }
-      return reason;
-    }
-    Invocation invocation = verification.prepare(verification.dataset(), order);
-    if (!verification.make(invocation)) return invocation.seen.outcome.message;
-    verification.first.push_back(invocation);
-    verification.result.order = order;
-    check_first_call(verification, invocation);
-    if (verification.is_distrusted) break;
+Findings check_first_call(const Verification& verification, Invocation& invocation) {
+  const Case& c = verification.spec();
+  const int order = invocation.order;
+  const std::vector<Slot>& slots = verification.program().at_order(order).outputs;
+  Findings found = verification.call(invocation);
+  // A backward rule need not be the derivative of anything.
+  const bool takes_differences = order > 0 && !c.signature.is_forward &&
+                                 verification.program().graph().gradient_rules.empty() &&
+                                 !skips_differences(verification, invocation);
+  for (size_t i = 0; i < slots.size() && invocation.seen.done(); ++i) {
+    if (!slots[i].present()) continue;
+    if (c.expect.contains(slots[i].name))
+      found.add("expect", invocation, slots[i].name, check_given(verification, invocation, i));
+    if (!takes_differences || !is_float(slots[i].dtype)) continue;
+    const Criterion criterion = invocation.expected.empty()
+                                    ? verification.dataset().criterion(order, i)
+                                    : invocation.criterion(i);
+    const Check check =
+        check_differences(c, verification.program(), verification.dataset(), order, i, criterion,
+                          invocation.seen.outputs[i], own_results(verification, order, i, found));
+    if (check.status == Status::kSkipped)
+      found.notes.push_back(cat(slots[i].name, ": ", check.message));
+    found.add("finite_difference", invocation, slots[i].name, check);
   }
-  return "";
+  if (!found.contradicts_opcheck() || found.broke) return found;
+  // A derivative of ours that is wrong can fail no kernel.
+  Findings valid{.notes = found.notes};
+  std::ranges::copy_if(found.checks, std::back_inserter(valid.checks),
+                       [](const Check& check) { return check.status != Status::kFailed; });
+  return valid;
+}
+
+std::vector<std::string> notes_on_first_calls(const Verification& verification) {
+  std::vector<std::string> notes;
+  for (const auto& [name, share] : zeroed_cotangents(verification))
+    notes.push_back(cat(figure(100 * share, 2), "% of ", name,
+                        " is zeroed, since those results lie next to a kink"));
+  if (verification.orders() > 1 && skips_differences(verification, verification.first[0])) {
+    notes.emplace_back(
+        "at this size, gradients are compared with the exact derivative alone. State "
+        "\"finite_difference\" for its witness too");
+  }
+  if (std::ranges::any_of(verification.first, &Invocation::is_tiled)) {
+    notes.emplace_back(
+        "judged in tiles. Those that pass a budget for their last steps alone get no samples, so "
+        "the "
+        "figures of the budget may be too sharp. No run on integers is made, no cotangent is "
+        "zeroed "
+        "at a kink, and no cause is sought in the values: a smaller case has these");
+  } else if (std::ranges::any_of(verification.found.checks, &Check::is_rough)) {
+    notes.emplace_back(
+        "at this size, a result that passes a budget for its last steps alone gets no samples, "
+        "so the figures of the budget may be too sharp");
+  }
+  return notes;
+}
+
+std::map<std::string, double> zeroed_cotangents(const Verification& verification) {
+  std::map<std::string, double> zeroed = verification.dataset().zeroed();
+  // Another implementation may have reached a higher order.
+  const std::vector<Slot>& slots =
+      verification.program().at_order(std::max(verification.orders() - 1, 0)).inputs;
+  std::erase_if(zeroed, [&](const auto& each) {
+    return std::ranges::count(slots, each.first, &Slot::name) == 0;
+  });
+  return zeroed;
 }
 
 }  // namespace opcheck

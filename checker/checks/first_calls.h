@@ -6,11 +6,12 @@
 
 namespace opcheck {
 
-// Returns the reason why the next order got no call. `memory` is the limit in bytes.
-std::string call_each_order(Verification& verification, const Support& support, double memory);
+// Makes the call, and says whether it was right. `invocation` is of the next order.
+Findings check_first_call(const Verification& verification, Invocation& invocation);
 
-bool has_tiles(const Invocation& call);
-// Finite differences of a large case are taken only on request.
-bool skips_differences(const Verification& verification);
+// What a large case, and one with kinks, was not given.
+std::vector<std::string> notes_on_first_calls(const Verification& verification);
+// The share of each cotangent that was zeroed next to kinks, by name.
+std::map<std::string, double> zeroed_cotangents(const Verification& verification);
 
 }  // namespace opcheck

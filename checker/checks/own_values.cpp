@@ -22,7 +22,7 @@ std::string unchecked_parameters(const Case& written, const Program& program,
   if (written.order == 0 || written.fixed.contains("parameters")) return "";
   std::vector<std::string> ours = program.op().constant_parameters;
   for (const InputSignature& input : written.signature.inputs) {
-    const std::vector<Slot>& slots = program.level(0).inputs;
+    const std::vector<Slot>& slots = program.at_order(0).inputs;
     const auto slot = std::ranges::find(slots, input.input, &Slot::name);
     if (contains(support.baked_inputs, input.input) && input.wants_gradient &&
         is_float(input.dtype) && !written.fixed.contains(input.input) && is_read(program, 0, *slot))
@@ -41,33 +41,21 @@ std::string unchecked_parameters(const Case& written, const Program& program,
                    R"(. Give both the same parameters, or name these in "no_grad" or "fixed")");
 }
 
-void add_differences(const Support& support, CaseResult& result) {
+Cause differences_as_cause(const Support& support) {
   constexpr size_t kMostNamed = 8;
-  if (support.was_loaded_wrongly && result.status != Status::kKnownFailure &&
-      result.status != Status::kFailed) {
-    result.status = Status::kFailed;
-    result.reason =
-        "some of the kernel's parameters equal the reference's, so they were loaded, but others "
-        R"(differ. If they are meant to, name them in "fixed")";
-  }
-  if (result.status != Status::kFailed || support.differences.empty()) return;
   std::vector<std::string> lines = support.differences;
   if (lines.size() > kMostNamed) {
     lines.resize(kMostNamed);
     lines.push_back(cat(support.differences.size() - kMostNamed, " more tensors differ."));
   }
-  // No wider budget is the remedy for other weights.
-  for (Cause& cause : result.causes) {
-    if (cause.allow.starts_with("\"precision\"")) cause.allow.clear();
-  }
-  result.causes.insert(result.causes.begin(), {"other_weights", join(lines, "\n")});
+  return {"other_weights", join(lines, "\n")};
 }
 
 std::vector<std::string> substituted_inputs(const Case& c, const Program& program,
                                             const Support& support, const Arrays& inputs) {
   const auto differs = [](double a, double b) { return a != b && (a == a || b == b); };
   std::vector<std::string> names;
-  const std::vector<Slot>& slots = program.level(0).inputs;
+  const std::vector<Slot>& slots = program.at_order(0).inputs;
   for (size_t i = 0; i < std::min(slots.size(), inputs.size()); ++i) {
     const Values given = source_of(c, slots[i]).given;
     if (contains(support.replaced_inputs, slots[i].name) ||

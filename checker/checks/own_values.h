@@ -14,9 +14,8 @@ Case with_baked_inputs(Case c, const Support& support);
 std::string unchecked_parameters(const Case& written, const Program& program,
                                  const Support& support, const std::set<std::string>& kernels_own);
 
-// Fails a kernel that was loaded with other parameters than the reference's, and adds the
-// differences between their tensors to the causes of any failure.
-void add_differences(const Support& support, CaseResult& result);
+// The differences between the kernel's own tensors and the reference's.
+Cause differences_as_cause(const Support& support);
 
 // The inputs for which the kernel got other values in this call than the user's own.
 std::vector<std::string> substituted_inputs(const Case& c, const Program& program,

@@ -53,14 +53,14 @@ double product_norm(const Values& a, const Values& b) {
 
 Differencer::Differencer(const Program& program, Dataset& dataset, int order, size_t slot)
     : program_(program), dataset_(dataset), order_(order - 1), slot_(slot) {
-  const Level& level = program.level(order_);
+  const DerivativeOrder& this_order = program.at_order(order_);
   const std::vector<Values>& inputs = dataset.inputs(order);
   const Graph& graph = program.graph();
-  const std::vector<int> nodes = graph.needed_by(level.roots());
+  const std::vector<int> nodes = graph.needed_by(this_order.roots());
   degree_.resize(graph.size());
   needs_base_.resize(graph.size());
   for (const int id : nodes)
-    degree_[id] = id == level.inputs[slot].node ? 1 : degree_of(graph[id], degree_);
+    degree_[id] = id == this_order.inputs[slot].node ? 1 : degree_of(graph[id], degree_);
   for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
     for (const int argument : graph[*id].arguments) {
       const bool holds = is_held(graph[*id]) && degree_[argument] > 0;
@@ -68,33 +68,34 @@ Differencer::Differencer(const Program& program, Dataset& dataset, int order, si
       if (holds || needs_base_[*id]) needs_base_[argument] = true;
     }
   }
-  for (size_t i = 0; i < level.outputs.size(); ++i) {
-    const Values& v = inputs[level.inputs.size() + i];
+  for (size_t i = 0; i < this_order.outputs.size(); ++i) {
+    const Values& v = inputs[this_order.inputs.size() + i];
     const Expected& expected = dataset.expected(order_)[i];
     cotangents_.push_back(
         v ? map([](double x, double f) { return is_finite(f) ? x : 0; }, v, expected.value) : v);
-    roots_.push_back(v && degree_[level.outputs[i].node] > 0 ? level.outputs[i].node : -1);
+    roots_.push_back(v && degree_[this_order.outputs[i].node] > 0 ? this_order.outputs[i].node
+                                                                  : -1);
     if (roots_.back() < 0) continue;
     is_quadratic_ = is_quadratic_ && degree_[roots_.back()] < kNoPolynomial;
-    const Precision precision = dataset.precision(level.outputs[i]);
+    const Precision precision = dataset.precision(this_order.outputs[i]);
     const double share =
-        kF64.unit() / (graph.typed ? precision.compute : precision.intermediate).unit();
+        kF64.unit() / (graph.has_step_dtypes ? precision.compute : precision.intermediate).unit();
     // A narrow intermediate hides what the accumulator adds, which in fp64 is not negligible.
     noise_ += limits::kElement *
               std::min(expected.fp64_share, limits::kHiddenAccumulation * share) *
-              product_norm(cotangents_.back(), expected.spread);
+              product_norm(cotangents_.back(), expected.rms_error);
   }
   // An infinity has no differences, yet its cotangent may reach finite elements, as in a
   // log_softmax. That part of the gradient has no witness, and is taken from the derivative.
   Arrays masked = inputs;
   bool is_masked = false;
   for (size_t i = 0; i < cotangents_.size(); ++i) {
-    Values& v = masked[level.inputs.size() + i];
+    Values& v = masked[this_order.inputs.size() + i];
     is_masked = is_masked || (v && count_if(std::not_equal_to(), v, cotangents_[i]) > 0);
     v = cotangents_[i];
   }
   if (is_masked) {
-    const std::array root{program.level(order).outputs[slot].node};
+    const std::array root{program.at_order(order).outputs[slot].node};
     unseen_ = difference(dataset.expected(order)[slot].value, evaluate(graph, root, masked)[0]);
   }
   // x + h d is rounded too.
@@ -120,9 +121,7 @@ std::vector<std::vector<Values>> Differencer::results_at(const Values& direction
   return traverse<Variants>(graph, roots_, [&](int id, const std::vector<Variants>& arguments) {
     const Node& node = graph[id];
     Variants variants(degree_[id] > 0 ? 1 + steps.size() : 1);
-    variants[0] = dataset_.products().find(id);
-    for (size_t i = variants[0] || (degree_[id] > 0 && !needs_base_[id]) ? 1 : 0;
-         i < variants.size(); ++i) {
+    for (size_t i = degree_[id] > 0 && !needs_base_[id] ? 1 : 0; i < variants.size(); ++i) {
       std::vector<Values> x;
       x.reserve(arguments.size());
       for (const Variants& argument : arguments) x.push_back(argument[argument.size() > 1 ? i : 0]);
@@ -176,7 +175,7 @@ Quotient Differencer::along(const Values& direction, double step) const {
 double Differencer::exact_slope(const Values& direction, double step) const {
   Arrays inputs = dataset_.inputs(order_ + 1);
   inputs[slot_] = moved(direction, step)[slot_];
-  const std::array root{program_.level(order_ + 1).outputs[slot_].node};
+  const std::array root{program_.at_order(order_ + 1).outputs[slot_].node};
   return dot(direction, evaluate(program_.graph(), root, inputs)[0]);
 }
 

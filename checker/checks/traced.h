@@ -5,14 +5,14 @@
 
 namespace opcheck {
 
-// Why the graph cannot be trusted on these inputs; empty if it can. It must meet its own
-// assumptions, also after rounding, and give what the function itself gives.
-std::string distrust_of_trace(Problem& problem, Device device, const Arrays& inputs,
-                              const std::vector<Expected>* expected = nullptr);
+// There is no verdict unless the graph meets its own assumptions on these inputs, also after
+// rounding, and gives what the function itself gives. `standard` is that of order 0 on them.
+Findings check_trace(const Verification& verification, const Arrays& inputs, Standard standard);
 
-// The same for the graph's gradients, on the inputs of this call of order 1 or higher. They must be
-// what the function's own autodiff gives, unless finite differences show that to be wrong.
-std::string distrust_of_gradients(Verification& verification, const Invocation& call);
+// The same for the graph's gradients, on inputs of order 1. They must be what the function's own
+// autodiff gives, unless finite differences show that to be wrong.
+Findings check_traced_gradients(const Verification& verification, const Arrays& inputs,
+                                Standard standard);
 
 // Whether the graph is known to hold for these inputs, though it was traced on others.
 bool meets_assumptions(const Verification& verification, const Arrays& inputs);

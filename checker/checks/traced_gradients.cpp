@@ -5,6 +5,7 @@
 // there is no verdict. Or the framework's own rule is wrong, and the trace stands. Finite
 // differences of the reference itself tell the last reason from the others.
 #include "checker/checks/quotient.h"
+#include "checker/checks/recorded.h"
 #include "checker/checks/traced.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
@@ -22,12 +23,10 @@ struct Dispute {
 
 // A few elements of each gradient in which the two differ by more than its budget.
 std::vector<Dispute> disputes_in(const Arrays& own, const std::vector<Expected>& expected) {
-  constexpr size_t kPerGradient = 3;
   std::vector<Dispute> disputes;
   for (size_t i = 0; i < own.size(); ++i) {
-    if (!own[i] || !expected[i].value || own[i].shape() != expected[i].value.shape()) continue;
+    if (!own[i]) continue;
     const Criterion criterion{.expected = &expected[i], .elements_only = true};
-    if (score(own[i], criterion).passed()) continue;
     std::vector<int64_t> positions;
     int64_t at = 0;
     for_each(
@@ -36,11 +35,11 @@ std::vector<Dispute> disputes_in(const Arrays& own, const std::vector<Expected>&
           ++at;
         },
         error_ratios(own[i], criterion));
-    const size_t count = std::min(kPerGradient, positions.size());
+    const size_t count = std::min(limits::kDisputesPerGradient, positions.size());
     for (size_t k = 0; k < count; ++k) {
       const int64_t p = positions[k * positions.size() / count];
       disputes.push_back(
-          {i, p, expected[i].value[p], own[i][p], limits::kElement * expected[i].spread[p]});
+          {i, p, expected[i].value[p], own[i][p], limits::kElement * expected[i].rms_error[p]});
     }
   }
   return disputes;
@@ -51,7 +50,7 @@ std::vector<Dispute> disputes_in(const Arrays& own, const std::vector<Expected>&
 double quotient_at(const Program& program, const Arrays& inputs, const Dispute& dispute) {
   const Values& x = inputs[dispute.slot];
   const double size = std::abs(x[dispute.position]);
-  const double step = limits::kRelativeStep * (size > 0 ? size : 1.0 / 16);
+  const double step = limits::kRelativeStep * (size > 0 ? size : limits::kSizeOfZero);
   const auto results_at = [&](double change) {
     Arrays moved = inputs;
     moved[dispute.slot] = x.copy();
@@ -60,11 +59,12 @@ double quotient_at(const Program& program, const Arrays& inputs, const Dispute& 
   };
   const Arrays ahead = results_at(step);
   const Arrays behind = results_at(-step);
-  if (ahead.size() != program.level(0).outputs.size() || behind.size() != ahead.size()) return kNaN;
+  if (ahead.size() != program.at_order(0).outputs.size() || behind.size() != ahead.size())
+    return kNaN;
   double total = 0;
   bool are_finite = true;
   for (size_t i = 0; i < ahead.size(); ++i) {
-    const Values& v = inputs[program.level(0).inputs.size() + i];
+    const Values& v = inputs[program.at_order(0).inputs.size() + i];
     if (!v) continue;
     if (ahead[i].shape() != v.shape() || behind[i].shape() != v.shape()) return kNaN;
     const auto change = [](double a, double b) { return a == b || (a != a && b != b) ? 0 : a - b; };
@@ -84,7 +84,7 @@ bool decides_for_the_trace(double quotient, const Dispute& dispute) {
 }
 
 std::string text_of(const Program& program, const Dispute& dispute) {
-  const Slot& slot = program.level(1).outputs[dispute.slot];
+  const Slot& slot = program.at_order(1).outputs[dispute.slot];
   const auto [theirs, ours] = distinct_figures(dispute.theirs, dispute.ours);
   return cat("the reference's own autodiff gives ", theirs, " for ", slot.name,
              shape_text(coordinates(dispute.position, slot.shape)),
@@ -92,22 +92,19 @@ std::string text_of(const Program& program, const Dispute& dispute) {
 }
 
 // Empty if the function's own gradients agree in fp64 or in its own precision, or it has none.
-std::vector<Dispute> disputes_on(Verification& verification, const Invocation& call) {
-  const Program& program = verification.program();
-  std::vector<Expected> ours = call.expected;
-  const auto sample = [&](int samples) {
-    ours = reference(program, 1, call.inputs, verification.precision_of_slots(), samples);
-  };
-  if (call.order != 1 || call.is_streamed || call.coarsen || call.exact) sample(kTilesRoughly);
+std::vector<Dispute> disputes_on(const Program& program, const Arrays& inputs,
+                                 const Standard& standard) {
+  const std::vector<Slot>& slots = program.at_order(1).outputs;
   std::vector<Dispute> disputes;
   for (const bool widened : {true, false}) {
-    const Arrays own = program.op().origin->gradients(program, call.inputs, widened);
-    if (own.size() != ours.size()) continue;
-    if (!disputes_in(own, ours).empty() && std::ranges::any_of(ours, &Expected::is_rough))
-      sample(limits::kSamples);
-    std::vector<Dispute> found = disputes_in(own, ours);
-    if (found.empty()) return {};
-    if (disputes.empty()) disputes = std::move(found);
+    Arrays own = program.op().origin->gradients(program, inputs, widened);
+    if (own.size() != slots.size()) continue;
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (!slots[i].present() || own[i].shape() != slots[i].shape) own[i] = {};
+    }
+    const Comparison comparison = compare_recorded(standard, own);
+    if (!comparison.failed()) return {};
+    if (disputes.empty()) disputes = disputes_in(own, comparison.expected);
     // Rounding in a narrow dtype may hide a difference that fp64 has shown.
     if (program.op().has_own_backward) break;
   }
@@ -116,32 +113,34 @@ std::vector<Dispute> disputes_on(Verification& verification, const Invocation& c
 
 }  // namespace
 
-std::string distrust_of_gradients(Verification& verification, const Invocation& call) {
+Findings check_traced_gradients(const Verification& verification, const Arrays& inputs,
+                                Standard standard) {
   const Program& program = verification.program();
-  if (!program.op().origin || program.signature().is_forward) return "";
-  std::vector<Dispute> disputes = disputes_on(verification, call);
-  if (disputes.empty()) return "";
+  if (!program.op().origin || program.signature().is_forward) return {};
+  standard.tolerances.clear();
+  standard.elements_only = true;
+  std::vector<Dispute> disputes = disputes_on(program, inputs, standard);
+  if (disputes.empty()) return {};
+  const auto no_verdict = [&](const Dispute& dispute, const char* why) {
+    return Findings{.no_verdict = {{.reason = text_of(program, dispute) + why}}};
+  };
   if (program.op().has_own_backward) {
-    return cat(text_of(program, disputes[0]),
-               ". It has a backward rule or a hook that opcheck could not trace. Write that as a "
-               "torch.autograd.Function or a jax.custom_vjp of plain ops");
+    return no_verdict(
+        disputes[0],
+        ". It has a backward rule or a hook that opcheck could not trace. Write that as a "
+        "torch.autograd.Function or a jax.custom_vjp of plain ops");
   }
   disputes.resize(std::min<size_t>(disputes.size(), limits::kMostDisputes));
   for (const Dispute& dispute : disputes) {
-    if (decides_for_the_trace(quotient_at(program, call.inputs, dispute), dispute)) continue;
-    return cat(text_of(program, dispute),
-               ". Finite differences do not confirm the latter, so there is no verdict. If the "
-               "function is not differentiable at that point, choose other data");
+    if (decides_for_the_trace(quotient_at(program, inputs, dispute), dispute)) continue;
+    return no_verdict(
+        dispute,
+        ". Finite differences do not confirm the latter, so there is no verdict. If the "
+        "function is not differentiable at that point, choose other data");
   }
-  const std::string note = text_of(program, disputes[0]) +
-                           ". Finite differences confirm the latter, so that is what was expected";
   // A kernel that fails may well have followed the framework.
-  if (verification.failed() && verification.result.reason.empty()) {
-    verification.result.reason = note;
-  } else if (!contains(verification.result.notes, note)) {
-    verification.result.notes.push_back(note);
-  }
-  return "";
+  return {.hints = {text_of(program, disputes[0]) +
+                    ". Finite differences confirm the latter, so that is what was expected"}};
 }
 
 }  // namespace opcheck

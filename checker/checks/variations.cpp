@@ -1,27 +1,27 @@
 #include "checker/checks/variations.h"
 
 #include "checker/checks/comparison.h"
-#include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
-#include "reports/wording.h"
 
 namespace opcheck {
 namespace {
 
-void require_same_bits(Verification& verification, const Invocation& invocation,
-                       const std::vector<Values>& before) {
-  const std::vector<Slot>& slots = verification.program().level(invocation.order).outputs;
+Findings same_bits(const Verification& verification, const Invocation& invocation,
+                   const Arrays& before) {
+  const std::vector<Slot>& slots = verification.program().at_order(invocation.order).outputs;
+  Findings found;
   for (size_t i = 0; i < invocation.seen.outputs.size(); ++i) {
     if (before[i])
-      verification.record("same_bits", invocation, slots[i].name,
-                          compare_bits(invocation.seen.outputs[i], before[i]));
+      found.add("same_bits", invocation, slots[i].name,
+                compare_bits(invocation.seen.outputs[i], before[i]));
   }
+  return found;
 }
 
 // Each tensor alone, then all together if they can be.
 std::vector<std::vector<std::string>> tensors_to_vary(const Verification& verification, int order,
                                                       Layout layout) {
-  const Level& level = verification.program().level(order);
+  const DerivativeOrder& this_order = verification.program().at_order(order);
   std::vector<std::vector<std::string>> groups;
   std::vector<std::string> all;
   const auto consider = [&](const Slot& slot) {
@@ -31,54 +31,50 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Verification& verifi
     if (layout != Layout::kDense) groups.push_back({slot.name});
     all.push_back(slot.name);
   };
-  for (size_t i = 0; i < level.inputs.size(); ++i) {
-    const char* group = i < verification.program().level(0).inputs.size() ? "inputs" : "cotangents";
+  for (size_t i = 0; i < this_order.inputs.size(); ++i) {
+    const char* group =
+        i < verification.program().at_order(0).inputs.size() ? "inputs" : "cotangents";
     const bool is_written =
-        std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0 ||
-        verification.spec().contract.may_overwrite(level.inputs[i], group);
-    const bool is_kept = source_of(verification.spec(), level.inputs[i]).is_kept;
-    if (layout != Layout::kBroadcast || !(is_written || is_kept)) consider(level.inputs[i]);
+        std::ranges::count(this_order.outputs, static_cast<int>(i), &Slot::in_place) > 0 ||
+        verification.spec().contract.may_overwrite(this_order.inputs[i], group);
+    const bool is_kept = source_of(verification.spec(), this_order.inputs[i]).is_kept;
+    if (layout != Layout::kBroadcast || !(is_written || is_kept)) consider(this_order.inputs[i]);
   }
   if (layout == Layout::kBroadcast) return groups;
-  std::ranges::for_each(level.outputs, consider);
+  std::ranges::for_each(this_order.outputs, consider);
   if (layout != Layout::kHugeStride && (all.size() > groups.size() || all.size() > 1))
     groups.push_back(all);
   return groups;
 }
 
-void run_layout(Verification& verification, int order, Layout layout) {
+Findings check_layout(const Verification& verification, int order,
+                      const std::vector<std::string>& names, Layout layout) {
   const Case& c = verification.spec();
-  for (const std::vector<std::string>& names : tensors_to_vary(verification, order, layout)) {
-    if (verification.failed()) return;
-    CallPlan plan;
-    for (const std::string& name : names) plan.layouts[name] = layout;
-    const std::string run = cat("with ", names.size() == 1 ? names[0] : "every tensor", " ",
-                                layout_names().at(static_cast<size_t>(layout)));
-    Invocation before = verification.first[order];
-    Invocation invocation;
-    if (layout == Layout::kBroadcast) {
-      if (verification.is_pinned())
-        return verification.doubt(run + ": the op holds for no other data");
-      Dataset dataset(c, verification.program(), verification.target.device, 0, {names[0]});
-      const std::string dense = cat("with equal rows in ", names[0]);
-      Invocation forward = verification.prepare(dataset, 0, dense);
-      if (!verification.make(forward)) return;
-      invocation = verification.prepare(dataset, order, dense);
-      invocation.saved = forward.seen.saved;
-      before = invocation;
-      if (contains(c.same_bits, SameBits::kLayout) && !verification.make(before)) return;
-    } else {
-      invocation = before;
-    }
-    invocation.run = run;
-    invocation.plan = plan;
-    call_claimed(verification, invocation);
-    if (contains(c.same_bits, SameBits::kLayout))
-      require_same_bits(verification, invocation, before.seen.outputs);
+  const std::string run = cat("with ", names.size() == 1 ? names[0] : "every tensor", " ",
+                              layout_names().at(static_cast<size_t>(layout)));
+  Findings found;
+  Invocation dense = verification.first[order];
+  if (layout == Layout::kBroadcast) {
+    if (verification.assumes_data()) return {.gaps = {run + ": the op holds for no other data"}};
+    Dataset dataset(c, verification.program(), verification.target.device, 0, {names[0]});
+    Invocation forward = verification.prepare(dataset, 0, "with equal rows in " + names[0]);
+    found += verification.call(forward);
+    if (!forward.seen.done()) return found;
+    dense = verification.prepare(dataset, order, forward.run);
+    dense.saved = forward.seen.saved;
+    if (contains(c.same_bits, SameBits::kLayout)) found += verification.call(dense);
+    if (!dense.seen.done()) return found;
   }
+  Invocation invocation = dense;
+  invocation.run = run;
+  for (const std::string& name : names) invocation.plan.layouts[name] = layout;
+  found += verification.call_claimed(invocation);
+  if (contains(c.same_bits, SameBits::kLayout))
+    found += same_bits(verification, invocation, dense.seen.outputs);
+  return found;
 }
 
-void run_layouts(Verification& verification, int order) {
+Findings check_layouts(const Verification& verification, int order) {
   const Case& c = verification.spec();
   std::vector<Layout> layouts = c.layouts;
   std::erase(layouts, Layout::kDense);
@@ -88,19 +84,29 @@ void run_layouts(Verification& verification, int order) {
     layouts = {Layout::kColumnMajor, Layout::kPadded};
   if (has_own && (contains(c.same_bits, SameBits::kLayout) || contains(c.layouts, Layout::kDense)))
     layouts.push_back(Layout::kDense);
-  for (const Layout layout : layouts) run_layout(verification, order, layout);
+  Findings found;
+  for (const Layout layout : layouts) {
+    for (const std::vector<std::string>& names : tensors_to_vary(verification, order, layout)) {
+      if (!found.failed()) found += check_layout(verification, order, names, layout);
+    }
+  }
+  return found;
 }
 
-void run_repeats(Verification& verification, int order) {
-  for (int i = 0; i < limits::kRepeats && !verification.failed(); ++i) {
+Findings check_repeats(const Verification& verification, int order) {
+  Findings found;
+  for (int i = 0; i < limits::kRepeats && !found.failed(); ++i) {
     Invocation invocation = verification.prepare(verification.dataset(), order, "when repeated");
-    call_claimed(verification, invocation);
-    require_same_bits(verification, invocation, verification.first[order].seen.outputs);
+    found += verification.call_claimed(invocation);
+    invocation.causes = std::vector{
+        Cause{"unrepeatable", "the same call gives other bits each time, all within budget."}};
+    found += same_bits(verification, invocation, verification.first[order].seen.outputs);
   }
+  return found;
 }
 
 // The same matrix stored the other way, with its flag flipped. Its gradients turn with it.
-void run_transposed(Verification& verification, const InputDeclaration& input) {
+Findings check_transposed(const Verification& verification, const InputDeclaration& input) {
   Case turned = verification.spec();
   Signature& signature = turned.signature = verification.program().signature();
   Shape& shape = std::ranges::find(signature.inputs, input.name, &InputSignature::input)->shape;
@@ -118,79 +124,44 @@ void run_transposed(Verification& verification, const InputDeclaration& input) {
     return tensors;
   };
   verification.harness.open(turned, program, verification.target);
-  for (int order = 0; order < verification.orders() && !verification.failed(); ++order) {
+  Findings found = for_each_order(verification, [&](int order) {
     const Invocation& before = verification.first[order];
     Invocation invocation{order, cat("with ", input.name, " stored transposed"),
-                          turn(before.inputs, program.level(order).inputs, axes), before.saved};
-    call_claimed(verification, invocation);
+                          turn(before.inputs, program.at_order(order).inputs, axes), before.saved};
+    Findings own = verification.call_claimed(invocation);
     invocation.seen.outputs =
-        turn(invocation.seen.outputs, program.level(order).outputs, inverse_order(axes));
-    require_same_bits(verification, invocation, before.seen.outputs);
-  }
+        turn(invocation.seen.outputs, program.at_order(order).outputs, inverse_order(axes));
+    return own += same_bits(verification, invocation, before.seen.outputs);
+  });
   verification.harness.open(verification.spec(), verification.program(), verification.target);
+  return found;
+}
+
+Findings check_layouts_and_bits(const Verification& verification) {
+  const std::vector<SameBits>& wanted = verification.spec().same_bits;
+  Findings found = for_each_order(verification, [&](int order) {
+    Findings own = check_layouts(verification, order);
+    if (contains(wanted, SameBits::kRepeat) && !own.failed())
+      own += check_repeats(verification, order);
+    return own;
+  });
+  for (const InputDeclaration& input : verification.program().op().inputs) {
+    if (contains(wanted, SameBits::kTranspose) && !input.transposed_by.empty() && !found.failed())
+      found += check_transposed(verification, input);
+  }
+  return found;
 }
 
 }  // namespace
 
-void call_claimed(Verification& verification, Invocation& invocation) {
-  if (!verification.make(invocation) && !verification.failed() && !invocation.is_refused) {
-    verification.doubt(cat("order ", invocation.order, ", ", invocation.run, ": ",
-                           invocation.seen.outcome.message));
+Findings check_later_calls(const Verification& verification) {
+  Findings found = check_grad_modes(verification, verification.first[0]);
+  for (const auto check : {check_accumulation, check_interleaved, check_new_data,
+                           check_layouts_and_bits, check_few_elements, check_autograd_layouts,
+                           check_tails, check_nan_rows, check_guard_pages}) {
+    if (!found.failed()) found += check(verification);
   }
-}
-
-bool run_subsets(Verification& verification, const Invocation& whole) {
-  constexpr size_t kMostVaried = limits::kMostGradientsAlone;
-  std::vector<std::string> names;
-  for (const Slot& slot : verification.program().level(whole.order).outputs) {
-    if (slot.present()) names.push_back(slot.name);
-  }
-  if (whole.order == 0 || names.size() < 2) return false;
-  std::set<std::set<std::string>> subsets;
-  for (size_t i = 0; i < std::min(names.size(), kMostVaried); ++i) {
-    std::set<std::string> others(names.begin(), names.end());
-    others.erase(names[i]);
-    subsets.insert(others);
-    if (!is_large(verification.program())) subsets.insert(std::set{names[i]});
-  }
-  bool gave_all = names.size() <= kMostVaried;
-  for (const std::set<std::string>& unwanted : subsets) {
-    if (verification.failed()) return true;
-    Invocation invocation = whole;
-    invocation.run +=
-        cat(whole.run.empty() ? "" : ", ", "with ", join(unwanted, " and "), " not wanted");
-    invocation.plan.unwanted = unwanted;
-    gave_all = verification.make(invocation) && gave_all;
-  }
-  return gave_all;
-}
-
-bool is_large(const Program& program) {
-  return work_of(program.graph(), program.level(0).roots()) > limits::kLargeCase;
-}
-
-void run_variations(Verification& verification) {
-  const Case& c = verification.spec();
-  run_grad_modes(verification, verification.first[0]);
-  run_accumulation(verification);
-  run_interleaved(verification);
-  const bool had_subsets = run_new_data(verification);
-  for (int order = 0; order < verification.orders(); ++order) {
-    if (!had_subsets)
-      run_subsets(verification, verification.prepare(verification.dataset(), order));
-    run_layouts(verification, order);
-    if (contains(c.same_bits, SameBits::kRepeat)) run_repeats(verification, order);
-  }
-  for (const InputDeclaration& input : verification.program().op().inputs) {
-    if (contains(c.same_bits, SameBits::kTranspose) && !input.transposed_by.empty() &&
-        !verification.failed())
-      run_transposed(verification, input);
-  }
-  run_few_elements(verification);
-  run_autograd_layouts(verification);
-  run_tails(verification);
-  run_nan_rows(verification);
-  run_fenced(verification);
+  return found;
 }
 
 }  // namespace opcheck

@@ -5,16 +5,19 @@
 
 namespace opcheck {
 
+struct Diagnosis {
+  std::vector<Cause> causes;  // the likeliest first
+  std::string remark;         // what else was seen
+};
+
 struct VerifyOptions {
-  bool diagnose = true;        // look for the cause of a failure
+  // Looks for the cause of a failure, if it is set.
+  Diagnosis (*diagnose)(const Verification&, const VerifyOptions&) = nullptr;
   std::filesystem::path dump;  // where to save a failing call's tensors, if anywhere
   double memory = kInfinity;   // bytes that an order may need
   bool is_trial = false;       // of a hunt, which may have left the op's or the kernel's domain
   bool may_raise = false;  // it goes beyond what the kernel claims, so any exception declines it
 };
-
-// A name for a file or folder that only this result gets.
-std::string file_name_for(const std::string& id);
 
 // Throws Error if the kernel cannot be loaded.
 CaseResult verify(Problem& problem, const Target& target, Harness& harness,

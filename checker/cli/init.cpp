@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checker/cli/commands.h"
-#include "checker/worker/process.h"
+#include "checker/support/process.h"
 #include "embedded/checker/cli/starters/kernels.txt.h"
 #include "ops/library/library.h"
 #include "ops/support/text.h"

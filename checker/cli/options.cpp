@@ -182,7 +182,8 @@ void read_values(const Given& given, Options& options) {
   if (given.has("shard")) options.selection.shard = parse_shard(given.text("shard"));
   options.schedule.jobs = given.number<int>("jobs").value_or(processor_count());
   options.schedule.gpu_jobs = given.number<int>("gpu-jobs").value_or(4);
-  options.reading = {options.schedule.jobs, python_references(), given.number<int>("order", true)};
+  options.reading = {python_references(), given.number<int>("order", true)};
+  options.reading.is_from_front_end = !environment("OPCHECK_CALLER_WROTE_SPEC").empty();
   if (const std::string file = environment("OPCHECK_CALLER_CHANGES"); !file.empty())
     options.reading.changes = read_file(file);
   if (given.has("order") && (options.reading.order < 0 || options.reading.order > kMaxOrder))

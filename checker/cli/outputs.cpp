@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "checker/checks/verify.h"
+#include "checker/checks/failure_data.h"
 #include "ops/support/text.h"
 #include "reports/formats.h"
 

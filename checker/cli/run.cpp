@@ -5,10 +5,10 @@
 #include <iostream>
 #include <mutex>
 
-#include "checker/checks/verify.h"
+#include "checker/causes/diagnosis.h"
 #include "checker/cli/commands.h"
 #include "checker/cli/outputs.h"
-#include "checker/run/progress.h"
+#include "checker/support/progress.h"
 #include "ops/support/text.h"
 #include "reports/terminal.h"
 #include "reports/wording.h"
@@ -41,8 +41,9 @@ Terminal make_terminal(const Options& options) {
           {interactive, interactive && environment("NO_COLOR").empty(), options.verbose}};
 }
 
-int conclude(const Options& options, const Report& report, Terminal& terminal) {
+int conclude(const Options& options, Report& report, Terminal& terminal) {
   const Verdict verdict = judge(report, {options.strict, options.command == "report"});
+  report.not_verified = verdict.gaps;
   terminal.finish(report, verdict);
   const std::vector<std::string> failures = write_reports(options, report, verdict);
   for (const std::string& failure : failures) std::cerr << printable(failure) << "\n";
@@ -102,18 +103,21 @@ std::string rerun_command(const Options& options, const Job& job, const Target& 
                                : command;
 }
 
-void require_memory(const Plan& plan, double limit) {
+void require_memory(const Options& options, const Plan& plan) {
+  const double limit = options.schedule.memory;
   for (const Job& job : plan.jobs) {
     if (job.bytes <= limit) continue;
-    throw Error(cat(job.spec->file.string(), ": ", job.spec->label, " needs about ",
-                    figure(job.bytes / 1e9), " GB, past the memory limit of ", figure(limit / 1e9),
+    throw Error(cat(options.reading.is_from_front_end ? "" : job.spec->file.string() + ": ",
+                    job.spec->label, " needs about ", figure(job.bytes / 1e9),
+                    " GB, past the memory limit of ", figure(limit / 1e9),
                     " GB. Make it smaller, or raise the limit with --memory."));
   }
 }
 
 Work work_for(const Options& options, const Plan& plan, size_t total, Terminal& terminal,
               std::mutex& printing) {
-  const VerifyOptions verifying{.dump = options.dump, .memory = options.schedule.memory};
+  const VerifyOptions verifying{
+      .diagnose = diagnose, .dump = options.dump, .memory = options.schedule.memory};
   if (options.command == "run") {
     return [&, verifying](Problem& problem, const Target& target, Harness& harness) {
       const Progress progress(
@@ -142,7 +146,7 @@ Work work_for(const Options& options, const Plan& plan, size_t total, Terminal& 
 int run_command(const Options& options) {
   Plan plan = make_plan(options.operands, options.reading, options.selection);
   require_safe_outputs(options, plan);
-  require_memory(plan, options.schedule.memory);
+  require_memory(options, plan);
   const std::optional<Report> baseline =
       options.baseline.empty() ? std::nullopt : std::optional(read_report(options.baseline));
   Report report{

@@ -1,34 +1,27 @@
 // Prints specs with each reference as `define` text.
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "checker/checks/traced.h"
 #include "checker/cli/commands.h"
 #include "ops/support/text.h"
 #include "reports/gate.h"
 #include "specs/spec.h"
+#include "specs/writing.h"
 
 namespace opcheck {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string one_line(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 // One statement to a line.
 std::string op_text(const std::string& name, const Json& op) {
   std::vector<std::string> keys;
   for (const auto& [key, value] : op.items()) {
     std::vector<std::string> lines;
-    for (const Json& line : key == "define" ? value : Json::array())
-      lines.push_back(one_line(line));
+    for (const Json& line : key == "define" ? value : Json::array()) lines.push_back(dumped(line));
     keys.push_back(cat("      \"", key, "\": ",
                        key == "define" ? cat("[\n        ", join(lines, ",\n        "), "\n      ]")
-                                       : one_line(value)));
+                                       : dumped(value)));
   }
-  return cat("    ", one_line(name), ": {\n", join(keys, ",\n"), "\n    }");
+  return cat("    ", dumped(name), ": {\n", join(keys, ",\n"), "\n    }");
 }
 
 }  // namespace
@@ -52,7 +45,7 @@ int trace_command(const Options& options) {
       ops[key] = op;
       if (only["op"] == name) only["op"] = key;
     }
-    cases.push_back("    " + one_line(only));
+    cases.push_back("    " + dumped(only));
   }
   std::vector<std::string> texts;
   for (const auto& [name, op] : ops.items()) texts.push_back(op_text(name, op));

@@ -14,8 +14,7 @@ Values blocks_under(const Graph& graph, int maximum, int input) {
   while (id != input) {
     const Node& node = graph[id];
     if (node.is(Family::kView) || node.is("pad")) moves.push_back(id);
-    if (!node.is(Family::kView) && !node.is("pad") && !node.is("cast") && !node.is("negate") &&
-        !node.is("maximum") && !node.is("where"))
+    if (!node.is(Family::kView) && !node.is_any({"pad", "cast", "negate", "maximum", "where"}))
       return {};
     id = node.arguments[node.is("where") ? 1 : 0];
   }
@@ -40,13 +39,13 @@ BlockRole::BlockRole(const Program& program, int input)
     : shape_(program.graph()[input].shape),
       dtype_(program.graph()[input].dtype),
       takes_zeros_(static_cast<bool>(program.op().settle)) {
-  const Quantisation found(program.graph(), program.level(0).roots());
+  const Quantisation found(program.graph(), program.at_order(0).roots());
   for (const ScaledCodes& each : found.scaled()) {
     const DType codes = found.in(each.codes).value_or(DType::kF32);
     if (each.scale == input) scale_ = is_fp8(codes) ? 1 : std::ldexp(4.0, -bit_size(codes));
   }
   // Such a scale divides, and its op knows its size.
-  for (const Slot& slot : program.level(0).inputs) {
+  for (const Slot& slot : program.at_order(0).inputs) {
     if (takes_zeros_ && slot.node == input && slot.name.ends_with("scale"))
       scale_ = scale_.value_or(1);
   }
@@ -60,10 +59,16 @@ Fill BlockRole::fill() const {
   return {Fill::Kind::kUniform, scale_.value_or(1) / 2, scale_.value_or(1) * 1.5};
 }
 
-std::vector<std::string> BlockRole::choices() const {
+std::vector<ValueChoice> BlockRole::choices() const {
   if (!blocks_) return {};
-  if (is_scale()) return {"blocks far apart", "powers of two", "blocks of zeros"};
-  return {"blocks far apart", "blocks of zeros", "ties in blocks", "an outlier in each block"};
+  if (is_scale())
+    return {{"blocks far apart", Pattern::kBlocksFarApart},
+            {"powers of two", Pattern::kPowersOfTwo},
+            {"blocks of zeros", Pattern::kBlocksOfZeros}};
+  return {{"blocks far apart", Pattern::kBlocksFarApart},
+          {"blocks of zeros", Pattern::kBlocksOfZeros},
+          {"ties in blocks", Pattern::kTiesInBlocks},
+          {"an outlier in each block", Pattern::kOutlierInEachBlock}};
 }
 
 Values BlockRole::powers(double reach, uint64_t seed, const std::string& stream) const {
@@ -77,15 +82,15 @@ Values BlockRole::powers(double reach, uint64_t seed, const std::string& stream)
       blocks_);
 }
 
-Values BlockRole::drawn(const std::string& choice, uint64_t seed, const std::string& stream) const {
+Values BlockRole::drawn(Pattern choice, uint64_t seed, const std::string& stream) const {
   const Values plain = draw(is_scale() ? fill() : Fill{}, shape_, seed, stream);
-  if (choice == "powers of two") return powers(3, seed, stream);
-  if (choice == "blocks far apart") {
+  if (choice == Pattern::kPowersOfTwo) return powers(3, seed, stream);
+  if (choice == Pattern::kBlocksFarApart) {
     const double reach = format_of(dtype_).largest < 1e5 ? 6 : 12;
     return map(std::multiplies(), plain, powers(is_scale() ? reach / 2 + 2 : reach, seed, stream));
   }
-  if (choice == "ties in blocks") return map([](double x) { return coarse(x); }, plain);
-  if (choice == "blocks of zeros")
+  if (choice == Pattern::kTiesInBlocks) return map([](double x) { return coarse(x); }, plain);
+  if (choice == Pattern::kBlocksOfZeros)
     return map([](double x, double p) { return p < 1 ? 0 : x; }, plain, powers(1, seed, stream));
   return map([](double x) { return std::abs(x) > 2 ? 100 * x : x; }, plain);
 }
@@ -107,18 +112,19 @@ Values BlockRole::varied(const Values& plain, uint64_t seed, const std::string& 
       plain, powers(3, seed, stream), blocks_);
 }
 
-std::vector<std::string> code_choices() { return {"the least and the largest", "half zeros"}; }
+std::vector<ValueChoice> code_choices() {
+  return {{"the least and the largest", Pattern::kExtremes}, {"half zeros", Pattern::kHalfZeros}};
+}
 
-Values code_values(const std::string& choice, const Program& program, const Slot& slot,
-                   uint64_t seed) {
+Values code_values(Pattern choice, const Program& program, const Slot& slot, uint64_t seed) {
   const Fill fill = default_fill(program, slot);
   Values values = draw(fill, slot.shape, seed, slot.name);
   const Values signs = draw({Fill::Kind::kSigns}, slot.shape, seed, slot.name + "#signs");
   // In packed words, all bits are set or none.
   const bool is_word = slot.dtype == DType::kI32;
-  if (choice == "half zeros")
+  if (choice == Pattern::kHalfZeros)
     values = map([](double v, double sign) { return sign > 0 ? v : 0; }, values, signs);
-  if (choice == "the least and the largest") {
+  if (choice == Pattern::kExtremes) {
     values = map([low = is_word ? 0 : fill.first,
                   high = is_word ? -1 : fill.second](double sign) { return sign > 0 ? high : low; },
                  signs);

@@ -1,6 +1,7 @@
 // Data for quantised ops. What an input is to them is read off the graph, so it serves any op.
 #pragma once
 
+#include "checker/data/patterns.h"
 #include "ops/library/program.h"
 
 namespace opcheck {
@@ -15,8 +16,8 @@ class BlockRole {
   // Of a scale: such that the numbers come out near 1.
   Fill fill() const;
   // The values that a hunt tries.
-  std::vector<std::string> choices() const;
-  Values drawn(const std::string& choice, uint64_t seed, const std::string& stream) const;
+  std::vector<ValueChoice> choices() const;
+  Values drawn(Pattern choice, uint64_t seed, const std::string& stream) const;
   // The default data, from values of a plain fill: blocks differ widely, and some hold an outlier,
   // ties, or only zeros.
   Values varied(const Values& plain, uint64_t seed, const std::string& stream) const;
@@ -33,8 +34,7 @@ class BlockRole {
 };
 
 // For the integer inputs of the library's quantised ops.
-std::vector<std::string> code_choices();
-Values code_values(const std::string& choice, const Program& program, const Slot& slot,
-                   uint64_t seed);
+std::vector<ValueChoice> code_choices();
+Values code_values(Pattern choice, const Program& program, const Slot& slot, uint64_t seed);
 
 }  // namespace opcheck

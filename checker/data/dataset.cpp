@@ -1,6 +1,5 @@
 #include "checker/data/dataset.h"
 
-#include "checker/budget/tiled.h"
 #include "checker/data/blocks.h"
 #include "checker/data/examples.h"
 #include "checker/worker/arena.h"
@@ -39,12 +38,12 @@ Dataset::Dataset(const Case& c, const Program& program, Device device, int draw,
 
 Dataset Dataset::with_broadcast_cotangents() const {
   Dataset other = *this;
-  const std::vector<Slot>& slots = program_.level(1).inputs;
-  const size_t count = program_.level(0).inputs.size();
+  const std::vector<Slot>& slots = program_.at_order(1).inputs;
+  const size_t count = program_.at_order(0).inputs.size();
   for (size_t i = count; i < slots.size(); ++i) other.broadcast_.insert(slots[i].name);
   other.inputs_.resize(std::min(count, inputs_.size()));
   other.expected_.erase(other.expected_.upper_bound(0), other.expected_.end());
-  other.products_ = {};
+  other.standards_.erase(other.standards_.upper_bound(0), other.standards_.end());
   return other;
 }
 
@@ -68,7 +67,7 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
     values = draw(fill, slot.shape, case_.seed, stream);
   }
   const auto is_example = [&] {
-    if (program_.op().typed) return true;
+    if (program_.op().has_step_dtypes) return true;
     // A library op knows the valid values of its other inputs, and a definition does not.
     const bool may_vary = slot.differentiable || !program_.op().statements.empty();
     return may_vary &&
@@ -103,18 +102,18 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
 }
 
 Values Dataset::cotangent(int order, size_t output, const Slot& slot) {
-  const std::vector<Slot>& results = program_.level(order - 1).outputs;
+  const std::vector<Slot>& results = program_.at_order(order - 1).outputs;
   const Source source = source_of(case_, slot);
   if (!source.from.empty()) {
     const auto copied = std::ranges::find(results, source.from, &Slot::name);
-    return fitted(slot, stored_as(roughly_expected(order - 1)[copied - results.begin()].value,
-                                  copied->dtype));
+    return fitted(slot,
+                  stored_as(expected(order - 1)[copied - results.begin()].value, copied->dtype));
   }
   Values values = drawn(slot, {});
-  if (is_tiled(program_, order - 1)) return values;
+  if (standard(order - 1).expectation->is_tiled()) return values;
   // Next to a kink either side is right. Allowing both would widen the budget of every gradient, so
   // those outputs get no cotangent, unless the spec has its own in mind.
-  const Values& near_kink = roughly_expected(order - 1)[output].near_kink;
+  const Values& near_kink = expected(order - 1)[output].near_kink;
   const bool is_random =
       !source.given && (!source.fill || source.fill->kind != Fill::Kind::kConstant);
   if (!near_kink || !is_random || !case_.expect.empty() || broadcast_.contains(slot.name))
@@ -126,7 +125,7 @@ Values Dataset::cotangent(int order, size_t output, const Slot& slot) {
 }
 
 const std::vector<Values>& Dataset::inputs(int order) {
-  const std::vector<Slot>& slots = program_.level(order).inputs;
+  const std::vector<Slot>& slots = program_.at_order(order).inputs;
   if (inputs_.size() >= slots.size()) return inputs_;
   const size_t first = order == 0 ? 0 : inputs(order - 1).size();
   for (size_t i = inputs_.size(); i < slots.size(); ++i) {
@@ -143,29 +142,34 @@ const std::vector<Values>& Dataset::inputs(int order) {
   return inputs_;
 }
 
-bool needs_whole_budget(const Case& c) {
-  return !c.expect.empty() || c.finite_difference.stated || c.nan_rows ||
-         !c.contract.accumulated.empty();
+Standard Dataset::standard_for(int order, const Arrays& inputs) const {
+  // These checks do more with a budget than see whether a result keeps to it.
+  const bool needs_samples = !case_.expect.empty() || case_.finite_difference.stated ||
+                             !case_.contract.accumulated.empty();
+  Standard standard{std::make_shared<Expectation>(
+      program_, order, inputs, [&](const Slot& slot) { return precision(slot); }, !needs_samples)};
+  const std::vector<Slot>& slots = program_.at_order(order).outputs;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (const std::optional<Tolerance> own = tolerance_of(case_, slots[i]))
+      standard.tolerances[i] = *own;
+  }
+  return standard;
 }
 
-const std::vector<Expected>& Dataset::worked_out(int order, int samples) {
-  auto results = reference(
-      program_, order, inputs(order), [&](const Slot& slot) { return precision(slot); },
-      needs_whole_budget(case_) ? limits::kSamples : samples, &products_);
-  return expected_[order] = std::move(results);
+Standard Dataset::standard(int order) {
+  if (!standards_.contains(order)) standards_.emplace(order, standard_for(order, inputs(order)));
+  return standards_.at(order);
 }
 
 const std::vector<Expected>& Dataset::expected(int order) {
-  const bool is_known = expected_.contains(order) && !is_rough_by_choice(expected_.at(order));
-  return is_known ? expected_.at(order) : worked_out(order, kTilesRoughly);
-}
-
-const std::vector<Expected>& Dataset::roughly_expected(int order) {
-  return expected_.contains(order) ? expected_.at(order) : worked_out(order, kRoughly);
+  Expectation& expectation = *standard(order).expectation;
+  if (!expected_.contains(order))
+    expected_.emplace(order, expectation.whole(expectation.first_efforts()));
+  return expected_.at(order);
 }
 
 Criterion Dataset::criterion(int order, size_t output) {
-  return {&expected(order)[output], tolerance_of(case_, program_.level(order).outputs[output])};
+  return standard(order).criterion(output, expected(order)[output]);
 }
 
 }  // namespace opcheck

@@ -3,7 +3,8 @@
 
 #include <set>
 
-#include "checker/budget/scores.h"
+#include "checker/budget/measurement.h"
+#include "checker/budget/precision.h"
 
 namespace opcheck {
 
@@ -14,9 +15,6 @@ Fill default_fill(const Program& program, const Slot& slot);
 bool is_read(const Program& program, int order, const Slot& slot);
 
 Source source_of(const Case& c, const Slot& slot);
-
-// Whether the case asks for checks that work on whole tensors and on their true spreads.
-bool needs_whole_budget(const Case& c);
 
 class Dataset {
  public:
@@ -35,13 +33,14 @@ class Dataset {
 
   // By input slot; it may go on with those of higher orders.
   const std::vector<Values>& inputs(int order);
+  // What a call on these inputs is compared with, and the same for any other inputs.
+  Standard standard(int order);
+  Standard standard_for(int order, const Arrays& inputs) const;
+  // The whole results, with the first budget that they meet. That of a large case may be rough.
   const std::vector<Expected>& expected(int order);
-  // Their spreads may be too small, and then they are marked so.
-  const std::vector<Expected>& roughly_expected(int order);
   Criterion criterion(int order, size_t output);
   // The share of each cotangent that was zeroed next to kinks, by name, where any was.
   const std::map<std::string, double>& zeroed() const { return zeroed_; }
-  const Products& products() const { return products_; }
 
   // Values for a slot as the kernel would hold them: in its dtype and range, and fit for its
   // layout.
@@ -52,7 +51,6 @@ class Dataset {
 
  private:
   Values drawn(const Slot& slot, const Fill& otherwise) const;
-  const std::vector<Expected>& worked_out(int order, int samples);
   Values cotangent(int order, size_t output, const Slot& slot);
 
   const Case& case_;
@@ -62,7 +60,7 @@ class Dataset {
   std::set<std::string> broadcast_;
   std::vector<Values> inputs_;
   std::map<std::string, double> zeroed_;
-  Products products_;
+  std::map<int, Standard> standards_;
   std::map<int, std::vector<Expected>> expected_;
 };
 

@@ -11,7 +11,7 @@ int factor_behind(const Graph& graph, int id) {
     id = graph.behind_views(id);
     const Node& node = graph[id];
     const bool is_scaled = node.is("multiply") && graph.constant_at(node.arguments[1]);
-    if (node.is("negate") || node.is("cast") || is_scaled) {
+    if (node.is_any({"negate", "cast"}) || is_scaled) {
       id = node.arguments[0];
     } else if (node.is("multiply") && graph.constant_at(node.arguments[0])) {
       id = node.arguments[1];
@@ -35,7 +35,7 @@ bool must_be_positive(const Graph& graph, const std::vector<int>& order, int inp
     const bool is_square = degree == Degree::kProduct && node.arguments[0] == node.arguments[1];
     const bool keeps_sign = degree != Degree::kCurved && !is_square && !node.is("contract") &&
                             (node.is_move() || node.is(Family::kArithmetic) ||
-                             node.is(Family::kSum) || node.is("cast") || node.is("stop_gradient"));
+                             node.is(Family::kSum) || node.is_any({"cast", "stop_gradient"}));
     if (!positive[*id] || !keeps_sign) continue;
     for (const int argument : node.arguments) positive[argument] = true;
   }
@@ -51,7 +51,7 @@ double product_scale(const Graph& graph, const std::vector<int>& order, int inpu
     const int right = factor_behind(graph, node.arguments[1]);
     if (left != input && right != input) continue;
     const int64_t terms = node.is("contract")
-                              ? extent(graph[node.arguments[0]].shape, node.contraction.summed())
+                              ? extent(graph[node.arguments[0]].shape, node.contraction().summed())
                               : node.terms;
     const double scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(terms, 1)));
     return graph[left].is("input") && graph[right].is("input") ? std::sqrt(scale) : scale;
@@ -62,7 +62,7 @@ double product_scale(const Graph& graph, const std::vector<int>& order, int inpu
 }  // namespace
 
 bool is_read(const Program& program, int order, const Slot& slot) {
-  return std::ranges::binary_search(program.graph().needed_by(program.level(order).roots()),
+  return std::ranges::binary_search(program.graph().needed_by(program.at_order(order).roots()),
                                     slot.node);
 }
 
@@ -85,7 +85,7 @@ Fill default_fill(const Program& program, const Slot& slot) {
   // A library op promises not to read it, as gemm does with c when beta is 0.
   if (program.op().statements.empty() && !is_read(program, 0, slot))
     return {Fill::Kind::kConstant, kNaN};
-  const std::vector<int> order = program.graph().needed_by(program.level(0).roots());
+  const std::vector<int> order = program.graph().needed_by(program.at_order(0).roots());
   for (const int id : order) {
     const Node& node = program.graph()[id];
     const Domain domain =

@@ -1,6 +1,6 @@
 #include "checker/data/examples.h"
 
-#include "ops/limits.h"
+#include "checker/limits.h"
 
 namespace opcheck {
 namespace {
@@ -101,7 +101,7 @@ bool is_full_mask(const Values& example, const Program& program, const Slot& slo
   const bool is_flat =
       is_constant(example) && (example[0] == 1 || (example[0] == 0 && may_be_zeros));
   if (!is_flat || element_count(slot.shape) < 2 || index_use(program, slot)) return false;
-  std::vector<int> roots = program.level(0).roots();
+  std::vector<int> roots = program.at_order(0).roots();
   roots.insert(roots.end(), program.graph().assumptions.begin(), program.graph().assumptions.end());
   return is_used_as_mask(program.graph(), slot, roots);
 }
@@ -112,7 +112,7 @@ bool is_free_count(const Values& example, const Program& program, const Slot& sl
   const Graph& graph = program.graph();
   if (!is_constant(example) || !graph.assumptions.empty()) return false;
   const std::vector<bool> holds = holders_of(graph, slot.node);
-  return std::ranges::all_of(graph.needed_by(program.level(0).roots()), [&](int id) {
+  return std::ranges::all_of(graph.needed_by(program.at_order(0).roots()), [&](int id) {
     const Node& node = graph[id];
     if (holds[id] || std::ranges::none_of(node.arguments, [&](int x) { return holds[x]; }))
       return true;
@@ -167,7 +167,7 @@ std::optional<IndexUse> index_use(const Program& program, const Slot& slot) {
   std::vector<bool> depends(graph.size());
   depends[slot.node] = true;
   IndexUse use{kMaxElements};
-  for (const int id : graph.needed_by(program.level(0).roots())) {
+  for (const int id : graph.needed_by(program.at_order(0).roots())) {
     const Node& node = graph[id];
     for (const int argument : node.arguments) {
       if (depends[argument]) depends[id] = true;

@@ -1,6 +1,6 @@
 #include "checker/data/integers.h"
 
-#include "checker/worker/arena.h"
+#include "checker/budget/cost.h"
 #include "ops/graph/evaluate.h"
 #include "ops/graph/quantisation.h"
 #include "ops/support/text.h"
@@ -15,8 +15,8 @@ bool keeps_integers(const Node& node, int order) {
     return node.dtype == DType::kBool && (order == 0 || !primitive.decision.free_ties);
   if (node.is(Family::kLeaf)) return node.discrete || node.is("input");
   // The sizes of indices bound nothing.
-  if (node.is(Family::kAlias) || node.is(Family::kExtremum) || node.is("gather") ||
-      node.is("scatter_add"))
+  if (node.is(Family::kAlias) || node.is(Family::kExtremum) ||
+      node.is_any({"gather", "scatter_add"}))
     return false;
   return primitive.degree == Degree::kLinear || primitive.degree == Degree::kProduct ||
          node.dtype == DType::kBool;
@@ -40,7 +40,7 @@ Values thinned(const Array<float>& x, int64_t period, int64_t phase) {
 // Every integer up to this is exact, whatever a kernel may round to.
 double exact_limit(const Program& program, int order, const Dataset& dataset) {
   int bits = kF32.fraction_bits;
-  for (const Slot& slot : program.level(order).outputs) {
+  for (const Slot& slot : program.at_order(order).outputs) {
     const Precision precision = dataset.precision(slot);
     if (!slot.present()) continue;
     for (const auto& [number, own] : precision.steps) {
@@ -54,30 +54,15 @@ double exact_limit(const Program& program, int order, const Dataset& dataset) {
   return std::ldexp(1.0, bits + 1);
 }
 
-double work_of(const Graph& graph, const Node& node) {
-  int64_t terms = node.is("convolve") ? node.terms : 0;
-  if (node.is("contract"))
-    terms = extent(graph[node.arguments[0]].shape, node.contraction.summed());
-  return node.is_move() ? 0
-                        : static_cast<double>(element_count(node.shape)) *
-                              (limits::kWorkPerElement + static_cast<double>(terms));
-}
-
 }  // namespace
-
-double work_of(const Graph& graph, const std::vector<int>& roots) {
-  double work = 0;
-  for (const int id : graph.needed_by(roots)) work += work_of(graph, graph[id]);
-  return work;
-}
 
 std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& program, int order,
                                              Dataset& dataset) {
   const Graph& graph = program.graph();
-  const Level& level = program.level(order);
-  const std::vector<int> nodes = graph.needed_by(level.roots());
+  const DerivativeOrder& this_order = program.at_order(order);
+  const std::vector<int> nodes = graph.needed_by(this_order.roots());
   const auto sums = [&](int id) { return graph[id].is(Family::kSum); };
-  const Quantisation quantisation(graph, program.level(0).roots());
+  const Quantisation quantisation(graph, program.at_order(0).roots());
   const bool is_quantised = !quantisation.scaled().empty();
   IntegerData data(program, order);
   data.limit_ = exact_limit(program, order, dataset);
@@ -88,7 +73,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   };
   data.is_quantiser_.assign(graph.size(), true);
   std::vector<int> requantised;
-  for (const int root : level.roots()) {
+  for (const int root : this_order.roots()) {
     if (root >= 0) data.is_quantiser_[root] = false;
   }
   for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
@@ -111,9 +96,9 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   }
   if (std::ranges::none_of(nodes, sums)) return std::nullopt;
   // Each result is linear in the newest cotangents, so thinning those thins every sum.
-  const size_t newest = order == 0 ? 0 : program.level(order - 1).inputs.size();
-  for (size_t i = 0; i < level.inputs.size(); ++i) {
-    const Slot& slot = level.inputs[i];
+  const size_t newest = order == 0 ? 0 : program.at_order(order - 1).inputs.size();
+  for (size_t i = 0; i < this_order.inputs.size(); ++i) {
+    const Slot& slot = this_order.inputs[i];
     const Source source = source_of(c, slot);
     if (slot.present() && quantisation.is_scale(slot.node)) {
       if (source.is_kept || !source.range.allows(1) || !source.range.allows(2)) return std::nullopt;
@@ -130,7 +115,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
         (is_float(slot.dtype) || (slot.present() && is_drawn(slot.node))))
       return std::nullopt;
     const bool is_ours = slot.present() && is_drawn(slot.node) &&
-                         (i >= program.level(0).inputs.size() || is_read(program, 0, slot));
+                         (i >= program.at_order(0).inputs.size() || is_read(program, 0, slot));
     if (!is_ours) {
       data.inputs_.push_back(slot.present() ? dataset.inputs(0)[i] : Values());
       continue;
@@ -177,11 +162,11 @@ void IntegerData::fit_to_quantiser(const Case& c, int id) {
     const Arrays both = evaluate(graph, std::array{id, input}, inputs);
     const double change = largest_size(std::minus(), both[0], both[1]) / unit;
     // A kernel may also round a sum of codes before it scales that.
-    return std::min(limit_, 2 * limits::kIntegerSpread * unit / std::max(change, 8 / limit_));
+    return std::min(limit_, 2 * limits::kIntegerRmsError * unit / std::max(change, 8 / limit_));
   };
   const auto slot = static_cast<size_t>(graph[input].number);
   const double plain = limit_with(1, inputs(0));
-  const Range range = source_of(c, program_->level(order_).inputs[slot]).range;
+  const Range range = source_of(c, program_->at_order(order_).inputs[slot]).range;
   if (unit_ == 1 && thinned_.contains(slot) && range.is_open() &&
       !is_minifloat(graph[input].dtype)) {
     const Array<float> signs = thinned_.at(slot);
@@ -204,7 +189,7 @@ std::vector<Values> IntegerData::inputs(int64_t phase, int64_t splits) const {
 
 Arrays IntegerData::results(std::map<int, Values>& kept, const Step& step) const {
   const Graph& graph = program_->graph();
-  const std::vector<int> roots = program_->level(order_).roots();
+  const std::vector<int> roots = program_->at_order(order_).roots();
   const bool is_first = kept.empty();
   std::vector<bool> is_wanted(graph.size());
   for (const int id : graph.needed_by(roots)) {
@@ -246,7 +231,7 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
         size = map([](double a, double b) { return std::max(a, b); }, size, each);
     } else if (node.is("contract")) {
       // Along the axes where an operand is constant, one row of it will do.
-      const Contraction& how = node.contraction;
+      const Contraction& how = node.contraction();
       const auto thin = [](const Values& a, const Contraction& c) {
         Axes own = 0;
         for (size_t i = 0; i < c.left.size(); ++i)
@@ -270,14 +255,14 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
 std::optional<std::vector<Expected>> IntegerData::expected(
     const std::vector<Values>& inputs) const {
   if (!always_exact_ && bound(inputs) > limit_) return std::nullopt;
-  const Level& level = program_->level(order_);
+  const DerivativeOrder& this_order = program_->at_order(order_);
   std::vector<Expected> all;
   const Graph& graph = program_->graph();
   const auto step = [&](int id, const Arrays& x) { return single_value_of(graph[id], x, inputs); };
   for (const Values& value : results(values_, step)) {
-    const Slot& slot = level.outputs[all.size()];
+    const Slot& slot = this_order.outputs[all.size()];
     all.push_back({.value = value,
-                   .spread = Values::constant(slot.shape, unit_ * limits::kIntegerSpread),
+                   .rms_error = Values::constant(slot.shape, unit_ * limits::kIntegerRmsError),
                    .dtype = slot.dtype});
   }
   return all;

@@ -52,7 +52,4 @@ class IntegerData {
   bool always_exact_ = false;
 };
 
-// About the multiplications and additions behind these nodes.
-double work_of(const Graph& graph, const std::vector<int>& roots);
-
 }  // namespace opcheck

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "checker/data/integers.h"
+#include "checker/budget/cost.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
@@ -13,19 +13,24 @@ using Kind = Factor::Kind;
 constexpr int kCandidates = 12;
 constexpr int64_t kWarmUp = 60;  // trials with small tiles only
 
-size_t choice_named(const Factor& factor, const std::string& name) {
-  const auto found = std::ranges::find(factor.choices, name);
-  return found == factor.choices.end() ? 0 : found - factor.choices.begin();
+// The kind of size that this is, or is most like.
+SizeKind kind_of(int64_t size) {
+  using enum SizeKind;
+  const auto is_tile = [](int64_t n) { return n >= 4 && std::has_single_bit<uint64_t>(n); };
+  if (size <= 2) return std::array{kZero, kOne, kTwo}.at(size);
+  if (is_tile(size)) return kTile;
+  if (size < 8) return kSmall;
+  if (is_tile(size + 1)) return kTileLessOne;
+  return size % 2 == 1 ? kTileAndOne : kTileAndAHalf;
 }
 
-// The kind of size that this is, or is most like.
 size_t choice_for(const Factor& factor, int64_t size) {
-  const auto is_tile = [](int64_t n) { return n >= 4 && std::has_single_bit<uint64_t>(n); };
-  if (size <= 2) return choice_named(factor, std::to_string(size));
-  if (is_tile(size)) return choice_named(factor, "a tile");
-  if (size < 8) return choice_named(factor, "small");
-  if (is_tile(size + 1)) return choice_named(factor, "a tile less one");
-  return choice_named(factor, size % 2 == 1 ? "a tile and one" : "a tile and a half");
+  return factor.choices.size() > 1 ? static_cast<size_t>(kind_of(size)) : 0;
+}
+
+SizeKind size_kind(const Variant& variant, size_t factor) {
+  return factor < variant.sizes.size() ? static_cast<SizeKind>(variant.choices[factor])
+                                       : SizeKind::kAsWritten;
 }
 
 }  // namespace
@@ -97,14 +102,13 @@ Variant Explorer::candidate() {
     const Factor& factor = space_.factors()[i];
     const size_t chance = factor.kind == Kind::kSize ? std::max<size_t>(boldness, 50) : boldness;
     if (below(100) < chance) variant.choices[i] = below(factor.choices.size());
-    if (factor.kind == Kind::kFurtherCheck) variant.choices[i] = below(2);
-    const std::string& choice = factor.choices[variant.choices[i]];
-    const bool is_rare = factor.kind == Kind::kSize && (choice == "0" || choice == "very long");
-    if (is_rare && (below(2) == 0 || (choice != "0" && count_ < kWarmUp / 2)))
-      variant.choices[i] = 0;
+    if (factor.kind == Kind::kForwardMode || factor.kind == Kind::kNanRows)
+      variant.choices[i] = below(2);
+    const bool is_empty = size_kind(variant, i) == SizeKind::kZero;
+    const bool is_rare = is_empty || size_kind(variant, i) == SizeKind::kVeryLong;
+    if (is_rare && (below(2) == 0 || (!is_empty && count_ < kWarmUp / 2))) variant.choices[i] = 0;
     // One empty axis hides what another would show.
-    if (factor.kind == Kind::kSize && variant.choices[i] > 0 && choice == "0" &&
-        std::exchange(has_empty, true))
+    if (is_empty && variant.choices[i] > 0 && std::exchange(has_empty, true))
       variant.choices[i] = 0;
   }
   draw_sizes(variant);
@@ -112,27 +116,31 @@ Variant Explorer::candidate() {
   return variant;
 }
 
-int64_t Explorer::draw_size(const std::string& choice, const Shape& sizes) {
+int64_t Explorer::draw_size(SizeKind kind, const Shape& sizes) {
   const int64_t tile = int64_t{4} << below(count_ < kWarmUp ? 4 : 8);
-  if (choice == "small") return 3 + static_cast<int64_t>(below(5));
-  if (choice == "a tile") return tile;
-  if (choice == "a tile less one") return tile - 1;
-  if (choice == "a tile and one") return tile + 1;
-  if (choice == "a tile and a half") return tile * 3 / 2;
-  if (choice == "equal to another") return sizes[below(sizes.size())];
-  if (choice == "very long") return std::array<int64_t, 4>{1031, 4099, 65'539, 70'144}.at(below(4));
-  return std::stoll(choice);
+  switch (kind) {
+    case SizeKind::kSmall: return 3 + static_cast<int64_t>(below(5));
+    case SizeKind::kTile: return tile;
+    case SizeKind::kTileLessOne: return tile - 1;
+    case SizeKind::kTileAndOne: return tile + 1;
+    case SizeKind::kTileAndAHalf: return tile * 3 / 2;
+    case SizeKind::kEqualToAnother: return sizes[below(sizes.size())];
+    case SizeKind::kVeryLong:
+      return std::array<int64_t, 4>{1031, 4099, 65'539, 70'144}.at(below(4));
+    default: return static_cast<int64_t>(kind) - static_cast<int64_t>(SizeKind::kZero);
+  }
 }
 
 void Explorer::draw_sizes(Variant& variant) {
   const std::vector<Factor>& factors = space_.factors();
   bool sweeps = false;
   for (size_t i = 0; i < factors.size(); ++i)
-    sweeps = sweeps || factors[i].choices[variant.choices[i]].starts_with("sweep");
+    sweeps = sweeps || (factors[i].kind == Kind::kValues &&
+                        factors[i].patterns[variant.choices[i]].pattern == Pattern::kSweep);
   for (const bool equal : {false, true}) {
     for (size_t i = 0; i < factors.size() && factors[i].kind == Kind::kSize; ++i) {
-      const std::string& choice = factors[i].choices[variant.choices[i]];
-      if (variant.choices[i] == 0 || (choice == "equal to another") != equal) continue;
+      const SizeKind choice = size_kind(variant, i);
+      if (variant.choices[i] == 0 || (choice == SizeKind::kEqualToAnother) != equal) continue;
       variant.sizes[i] = space_.geometry().dimensions[i].nearest(draw_size(choice, variant.sizes));
     }
   }
@@ -194,7 +202,7 @@ void Explorer::hold_back(Variant& variant) const {
 bool Explorer::cut_largest(Variant& variant, std::optional<size_t> kept) const {
   const int64_t longest = variant.sizes.empty() ? 0 : std::ranges::max(variant.sizes);
   const auto weight = [&](size_t i) {
-    const bool is_long = space_.factors()[i].choices[variant.choices[i]] == "very long" &&
+    const bool is_long = size_kind(variant, i) == SizeKind::kVeryLong &&
                          variant.sizes[i] == longest &&
                          std::ranges::count(variant.sizes, longest) == 1;
     return is_long || i == kept ? 0 : variant.sizes[i];
@@ -241,7 +249,7 @@ bool Explorer::fit(Variant& variant, std::optional<size_t> kept) {
     }
     const int64_t longest = variant.sizes.empty() ? 0 : std::ranges::max(variant.sizes);
     const double budget = longest > 1000 ? 6e7 : (count_ < kWarmUp ? 2e6 : 1e7);
-    if (work_of(program->graph(), program->level(0).roots()) <= budget) return true;
+    if (work_of(program->graph(), program->at_order(0).roots()) <= budget) return true;
     if (!cut_largest(variant, kept)) return true;
     if (attempt < 16) declines_.avoid(variant, random_);
   }
@@ -295,9 +303,9 @@ void Explorer::cover(const Variant& variant, bool passed) {
   declines_.add(variant, passed);
 }
 
-void Explorer::set_aside(const Variant& variant) {
+void Explorer::discarded(const Variant& variant) {
   for (const Pair& pair : pairs_of(variant)) {
-    if (set_aside_.insert(pair).second && !covered_.contains(pair)) tried_.erase(pair);
+    if (discarded_.insert(pair).second && !covered_.contains(pair)) tried_.erase(pair);
   }
   declines_.add(variant, false);
 }

@@ -20,7 +20,7 @@ class Explorer {
   // The variant gave a verdict, so its pairs are covered. What failures have in common is avoided.
   void cover(const Variant& variant, bool passed);
   // The variant gave none, so its pairs get a second chance.
-  void set_aside(const Variant& variant);
+  void discarded(const Variant& variant);
   // A call of this variant took so long. From the first such note on, sizes are held back to keep
   // calls short.
   void note_time(const Variant& variant, double seconds);
@@ -42,7 +42,7 @@ class Explorer {
   Variant candidate();
   Variant freshest_candidate();
   void draw_sizes(Variant& variant);
-  int64_t draw_size(const std::string& choice, const Shape& sizes);
+  int64_t draw_size(SizeKind kind, const Shape& sizes);
   void tie_family(Variant& variant, size_t leader) const;
   double growth_of(const Shape& sizes) const;
   void hold_back(Variant& variant) const;
@@ -55,7 +55,7 @@ class Explorer {
   int64_t count_ = 0;
   std::set<Pair> tried_;
   std::set<Pair> covered_;
-  std::set<Pair> set_aside_;
+  std::set<Pair> discarded_;
   Declines declines_;
   std::vector<Change> changes_;  // still to be tried, the next last
   std::vector<double> longest_;  // by dimension; empty if the kernel's speed is of no concern

@@ -71,7 +71,9 @@ Failure Faults::explained(const Failure& failing, const Failure& small) const {
   if (failure.result.status != Status::kFailed) return failing;
   if (small.variant.sizes == failing.variant.sizes) return failure;
   // A tensor of one element says little about a cause: there every fault is a factor, or a zero.
-  const Failure before{.result = trials_.run(failing.variant, {}).value_or(CaseResult{})};
+  const Failure before{
+      .result =
+          trials_.run(failing.variant, {.diagnose = verifying_.diagnose}).value_or(CaseResult{})};
   std::vector<Cause>& causes = failure.result.causes;
   if (first_cause(failure) != first_cause(before) &&
       (!before.result.causes.empty() || failure.is_about_values())) {

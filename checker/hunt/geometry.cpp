@@ -1,13 +1,9 @@
 #include "checker/hunt/geometry.h"
 
-#include <nlohmann/json.hpp>
-
 #include "ops/support/text.h"
 
 namespace opcheck {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 template <class T>
 std::vector<T> permuted(const std::vector<T>& items, const Shape& order) {
@@ -17,15 +13,18 @@ std::vector<T> permuted(const std::vector<T>& items, const Shape& order) {
   return result;
 }
 
-Dimension named_dimension(const std::string& name, const Json& c) {
-  const Json rules = c.value("constraints", Json::object()).value(name, Json::object());
+Dimension named_dimension(const std::string& name, const Case& c) {
+  const Range rules = c.contract.sizes.contains(name) ? c.contract.sizes.at(name) : Range{};
+  const auto size = [](double x) {
+    return static_cast<int64_t>(std::clamp<double>(x, 0, kMaxElements));
+  };
   return {name,
           true,
-          c["dims"][name],
-          rules.value("min", int64_t{0}),
-          rules.value("max", kMaxElements),
-          rules.value("multiple_of", int64_t{1}),
-          rules.value("one_of", Shape{})};
+          c.dimensions.at(name),
+          size(rules.lowest),
+          size(rules.highest),
+          std::max<int64_t>(size(rules.multiple), 1),
+          {rules.one_of.begin(), rules.one_of.end()}};
 }
 
 // Whether it is the library's rope, and turns every element of x.
@@ -86,49 +85,34 @@ Geometry::Geometry(const Case& c, const Support& support) {
 
 // A number among their sizes may stand for any dimension that divides it.
 void Geometry::keep_to_saved(const Case& c) {
-  const Json saved = Json::parse(c.json)["cases"][0].value("saved", Json::object());
-  for (const Json& entry : saved) {
-    for (const Json& size : entry.is_object() ? entry["shape"] : entry) {
-      for (Dimension& dimension : dimensions) {
-        if (size.is_number() && dimension.written > 0 &&
-            size.get<int64_t>() % dimension.written == 0)
-          dimension.one_of = {dimension.written};
-      }
+  for (const int64_t size : c.contract.unnamed_saved_sizes) {
+    for (Dimension& dimension : dimensions) {
+      if (dimension.written > 0 && size % dimension.written == 0)
+        dimension.one_of = {dimension.written};
     }
   }
 }
 
 void Geometry::read_names(const Case& c, const Program& program) {
-  const Json written = Json::parse(c.json)["cases"][0];
   const Op& op = *signature_.op;
   for (const InputSignature& input : signature_.inputs) {
     const InputDeclaration& declared = *op.find_input(input.input);
-    Json entry = written.value("inputs", Json::object()).value(input.input, Json());
-    if (declared.kind == InputDeclaration::Kind::kList)
-      entry = Json(entry[std::ranges::count(tensors, input.input, &TensorForm::input)]);
-    const bool has_values = entry.contains("values") || entry.contains("file") || op.origin;
-    Json shape = entry.is_object() ? entry.value("shape", Json()) : entry;
     const bool is_turned = !declared.transposed_by.empty() &&
                            attribute_number(signature_.attributes.at(declared.transposed_by)) != 0;
-    if (shape.is_null() && !has_values && !op.matrix_axes.empty()) {
-      for (const char letter : op.matrix_axes.at(&declared - op.inputs.data()))
-        shape.push_back(std::string(1, letter));
-      if (is_turned) std::reverse(shape.begin(), shape.end());
-    }
     TensorForm& tensor = tensors.emplace_back(TensorForm{
         .input = input.input, .dtype = input.dtype, .wants_gradient = input.wants_gradient});
-    const auto first = std::ranges::find(program.level(0).inputs, input.input, &Slot::origin);
+    const auto first = std::ranges::find(program.at_order(0).inputs, input.input, &Slot::origin);
     const Slot& slot = first[std::ranges::count(tensors, input.input, &TensorForm::input) - 1];
     tensor.source = c.sources.at(slot.name);
     if (is_integer(slot.dtype)) tensor.role = role_of(c, program, slot);
     for (size_t i = 0; i < input.shape.size(); ++i) {
       Axis& axis = tensor.axes.emplace_back(Axis{-1, input.shape[i]});
-      if (i >= shape.size() || !shape[i].is_string()) continue;
-      const std::string name = shape[i];
+      const std::string name =
+          i < tensor.source.dimensions.size() ? tensor.source.dimensions[i] : "";
+      if (name.empty()) continue;
       axis.dimension = static_cast<int>(std::ranges::find(dimensions, name, &Dimension::name) -
                                         dimensions.begin());
-      if (axis.dimension == std::ssize(dimensions))
-        dimensions.push_back(named_dimension(name, written));
+      if (axis.dimension == std::ssize(dimensions)) dimensions.push_back(named_dimension(name, c));
     }
     if (is_turned)
       tensor.axes = permuted(tensor.axes, turning_order(signature_, declared, tensor.axes.size()));

@@ -1,5 +1,6 @@
 #include "checker/hunt/hunt.h"
 
+#include "checker/checks/failure_data.h"
 #include "checker/checks/own_values.h"
 #include "checker/hunt/explorer.h"
 #include "checker/hunt/faults.h"
@@ -15,8 +16,8 @@ constexpr size_t kMostFaults = 5;
 constexpr int64_t kTrialsAfterAFault = 60;  // unless a time is given
 constexpr int64_t kCostOfARepeat = 8;       // of those trials
 constexpr int kMostUnmade = 200;            // in a row
-constexpr int64_t kLeastVerdicts = 5;
-constexpr double kSlowBreak = 5;  // seconds
+constexpr size_t kLongestShownCase = 2000;  // bytes
+constexpr double kSlowBreak = 5;            // seconds
 
 // Reasons that differ only in their numbers are one.
 void count_reason(const std::string& reason, std::map<std::string, int64_t>& counts) {
@@ -81,7 +82,7 @@ class Hunter {
       const std::optional<Variant> variant = explorer_.next();
       const std::optional<CaseResult> result = variant ? trials_.run(*variant) : std::nullopt;
       unmade = result ? 0 : unmade + 1;
-      if (variant && !result) explorer_.set_aside(*variant);
+      if (variant && !result) explorer_.discarded(*variant);
       if (!variant || !result) continue;
       count(*variant, *result);
       if (!is_alarm(*result)) continue;
@@ -110,9 +111,9 @@ class Hunter {
     ++summary_.trials;
     reshaped_ += is_reshaped ? 1 : 0;
     if (result.status == Status::kSkipped) {
-      ++summary_.set_aside;
-      count_reason(result.reason, summary_.set_aside_for);
-      return explorer_.set_aside(variant);
+      ++summary_.discarded;
+      count_reason(result.reason, summary_.discarded_for);
+      return explorer_.discarded(variant);
     }
     has_reshaped_verdict_ = has_reshaped_verdict_ || is_reshaped;
     explorer_.cover(variant, result.status == Status::kPassed);
@@ -120,16 +121,17 @@ class Hunter {
   }
 
   std::string what_lacks() const {
-    const int64_t verdicts = summary_.trials - 1 - summary_.set_aside;
-    const int64_t needed = std::max(std::min(kLeastVerdicts, limit_ / 3),
-                                    std::min(summary_.trials / 10, 6 * kLeastVerdicts));
+    const int64_t verdicts = summary_.trials - 1 - summary_.discarded;
+    const int64_t needed =
+        std::max(std::min(limits::kLeastVerdicts, limit_ / 3),
+                 std::min(summary_.trials / limits::kTrialsPerVerdict, limits::kEnoughVerdicts));
     if (verdicts < needed) {
       return cat(counted(verdicts, "trial"), " beyond the case gave a verdict. ",
-                 ran_out_of_time_ && summary_.set_aside <= verdicts
+                 ran_out_of_time_ && summary_.discarded <= verdicts
                      ? "Give it more time, or a smaller case"
                      : R"(Say what the kernel takes, with "constraints" or "vary")");
     }
-    return reshaped_ >= 2 * kLeastVerdicts && !has_reshaped_verdict_
+    return reshaped_ >= 2 * limits::kLeastVerdicts && !has_reshaped_verdict_
                ? R"(no other shape gave a verdict. State "constraints", or leave shapes out of "vary")"
                : "";
   }
@@ -154,7 +156,7 @@ class Hunter {
     for (size_t i = 0; i < found.size(); ++i) {
       const CaseResult& result = found[i].result;
       const std::optional<Trial> trial = space_.build(found[i].variant);
-      const std::string spec = trial ? space_.spec_text(*trial, target_.name) : result.spec;
+      const std::string spec = trial ? spec_with_values(trial->spec, target_.name) : result.spec;
       const Finding finding{space_.describe(found[i].variant), explanation(result), result.causes,
                             spec, save(result.id, i, spec)};
       if (i > 0) {
@@ -164,6 +166,8 @@ class Hunter {
       first.spec = spec;
       summary_.found = finding.found;
       summary_.spec_file = finding.spec_file;
+      const std::string shrunk = finding.spec_file.empty() ? only_case_in(spec) : "";
+      if (shrunk.size() <= kLongestShownCase) summary_.shrunk_case = shrunk;
     }
     return first;
   }

@@ -84,22 +84,21 @@ Numbers distinct_places(int64_t count, int64_t width, int64_t reach, Dice& dice)
 }
 
 // As many blanks as the choice asks for, or as the example has.
-void add_blanks(Numbers& places, const Role& role, const std::string& choice, Numbers blanks,
-                Dice& dice) {
+void add_blanks(Numbers& places, const Role& role, Pattern choice, Numbers blanks, Dice& dice) {
   const Numbers example = role.example ? numbers_in(role.example) : Numbers{};
-  const bool is_asked = choice.ends_with("ignored");
+  const bool is_asked = choice == Pattern::kSomeIgnored || choice == Pattern::kAllButOneIgnored;
   if (!is_asked) blanks.clear();
   std::ranges::copy_if(example, std::back_inserter(blanks), [](double x) { return x < 0; });
   if (blanks.empty()) return;
   const int64_t kept = dice.between(0, std::ssize(places) - 1);
   for (int64_t i = 0; i < std::ssize(places); ++i) {
-    const bool is_blank =
-        is_asked ? choice != "some ignored" || dice.between(0, 1) == 0 : dice.one_of(example) < 0;
+    const bool is_blank = is_asked ? choice != Pattern::kSomeIgnored || dice.between(0, 1) == 0
+                                   : dice.one_of(example) < 0;
     if (is_blank && i != kept) places[i] = dice.one_of(blanks);
   }
 }
 
-Numbers places_for(const Role& role, const std::string& choice, const Shape& shape, int64_t reach,
+Numbers places_for(const Role& role, Pattern choice, const Shape& shape, int64_t reach,
                    Dice& dice) {
   const int64_t count = element_count(shape);
   const int64_t width = shape.empty() ? 1 : shape.back();
@@ -108,20 +107,19 @@ Numbers places_for(const Role& role, const std::string& choice, const Shape& sha
     return count <= reach ? distinct_places(count, count, reach, dice) : Numbers{};
   if (role.likeness.distinct != Likeness::Distinct::kNo) {
     // Every row may still name the same few.
-    const int64_t used = choice == "duplicates" ? std::min(width, reach) : reach;
+    const int64_t used = choice == Pattern::kDuplicates ? std::min(width, reach) : reach;
     return width <= reach ? distinct_places(count, width, used, dice) : Numbers{};
   }
   const auto any = [&] { return static_cast<double>(dice.between(0, reach - 1)); };
-  const Numbers few =
-      choice == "duplicates" ? Numbers{any(), any()} : Numbers{0, static_cast<double>(reach - 1)};
-  const bool takes_few = choice == "duplicates" || choice == "the first and the last";
+  const Numbers few = choice == Pattern::kDuplicates ? Numbers{any(), any()}
+                                                     : Numbers{0, static_cast<double>(reach - 1)};
+  const bool takes_few = choice == Pattern::kDuplicates || choice == Pattern::kExtremes;
   Numbers places(count);
   for (double& place : places) place = takes_few ? dice.one_of(few) : any();
   return places;
 }
 
-Numbers lengths_for(const Role& role, const std::string& choice, int64_t count, int64_t room,
-                    Dice& dice) {
+Numbers lengths_for(const Role& role, Pattern choice, int64_t count, int64_t room, Dice& dice) {
   const bool has_zero = role.example && contains(numbers_in(role.example), 0);
   const int64_t least = has_zero ? 0 : 1;
   if (room < least) return {};
@@ -130,11 +128,11 @@ Numbers lengths_for(const Role& role, const std::string& choice, int64_t count, 
   const int64_t longest = tile * std::max<int64_t>(1, (room / tile) - dice.between(0, 1));
   const int64_t chosen = dice.between(0, count - 1);
   const auto length = [&](int64_t i) {
-    if (choice == "all full") return room;
-    if (choice == "very short") return dice.between(least, 3);
-    if (choice == "at the edges of tiles")
+    if (choice == Pattern::kAllFull) return room;
+    if (choice == Pattern::kVeryShort) return dice.between(least, 3);
+    if (choice == Pattern::kAtTileEdges)
       return (tile * dice.between(1, room / tile)) + dice.between(-1, 1);
-    if (choice == "the longest fills its tile")
+    if (choice == Pattern::kLongestFillsItsTile)
       return i == chosen ? longest : dice.between(longest / 2, longest - 1);
     return dice.between(least, room);
   };
@@ -145,13 +143,14 @@ Numbers lengths_for(const Role& role, const std::string& choice, int64_t count, 
 }
 
 // The lengths of `count` segments that make up `total`.
-Numbers segments_for(const std::string& choice, int64_t count, int64_t total, Dice& dice) {
-  const int64_t least = choice == "some empty" ? 0 : 1;
+Numbers segments_for(Pattern choice, int64_t count, int64_t total, Dice& dice) {
+  const int64_t least = choice == Pattern::kSomeEmpty ? 0 : 1;
   if (count == 0 || total < least * count) return {};
   const int64_t spare = total - (least * count);
   Shape cuts{0, spare};
   for (int64_t i = 1; i < count; ++i) {
-    const bool repeats = choice == "one long" || (least == 0 && (i == count - 1 || i % 3 == 2));
+    const bool repeats =
+        choice == Pattern::kOneLong || (least == 0 && (i == count - 1 || i % 3 == 2));
     cuts.push_back(repeats ? cuts[least == 0 && i > 1 ? dice.between(2, i) : dice.between(0, i)]
                            : dice.between(0, spare));
   }
@@ -162,8 +161,7 @@ Numbers segments_for(const std::string& choice, int64_t count, int64_t total, Di
   return lengths;
 }
 
-Numbers offsets_for(const Role& role, const std::string& choice, int64_t count, int64_t total,
-                    Dice& dice) {
+Numbers offsets_for(const Role& role, Pattern choice, int64_t count, int64_t total, Dice& dice) {
   const int64_t leading = role.example[0] == 0 ? 1 : 0;
   Numbers ends = segments_for(choice, count - leading, total, dice);
   if (!ends.empty()) ends.insert(ends.begin(), leading, 0);
@@ -171,11 +169,10 @@ Numbers offsets_for(const Role& role, const std::string& choice, int64_t count, 
   return ends;
 }
 
-Numbers codes_for(const Role& role, const std::string& choice, int64_t count, Dice& dice) {
+Numbers codes_for(const Role& role, Pattern choice, int64_t count, Dice& dice) {
   Numbers known = numbers_in(role.example);
   if (known.empty()) return {};
-  if (choice == "the least and the largest")
-    known = {std::ranges::min(known), std::ranges::max(known)};
+  if (choice == Pattern::kExtremes) known = {std::ranges::min(known), std::ranges::max(known)};
   Numbers codes(count);
   for (double& code : codes) code = dice.one_of(known);
   return codes;
@@ -183,17 +180,28 @@ Numbers codes_for(const Role& role, const std::string& choice, int64_t count, Di
 
 }  // namespace
 
-std::vector<std::string> Role::choices() const {
+std::vector<ValueChoice> Role::choices() const {
   if (kind == Kind::kLengths)
-    return {"random", "the longest fills its tile", "at the edges of tiles", "all full",
-            "very short"};
-  if (kind == Kind::kOffsets || kind == Kind::kCounts) return {"random", "one long", "some empty"};
+    return {{"random", Pattern::kRandom},
+            {"the longest fills its tile", Pattern::kLongestFillsItsTile},
+            {"at the edges of tiles", Pattern::kAtTileEdges},
+            {"all full", Pattern::kAllFull},
+            {"very short", Pattern::kVeryShort}};
+  if (kind == Kind::kOffsets || kind == Kind::kCounts)
+    return {{"random", Pattern::kRandom},
+            {"one long", Pattern::kOneLong},
+            {"some empty", Pattern::kSomeEmpty}};
   if (kind == Kind::kCodes)
-    return example ? std::vector<std::string>{"random", "the least and the largest"}
-                   : std::vector<std::string>{};
-  std::vector<std::string> names{"random"};
-  if (has_blanks) names.insert(names.end(), {"some ignored", "all but one ignored"});
-  if (may_repeat) names.insert(names.end(), {"duplicates", "the first and the last"});
+    return example ? std::vector<ValueChoice>{{"random", Pattern::kRandom},
+                                              {"the least and the largest", Pattern::kExtremes}}
+                   : std::vector<ValueChoice>{};
+  std::vector<ValueChoice> names{{"random", Pattern::kRandom}};
+  if (has_blanks)
+    names.insert(names.end(), {{"some ignored", Pattern::kSomeIgnored},
+                               {"all but one ignored", Pattern::kAllButOneIgnored}});
+  if (may_repeat)
+    names.insert(names.end(), {{"duplicates", Pattern::kDuplicates},
+                               {"the first and the last", Pattern::kExtremes}});
   return names;
 }
 
@@ -203,12 +211,12 @@ IntegerUse integer_use(const Program& program, const Slot& slot) {
   if (const std::optional<IndexUse> index = index_use(program, slot))
     use = {.places = index->size, .overwrites = index->overwrites};
   const std::vector<bool> holds = holders_of(graph, slot.node);
-  std::vector<int> roots = program.level(0).roots();
+  std::vector<int> roots = program.at_order(0).roots();
   std::set<int> assumed;
   for (const int id : graph.assumptions) assumed.insert(roots.emplace_back(graph.behind_views(id)));
   for (const int id : graph.needed_by(roots)) {
     const Node& node = graph[id];
-    if (!node.is("equal") && !node.is("less") && !node.is("less_equal")) continue;
+    if (!node.is_any({"equal", "less", "less_equal"})) continue;
     // An assumption compares the input with what it was.
     if (assumed.contains(id)) continue;
     for (size_t side = 0; side < 2; ++side) {
@@ -259,7 +267,7 @@ Role role_of(const Case& c, const Program& program, const Slot& slot) {
   return role;
 }
 
-Values integers_for(const Role& role, const std::string& choice, const Shape& shape, int64_t reach,
+Values integers_for(const Role& role, Pattern choice, const Shape& shape, int64_t reach,
                     const std::vector<double>& blanks, uint64_t seed) {
   const int64_t count = element_count(shape);
   Dice dice(seed);
@@ -281,8 +289,9 @@ Values integers_for(const Role& role, const std::string& choice, const Shape& sh
 
 Values provisional_integers(const Role& role, const Shape& shape, int64_t reach) {
   if (role.kind == RoleKind::kOffsets || role.kind == RoleKind::kCounts)
-    return integers_for(role, reach > element_count(shape) ? "" : "some empty", shape, reach, {},
-                        0);
+    return integers_for(role,
+                        reach > element_count(shape) ? Pattern::kAsWritten : Pattern::kSomeEmpty,
+                        shape, reach, {}, 0);
   return role.kind == RoleKind::kIndex || !role.example ? Values::constant(shape, 0)
                                                         : stretched(role.example, shape);
 }

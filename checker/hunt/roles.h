@@ -1,6 +1,7 @@
 // What the integers of an input stand for, and new ones that keep to that.
 #pragma once
 
+#include "checker/data/patterns.h"
 #include "specs/case.h"
 
 namespace opcheck {
@@ -24,7 +25,7 @@ struct Role {
   size_t whole_from_end = 0;
 
   // The kinds of values that a hunt tries, after "as written".
-  std::vector<std::string> choices() const;
+  std::vector<ValueChoice> choices() const;
 };
 
 // Of one of the signature's inputs, which is `slot` of `program`.
@@ -39,9 +40,9 @@ struct IntegerUse {
 };
 IntegerUse integer_use(const Program& program, const Slot& slot);
 
-// `reach` is the size of the axis, or the room. `choice` is empty for "as written". No array if no
+// `reach` is the size of the axis, or the room. No array if no
 // values can keep to the role.
-Values integers_for(const Role& role, const std::string& choice, const Shape& shape, int64_t reach,
+Values integers_for(const Role& role, Pattern choice, const Shape& shape, int64_t reach,
                     const std::vector<double>& blanks, uint64_t seed);
 
 // Values for asking whether the op takes some shapes at all. `reach` counts for segments only.

@@ -8,6 +8,18 @@ namespace {
 
 using Kind = Factor::Kind;
 
+// In the order of SizeKind, after "as written".
+constexpr std::array kSizeNames{"0",
+                                "1",
+                                "2",
+                                "small",
+                                "a tile",
+                                "a tile less one",
+                                "a tile and one",
+                                "a tile and a half",
+                                "equal to another",
+                                "very long"};
+
 std::vector<Attribute> other_values(const AttributeDeclaration& declared, const Attribute& given) {
   if (declared.is_unused_extension(given)) return {};
   if (!declared.tried.empty()) return {declared.tried.begin(), declared.tried.end()};
@@ -45,24 +57,10 @@ std::vector<const Slot*> present_slots(const Program& program,
   std::vector<const Slot*> slots;
   std::map<std::string, int> seen;
   for (const TensorForm& tensor : tensors) {
-    const auto first = std::ranges::find(program.level(0).inputs, tensor.input, &Slot::origin);
+    const auto first = std::ranges::find(program.at_order(0).inputs, tensor.input, &Slot::origin);
     slots.push_back(tensor.present ? &first[seen[tensor.input]++] : nullptr);
   }
   return slots;
-}
-
-const std::vector<std::string>& size_choices() {
-  static const std::vector<std::string> choices{"0",
-                                                "1",
-                                                "2",
-                                                "small",
-                                                "a tile",
-                                                "a tile less one",
-                                                "a tile and one",
-                                                "a tile and a half",
-                                                "equal to another",
-                                                "very long"};
-  return choices;
 }
 
 Space::Space(const Case& c, const Support& support, bool has_own_jvp)
@@ -74,7 +72,7 @@ Space::Space(const Case& c, const Support& support, bool has_own_jvp)
     factors_.push_back({.name = geometry_.dimensions[i].name, .subject = i});
     std::vector<std::string>& choices = factors_.back().choices;
     if (geometry_.dimensions[i].one_of.size() != 1)
-      choices.insert(choices.end(), size_choices().begin(), size_choices().end());
+      choices.insert(choices.end(), kSizeNames.begin(), kSizeNames.end());
   }
   add(Kind::kRank, "rank", names_of(geometry_.ranks));
   add(Kind::kBroadcast, "broadcast", names_of(geometry_.broadcasts));
@@ -85,12 +83,11 @@ Space::Space(const Case& c, const Support& support, bool has_own_jvp)
   if (contract.varies(Aspect::kLayouts) && program.op().origin && support.sees_strides &&
       c.layouts.empty())
     add_layout_factor(program);
-  if (has_own_jvp && !c.forward_mode) add(Kind::kFurtherCheck, "forward_mode", {"true"});
+  if (has_own_jvp && !c.forward_mode) add(Kind::kForwardMode, "forward_mode", {"true"});
   if (!contract.varies(Aspect::kValues)) return;
-  if (c.json.find("\"cotangents\":") != std::string::npos)
-    add(Kind::kCotangents, "cotangents", {"random"});
-  if (c.json.find("\"nan_rows\":") == std::string::npos)
-    add(Kind::kFurtherCheck, "nan_rows", {"true"});
+  const bool states_cotangents = c.sources.size() > c.signature.inputs.size();
+  if (states_cotangents) add(Kind::kCotangents, "cotangents", {"random"});
+  if (!c.nan_rows) add(Kind::kNanRows, "nan_rows", {"true"});
 }
 
 void Space::add(Kind kind, const std::string& name, const std::vector<std::string>& choices,
@@ -130,25 +127,30 @@ void Space::add_tensor_factors(const Program& program, const std::vector<std::st
     if (is_float(tensor.dtype) && tensor.wants_gradient && !contains(differentiated, tensor.input))
       differentiated.push_back(tensor.input);
     if (tensor.source.is_kept || !case_.contract.varies(Aspect::kValues)) continue;
-    add(Kind::kValues, cat("values of ", slots[i] != nullptr ? slots[i]->name : tensor.input),
+    const std::vector<ValueChoice> patterns =
         is_integer(tensor.dtype)
             ? (program.op().settle ? code_choices() : tensor.role.choices())
-            : value_choices(program, tensor.input, tensor.dtype, tensor.source),
-        i);
+            : value_choices(program, tensor.input, tensor.dtype, tensor.source);
+    add(Kind::kValues, cat("values of ", slots[i] != nullptr ? slots[i]->name : tensor.input),
+        names_of(patterns), i);
+    for (const ValueChoice& each : patterns) factors_.back().patterns.push_back(each);
   }
   if (differentiated.size() > 1 && case_.order != 0)
     add(Kind::kGradients, "no_grad", differentiated);
 }
 
 void Space::add_layout_factor(const Program& program) {
-  std::vector<std::string> choices;
-  for (const Slot& slot : program.level(0).inputs) {
+  Factor factor{.kind = Kind::kLayout, .name = "layout"};
+  for (const Slot& slot : program.at_order(0).inputs) {
     if (!slot.present() || slot.shape.size() < 2) continue;
     const Source& source = case_.sources.at(slot.name);
     if (source.is_held || source.layout != Layout::kDense) continue;
-    for (const char* layout : {" padded", " column_major"}) choices.push_back(slot.name + layout);
+    for (const Layout layout : {Layout::kPadded, Layout::kColumnMajor}) {
+      factor.choices.push_back(cat(slot.name, " ", layout_names().at(static_cast<size_t>(layout))));
+      factor.layouts.emplace_back(slot.name, layout);
+    }
   }
-  add(Kind::kLayout, "layout", choices);
+  if (factor.choices.size() > 1) factors_.push_back(factor);
 }
 
 Variant Space::as_written() const {
@@ -236,7 +238,7 @@ std::shared_ptr<const Program> Space::program(const Variant& variant) const {
 std::string Space::describe(const Variant& variant) const {
   std::vector<std::string> parts;
   if (const auto found = program(variant)) {
-    for (const Slot& slot : found->level(0).inputs) {
+    for (const Slot& slot : found->at_order(0).inputs) {
       if (slot.present()) parts.push_back(cat(slot.name, " ", shape_text(slot.shape)));
     }
   }

@@ -14,6 +14,21 @@ struct Variant {
   int64_t window = 0;  // where a sweep over values starts
 };
 
+// The choices of a dimension, in their order.
+enum class SizeKind : uint8_t {
+  kAsWritten,
+  kZero,
+  kOne,
+  kTwo,
+  kSmall,
+  kTile,
+  kTileLessOne,
+  kTileAndOne,
+  kTileAndAHalf,
+  kEqualToAnother,
+  kVeryLong
+};
+
 struct Factor {
   enum class Kind : uint8_t {
     kSize,
@@ -25,19 +40,22 @@ struct Factor {
     kValues,
     kCotangents,
     kLayout,
-    kFurtherCheck,  // `name` is the key of a case that turns it on
+    kForwardMode,
+    kNanRows,
   };
   Kind kind = Kind::kSize;
   std::string name;
-  std::vector<std::string> choices{"as written"};
-  size_t subject = 0;             // the dimension or the tensor
-  std::vector<Attribute> values;  // of an attribute, by choice
+  std::vector<std::string> choices{"as written"};  // their names in reports
+  size_t subject = 0;                              // the dimension or the tensor
+  // What each choice stands for, in a factor of that kind.
+  std::vector<Attribute> values;
+  std::vector<ValueChoice> patterns{{}};
+  std::vector<std::pair<std::string, Layout>> layouts{{}};  // with the slot that gets it
 };
 
-// A case made from a variant, with the values that no fill can give.
+// A case made from a variant.
 struct Trial {
   Case spec;
-  std::vector<std::string> valued;  // the slots whose values the spec's text lacks
   Distance distance = Distance::kNear;
   bool may_raise = false;  // it asks what the kernel has never claimed
 };
@@ -53,8 +71,6 @@ class Space {
 
   // Nothing if the op does not take this combination.
   std::optional<Trial> build(const Variant& variant) const;
-  // The trial as a spec that holds its values.
-  std::string spec_text(const Trial& trial, const ImplementationName& implementation) const;
   // "K = 0, trans_x true"
   std::string describe(const Variant& variant) const;
   // The signature alone, which is cheaper to make. Null if the op does not take it.
@@ -81,8 +97,5 @@ class Space {
 // The slot of each form, or null for an absent one.
 std::vector<const Slot*> present_slots(const Program& program,
                                        const std::vector<TensorForm>& tensors);
-
-// The kinds of size that a dimension is tried at, after "as written".
-const std::vector<std::string>& size_choices();
 
 }  // namespace opcheck

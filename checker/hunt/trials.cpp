@@ -1,7 +1,6 @@
 #include "checker/hunt/trials.h"
 
-#include "checker/checks/differences.h"
-#include "checker/run/plan.h"
+#include "checker/budget/cost.h"
 
 namespace opcheck {
 namespace {
@@ -9,12 +8,13 @@ namespace {
 // So many budgets, or in a narrow dtype as many as make about a tenth of a result.
 double many_budgets(double count, const CaseResult& result) {
   const DType dtype = parse_dtype(result.dtype).value_or(DType::kF32);
-  return std::min(count, 0.1 / format_of(dtype).unit() / 4);
+  return std::min(count, limits::kPlainShare / format_of(dtype).unit() / 4);
 }
 
 bool counts_at(Distance distance, const CaseResult& result) {
   if (distance == Distance::kFar) return is_plainly_wrong(result);
-  return distance == Distance::kNear || grossness(result) >= many_budgets(100, result);
+  return distance == Distance::kNear ||
+         grossness(result) >= many_budgets(limits::kUnlikeBudgets, result);
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ const Check* Failure::check() const {
 
 bool is_alarm(const CaseResult& result) {
   return result.status == Status::kFailed ||
-         std::ranges::any_of(result.checks, contradicts_our_derivative);
+         std::ranges::any_of(result.checks, &Check::contradicts_opcheck);
 }
 
 double grossness(const CaseResult& result) {
@@ -42,8 +42,8 @@ bool is_plainly_wrong(const CaseResult& result) {
   const auto is_plain = [&](const Check& check) {
     if (check.status != Status::kFailed || check.worst.empty()) return false;
     const Element& worst = check.worst[0];
-    return !(check.worst_ratio < many_budgets(1000, result)) &&
-           !(std::abs(worst.got - worst.expected) < 0.1 * std::abs(worst.expected));
+    return !(check.worst_ratio < many_budgets(limits::kFarBudgets, result)) &&
+           !(std::abs(worst.got - worst.expected) < limits::kPlainShare * std::abs(worst.expected));
   };
   return std::ranges::any_of(result.checks, is_plain);
 }

@@ -24,9 +24,8 @@ class Trials {
       : space_(space), target_(target), harness_(harness), memory_(memory) {}
 
   const Space& space() const { return space_; }
-  // Nothing if the trial cannot be made. Skipped, with a reason, if it is set aside.
-  std::optional<CaseResult> run(const Variant& variant,
-                                VerifyOptions options = {.diagnose = false}) const;
+  // Nothing if the trial cannot be made. Skipped, with a reason, if it is discarded.
+  std::optional<CaseResult> run(const Variant& variant, VerifyOptions options = {}) const;
 
  private:
   const Space& space_;

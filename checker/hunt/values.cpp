@@ -10,52 +10,52 @@
 namespace opcheck {
 namespace {
 
-const std::vector<std::pair<std::string, Fill>>& plain_fills() {
-  static const std::vector<std::pair<std::string, Fill>> fills{
-      {"normal", {}},
-      {"ones", {Fill::Kind::kConstant, 1}},
-      {"zeros", {Fill::Kind::kConstant, 0}},
-      {"ties", {Fill::Kind::kIntegers, -2, 2}},
-      {"positive", {Fill::Kind::kUniform, 0, 1}},
-      {"in [-4, -2]", {Fill::Kind::kUniform, -4, -2}},
-      {"in [2, 4]", {Fill::Kind::kUniform, 2, 4}},
-      {"tiny", {Fill::Kind::kNormal, 0, 1e-3}},
-      {"tiny variance", {Fill::Kind::kNormal, 1, 0.01}},
-      {"large", {Fill::Kind::kNormal, 0, 30}},
-      {"very large", {Fill::Kind::kNormal, 0, 1000}},
-      {"near 100", {Fill::Kind::kNormal, 100, 1}},
-      {"near -100", {Fill::Kind::kNormal, -100, 1}},
-      {"near 10,000", {Fill::Kind::kNormal, 1e4, 8}},
-      {"near -10,000", {Fill::Kind::kNormal, -1e4, 8}},
+const std::vector<ValueChoice>& plain_fills() {
+  static const std::vector<ValueChoice> fills{
+      {"normal", Pattern::kFill, {}},
+      {"ones", Pattern::kFill, {Fill::Kind::kConstant, 1}},
+      {"zeros", Pattern::kFill, {Fill::Kind::kConstant, 0}},
+      {"ties", Pattern::kFill, {Fill::Kind::kIntegers, -2, 2}},
+      {"positive", Pattern::kFill, {Fill::Kind::kUniform, 0, 1}},
+      {"in [-4, -2]", Pattern::kFill, {Fill::Kind::kUniform, -4, -2}},
+      {"in [2, 4]", Pattern::kFill, {Fill::Kind::kUniform, 2, 4}},
+      {"tiny", Pattern::kFill, {Fill::Kind::kNormal, 0, 1e-3}},
+      {"tiny variance", Pattern::kFill, {Fill::Kind::kNormal, 1, 0.01}},
+      {"large", Pattern::kFill, {Fill::Kind::kNormal, 0, 30}},
+      {"very large", Pattern::kFill, {Fill::Kind::kNormal, 0, 1000}},
+      {"near 100", Pattern::kFill, {Fill::Kind::kNormal, 100, 1}},
+      {"near -100", Pattern::kFill, {Fill::Kind::kNormal, -100, 1}},
+      {"near 10,000", Pattern::kFill, {Fill::Kind::kNormal, 1e4, 8}},
+      {"near -10,000", Pattern::kFill, {Fill::Kind::kNormal, -1e4, 8}},
   };
   return fills;
 }
 
 // Past the numbers that people start a maximum or a minimum from.
-const std::vector<std::pair<std::string, Fill>>& far_fills() {
-  static const std::vector<std::pair<std::string, Fill>> fills{
-      {"near -30,000", {Fill::Kind::kNormal, -3e4, 8}},
-      {"near -60,000", {Fill::Kind::kNormal, -6e4, 16}},
-      {"near -2e6", {Fill::Kind::kNormal, -2e6, 4}},
-      {"near -1e10", {Fill::Kind::kNormal, -1e10, 1e3}},
-      {"near 1e10", {Fill::Kind::kNormal, 1e10, 1e3}},
-      {"near -1e35", {Fill::Kind::kNormal, -1e35, 1e28}},
+const std::vector<ValueChoice>& far_fills() {
+  static const std::vector<ValueChoice> fills{
+      {"near -30,000", Pattern::kFarFill, {Fill::Kind::kNormal, -3e4, 8}},
+      {"near -60,000", Pattern::kFarFill, {Fill::Kind::kNormal, -6e4, 16}},
+      {"near -2e6", Pattern::kFarFill, {Fill::Kind::kNormal, -2e6, 4}},
+      {"near -1e10", Pattern::kFarFill, {Fill::Kind::kNormal, -1e10, 1e3}},
+      {"near 1e10", Pattern::kFarFill, {Fill::Kind::kNormal, 1e10, 1e3}},
+      {"near -1e35", Pattern::kFarFill, {Fill::Kind::kNormal, -1e35, 1e28}},
   };
   return fills;
 }
 
 // Whether the input gets to such a primitive through nothing but moves and additions.
-bool reaches(const Program& program, int input, std::string_view primitive) {
+bool reaches(const Program& program, int input, PrimitiveName primitive) {
   const Graph& graph = program.graph();
   std::vector<bool> reached(graph.size());
   reached[input] = true;
-  for (const int id : graph.needed_by(program.level(0).roots())) {
+  for (const int id : graph.needed_by(program.at_order(0).roots())) {
     const Node& node = graph[id];
     if (std::ranges::none_of(graph[id].arguments, [&](int argument) { return reached[argument]; }))
       continue;
     if (node.is(primitive)) return true;
-    reached[id] = node.is_move() || node.is_addition() || node.is("where") || node.is("cast") ||
-                  (primitive == "max" && node.is("negate"));
+    reached[id] = node.is_move() || node.is_addition() || node.is_any({"where", "cast"}) ||
+                  (primitive == PrimitiveName("max") && node.is("negate"));
   }
   return false;
 }
@@ -68,8 +68,8 @@ bool is_elementwise(const Program& program) {
     return most;
   };
   // A loop may reduce too. A gate takes two halves of its input.
-  if (2 * largest(program.level(0).outputs) < largest(program.level(0).inputs)) return false;
-  return std::ranges::none_of(graph.needed_by(program.level(0).roots()), [&](int id) {
+  if (2 * largest(program.at_order(0).outputs) < largest(program.at_order(0).inputs)) return false;
+  return std::ranges::none_of(graph.needed_by(program.at_order(0).roots()), [&](int id) {
     return graph[id].is(Family::kSum) || graph[id].is(Family::kExtremum);
   });
 }
@@ -99,17 +99,17 @@ Values kept(const Shape& shape, const Values& chance, bool whole_rows) {
 
 // What to add so that a maximum of the wrong elements, or a stale one, is of no use. No array for
 // other choices.
-Values shifts(const std::string& choice, const Shape& shape, const Values& chance) {
+Values shifts(Pattern choice, const Shape& shape, const Values& chance) {
   constexpr double kReach = 200;  // past the range of exp in f32
   const int64_t width = shape.empty() ? 1 : shape.back();
   const auto length = static_cast<double>(width);
-  if (choice == "rows far apart")
+  if (choice == Pattern::kRowsFarApart)
     return generate(shape,
                     [=](int64_t i) { return kReach * static_cast<double>((i / width % 3) - 1); });
-  if (choice == "rising rows")
+  if (choice == Pattern::kRisingRows)
     return generate(shape,
                     [=](int64_t i) { return kReach * static_cast<double>(i % width) / length; });
-  if (choice != "an outlier in each row") return {};
+  if (choice != Pattern::kOutlierInEachRow) return {};
   return generate(shape, [=](int64_t i) {
     return i % width == static_cast<int64_t>(chance[i - (i % width)] * length) ? kReach : 0;
   });
@@ -117,55 +117,53 @@ Values shifts(const std::string& choice, const Shape& shape, const Values& chanc
 
 }  // namespace
 
-std::vector<std::string> value_choices(const Program& program, const std::string& input,
+std::vector<ValueChoice> value_choices(const Program& program, const std::string& input,
                                        DType dtype, const Source& source) {
-  const bool is_example = source.given && program.op().typed;
-  if (dtype == DType::kBool) return {"mostly masked", "masked rows"};
+  const bool is_example = source.given && program.op().has_step_dtypes;
+  if (dtype == DType::kBool)
+    return {{"mostly masked", Pattern::kMostlyMasked}, {"masked rows", Pattern::kMaskedRows}};
   if (is_example && is_coded(source.given)) return {};
   const std::optional<Expr> x = program.arguments().optional(input);
   const BlockRole role = x ? BlockRole(program, x->id) : BlockRole();
-  std::vector<std::string> choices = role.choices();
+  std::vector<ValueChoice> choices = role.choices();
   if (role.is_scale()) return choices;
   const auto add_fills = [&](const auto& fills) {
-    for (const auto& [name, fill] : fills) {
-      if (std::abs(fill.first) + (4 * fill.second) <= format_of(dtype).largest)
-        choices.push_back(name);
+    for (const ValueChoice& each : fills) {
+      if (std::abs(each.fill.first) + (4 * each.fill.second) <= format_of(dtype).largest)
+        choices.push_back(each);
     }
   };
   add_fills(plain_fills());
-  if (is_example) choices.emplace_back(kLikeTheExample);
-  choices.emplace_back("half zeros");
+  if (is_example) choices.push_back({"like the example", Pattern::kLikeTheExample});
+  choices.push_back({"half zeros", Pattern::kHalfZeros});
   if (!is_elementwise(program))
-    choices.insert(choices.end(), {"an outlier in each row", "rising rows", "rows far apart"});
+    choices.insert(choices.end(), {{"an outlier in each row", Pattern::kOutlierInEachRow},
+                                   {"rising rows", Pattern::kRisingRows},
+                                   {"rows far apart", Pattern::kRowsFarApart}});
   const bool is_shifted = x && reaches(program, x->id, "detached_max");
   if (!role.choices().empty()) return choices;
   if (is_shifted || (x && reaches(program, x->id, "max"))) add_fills(far_fills());
-  if (is_shifted && format_of(dtype).has_infinity) choices.emplace_back("runs of -inf");
+  if (is_shifted && format_of(dtype).has_infinity)
+    choices.push_back({"runs of -inf", Pattern::kRunsOfMinusInfinity});
   if (is_elementwise(program))
-    choices.insert(choices.end(), {"sweep to 65,504", "sweep to 1e12", "sweep of every value"});
+    choices.insert(choices.end(), {{"sweep to 65,504", Pattern::kSweep, {}, kF16.largest},
+                                   {"sweep to 1e12", Pattern::kSweep, {}, 1e12},
+                                   {"sweep of every value", Pattern::kSweep, {}, kInfinity}});
   return choices;
 }
 
-std::optional<Fill> plain_fill(const std::string& choice) {
-  for (const auto* fills : {&plain_fills(), &far_fills()}) {
-    const auto found = std::ranges::find(*fills, choice, &std::pair<std::string, Fill>::first);
-    if (found != fills->end()) return found->second;
-  }
-  return std::nullopt;
-}
-
-Values special_values(const std::string& choice, const Program& program, const Slot& slot,
+Values special_values(const ValueChoice& wanted, const Program& program, const Slot& slot,
                       uint64_t seed, int64_t window) {
-  if (const BlockRole role(program, slot.node); contains(role.choices(), choice))
+  const Pattern choice = wanted.pattern;
+  if (const BlockRole role(program, slot.node);
+      std::ranges::count(role.choices(), choice, &ValueChoice::pattern) > 0)
     return role.drawn(choice, seed, slot.name);
-  if (choice == "sweep to 65,504") return sweep(slot, kF16.largest, window);
-  if (choice.starts_with("sweep"))
-    return sweep(slot, choice == "sweep to 1e12" ? 1e12 : kInfinity, window);
+  if (choice == Pattern::kSweep) return sweep(slot, wanted.reach, window);
   const Values chance = draw({Fill::Kind::kUniform, 0, 1}, slot.shape, seed, slot.name + "#chance");
-  if (slot.dtype == DType::kBool) return kept(slot.shape, chance, choice == "masked rows");
+  if (slot.dtype == DType::kBool) return kept(slot.shape, chance, choice == Pattern::kMaskedRows);
   const Values usual =
       stored_as(draw(default_fill(program, slot), slot.shape, seed, slot.name), slot.dtype);
-  if (choice == "runs of -inf")
+  if (choice == Pattern::kRunsOfMinusInfinity)
     return map([](double x, double keep) { return keep != 0 ? x : -kInfinity; }, usual,
                kept(slot.shape, chance, false));
   if (const Values shift = shifts(choice, slot.shape, chance))
@@ -173,16 +171,14 @@ Values special_values(const std::string& choice, const Program& program, const S
   return map([](double x, double p) { return p < 0.5 ? 0 : x; }, usual, chance);
 }
 
-Distance distance_of(const std::string& choice, const Values& values, const Values& example) {
-  constexpr int64_t kLeastEvidence = 8;
-  if (std::ranges::count(far_fills(), choice, &std::pair<std::string, Fill>::first) > 0)
-    return Distance::kFar;
+Distance distance_of(Pattern choice, const Values& values, const Values& example) {
+  if (choice == Pattern::kFarFill) return Distance::kFar;
   if (!example) return Distance::kNear;
   for (const double sign : {1, -1}) {
     const auto is_opposed = [sign](double x) { return sign * x < 0; };
     if (count_if(is_opposed, example) > 0 || largest_size(std::identity(), example) == 0) continue;
-    const bool is_share =
-        sign > 0 && example.size() >= kLeastEvidence && largest_size(std::identity(), example) < 1;
+    const bool is_share = sign > 0 && example.size() >= limits::kLeastProbabilities &&
+                          largest_size(std::identity(), example) < 1;
     if (count_if(is_opposed, values) > 0 || (is_share && largest_size(std::identity(), values) > 1))
       return Distance::kFar;
   }

@@ -1,19 +1,16 @@
 // Floats and masks that kernels trip over.
 #pragma once
 
+#include "checker/data/patterns.h"
 #include "specs/case.h"
 
 namespace opcheck {
 
-// New values in the likeness of a reference's example.
-inline constexpr std::string_view kLikeTheExample = "like the example";
-
 // The kinds of values that suit an input, the plainest first.
-std::vector<std::string> value_choices(const Program& program, const std::string& input,
+std::vector<ValueChoice> value_choices(const Program& program, const std::string& input,
                                        DType dtype, const Source& source);
-std::optional<Fill> plain_fill(const std::string& choice);
 // Those that no fill gives. `window` moves a sweep along.
-Values special_values(const std::string& choice, const Program& program, const Slot& slot,
+Values special_values(const ValueChoice& wanted, const Program& program, const Slot& slot,
                       uint64_t seed, int64_t window);
 
 // How far values are from those that a kernel is known to be meant for.
@@ -23,6 +20,6 @@ enum class Distance : uint8_t {
   kFar,     // beyond its sign or its share between 0 and 1, or beyond any usual value
 };
 // `example` is a reference's, or no array.
-Distance distance_of(const std::string& choice, const Values& values, const Values& example);
+Distance distance_of(Pattern choice, const Values& values, const Values& example);
 
 }  // namespace opcheck

@@ -5,9 +5,8 @@
 
 #include <fstream>
 
-#include "checker/data/integers.h"
+#include "checker/budget/cost.h"
 #include "checker/run/shards.h"
-#include "ops/graph/strands.h"
 #include "ops/support/text.h"
 #include "specs/references.h"
 
@@ -17,10 +16,9 @@ namespace {
 void estimate(Job& job) {
   constexpr double kPerCall = 2e6;
   constexpr double kSmall = 1e5;  // such a case's derivatives are not worth building for this
-  const std::shared_ptr<const Program> held = Program::of(job.spec->signature);
-  const Program& program = *held;
+  const Program program(job.spec->signature);
   const int orders = 1 + job.spec->order.value_or(program.highest_order());
-  const double work = work_of(program.graph(), program.level(0).roots());
+  const double work = work_of(program.graph(), program.at_order(0).roots());
   job.cost = (work + kPerCall) * orders * orders * orders * static_cast<double>(job.targets.size());
   job.bytes = job.most_bytes = memory_needed(program, work > kSmall ? orders - 1 : 0);
   const auto goes_on = [](const Target& target) { return target.name.name == "cpu"; };
@@ -56,7 +54,6 @@ class Planner {
                   identify(text);
                 },
                 [this](std::string gap) { plan_.unselected.push_back(std::move(gap)); }});
-    estimate_new_jobs();
     for (const std::string& filter : unmatched_)
       plan_.unselected.push_back(cat("--filter ", shell_word(filter), " selects no case"));
     if (selection_.shard && !plan_.jobs.empty()) {
@@ -116,20 +113,10 @@ class Planner {
     if (job.targets.empty()) return;
     position_ += std::ssize(job.targets);
     job.spec = std::make_unique<const Case>(std::move(c));
+    estimate(job);
+    if (outline_) outline_(job);
     plan_.jobs.push_back(std::move(job));
-    if (plan_.jobs.size() - estimated_ == kJobsAtOnce) estimate_new_jobs();
   }
-
-  void estimate_new_jobs() {
-    const std::span<Job> jobs = std::span(plan_.jobs).subspan(estimated_);
-    parallel_for(std::ssize(jobs), 100, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) estimate(jobs[i]);
-    });
-    if (outline_) std::ranges::for_each(jobs, outline_);
-    estimated_ = plan_.jobs.size();
-  }
-
-  static constexpr size_t kJobsAtOnce = 8192;
 
   const Selection& selection_;
   const std::function<void(Job&)>& outline_;
@@ -139,7 +126,6 @@ class Planner {
   std::string identity_;
   Plan plan_;
   int64_t position_ = 0;
-  size_t estimated_ = 0;
 };
 
 }  // namespace
@@ -166,27 +152,6 @@ void prepare_targets(Plan& plan) {
         target.device = Device::kCuda;
     }
   }
-}
-
-double memory_needed(const Program& program, int order) {
-  constexpr double kPerKeptElement = 8 * 3.0;  // two datasets, the arena and the kernel's own copy
-  const Graph& graph = program.graph();
-  const Level& level = program.level(order);
-  double kept = 0;
-  for (const auto* slots : {&level.inputs, &level.outputs}) {
-    for (const Slot& slot : *slots) kept += static_cast<double>(element_count(slot.shape));
-  }
-  const std::optional<Tiles> tiles = in_tiles(graph, level.roots());
-  // In tiles, the results are put together as they come.
-  if (tiles) {
-    const double one_thread = 5 * tiles->peak;
-    const double others = std::min(kRoomForStrands, (processor_count() - 1) * one_thread);
-    return (sizeof(double) * (one_thread + others)) + (kPerKeptElement * kept);
-  }
-  const double peak = graph.peak_elements(level.roots());
-  // The exact value, its own error and the runs.
-  const double copies = 2 + std::min(runs_at_once(peak), limits::kSamples + 1);
-  return (sizeof(double) * copies * peak) + (kPerKeptElement * kept);
 }
 
 double memory_available() {

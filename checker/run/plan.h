@@ -43,8 +43,6 @@ Plan make_plan(const std::vector<std::string>& specs, const ReadOptions& reading
                const Selection& selection, const std::function<void(Job&)>& outline = {});
 void prepare_targets(Plan& plan);
 
-// About the bytes that checking up to `order` takes.
-double memory_needed(const Program& program, int order);
 // The machine's memory, or this process's share if it has a limit.
 double memory_available();
 

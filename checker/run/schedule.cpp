@@ -37,7 +37,7 @@ class Scheduler {
 
   void serve(int place) {
     try {
-      Harness harness(options_.timeout, place, 2 * thread_count() <= processor_count());
+      Harness harness(options_.timeout, place);
       while (const std::optional<size_t> index = take(place)) perform(*index, harness);
     } catch (...) {
       const std::scoped_lock lock(mutex_);

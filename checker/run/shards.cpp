@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "checker/worker/process.h"
+#include "checker/support/process.h"
 #include "ops/support/text.h"
 
 namespace opcheck {

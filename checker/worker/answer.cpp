@@ -21,8 +21,8 @@ femode_t float_mode() {
 
 }  // namespace
 
-CallServer::CallServer(int arena, const std::atomic<bool>* is_spoilt)
-    : file_(arena), process_(getpid()), is_spoilt_(is_spoilt) {}
+CallServer::CallServer(int arena, const std::atomic<bool>* is_contaminated)
+    : file_(arena), process_(getpid()), is_contaminated_(is_contaminated) {}
 
 void CallServer::open(const Message& request) {
   naming_.op = request["op"];
@@ -30,29 +30,18 @@ void CallServer::open(const Message& request) {
   is_guarded_ = request["guarded"];
 }
 
-std::string CallServer::answer(const Message& request, const CallFunction& kernel) {
+Message CallServer::answer(const Message& request, const CallFunction& kernel) {
   const femode_t before = float_mode();
-  const FencedOutcome made = call(request, kernel);
+  const GuardedOutcome made = call(request, kernel);
   if (getpid() != process_) _exit(0);  // a child of the kernel's, which returned too
   const femode_t after = float_mode();
   fesetmode(&before);
-  Message more;
-  if ((is_spoilt_ != nullptr && *is_spoilt_) || std::memcmp(&before, &after, sizeof before) != 0)
-    more["spoilt"] = true;
-  if (!made.tensor.empty()) more["overread"] = Message::array({made.tensor, made.place});
-  return outcome_text(made.outcome, std::move(more));
-}
-
-void CallServer::take_places(const Message& places) {
-  arena_.cover(file_, places["arena"]);
-  const auto tensors = [&](const char* key) { return read_tensors(places[key], arena_.data()); };
-  placed_ = {.inputs = tensors("inputs"),
-             .outputs = tensors("outputs"),
-             .saved = tensors("saved"),
-             .arena = {arena_.data(), static_cast<size_t>(arena_.size())},
-             .used = places["used"]};
-  size_t next = 0;
-  for (auto& [name, size] : naming_.dimensions) size = places["dims"].at(next++);
+  Message reply = outcome_message(made.outcome);
+  if ((is_contaminated_ != nullptr && *is_contaminated_) ||
+      std::memcmp(&before, &after, sizeof before) != 0)
+    reply["contaminated"] = true;
+  if (!made.tensor.empty()) reply["overread"] = Message::array({made.tensor, made.place});
+  return reply;
 }
 
 void CallServer::take_naming(const Message& naming) {
@@ -68,14 +57,20 @@ void CallServer::take_naming(const Message& naming) {
   }
 }
 
-FencedOutcome CallServer::call(const Message& request, const CallFunction& kernel) try {
+GuardedOutcome CallServer::call(const Message& request, const CallFunction& kernel) try {
   if (request.contains("naming")) take_naming(request["naming"]);
-  if (request.contains("places")) take_places(request["places"]);
-  Call call = placed_;  // A wrong kernel may write to the shapes that it is shown.
-  call.order = request["call"];
+  arena_.cover(file_, request["arena"]);
+  const auto tensors = [&](const char* key) { return read_tensors(request[key], arena_.data()); };
+  const Call call{request["call"],
+                  tensors("inputs"),
+                  tensors("outputs"),
+                  tensors("saved"),
+                  {arena_.data(), static_cast<size_t>(arena_.size())},
+                  request["used"]};
   if (!is_guarded_) return {kernel(call)};
-  if (!request.contains("fence")) return {call_between_poison(call, naming_, kernel)};
-  return call_against_fences(call, naming_, kernel, request["fence"], request["patience"]);
+  if (!request.contains("guard_page")) return {call_between_poison(call, naming_, kernel)};
+  return call_against_guard_pages(call, naming_, kernel, request["guard_page"],
+                                  request["patience"]);
 } catch (const std::exception& error) {
   return {
       {Outcome::Status::kCrashed, std::string("the kernel threw an exception: ") + error.what()}};

@@ -12,27 +12,25 @@ namespace opcheck {
 
 class CallServer {
  public:
-  // Once `is_spoilt` is set, every reply says so.
-  explicit CallServer(int arena, const std::atomic<bool>* is_spoilt = nullptr);
+  // Once `is_contaminated` is set, every reply says so.
+  explicit CallServer(int arena, const std::atomic<bool>* is_contaminated = nullptr);
 
   // Takes what "open" holds for a kernel that needs no program.
   void open(const Message& request);
   // The reply to a "call". A rounding mode that the kernel leaves behind is undone.
-  std::string answer(const Message& request, const CallFunction& kernel);
+  Message answer(const Message& request, const CallFunction& kernel);
 
   // Of the call that is being answered.
   const Naming& naming() const { return naming_; }
 
  private:
   void take_naming(const Message& naming);
-  void take_places(const Message& places);
-  FencedOutcome call(const Message& request, const CallFunction& kernel);
+  GuardedOutcome call(const Message& request, const CallFunction& kernel);
 
   int file_;
   pid_t process_;
-  const std::atomic<bool>* is_spoilt_;
+  const std::atomic<bool>* is_contaminated_;
   Mapping arena_;
-  Call placed_;
   Naming naming_;
   bool is_guarded_ = false;
 };

@@ -30,11 +30,9 @@ std::array<std::byte, 8> pattern_of(double poison, DType dtype) {
   alignas(8) std::array<std::byte, 8> pattern{};
   pattern.fill(std::byte{0xFF});
   if (std::isnan(poison)) return pattern;
-  thread_local std::map<std::pair<double, DType>, std::array<std::byte, 8>> known;
-  if (const auto found = known.find({poison, dtype}); found != known.end()) return found->second;
   const Shape shape{16 / bytes_for(dtype, 2)};
   store(Values::constant(shape, poison_in(dtype, poison)), {pattern.data(), dtype, shape, {1}});
-  return known[{poison, dtype}] = pattern;
+  return pattern;
 }
 
 // Patterns repeat from the start of the arena, and every tensor is aligned to its elements.

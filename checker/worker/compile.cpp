@@ -7,7 +7,7 @@
 #include <iomanip>
 #include <set>
 
-#include "checker/worker/process.h"
+#include "checker/support/process.h"
 #include "ops/support/text.h"
 #include "ops/text/syntax.h"
 

@@ -114,36 +114,29 @@ std::shared_ptr<std::byte> map_pages(size_t bytes, int protection, int sharing) 
   return {static_cast<std::byte*>(address), [bytes](std::byte* first) { munmap(first, bytes); }};
 }
 
-// What became of a fenced call. It lies in memory that a forked process shares.
-struct FenceRecord {
+// What became of a call against guard pages. It lies in memory that a forked process shares.
+struct GuardPageRecord {
   std::atomic<int> tensor = -1;
   int64_t bytes_past = 0;
   bool is_done = false;
 };
 
-// The handler opens a fence that was touched, so the kernel goes on, on whichever thread it is.
-class Fences {
+// The handler opens a guard page that was touched, so the kernel goes on, on whichever thread it
+// is.
+class GuardPages {
  public:
-  Fences(const Call& call, const std::vector<Extent>& extents, int64_t alignment,
-         FenceRecord& record)
+  GuardPages(const Call& call, const std::vector<Extent>& extents, int64_t alignment,
+             GuardPageRecord& record)
       : call_(call), extents_(extents), record_(record) {
     for (const Extent& extent : extents) {
       const int64_t bytes = extent.end - extent.begin;
-      const int64_t open = (((bytes + kAlignment) / kFenceBytes) + 1) * kFenceBytes;
-      std::shared_ptr<std::byte> pages = fenced_pages(open);
-      std::byte* fence = pages.get() + open;
-      std::byte* data = fence - bytes - slack(extent, alignment);
+      const int64_t open = (((bytes + kAlignment) / kGuardPageBytes) + 1) * kGuardPageBytes;
+      std::shared_ptr<std::byte> pages = map_pages(open + kGuardPageBytes, PROT_NONE, MAP_PRIVATE);
+      if (mprotect(pages.get(), open, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+      std::byte* guard_page = pages.get() + open;
+      std::byte* data = guard_page - bytes - slack(extent, alignment);
       std::memcpy(data, extent.begin, bytes);
-      copies_.push_back({std::move(pages), data, fence});
-    }
-  }
-
-  Fences(const Fences&) = delete;
-  Fences& operator=(const Fences&) = delete;
-  ~Fences() {
-    for (Copy& copy : copies_) {
-      if (record_.tensor < 0 && copy.fence - copy.pages.get() == kFenceBytes)
-        spares().push_back(std::move(copy.pages));
+      copies_.push_back({std::move(pages), data, guard_page});
     }
   }
 
@@ -152,7 +145,7 @@ class Fences {
     return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(extent.end) % alignment);
   }
 
-  // The results are copied back only if a fence was touched.
+  // The results are copied back only if a guard page was touched.
   Outcome call(const CallFunction& kernel) {
     Call moved = call_;
     for (auto* views : {&moved.inputs, &moved.outputs, &moved.saved}) {
@@ -171,34 +164,16 @@ class Fences {
   }
 
  private:
-  static constexpr int64_t kFenceBytes = int64_t{1} << 20;  // a multiple of any page's size
+  static constexpr int64_t kGuardPageBytes = int64_t{1} << 20;  // a multiple of any page's size
   struct Copy {
     std::shared_ptr<std::byte> pages;
     std::byte* data;
-    std::byte* fence;
+    std::byte* guard_page;
   };
 
-  // Of the smallest size, and never opened. Mapping takes longer than a small case's call.
-  static std::vector<std::shared_ptr<std::byte>>& spares() {
-    static std::vector<std::shared_ptr<std::byte>> pages;
-    return pages;
-  }
-
-  static std::shared_ptr<std::byte> fenced_pages(int64_t open) {
-    std::shared_ptr<std::byte> pages;
-    if (open == kFenceBytes && !spares().empty()) {
-      pages = std::move(spares().back());
-      spares().pop_back();
-      return pages;
-    }
-    pages = map_pages(open + kFenceBytes, PROT_NONE, MAP_PRIVATE);
-    if (mprotect(pages.get(), open, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
-    return pages;
-  }
-
-  static std::atomic<Fences*>& standing() {
-    static std::atomic<Fences*> fences;
-    return fences;
+  static std::atomic<GuardPages*>& standing() {
+    static std::atomic<GuardPages*> guard_pages;
+    return guard_pages;
   }
 
   size_t index_of(const TensorView& view) const {
@@ -217,22 +192,22 @@ class Fences {
   }
 
   static void on_fault(int /*number*/, siginfo_t* info, void* /*context*/) {
-    Fences& self = *standing();
+    GuardPages& self = *standing();
     const auto* address = static_cast<std::byte*>(info->si_addr);
     for (size_t i = 0; i < self.copies_.size(); ++i) {
       const Copy& copy = self.copies_[i];
-      if (address < copy.fence || address >= copy.fence + kFenceBytes) continue;
+      if (address < copy.guard_page || address >= copy.guard_page + kGuardPageBytes) continue;
       const Extent& extent = self.extents_[i];
       if (int none = -1; self.record_.tensor.compare_exchange_strong(none, static_cast<int>(i)))
         self.record_.bytes_past = (address - copy.data) - (extent.end - extent.begin);
-      if (mprotect(copy.fence, kFenceBytes, PROT_READ | PROT_WRITE) == 0) return;
+      if (mprotect(copy.guard_page, kGuardPageBytes, PROT_READ | PROT_WRITE) == 0) return;
     }
     sigaction(SIGSEGV, &self.before_, nullptr);  // It faults again, as if we were not there.
   }
 
   const Call& call_;
   const std::vector<Extent>& extents_;
-  FenceRecord& record_;
+  GuardPageRecord& record_;
   std::vector<Copy> copies_;
   struct sigaction before_{};
 };
@@ -278,23 +253,27 @@ Outcome call_between_poison(const Call& call, const Naming& naming, const CallFu
   return kernel(call);
 }
 
-FencedOutcome call_against_fences(const Call& call, const Naming& naming,
-                                  const CallFunction& kernel, Fence fence, double seconds) {
+GuardedOutcome call_against_guard_pages(const Call& call, const Naming& naming,
+                                        const CallFunction& kernel, GuardPage guard_page,
+                                        double seconds) {
   static std::mutex one_handler;
   const std::scoped_lock lock(one_handler);
   const std::vector<Extent> extents = extents_of(call, naming);
-  FenceRecord own;
+  GuardPageRecord own;
   const std::shared_ptr<std::byte> shared =
-      fence == Fence::kForked ? map_pages(sizeof own, PROT_READ | PROT_WRITE, MAP_SHARED) : nullptr;
-  FenceRecord* record = shared ? new (shared.get()) FenceRecord : &own;
-  const auto has_slack = [](const Extent& each) { return Fences::slack(each, kAlignment) > 0; };
-  if (fence == Fence::kForked && std::ranges::any_of(extents, has_slack) && has_one_thread())
-    in_a_fork([&] { Fences(call, extents, 1, *record).call(kernel); }, seconds);
-  FencedOutcome result;
+      guard_page == GuardPage::kForked ? map_pages(sizeof own, PROT_READ | PROT_WRITE, MAP_SHARED)
+                                       : nullptr;
+  GuardPageRecord* record = shared ? new (shared.get()) GuardPageRecord : &own;
+  const auto has_slack = [](const Extent& each) { return GuardPages::slack(each, kAlignment) > 0; };
+  if (guard_page == GuardPage::kForked && std::ranges::any_of(extents, has_slack) &&
+      has_one_thread())
+    in_a_fork([&] { GuardPages(call, extents, 1, *record).call(kernel); }, seconds);
+  GuardedOutcome result;
   if (!record->is_done) {
     record->tensor = -1;
     result.outcome =
-        Fences(call, extents, fence == Fence::kExact ? 1 : kAlignment, *record).call(kernel);
+        GuardPages(call, extents, guard_page == GuardPage::kExact ? 1 : kAlignment, *record)
+            .call(kernel);
   }
   if (record->tensor >= 0) {
     const Extent& extent = extents.at(record->tensor);

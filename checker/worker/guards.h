@@ -12,7 +12,7 @@ using CallFunction = std::function<Outcome(const Call&)>;
 // after its report names the nearest one.
 Outcome call_between_poison(const Call& call, const Naming& naming, const CallFunction& kernel);
 
-struct FencedOutcome {
+struct GuardedOutcome {
   Outcome outcome;
   std::string tensor;  // past whose end the kernel read, if any
   std::string place;   // "1 element past the end of x"
@@ -20,7 +20,8 @@ struct FencedOutcome {
 
 // Calls the kernel on copies of the tensors, each followed by pages that cannot be read.
 // `seconds` is the time that a forked process has.
-FencedOutcome call_against_fences(const Call& call, const Naming& naming,
-                                  const CallFunction& kernel, Fence fence, double seconds);
+GuardedOutcome call_against_guard_pages(const Call& call, const Naming& naming,
+                                        const CallFunction& kernel, GuardPage guard_page,
+                                        double seconds);
 
 }  // namespace opcheck

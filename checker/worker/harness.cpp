@@ -1,7 +1,6 @@
 #include "checker/worker/harness.h"
 
 #include <chrono>
-#include <ranges>
 
 #include "checker/worker/python.h"
 #include "ops/support/text.h"
@@ -64,14 +63,13 @@ bool can_hold(const Strided& layout, const Values& values) {
 
 }  // namespace
 
-Harness::Harness(double timeout, int place, bool has_spare_core)
-    : timeout_(timeout), place_(place), has_spare_core_(has_spare_core), arena_(arena_file()) {}
+Harness::Harness(double timeout, int place)
+    : timeout_(timeout), place_(place), arena_(arena_file()) {}
 
 Harness::~Harness() = default;
 
-Support Harness::open(const Case& c, const Program& program, const Target& target,
-                      const std::function<void()>& while_loading) {
-  if (std::exchange(spoilt_, false)) restart();
+Support Harness::open(const Case& c, const Program& program, const Target& target) {
+  if (std::exchange(contaminated_, false)) restart();
   case_ = &c;
   program_ = &program;
   target_ = &target;
@@ -79,26 +77,25 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   quickest_seconds_ = kInfinity;
   slowest_seconds_ = 0;
   met_own_jvp_ = false;
-  for (Named& each : namings_) each.is_current = false;
   if (!target.missing.empty()) return {-1, target.missing};
   try {
-    support_ = connect(while_loading);
+    support_ = connect();
   } catch (const CannotStart& error) {
     if (target.name.kind != ImplementationName::Kind::kFramework) throw;
     return {-1, cat(error.what(), " Set OPCHECK_PYTHON to the Python that has ", target.name.name,
                     ".")};
   }
-  const Level& level = program.level(
+  const DerivativeOrder& this_order = program.at_order(
       std::clamp(support_.highest_order, 0, c.order.value_or(program.highest_order())));
-  std::vector<Slot> slots = level.inputs;
-  for (const auto* more :
-       {&level.outputs, &program.level(0).outputs, &program.level(0).inputs, &c.contract.saved})
+  std::vector<Slot> slots = this_order.inputs;
+  for (const auto* more : {&this_order.outputs, &program.at_order(0).outputs,
+                           &program.at_order(0).inputs, &c.contract.saved})
     slots.insert(slots.end(), more->begin(), more->end());
   const int64_t huge = (contains(c.layouts, Layout::kHugeStride) ? 1 : 0) +
                        std::ranges::count_if(slots, [&](const Slot& slot) {
                          return layout_of(slot, {}) == Layout::kHugeStride;
                        });
-  for (const Slot& slot : level.inputs) {
+  for (const Slot& slot : this_order.inputs) {
     const auto found = c.sources.find(slot.name);
     if (found == c.sources.end()) continue;
     // Room for its own strides, as one long row.
@@ -123,37 +120,18 @@ bool Harness::bring_forward(const Target& target) {
   return true;
 }
 
-Support Harness::connect(const std::function<void()>& while_loading) {
+Support Harness::connect() {
   const bool is_new = bring_forward(*target_);
-  Served& served = workers_.back();
-  Worker& worker = *served.worker;
-  if (has_spare_core_) worker.stay_awake();
-  // Python and a GPU may have something to put right between cases.
-  const bool stays_open =
-      target_->name.kind != ImplementationName::Kind::kFramework && target_->device == Device::kCpu;
-  std::string opening = stays_open ? opening_key(*case_, *program_, *target_) : "";
-  if (stays_open && opening == served.opening && worker.is_at_rest()) {
-    connected_ = true;
-    return served.support;
-  }
-  served.opening = served.naming = served.places = "";
+  Worker& worker = *workers_.back().worker;
   Message reply;
   try {
-    worker.send(opening_text(*case_, *program_, *target_, place_, has_spare_core_));
-    if (is_new && while_loading) {
-      try {
-        while_loading();
-      } catch (...) {
-        workers_.pop_back();  // Its reply would be taken for the next one.
-        throw;
-      }
-    }
-    reply = worker.reply(std::max(timeout_, kLoadingSeconds));
+    reply = worker.ask(opening(*case_, *program_, *target_, place_),
+                       std::max(timeout_, kLoadingSeconds));
   } catch (const WorkerLost& lost) {
     const std::string printed = worker.take_output();
     workers_.pop_back();
     // A worker that died between cases says nothing about this one.
-    if (!is_new) return connect(while_loading);
+    if (!is_new) return connect();
     throw Error(cat("cannot load ", target_->name.text, ": ", lost.what(), ".\n", printed));
   }
   if (reply["error"].is_string()) throw Error(reply["error"].get<std::string>());
@@ -161,23 +139,21 @@ Support Harness::connect(const std::function<void()>& while_loading) {
     throw Error("the worker's reply is garbled.");
   connected_ = true;
   worker.take_output();
-  served.opening = std::move(opening);
-  served.support = {.highest_order = reply["highest_order"],
-                    .reason = reply["reason"],
-                    .fixed_attributes = words_in(reply, "fixed_attributes"),
-                    .fixed_inputs = words_in(reply, "fixed_inputs"),
-                    .sees_strides = reply.value("sees_strides", false),
-                    .has_training_mode = reply.value("has_training_mode", false),
-                    .has_no_grad_mode = reply.value("has_no_grad_mode", false),
-                    .is_trained = reply.value("is_trained", false),
-                    .baked_inputs = words_in(reply, "baked_inputs"),
-                    .replaced_inputs = words_in(reply, "replaced_inputs"),
-                    .differences = words_in(reply, "differences"),
-                    .was_loaded_wrongly = reply.value("was_loaded_wrongly", false),
-                    .is_unavailable = reply.value("is_unavailable", false),
-                    .has_guards = reply.value("has_guards", true),
-                    .unguarded = reply.value("unguarded", "")};
-  return served.support;
+  return {.highest_order = reply["highest_order"],
+          .reason = reply["reason"],
+          .fixed_attributes = words_in(reply, "fixed_attributes"),
+          .fixed_inputs = words_in(reply, "fixed_inputs"),
+          .sees_strides = reply.value("sees_strides", false),
+          .has_training_mode = reply.value("has_training_mode", false),
+          .has_no_grad_mode = reply.value("has_no_grad_mode", false),
+          .is_trained = reply.value("is_trained", false),
+          .baked_inputs = words_in(reply, "baked_inputs"),
+          .replaced_inputs = words_in(reply, "replaced_inputs"),
+          .differences = words_in(reply, "differences"),
+          .was_loaded_wrongly = reply.value("was_loaded_wrongly", false),
+          .is_unavailable = reply.value("is_unavailable", false),
+          .has_guards = reply.value("has_guards", true),
+          .unguarded = reply.value("unguarded", "")};
 }
 
 void Harness::restart() {
@@ -210,7 +186,7 @@ bool Harness::adds_to(const Slot& result, int order) const {
 
 // What order 0 writes and the others are given.
 std::vector<Slot> Harness::saved_slots() const {
-  std::vector<Slot> slots = program_->level(0).outputs;
+  std::vector<Slot> slots = program_->at_order(0).outputs;
   const std::vector<Slot>& buffers = case_->contract.saved;
   if (target_->name.fills_buffers()) slots.insert(slots.end(), buffers.begin(), buffers.end());
   return slots;
@@ -221,7 +197,7 @@ std::vector<TensorView> Harness::lay_out_between(const CallPlan& plan) {
   std::vector<TensorView> views;
   if (plan.between.empty() || target_->name.kind != ImplementationName::Kind::kFramework)
     return views;
-  for (const Slot& slot : program_->level(0).inputs) {
+  for (const Slot& slot : program_->at_order(0).inputs) {
     views.push_back(slot.present()
                         ? arena_.add_input(slot, Layout::kDense, plan.between[views.size()], true)
                         : TensorView{});
@@ -235,14 +211,14 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
   const auto absent = [](const Slot& slot) {
     return TensorView{nullptr, slot.dtype, slot.shape, dense_strides(slot.shape)};
   };
-  const Level& level = program_->level(order);
+  const DerivativeOrder& this_order = program_->at_order(order);
   arena_.begin(plan.poison);
   Call call{.order = order};
-  for (size_t i = 0; i < level.inputs.size(); ++i) {
-    const Slot& slot = level.inputs[i];
+  for (size_t i = 0; i < this_order.inputs.size(); ++i) {
+    const Slot& slot = this_order.inputs[i];
     const bool in_place =
-        std::ranges::count(level.outputs, static_cast<int>(i), &Slot::in_place) > 0;
-    const char* group = i < program_->level(0).inputs.size() ? "inputs" : "cotangents";
+        std::ranges::count(this_order.outputs, static_cast<int>(i), &Slot::in_place) > 0;
+    const char* group = i < program_->at_order(0).inputs.size() ? "inputs" : "cotangents";
     const bool may_change = in_place || case_->contract.may_overwrite(slot, group);
     call.inputs.push_back(slot.present()
                               ? arena_.add_input(slot, layout(slot), inputs[i], may_change,
@@ -253,14 +229,14 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
   for (size_t i = 0; order > 0 && i < saved.size(); ++i) {
     const Slot& slot = kept[i];
     const bool may_change = case_->contract.may_overwrite(slot, "");
-    if (i < program_->level(0).outputs.size()) {
+    if (i < program_->at_order(0).outputs.size()) {
       call.saved.push_back(arena_.add_input(slot, layout(slot), saved[i], may_change));
     } else {
       call.saved.emplace_back(absent(slot)).data =
           arena_.add_input(as_bits(slot), Layout::kDense, saved[i], may_change).data;
     }
   }
-  for (const Slot& slot : level.outputs) {
+  for (const Slot& slot : this_order.outputs) {
     if (!slot.present() || plan.unwanted.contains(slot.name)) {
       call.outputs.push_back(absent(slot));
     } else if (adds_to(slot, order)) {
@@ -272,27 +248,29 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
                                                 : arena_.add_output(slot, layout(slot)));
     }
   }
-  for (size_t i = level.outputs.size(); order == 0 && i < kept.size(); ++i)
+  for (size_t i = this_order.outputs.size(); order == 0 && i < kept.size(); ++i)
     call.outputs.push_back(arena_.add_output(kept[i], Layout::kDense));
   return call;
 }
 
-std::string_view Harness::naming_for(int order) {
-  Named& named = namings_.at(order);
-  if (std::exchange(named.is_current, true)) return named.text;
-  Naming naming = naming_of(*case_, *program_, order, saved_slots());
-  if (named.text.empty() || naming != named.naming) named = {naming, naming_text(naming), true};
-  return named.text;
-}
-
-std::string Harness::places_text(const Call& call, const std::vector<TensorView>& between) {
-  const auto tensors = [&](const std::vector<TensorView>& views) {
-    return tensors_text(views, arena_.data());
-  };
-  return cat(R"({"arena":)", arena_.size(), R"(,"used":)", arena_.used(), R"(,"inputs":)",
-             tensors(call.inputs), R"(,"outputs":)", tensors(call.outputs), R"(,"saved":)",
-             tensors(call.saved), R"(,"between":)", tensors(between), R"(,"dims":[)",
-             join(std::views::values(case_->dimensions), ","), "]}");
+Message Harness::question(const Call& call, const CallPlan& plan) {
+  Message message;
+  message["call"] = call.order;
+  message["inputs"] = tensors_message(call.inputs, arena_.data());
+  message["outputs"] = tensors_message(call.outputs, arena_.data());
+  message["saved"] = tensors_message(call.saved, arena_.data());
+  message["between"] = tensors_message(lay_out_between(plan), arena_.data());
+  message["arena"] = arena_.size();
+  message["used"] = arena_.used();
+  if (target_->is_plain_function())
+    message["naming"] = naming(*case_, *program_, call.order, saved_slots());
+  if (plan.grad_mode == GradMode::kNoGrad) message["no_grad"] = true;
+  if (plan.grad_mode == GradMode::kTraining) message["trained"] = plan.trained;
+  if (plan.guard_page == GuardPage::kNone) return message;
+  message["guard_page"] = plan.guard_page;
+  // A kernel may also hang on tensors that are less aligned than it expects.
+  message["patience"] = std::min(timeout_, 2 + (std::ceil(30 * slowest_seconds_) / 10));
+  return message;
 }
 
 Observation Harness::call(int order, const std::vector<Values>& inputs,
@@ -300,10 +278,10 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   const auto is_huge = [&](const Slot& slot) {
     return layout_of(slot, plan) == Layout::kHugeStride;
   };
-  const Level& level = program_->level(order);
+  const DerivativeOrder& this_order = program_->at_order(order);
   // A GPU gets a copy of the whole arena, gaps included.
-  if (target_->device != Device::kCpu &&
-      (std::ranges::any_of(level.inputs, is_huge) || std::ranges::any_of(level.outputs, is_huge)))
+  if (target_->device != Device::kCpu && (std::ranges::any_of(this_order.inputs, is_huge) ||
+                                          std::ranges::any_of(this_order.outputs, is_huge)))
     return {{Outcome::Status::kUnsupported, "this layout can be tried on the CPU only"}};
   if (!plan.between.empty() && target_->name.fills_buffers()) {
     call(0, inputs, {});
@@ -312,33 +290,18 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   if (!connected_) connect();
   const Call call = lay_out(order, inputs, saved, plan);
   const int64_t usual = arena_.used();
-  Served& served = workers_.back();
-  std::string question = cat(R"({"call":)", order);
-  if (target_->is_plain_function() && naming_for(order) != served.naming) {
-    question += R"(,"naming":)" + (served.naming = naming_for(order));
-    served.places.clear();  // They hold its sizes.
-  }
-  if (std::string places = places_text(call, lay_out_between(plan)); places != served.places)
-    question += R"(,"places":)" + (served.places = std::move(places));
-  if (plan.grad_mode == GradMode::kNoGrad) question += R"(,"no_grad":true)";
-  if (plan.grad_mode == GradMode::kTraining)
-    question += cat(R"(,"trained":[)", join(plan.trained), "]");
-  // A kernel may also hang on tensors that are less aligned than it expects.
-  const double patience = std::min(timeout_, 2 + (std::ceil(30 * slowest_seconds_) / 10));
-  if (plan.fence != Fence::kNone)
-    question +=
-        cat(R"(,"fence":)", static_cast<int>(plan.fence), R"(,"patience":)", number_text(patience));
-  const bool may_hang = plan.fence == Fence::kExact && target_->name.name != "caller";
-  Worker& worker = *served.worker;
+  const Message asked = question(call, plan);
+  const bool may_hang = plan.guard_page == GuardPage::kExact && target_->name.name != "caller";
+  Worker& worker = *workers_.back().worker;
   Observation seen;
   release_spare_blocks();
   const auto start = std::chrono::steady_clock::now();
   try {
-    const Message& reply = worker.ask_in_text(question + "}", may_hang ? patience : timeout_);
+    const Message reply = worker.ask(asked, may_hang ? asked["patience"].get<double>() : timeout_);
     seen.outcome = read_outcome(reply);
     seen.is_deliberate = reply.contains("deliberate");
     met_own_jvp_ = met_own_jvp_ || reply.value("has_jvp", Message()) == true;
-    spoilt_ = spoilt_ || reply.contains("spoilt");
+    contaminated_ = contaminated_ || reply.contains("contaminated");
     if (const Message read = reply.value("overread", Message());
         read.is_array() && read.size() == 2 && read[0].is_string() && read[1].is_string())
       seen.overread = {"out_of_bounds", read[0], "the kernel read " + read[1].get<std::string>()};
@@ -350,13 +313,13 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   } catch (const Error& error) {
     seen.outcome = {Outcome::Status::kCrashed, error.what()};
   }
-  if (seen.done() && (plan.fence == Fence::kNone || seen.overread)) {
+  if (seen.done() && (plan.guard_page == GuardPage::kNone || seen.overread)) {
     for (const TensorView& output : call.outputs) {
-      const bool is_buffer = seen.outputs.size() >= level.outputs.size();
+      const bool is_buffer = seen.outputs.size() >= this_order.outputs.size();
       seen.outputs.push_back(load_to_keep(is_buffer ? as_bits(output) : output));
     }
     if (order == 0) seen.saved = seen.outputs;
-    seen.outputs.resize(level.outputs.size());
+    seen.outputs.resize(this_order.outputs.size());
     seen.faults = arena_.inspect();
     arena_.release_after(usual);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;

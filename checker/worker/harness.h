@@ -25,9 +25,9 @@ struct CallPlan {
   std::map<std::string, Values> starts;   // of results that are added to; zeros otherwise
   // The inputs of another forward pass, which comes between this call's own and its backward pass.
   std::vector<Values> between;
-  GradMode grad_mode = GradMode::kOwn;  // of order 0
-  std::vector<size_t> trained;          // input slots
-  Fence fence = Fence::kNone;           // With one, there are results only if it was touched.
+  GradMode grad_mode = GradMode::kOwn;      // of order 0
+  std::vector<size_t> trained;              // input slots
+  GuardPage guard_page = GuardPage::kNone;  // With one, there are results only if it was touched.
 };
 
 struct Observation {
@@ -35,7 +35,7 @@ struct Observation {
   std::vector<Values> outputs;  // by slot; none where absent or unwanted
   std::vector<Values> saved;    // of order 0: those, then the bits of the case's `saved` buffers
   std::vector<MemoryFault> faults;
-  std::optional<MemoryFault> overread;  // of a fenced call
+  std::optional<MemoryFault> overread;  // of a call against guard pages
   std::string printed;
   // Of a Python function.
   std::vector<std::string> unchecked;  // its trained parameters that are no inputs of the op
@@ -50,17 +50,14 @@ struct Observation {
 // Each implementation gets a worker of its own, which lasts from case to case. One thread only.
 class Harness {
  public:
-  // `timeout` is for one call, in seconds. `place` chooses among the visible GPUs. With a spare
-  // core, it and its worker stay awake between calls.
-  explicit Harness(double timeout, int place = 0, bool has_spare_core = false);
+  // `timeout` is for one call, in seconds. `place` chooses among the visible GPUs.
+  explicit Harness(double timeout, int place = 0);
   Harness(const Harness&) = delete;
   Harness& operator=(const Harness&) = delete;
   ~Harness();
 
   // The arguments outlive the calls that follow. Throws Error if the kernel cannot be loaded.
-  // `while_loading` is called if the target needs a new worker.
-  Support open(const Case& c, const Program& program, const Target& target,
-               const std::function<void()>& while_loading = {});
+  Support open(const Case& c, const Program& program, const Target& target);
 
   // `inputs` begins with the values of this order's input slots.
   Observation call(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
@@ -69,8 +66,6 @@ class Harness {
   // The next call gets a new process.
   void restart();
 
-  // Whether a second core is free for it while it works.
-  bool has_spare_core() const { return has_spare_core_; }
   // Of the latest `open`.
   const Support& support() const { return support_; }
   // Whether the kernel adds to this result, by the case's contract.
@@ -81,46 +76,32 @@ class Harness {
   double quickest_seconds() const { return quickest_seconds_; }
 
  private:
-  // A worker, and what it need not be told again.
   struct Served {
     std::string key;
     std::unique_ptr<Worker> worker;
-    std::string opening;  // its key
-    Support support;      // its answer to that
-    std::string naming;
-    std::string places;
-  };
-  // What the calls of one order are told. Cases in a row often share it.
-  struct Named {
-    Naming naming;
-    std::string text;
-    bool is_current = false;
   };
 
   // Makes the target's worker the latest. True if it is new.
   bool bring_forward(const Target& target);
-  Support connect(const std::function<void()>& while_loading = {});
+  Support connect();
   Layout layout_of(const Slot& slot, const CallPlan& plan) const;
   const Strided* strides_of(const Slot& slot, const Values& values, const CallPlan& plan) const;
   std::vector<Slot> saved_slots() const;
   std::vector<TensorView> lay_out_between(const CallPlan& plan);
   Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
                const CallPlan& plan);
-  std::string_view naming_for(int order);
-  std::string places_text(const Call& call, const std::vector<TensorView>& between);
+  Message question(const Call& call, const CallPlan& plan);
 
   double timeout_;
   int place_;
-  bool has_spare_core_;
   Arena arena_;
   std::vector<Served> workers_;  // the latest is last
   Support support_;
-  std::array<Named, kMaxOrder + 1> namings_;
   double quickest_seconds_ = kInfinity;
   double slowest_seconds_ = 0;
   bool met_own_jvp_ = false;
   bool connected_ = false;
-  bool spoilt_ = false;  // the latest worker must serve no other case
+  bool contaminated_ = false;  // the latest worker must serve no other case
   const Case* case_ = nullptr;
   const Program* program_ = nullptr;
   const Target* target_ = nullptr;

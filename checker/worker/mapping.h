@@ -1,7 +1,7 @@
 // The memory that the checker and a worker share, as both see it.
 #pragma once
 
-#include "checker/worker/process.h"
+#include "checker/support/process.h"
 #include "ops/tensor/shape.h"
 
 namespace opcheck {
@@ -11,7 +11,7 @@ constexpr int64_t kAlignment = 256;
 
 // How near each tensor of a call ends to pages that cannot be read. One that ends right at a page
 // seldom starts aligned, and a right kernel may crash on that.
-enum class Fence : uint8_t {
+enum class GuardPage : uint8_t {
   kNone,
   kAligned,  // as near as its alignment allows
   kExact,

@@ -1,6 +1,5 @@
 #include "checker/worker/opening.h"
 
-#include "checker/worker/protocol.h"
 #include "ops/support/text.h"
 #include "specs/references.h"
 
@@ -20,13 +19,13 @@ void add_calling(Message& request, const Case& c, const Program& program) {
     request["inputs"].push_back(
         {{"name", input.name},
          {"kind", kKinds.at(static_cast<size_t>(input.kind))},
-         {"slots", std::ranges::count(program.level(0).inputs, input.name, &Slot::origin)}});
+         {"slots", std::ranges::count(program.at_order(0).inputs, input.name, &Slot::origin)}});
   }
-  for (const Slot& slot : program.level(0).inputs) {
+  for (const Slot& slot : program.at_order(0).inputs) {
     request["wanted"].push_back(slot.differentiable);
     request["overwritten"].push_back(c.contract.may_overwrite(slot, "inputs"));
   }
-  for (const Slot& slot : program.level(0).outputs) {
+  for (const Slot& slot : program.at_order(0).outputs) {
     request["outputs"].push_back({{"name", slot.name},
                                   {"in_place", slot.in_place},
                                   {"dtype", dtype_name(slot.dtype)},
@@ -36,8 +35,7 @@ void add_calling(Message& request, const Case& c, const Program& program) {
 
 }  // namespace
 
-std::string opening_text(const Case& c, const Program& program, const Target& target, int place,
-                         bool stays_awake) {
+Message opening(const Case& c, const Program& program, const Target& target, int place) {
   Message message;
   Message& request = message["open"];
   request["name"] = target.name.name;
@@ -47,7 +45,6 @@ std::string opening_text(const Case& c, const Program& program, const Target& ta
   request["device"] = device_names().at(static_cast<size_t>(target.device));
   request["place"] = place;
   request["forward"] = program.signature().is_forward;
-  request["stays_awake"] = stays_awake;
   if (target.is_plain_function()) {
     request["op"] = program.op().name;
     request["defined"] = target.defined;
@@ -56,43 +53,23 @@ std::string opening_text(const Case& c, const Program& program, const Target& ta
     request["spec"] = signature_spec(c, program.signature());
   }
   if (target.name.kind == ImplementationName::Kind::kFramework) add_calling(request, c, program);
-  return message_text(message);
+  return message;
 }
 
-std::string opening_key(const Case& c, const Program& program, const Target& target) {
-  return cat(
-      target.name.text, program.signature().is_forward ? "\nforward\n" : "\n",
-      target.is_plain_function() ? program.op().name : signature_spec(c, program.signature()));
-}
-
-Naming naming_of(const Case& c, const Program& program, int order, const std::vector<Slot>& saved) {
-  const Level& level = program.level(order);
-  Naming naming{.dimensions = c.dimensions,
-                .inputs = names_of(level.inputs),
-                .outputs = names_of(order == 0 ? saved : level.outputs),
-                .saved = names_of(saved)};
-  for (auto& [name, size] : naming.dimensions) size = 0;
+Message naming(const Case& c, const Program& program, int order, const std::vector<Slot>& saved) {
+  const DerivativeOrder& this_order = program.at_order(order);
+  Message message;
+  message["inputs"] = names_of(this_order.inputs);
+  message["outputs"] = names_of(order == 0 ? saved : this_order.outputs);
+  message["saved"] = names_of(saved);
+  message["dims"] = c.dimensions;
+  message["attrs"] = Message::array();
   for (const AttributeDeclaration& declared : program.op().attributes) {
     const Attribute& value = program.signature().attributes.at(declared.name);
-    naming.attributes.push_back({declared.name, attribute_text(value), attribute_number(value)});
+    message["attrs"].push_back(
+        {declared.name, attribute_text(value), std::bit_cast<uint64_t>(attribute_number(value))});
   }
-  return naming;
-}
-
-std::string naming_text(const Naming& naming) {
-  Message message;
-  message["inputs"] = naming.inputs;
-  message["outputs"] = naming.outputs;
-  message["saved"] = naming.saved;
-  message["dims"] = naming.dimensions;
-  Message& attributes = message["attrs"];
-  for (const auto& [name, text, number] : naming.attributes) {
-    Message& each = attributes.emplace_back();
-    each.push_back(name);
-    each.push_back(text);
-    each.push_back(std::bit_cast<uint64_t>(number));
-  }
-  return message_text(message);
+  return message;
 }
 
 }  // namespace opcheck

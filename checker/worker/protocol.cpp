@@ -4,24 +4,18 @@
 
 #include <cstring>
 
-#include "ops/support/text.h"
-
 namespace opcheck {
 namespace {
 
-// In the order of Outcome::Status. A worker cannot report its own timeout.
-constexpr std::array kStatusNames{"done",          "unsupported", "error",
-                                  "out_of_bounds", "crashed",     "unavailable"};
+// In the order of Outcome::Status.
+constexpr std::array kStatusNames{"done",    "unsupported", "error",    "out_of_bounds",
+                                  "crashed", "unavailable", "timed_out"};
 constexpr uint32_t kLongestMessage = uint32_t{1} << 27;
 
 }  // namespace
 
-std::string message_text(const Message& message) {
-  return message.dump(-1, ' ', false, Message::error_handler_t::replace);
-}
-
-bool send_text(int socket, const std::string& text) {
-  std::string bytes = "size" + text;
+bool send_message(int socket, const Message& message) {
+  std::string bytes = "size" + message.dump(-1, ' ', false, Message::error_handler_t::replace);
   const auto size = static_cast<uint32_t>(bytes.size() - 4);
   std::memcpy(bytes.data(), &size, sizeof size);
   for (std::string_view rest = bytes; !rest.empty();) {
@@ -32,47 +26,26 @@ bool send_text(int socket, const std::string& text) {
   return true;
 }
 
-const Message* Inbox::take() {
-  constexpr size_t kShort = 64;
-  constexpr size_t kMostKept = 32;
+std::optional<Message> Inbox::take() {
   uint32_t size = 0;
-  if (bytes_.size() < sizeof size) return nullptr;
+  if (bytes_.size() < sizeof size) return std::nullopt;
   std::memcpy(&size, bytes_.data(), sizeof size);
   if (size > kLongestMessage) throw Error("the worker's reply is garbled");
-  if (bytes_.size() - sizeof size < size) return nullptr;
-  const std::string_view text = std::string_view(bytes_).substr(sizeof size, size);
-  if (short_ones_.size() > kMostKept) short_ones_.clear();
-  const auto known = short_ones_.find(text);
-  const Message* message = known != short_ones_.end() ? &known->second : nullptr;
-  if (message == nullptr) {
-    Message& place = size <= kShort ? short_ones_[std::string(text)] : long_one_;
-    message = &(place = Message::parse(text, nullptr, false));
-  }
-  if (!message->is_object()) throw Error("the worker's reply is garbled");
+  if (bytes_.size() - sizeof size < size) return std::nullopt;
+  Message message =
+      Message::parse(std::string_view(bytes_).substr(sizeof size, size), nullptr, false);
+  if (!message.is_object()) throw Error("the worker's reply is garbled");
   bytes_.erase(0, sizeof size + size);
-  return message;
+  return std::make_optional(std::move(message));
 }
 
-std::string tensors_text(const std::vector<TensorView>& tensors, const std::byte* arena) {
-  std::string text;
-  const auto list = [&](const auto& items, const auto& write_item) {
-    text += '[';
-    for (const auto& item : items) {
-      if (text.back() != '[') text += ',';
-      write_item(item);
-    }
-    text += ']';
-  };
-  const auto number = [&](int64_t n) { text += std::to_string(n); };
-  list(tensors, [&](const TensorView& x) {
-    text.append("[").append(x.data != nullptr ? std::to_string(x.data - arena) : "null");
-    text.append(",\"").append(dtype_name(x.dtype)).append("\",");
-    list(x.shape, number);
-    text += ',';
-    list(x.strides, number);
-    text += ']';
-  });
-  return text;
+Message tensors_message(const std::vector<TensorView>& tensors, const std::byte* arena) {
+  Message list = Message::array();
+  for (const TensorView& x : tensors) {
+    list.push_back({x.data != nullptr ? Message(x.data - arena) : Message(), dtype_name(x.dtype),
+                    x.shape, x.strides});
+  }
+  return list;
 }
 
 std::vector<TensorView> read_tensors(const Message& message, std::byte* arena) {
@@ -91,13 +64,9 @@ Message support_message(const Support& support) {
           {"is_unavailable", support.is_unavailable}};
 }
 
-std::string outcome_text(const Outcome& outcome, Message more) {
-  const char* status = kStatusNames.at(static_cast<size_t>(outcome.status));
-  if (more.is_null() && outcome.message.empty())
-    return cat(R"({"message":"","status":")", status, "\"}");
-  more["status"] = status;
-  more["message"] = outcome.message;
-  return message_text(more);
+Message outcome_message(const Outcome& outcome) {
+  return {{"status", kStatusNames.at(static_cast<size_t>(outcome.status))},
+          {"message", outcome.message}};
 }
 
 Outcome read_outcome(const Message& message) {

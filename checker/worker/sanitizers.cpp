@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "checker/worker/process.h"
+#include "checker/support/process.h"
 #include "ops/implementations/plugin/shared_library.h"
 #include "ops/support/text.h"
 

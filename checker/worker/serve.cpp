@@ -1,5 +1,4 @@
 // A worker: loads implementations, and calls them on tensors in the arena.
-#include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -40,19 +39,16 @@ std::atomic<bool>& has_forked() {
 // Serves one implementation for as long as it lives.
 class Server {
  public:
-  std::string answer(const Message& request) {
-    if (request.contains("open")) return message_text(open(request["open"]));
-    std::string reply =
+  Message answer(const Message& request) {
+    if (request.contains("open")) return open(request["open"]);
+    Message reply =
         calls_.answer(request, [this](const Call& call) { return implementation_->call(call); });
     release_spare_blocks();
     return reply;
   }
 
-  bool stays_awake() const { return stays_awake_; }
-
  private:
   Message open(const Message& request) {
-    stays_awake_ = request.value("stays_awake", false);
     try {
       if (request.contains("spec")) {
         read_program(request);
@@ -66,23 +62,17 @@ class Server {
     }
   }
 
-  // Cases in a row often differ in their values alone.
   void read_program(const Message& request) {
-    Message wanted{request["spec"], request["forward"]};
-    if (wanted == opened_) return;
     Case c = parse_spec(request["spec"], "a case").front();
     c.signature.is_forward = request["forward"];
     program_ = std::make_unique<Program>(c.signature);
     settings_ = settings_of(c);
-    opened_ = std::move(wanted);
   }
 
   CallServer calls_{kWorkerArena, &has_forked()};
   std::unique_ptr<Implementation> implementation_;
-  Message opened_;
   std::unique_ptr<Program> program_;
   Settings settings_;
-  bool stays_awake_ = false;
 };
 
 }  // namespace
@@ -95,16 +85,12 @@ int serve() {
   Inbox inbox;
   std::array<char, 65536> buffer;
   while (true) {
-    if (server.stays_awake()) stay_awake_for(kWorkerSocket);
-    // A wait in `recv` would also be woken each time that the checker reads a reply.
-    pollfd watched{kWorkerSocket, POLLIN, 0};
-    poll(&watched, 1, -1);
     const ssize_t count = recv(kWorkerSocket, buffer.data(), buffer.size(), 0);
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) return count == 0 ? 0 : 2;
     inbox.add(std::string_view(buffer.data(), count));
-    while (const Message* request = inbox.take()) {
-      if (!send_text(kWorkerSocket, server.answer(*request))) return 0;
+    while (const std::optional<Message> request = inbox.take()) {
+      if (!send_message(kWorkerSocket, server.answer(*request))) return 0;
     }
   }
 }

@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include <chrono>
-#include <thread>
 
 #include "checker/worker/sanitizers.h"
 #include "ops/support/text.h"
@@ -28,23 +27,13 @@ Worker::Worker(Command command, int arena) {
   process_.emplace(command);
 }
 
-void stay_awake_for(int socket) {
-  const Clock::time_point end = Clock::now() + std::chrono::milliseconds(1);
-  pollfd watched{socket, POLLIN, 0};
-  while (poll(&watched, 1, 0) == 0 && Clock::now() < end) std::this_thread::yield();
-}
-
-void Worker::send(const std::string& question) {
-  if (!send_text(socket_.get(), question)) lose_to_crash();
-}
-
-const Message& Worker::reply(double seconds) {
+Message Worker::ask(const Message& question, double seconds) {
+  if (!send_message(socket_.get(), question)) lose_to_crash();
   const Clock::time_point start = Clock::now();
-  if (stays_awake_) stay_awake_for(socket_.get());
   // The output is looked at second, so what was printed before a reply is seen with it.
   std::array<pollfd, 2> watched{
       {{socket_.get(), POLLIN, 0}, {process_ ? process_->output_descriptor() : -1, POLLIN, 0}}};
-  inbox_.drop_rest();
+  Inbox inbox;
   while (true) {
     if (interrupted()) throw Interrupted();
     const int ready = poll(watched.data(), watched.size(), 50);
@@ -54,9 +43,9 @@ const Message& Worker::reply(double seconds) {
       std::array<char, 4096> buffer;
       const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
       if (count <= 0) lose_to_crash();
-      inbox_.add(std::string_view(buffer.data(), count));
+      inbox.add(std::string_view(buffer.data(), count));
       try {
-        if (const Message* reply = inbox_.take()) return *reply;
+        if (std::optional<Message> reply = inbox.take()) return std::move(*reply);
       } catch (const Error& error) {
         lose(Outcome::Status::kCrashed, error.what());
       }
@@ -68,13 +57,6 @@ const Message& Worker::reply(double seconds) {
            cat("the kernel did not return within ", number_text(seconds), " s (see --timeout)"));
     }
   }
-}
-
-bool Worker::is_at_rest() const {
-  if (!process_) return false;
-  std::array<pollfd, 2> watched{
-      {{socket_.get(), POLLIN, 0}, {process_->output_descriptor(), POLLIN, 0}}};
-  return poll(watched.data(), watched.size(), 0) == 0 && !process_->has_ended();
 }
 
 std::string Worker::take_output() {

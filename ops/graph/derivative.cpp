@@ -5,7 +5,7 @@ namespace {
 
 // Gradients of slices that lie side by side are joined, which is exact and takes one pass.
 std::optional<Expr> side_by_side(std::vector<Expr> pads) {
-  const auto slice_of = [](Expr pad) { return pad.node().slice; };
+  const auto slice_of = [](Expr pad) { return pad.node().slice(); };
   std::ranges::sort(pads, {}, slice_of);
   const int64_t axis = slice_of(pads[0]).axis;
   std::vector<Expr> parts;
@@ -79,7 +79,7 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
   for (int id = 0; id < count; ++id) {
     if (rule_of(graph, id) != nullptr) {
       reaches_input[id] =
-          std::ranges::any_of(graph[id].order, [&](int64_t x) { return reaches_input[x]; });
+          std::ranges::any_of(graph[id].order(), [&](int64_t x) { return reaches_input[x]; });
     }
     for (size_t i = 0; i < graph[id].arguments.size(); ++i) {
       if (flows(id, i)) reaches_input[id] = true;
@@ -90,15 +90,16 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
   std::vector<std::vector<Expr>> terms(count);
   const auto add = [&](int id, Expr g) {
     const DType dtype = graph[id].dtype;
-    terms[id].push_back(graph.typed && is_float(dtype) && !is_minifloat(dtype) ? cast(g, dtype)
-                                                                               : g);
+    terms[id].push_back(
+        graph.has_step_dtypes && is_float(dtype) && !is_minifloat(dtype) ? cast(g, dtype) : g);
   };
   for (const auto& [output, cotangent] : seeds) add(output.id, cotangent);
   for (int id = count; id-- > 0;) {
     const std::optional<Expr> g = gradients[id] = total_of(std::move(terms[id]));
     if (const GradientRule* rule = rule_of(graph, id); g && rule != nullptr) {
       const std::vector<Expr> parts = applied(*rule, *g);
-      for (size_t i = 0; i < parts.size(); ++i) add(static_cast<int>(graph[id].order[i]), parts[i]);
+      for (size_t i = 0; i < parts.size(); ++i)
+        add(static_cast<int>(graph[id].order()[i]), parts[i]);
     }
     for (size_t i = 0; g && i < graph[id].arguments.size(); ++i) {
       if (flows(id, i))

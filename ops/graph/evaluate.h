@@ -3,8 +3,7 @@
 
 #include <mutex>
 
-#include "ops/graph/fusion.h"
-#include "ops/graph/strands.h"
+#include "ops/graph/tile_tasks.h"
 
 namespace opcheck {
 
@@ -19,21 +18,18 @@ inline Values value_of(const Node& node, const Arrays& arguments, const Arrays& 
 inline Values single_value_of(const Node& node, const Arrays& x, const Arrays& inputs) {
   if (!node.adds_along_axes() || node.discrete) return value_of(node, x, inputs);
   const Array<float> total =
-      node.is("sum") ? sum_over(converted<float>(x[0]), node.axes)
-                     : contract(converted<float>(x[0]), converted<float>(x[1]), node.contraction);
+      node.is("sum") ? sum_over(converted<float>(x[0]), node.axes())
+                     : contract(converted<float>(x[0]), converted<float>(x[1]), node.contraction());
   return to_keep(total);
 }
 
 // The roots, by `step(node, arguments)`. A large graph is gone through in tiles, on several
-// threads. An element-wise step may be given any part of its arguments.
+// threads.
 template <class Step>
 Arrays compute(const Graph& graph, std::span<const int> roots, const Step& step) {
   const std::optional<Tiles> tiles = in_tiles(graph, roots);
   const Graph& used = tiles ? tiles->graph : graph;
-  Fusion fusion(used, tiles ? tiles->roots : roots, [](int) { return true; });
-  const auto by_id = [&](int id, const Arrays& x) {
-    return fusion.holds(id) ? fusion.take(id, x, step) : step(used[id], x);
-  };
+  const auto by_id = [&](int id, const Arrays& x) { return step(used[id], x); };
   return tiles ? traverse_tiles<Values>(*tiles, tiles->roots, by_id)
                : traverse<Values>(graph, roots, by_id);
 }
@@ -48,32 +44,19 @@ inline Arrays evaluate(const Graph& graph, std::span<const int> roots, const Arr
 // which of the roots they belong to.
 inline void for_each_tile(const Graph& graph, std::span<const int> roots, const Arrays& inputs,
                           const std::function<void(size_t, const Values&)>& see) {
-  const std::optional<Tiles> tiles = in_tiles(graph, roots);
-  if (!tiles) {
-    const Arrays results = evaluate(graph, roots, inputs);
-    for (size_t k = 0; k < results.size(); ++k) see(k, results[k]);
-    return;
-  }
+  const Tiles tiles = in_tiles(graph, roots).value_or(as_one_tile(graph, roots));
   std::vector<int> parts;
-  std::vector<std::vector<size_t>> part_of(tiles->graph.size());
-  for (size_t k = 0; k < tiles->roots.size(); ++k) {
-    if (tiles->roots[k] < 0) continue;
-    for (const TilePart& part : parts_of(*tiles, behind_whole_views(tiles->graph, tiles->roots[k])))
+  std::vector<std::vector<size_t>> part_of(tiles.graph.size());
+  for (size_t k = 0; k < tiles.roots.size(); ++k) {
+    for (const TilePart& part : parts_of(tiles, behind_whole_views(tiles.graph, tiles.roots[k])))
       part_of[parts.emplace_back(part.node)].push_back(k);
   }
-  std::vector<bool> is_used(tiles->graph.size());
-  for (const int id : tiles->graph.needed_by(parts)) {
-    for (const int argument : tiles->graph[id].arguments) is_used[argument] = true;
-  }
-  Fusion fusion(tiles->graph, parts, [](int) { return true; });
+  const std::vector<bool> is_used = tiles.graph.used_by(parts);
   std::mutex one_at_a_time;
-  traverse_tiles<Values>(*tiles, parts, [&](int id, const Arrays& x) {
-    const Values value =
-        fusion.holds(id) ? fusion.take(id, x) : value_of(tiles->graph[id], x, inputs);
-    if (!part_of[id].empty()) {
-      const std::scoped_lock lock(one_at_a_time);
-      for (const size_t k : part_of[id]) see(k, value);
-    }
+  traverse_tiles<Values>(tiles, parts, [&](int id, const Arrays& x) {
+    const Values value = value_of(tiles.graph[id], x, inputs);
+    const std::scoped_lock lock(one_at_a_time);
+    for (const size_t k : part_of[id]) see(k, value);
     return is_used[id] ? value : Values();
   });
 }

@@ -5,17 +5,17 @@
 namespace opcheck {
 namespace {
 
-Node over(std::string_view primitive, Expr x, Shape shape = {}) {
+Node over(PrimitiveName primitive, Expr x, Shape shape = {}) {
   return {.primitive = &primitive_named(primitive), .arguments = {x.id}, .shape = std::move(shape)};
 }
 
-Expr along(std::string_view primitive, const std::vector<Expr>& arguments, Axes axes) {
-  Node node{.primitive = &primitive_named(primitive), .axes = axes};
+Expr along(PrimitiveName primitive, const std::vector<Expr>& arguments, Axes axes) {
+  Node node{.primitive = &primitive_named(primitive), .parameter = axes};
   for (const Expr x : arguments) node.arguments.push_back(x.id);
   return make(*arguments[0].graph, node);
 }
 
-Expr as_dtype(std::string_view primitive, Expr x, DType dtype) {
+Expr as_dtype(PrimitiveName primitive, Expr x, DType dtype) {
   Node node = over(primitive, x);
   node.dtype = dtype;
   return make(*x.graph, node);
@@ -40,7 +40,7 @@ std::vector<Expr> broadcast(const std::vector<Operand>& operands) {
   ids.reserve(all.size());
   for (const Expr x : all) ids.push_back(x.id);
   Graph& graph = *tensor->graph();
-  const DType dtype = graph.typed ? promoted_dtype(graph, ids) : DType::kF64;
+  const DType dtype = graph.has_step_dtypes ? promoted_dtype(graph, ids) : DType::kF64;
   for (Expr& x : all) {
     // A kernel may hold a constant in the type of the step that uses it.
     const std::optional<double> value =
@@ -122,7 +122,7 @@ DType promoted_dtype(const Graph& graph, std::span<const int> operands) {
   return is_float(numbers) && tensors != DType::kBool ? DType::kF32 : numbers;
 }
 
-Expr elementwise(std::string_view primitive, const std::vector<Operand>& operands, double number) {
+Expr elementwise(PrimitiveName primitive, const std::vector<Operand>& operands, double number) {
   const std::vector<Expr> all = broadcast(operands);
   Node node{.primitive = &primitive_named(primitive), .number = number};
   for (const Expr x : all) node.arguments.push_back(x.id);
@@ -155,7 +155,8 @@ Expr operator-(Operand a, Operand b) {
 Expr operator*(Operand a, Operand b) {
   const std::vector<Expr> x = broadcast({a, b});
   if (const std::optional<Expr> same = without_identity(x, 1)) return *same;
-  return elementwise(are_integers(x) ? "integer_multiply" : "multiply", {x[0], x[1]});
+  return elementwise(are_integers(x) ? PrimitiveName("integer_multiply") : "multiply",
+                     {x[0], x[1]});
 }
 
 // A kernel may multiply by a constant's rounded reciprocal instead of dividing.
@@ -181,7 +182,7 @@ Expr power(Expr x, double exponent) {
 
 Expr cast(Expr x, DType dtype) {
   if (dtype == DType::kBool) return x.node().dtype == dtype ? x : equal(equal(x, 0.0), 0.0);
-  if (x.graph->typed && x.node().dtype == dtype && !constant_value(x)) return x;
+  if (x.graph->has_step_dtypes && x.node().dtype == dtype && !constant_value(x)) return x;
   return is_float(dtype) ? as_dtype("cast", x, dtype) : as_dtype("to_integer", trunc(x), dtype);
 }
 
@@ -230,6 +231,12 @@ Expr trunc(Expr x) {
 
 Expr with_roundings_of(Expr x, Expr size) { return elementwise("rounded_on_the_way", {x, size}); }
 
+Expr recorded(Expr x, const std::string& label) {
+  Node node = over("recorded", x);
+  node.parameter = label;
+  return make(*x.graph, node);
+}
+
 Expr maximum(Operand a, Operand b) {
   return elementwise("maximum", {a, b, elementwise("second_is_larger", {a, b})});
 }
@@ -266,7 +273,7 @@ Expr permute(Expr x, const Shape& order) {
   }
   if (std::ranges::is_sorted(order)) return x;
   Node node = over("permute", x);
-  node.order = order;
+  node.parameter = order;
   for (const int64_t axis : order) node.shape.push_back(x.size(axis));
   return make(*x.graph, node);
 }
@@ -276,14 +283,14 @@ Expr transpose(Expr x) { return permute(x, matrix_transposition(x.rank())); }
 Expr slice(Expr x, const Slice& part) {
   if (part.step == 1 && part.count == x.size(part.axis)) return x;
   Node node = over("slice", x, x.shape());
-  node.slice = part;
+  node.parameter = part;
   node.shape[part.axis] = part.count;
   return make(*x.graph, node);
 }
 
 Expr pad(Expr x, const Slice& part, const Shape& shape) {
   Node node = over("pad", x, shape);
-  node.slice = part;
+  node.parameter = part;
   return make(*x.graph, node);
 }
 
@@ -291,7 +298,8 @@ Expr concat(const std::vector<Expr>& parts, int64_t axis) {
   if (parts.empty()) throw Error("there is nothing to join");
   const Expr first = parts.front();
   axis = checked_axis(axis, first.rank());
-  Node node{.primitive = &primitive_named("concat"), .shape = first.shape(), .slice = {axis}};
+  Node node{
+      .primitive = &primitive_named("concat"), .shape = first.shape(), .parameter = Slice{axis}};
   node.shape[axis] = 0;
   for (const Expr part : parts) {
     if (collapsed(part.shape(), axis_bit(axis)) != collapsed(first.shape(), axis_bit(axis))) {
@@ -367,7 +375,7 @@ Expr contract(Expr a, Expr b, const Contraction& how, bool stores_terms) {
   const Expr product = make(*a.graph, {.primitive = &primitive_named("contract"),
                                        .arguments = {a.id, b.id},
                                        .number = stores_terms ? 1.0 : 0.0,
-                                       .contraction = how});
+                                       .parameter = how});
   const DType dtype = promoted_dtype(*a.graph, std::array{a.id, b.id});
   return is_integer(dtype) && dtype != DType::kI64 ? cast(product, dtype) : product;
 }

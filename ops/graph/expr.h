@@ -46,8 +46,7 @@ class Operand {
 DType promoted_dtype(const Graph& graph, std::span<const int> operands);
 
 // Any primitive that works element by element, on operands broadcast to one shape.
-Expr elementwise(std::string_view primitive, const std::vector<Operand>& operands,
-                 double number = 0);
+Expr elementwise(PrimitiveName primitive, const std::vector<Operand>& operands, double number = 0);
 
 Expr operator-(Expr x);
 Expr operator+(Operand a, Operand b);
@@ -68,6 +67,8 @@ Expr bitcast(Expr x, DType dtype);
 Expr trunc(Expr x);
 // `x`, from a kernel that has rounded numbers of this size on the way to it.
 Expr with_roundings_of(Expr x, Expr size);
+// `x`, as a value that a kernel may have recorded under this name. Its gradient is "d" + label.
+Expr recorded(Expr x, const std::string& label);
 
 inline Expr exp(Expr x) { return elementwise("exp", {x}); }
 inline Expr log(Expr x) { return elementwise("log", {x}); }

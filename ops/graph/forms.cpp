@@ -25,19 +25,17 @@ Form broadcast_reduction(Expr x) {
     const Node& node = x.node();
     if (node.is("where") && constant_value(x.argument(1))) {
       x = x.argument(2);
-    } else if (node.is("reshape") || node.is("stop_gradient") || node.is("normaliser")) {
+    } else if (node.is_any({"reshape", "stop_gradient", "normaliser"})) {
       x = x.argument(0);
     } else {
-      return (node.is("sum") || node.is("max") || node.is("detached_max")) && x.shape() == shape
-                 ? Form(x)
-                 : Form();
+      return (node.is_any({"sum", "max", "detached_max"})) && x.shape() == shape ? Form(x) : Form();
     }
   }
 }
 
 // For x - m, with m a reduction: x and m.
 std::optional<std::pair<Expr, Expr>> as_difference(Expr y) {
-  if (!y.node().is("add") && !y.node().is("accumulate")) return std::nullopt;
+  if (!y.node().is_any({"add", "accumulate"})) return std::nullopt;
   for (const size_t i : {0, 1}) {
     const Expr negated = unexpanded(y.argument(1 - i));
     const Form m = negated.node().is("negate") ? broadcast_reduction(negated.argument(0)) : Form();
@@ -51,7 +49,7 @@ Form subtracted_max(Expr shifted, Axes axes) {
   const auto parts = as_difference(shifted);
   const bool matches = parts && parts->second.node().is(Family::kExtremum) &&
                        parts->second.argument(0).id == parts->first.id &&
-                       parts->second.node().axes == axes;
+                       parts->second.node().axes() == axes;
   return matches ? Form(parts->second) : Form();
 }
 
@@ -63,9 +61,9 @@ Expr fused_product(Expr x, Expr factor) {
 }
 
 Expr centre(Expr x, Expr minus_mean, Axes axes) {
-  return make(
-      *x.graph,
-      {.primitive = &primitive_named("centre"), .arguments = {x.id, minus_mean.id}, .axes = axes});
+  return make(*x.graph, {.primitive = &primitive_named("centre"),
+                         .arguments = {x.id, minus_mean.id},
+                         .parameter = axes});
 }
 
 Form centred(Expr y) {
@@ -73,7 +71,7 @@ Form centred(Expr y) {
     const auto [x, mean] = *parts;
     const Expr terms = mean.argument(0);
     if (!terms.node().fused || terms.argument(0).id != x.id) return std::nullopt;
-    return centre(x, y.argument(y.argument(0).id == x.id ? 1 : 0), mean.node().axes);
+    return centre(x, y.argument(y.argument(0).id == x.id ? 1 : 0), mean.node().axes());
   }
   // A row of one element is its own mean.
   const bool is_own =
@@ -90,7 +88,7 @@ Form as_weighted_mean(Expr y) {
     for (size_t j = 0; j < 2 && step.node().is("multiply"); ++j) {
       const double c = constant_value(step.argument(j)).value_or(0);
       const Expr gap = step.argument(1 - j);
-      if (!(c > 0 && c <= 0.5) || !(gap.node().is("add") || gap.node().is("accumulate"))) continue;
+      if (!(c > 0 && c <= 0.5) || !(gap.node().is_any({"add", "accumulate"}))) continue;
       for (const size_t k : {0, 1}) {
         const Expr negated = gap.argument(k);
         if (negated.node().is("negate") && negated.argument(0).id == a.id)
@@ -110,14 +108,14 @@ Form squared_deviations(Expr terms, Axes axes) {
     return inner ? Form(with_argument(terms, i, *inner)) : Form();
   }
   const Expr c = terms.argument(0);
-  if (c.id != terms.argument(1).id || !c.node().is("centre") || (c.node().axes & ~axes) != 0)
+  if (c.id != terms.argument(1).id || !c.node().is("centre") || (c.node().axes() & ~axes) != 0)
     return std::nullopt;
   return elementwise("squared_deviation", {terms, c.argument(0), c});
 }
 
-Form normaliser(Expr total, std::string_view name) {
+Form normaliser(Expr total, PrimitiveName name) {
   const Expr weights = total.argument(0);
-  const Axes axes = total.node().axes;
+  const Axes axes = total.node().axes();
   const Form top = weights.node().is("exp") ? subtracted_max(weights.argument(0), axes) : Form();
   if (!top) return std::nullopt;
   const auto count = static_cast<double>(extent(weights.shape(), axes));
@@ -151,7 +149,7 @@ Form as_softmax(Expr y) {
     const Form divisor = is_exp ? divisor_of(y, i) : Form();
     const Form total = divisor ? broadcast_reduction(*divisor) : Form();
     if (!total || !total->node().is("sum") || total->argument(0).id != weights.id) continue;
-    const Axes axes = total->node().axes;
+    const Axes axes = total->node().axes();
     const Form plain = normaliser(*total, "normaliser");
     // A guard on the total is part of the function.
     if (y.graph->behind_views(divisor->id) != plain.value_or(*total).id) continue;
@@ -172,7 +170,7 @@ Form as_logsumexp(Expr total) {
   if (!total.node().is("sum") || !total.argument(0).node().is("exp")) return std::nullopt;
   const Expr x = total.argument(0).argument(0);
   if (x.node().discrete) return std::nullopt;
-  const Expr largest = finite_max(x, total.node().axes);
+  const Expr largest = finite_max(x, total.node().axes());
   return log(Exponentials(total, largest).total) + largest;
 }
 
@@ -181,8 +179,8 @@ Axes axes_through(Expr view, Axes axes) {
   const Node& node = view.node();
   Axes moved = 0;
   if (node.is("permute")) {
-    for (size_t i = 0; i < node.order.size(); ++i)
-      moved |= has_axis(axes, node.order[i]) ? axis_bit(i) : 0;
+    for (size_t i = 0; i < node.order().size(); ++i)
+      moved |= has_axis(axes, node.order()[i]) ? axis_bit(i) : 0;
   } else if (node.is("reshape")) {
     for (const AxisGroup& group : reshape_groups(view.argument(0).shape(), node.shape))
       moved |= (axes & group.from) != 0 ? group.to : 0;
@@ -209,14 +207,14 @@ std::optional<std::pair<Expr, Expr>> undivided(Expr x) {
   const Shape shape = collapsed(x.shape(), ~axes_through(x, long_axes(total.shape())));
   if (element_count(shape) != element_count(total.shape())) return std::nullopt;
   return std::pair(with_argument(x, 0, weights),
-                   node.is("permute") ? permute(total, node.order) : reshape(total, shape));
+                   node.is("permute") ? permute(total, node.order()) : reshape(total, shape));
 }
 
 Expr dividing_last(Expr product) {
   for (const size_t i : {0, 1}) {
     const auto parts = undivided(product.argument(i));
     const Contraction how =
-        i == 0 ? product.node().contraction : product.node().contraction.swapped();
+        i == 0 ? product.node().contraction() : product.node().contraction().swapped();
     if (!parts || (long_axes(parts->second.shape()) & how.summed()) != 0) continue;
     const auto [weights, total] = *parts;
     const Shape shape = collapsed(product.shape(), ~how.kept(long_axes(total.shape())));
@@ -227,7 +225,7 @@ Expr dividing_last(Expr product) {
 
 Form as_product(Expr total) {
   const Expr terms = total.argument(0);
-  const Axes axes = total.node().axes;
+  const Axes axes = total.node().axes();
   if (!terms.node().is("multiply") || terms.node().fused || terms.node().discrete ||
       terms.argument(0).id == terms.argument(1).id)
     return std::nullopt;
@@ -254,7 +252,7 @@ Form as_product(Expr total) {
 
 Form scaled_inside(Expr x, Expr factor) {
   const Node& node = x.node();
-  if (node.is("reshape") || node.is("permute")) {
+  if (node.is_any({"reshape", "permute"})) {
     const Form inner = scaled_inside(x.argument(0), factor);
     return inner ? Form(with_argument(x, 0, *inner)) : Form();
   }
@@ -263,13 +261,13 @@ Form scaled_inside(Expr x, Expr factor) {
 }
 
 bool only_passes_on(const Node& node) {
-  const bool flips = node.is("slice") && node.slice.step == -1;
-  return flips || node.is("reshape") || node.is("permute") || node.is("cast") || node.is("negate");
+  const bool flips = node.is("slice") && node.slice().step == -1;
+  return flips || node.is_any({"reshape", "permute", "cast", "negate"});
 }
 
 Form scaled_sum(Expr x, double factor) {
   const Node& node = x.node();
-  const bool adds = node.is("sum") || node.is("cumsum");
+  const bool adds = node.is_any({"sum", "cumsum"});
   if (node.discrete) return std::nullopt;
   const auto scaled = [&](size_t i) {
     const Expr inside = fused_product(x.argument(i), constant(*x.graph, factor, DType::kF64));
@@ -304,7 +302,8 @@ class Rewriter {
     for (const int id : order) {
       const NamedStep step(graph, graph[id].step);
       forms_[id] = rewritten({&graph, id});
-      if (graph.typed && is_float(graph[id].dtype) && forms_[id].node().dtype != graph[id].dtype)
+      if (graph.has_step_dtypes && is_float(graph[id].dtype) &&
+          forms_[id].node().dtype != graph[id].dtype)
         forms_[id] = cast(forms_[id], graph[id].dtype);
     }
   }
@@ -316,10 +315,10 @@ class Rewriter {
     Node node = old.node();
     for (int& argument : node.arguments) argument = forms_[argument].id;
     if (node.is("custom_gradient")) {
-      for (int64_t& target : node.order) target = forms_[target].id;
+      for (int64_t& target : std::get<Shape>(node.parameter)) target = forms_[target].id;
       return make(graph_, node);
     }
-    if (node.is("add") || node.is("accumulate")) {
+    if (node.is_any({"add", "accumulate"})) {
       const Expr y = Expr{&graph_, node.arguments[0]} + Expr{&graph_, node.arguments[1]};
       if (node.discrete || y.node().arguments.size() < 2) return y;
       const Form form = centred(y);
@@ -330,13 +329,14 @@ class Rewriter {
     if (node.is("contract")) return dividing_last(y);
     if (node.is("log")) return as_logsumexp(y.argument(0)).value_or(y);
     if (node.is("sum")) {
-      if (const Form squares = squared_deviations(y.argument(0), node.axes))
+      if (const Form squares = squared_deviations(y.argument(0), node.axes()))
         return with_argument(y, 0, *squares);
       const int terms = old.argument(0).id;
-      const Form form = normaliser(y, under_product_[terms] ? "saved_normaliser" : "normaliser");
+      const Form form =
+          normaliser(y, under_product_[terms] ? PrimitiveName("saved_normaliser") : "normaliser");
       return form ? *form : (uses_[terms] == 1 ? as_product(y).value_or(y) : y);
     }
-    if (!node.is("multiply") && !node.is("divide")) return y;
+    if (!node.is_any({"multiply", "divide"})) return y;
     const Form form = as_softmax(y);
     return form ? *form : with_factor_inside(old).value_or(y);
   }
@@ -365,8 +365,7 @@ class Rewriter {
 
 std::optional<Expr> with_factor_on_terms(Expr x, double factor) {
   std::vector<Expr> terms;
-  for (; x.node().is("add") || x.node().is("accumulate"); x = x.argument(0))
-    terms.push_back(x.argument(1));
+  for (; x.node().is_any({"add", "accumulate"}); x = x.argument(0)) terms.push_back(x.argument(1));
   Form total = scaled_sum(x, factor);
   for (auto term = terms.rbegin(); total && term != terms.rend(); ++term) {
     const Form next = scaled_sum(*term, factor);
@@ -383,7 +382,7 @@ std::vector<Expr> in_standard_form(std::vector<Expr> results) {
   Graph& graph = *results[0].graph;
   for (int id = 0; id < graph.size(); ++id) {
     if (!graph[id].is("custom_gradient")) continue;
-    for (const int64_t target : graph[id].order) roots.push_back(static_cast<int>(target));
+    for (const int64_t target : graph[id].order()) roots.push_back(static_cast<int>(target));
   }
   for (const auto& [number, rule] : graph.gradient_rules)
     roots.insert(roots.end(), rule.gradients.begin(), rule.gradients.end());

@@ -11,17 +11,17 @@ constexpr int kMaxNodes = 1'000'000;
 
 bool Graph::Before::operator()(const Node& a, const Node& b) const {
   const auto key = [](const Node& n, const uint64_t& bits) {
-    return std::tie(n.arguments, n.primitive, bits, n.shape, n.discrete, n.fused, n.dtype, n.axes,
-                    n.order, n.slice, n.contraction, n.convolution, n.table);
+    return std::tie(n.arguments, n.primitive, bits, n.shape, n.discrete, n.fused, n.dtype,
+                    n.parameter);
   };
   return key(a, std::bit_cast<uint64_t>(a.number)) < key(b, std::bit_cast<uint64_t>(b.number));
 }
 
 static bool lies_on_grid(const Graph& graph, const Node& node) {
-  if (node.discrete || node.is("round_to") || node.is("bitcast")) return true;
+  if (node.discrete || node.is_any({"round_to", "bitcast"})) return true;
   if (node.is("straight_through")) return graph[node.arguments[2]].on_grid;
-  const bool keeps = node.is_move() || node.is(Family::kSelection) || node.is("cast") ||
-                     node.is("stop_gradient") || node.is("custom_gradient");
+  const bool keeps = node.is_move() || node.is(Family::kSelection) ||
+                     node.is_any({"cast", "stop_gradient", "custom_gradient", "recorded"});
   return keeps && std::ranges::all_of(node.arguments, [&](int id) { return graph[id].on_grid; });
 }
 
@@ -74,6 +74,14 @@ std::vector<int> Graph::needed_by(std::span<const int> roots) const {
   }
   std::ranges::reverse(order);
   return order;
+}
+
+std::vector<bool> Graph::used_by(std::span<const int> roots) const {
+  std::vector<bool> is_used(nodes_.size());
+  for (const int id : needed_by(roots)) {
+    for (const int argument : nodes_[id].arguments) is_used[argument] = true;
+  }
+  return is_used;
 }
 
 double Graph::peak_elements(std::span<const int> roots) const {

@@ -2,14 +2,14 @@
 //
 // Nodes are numbered in the order of their making, so a node's arguments come before it, and equal
 // nodes are made once. Every kink hangs on a *decision*: a node that is constant between kinks. So
-// there is one place to ask whether rounding could tip a decision, and finite differences can stay
+// there is one place to ask whether rounding could flip a decision, and finite differences can stay
 // on one side of every kink by holding decisions still.
 #pragma once
 
-#include <cassert>
 #include <deque>
 #include <map>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "ops/graph/primitive.h"
@@ -29,26 +29,32 @@ struct Node {
   bool on_grid = false;
   int64_t terms = 0;  // of a sum that a kernel may still be adding to
 
-  // Parameters, for the primitives that take them.
+  // What the primitive is told beside its arguments: a number, and one value of another kind.
   double number = 0;
-  Axes axes = 0;
-  Shape order;
-  Slice slice;
-  Contraction contraction;
-  Convolution convolution;
-  std::shared_ptr<const Values> table;
+  std::variant<std::monostate, Axes, Slice, Shape, Contraction, Convolution,
+               std::shared_ptr<const Values>, std::string>
+      parameter;
   bool fused = false;  // part of the step that uses it, so that no kernel has to store it
 
   int step = -1;  // among the graph's named steps; no part of what makes two nodes equal
 
-  bool is(std::string_view name) const {
-    assert(primitive_named(name).name == name);
-    return primitive->name == name;
+  // Each of these throws if the primitive takes another kind of parameter.
+  Axes axes() const { return std::get<Axes>(parameter); }
+  const Slice& slice() const { return std::get<Slice>(parameter); }
+  const Shape& order() const { return std::get<Shape>(parameter); }
+  const Contraction& contraction() const { return std::get<Contraction>(parameter); }
+  const Convolution& convolution() const { return std::get<Convolution>(parameter); }
+  const Values& table() const { return *std::get<std::shared_ptr<const Values>>(parameter); }
+  const std::string& label() const { return std::get<std::string>(parameter); }
+
+  bool is(PrimitiveName name) const { return primitive->name == name; }
+  bool is_any(std::initializer_list<PrimitiveName> names) const {
+    return std::ranges::count(names, primitive->name) > 0;
   }
   bool is(Family family) const { return primitive->family == family; }
   bool is_move() const { return is(Family::kView) || is(Family::kCopy); }
   // Whether it adds along whole axes of its first argument.
-  bool adds_along_axes() const { return is("sum") || is("contract"); }
+  bool adds_along_axes() const { return is_any({"sum", "contract"}); }
   bool is_addition() const {
     return is(Family::kArithmetic) && primitive->degree == Degree::kLinear && !discrete;
   }
@@ -58,12 +64,10 @@ struct Node {
   }
 };
 
-inline bool is_ordering(const Node& node) {
-  return node.is("argsort") || node.is("stable_argsort");
-}
+inline bool is_ordering(const Node& node) { return node.is_any({"argsort", "stable_argsort"}); }
 
-// A backward rule that takes the place of a derivative. Its "custom_gradient" node lists in `order`
-// the nodes that the rule gives a gradient to.
+// A backward rule that takes the place of a derivative. Its "custom_gradient" node lists in
+// `order()` the nodes that the rule gives a gradient to.
 struct GradientRule {
   int cotangent = -1;          // stands for the cotangent of the "custom_gradient" node
   std::vector<int> gradients;  // computed from that, one for each node in the list
@@ -88,12 +92,14 @@ class Graph {
 
   // The nodes that `roots` need, arguments first. Negative roots stand for absent tensors.
   std::vector<int> needed_by(std::span<const int> roots) const;
+  // By node, whether it is an argument of one of those.
+  std::vector<bool> used_by(std::span<const int> roots) const;
   // The most elements that `traverse` holds at one time, inputs aside.
   double peak_elements(std::span<const int> roots) const;
 
   // Whether each step may be rounded to its own dtype, and no further. Gradients then take the
   // dtypes of their values, as they do in the frameworks.
-  bool typed = false;
+  bool has_step_dtypes = false;
   // The graph was written for data on which these are all true, and holds for no other.
   std::vector<int> assumptions;
   std::map<double, GradientRule> gradient_rules;  // by the `number` of a "custom_gradient" node

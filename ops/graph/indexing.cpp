@@ -5,9 +5,9 @@
 namespace opcheck {
 namespace {
 
-Expr on_axis(std::string_view primitive, const std::vector<Expr>& arguments, int64_t axis,
+Expr on_axis(PrimitiveName primitive, const std::vector<Expr>& arguments, int64_t axis,
              double number = 0) {
-  Node node{.primitive = &primitive_named(primitive), .number = number, .slice = {axis}};
+  Node node{.primitive = &primitive_named(primitive), .number = number, .parameter = Slice{axis}};
   for (const Expr x : arguments) node.arguments.push_back(x.id);
   return make(*arguments[0].graph, node);
 }
@@ -30,7 +30,7 @@ Shape common_lines(Expr x, Expr places, int64_t axis) {
   return *lines;
 }
 
-Expr scattering(std::string_view primitive, Expr base, Expr places, Expr values, int64_t axis) {
+Expr scattering(PrimitiveName primitive, Expr base, Expr places, Expr values, int64_t axis) {
   common_lines(base, places, axis);
   const Shape shape = resized(base.shape(), axis, places.size(axis));
   return on_axis(primitive, {base, expand(places, shape), expand(values, shape)}, axis);
@@ -65,7 +65,7 @@ Expr table(Graph& graph, const Values& values, DType dtype) {
                       .shape = values.shape(),
                       .dtype = dtype,
                       .discrete = !is_float(dtype),
-                      .table = std::make_shared<const Values>(values.dense())});
+                      .parameter = std::make_shared<const Values>(values.dense())});
 }
 
 Expr places_in(Expr index, int64_t size) {
@@ -146,7 +146,8 @@ Expr flip(Expr x, int64_t axis) {
 }
 
 Expr argsort(Expr x, const Ordering& how) {
-  return on_axis(how.stable ? "stable_argsort" : "argsort", {x}, how.axis, how.descending ? 1 : 0);
+  return on_axis(how.stable ? PrimitiveName("stable_argsort") : "argsort", {x}, how.axis,
+                 how.descending ? 1 : 0);
 }
 
 Expr sort(Expr x, const Ordering& how) {

@@ -33,7 +33,7 @@ struct Precision {
   bool fast_functions = false;
   bool logsumexp = false;
 
-  // In a typed graph, these follow each step's dtype, unless the case states them.
+  // In a graph with step dtypes, these follow each step's dtype, unless the case states them.
   bool typed_accumulate = false;
   bool typed_intermediate = false;
   bool typed_operand = false;
@@ -52,7 +52,7 @@ struct Precision {
     step.fast_functions = own.fast_functions.value_or(fast_functions);
     return step;
   }
-  // For a step of a typed graph. f64 asks for no more than the case computes in.
+  // For a step of a graph with step dtypes. f64 asks for no more than the case computes in.
   Precision of_step(DType dtype) const {
     const Format& own = is_minifloat(dtype) ? kF32 : format_of(dtype);
     Precision step = *this;

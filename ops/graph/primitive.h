@@ -5,6 +5,7 @@
 #include <span>
 
 #include "ops/graph/precision.h"
+#include "ops/graph/primitive_name.h"
 #include "ops/tensor/algebra.h"
 #include "ops/tensor/scalar.h"
 
@@ -37,7 +38,7 @@ enum class Family : uint8_t {
 enum class Degree : uint8_t { kLinear, kProduct, kQuotient, kCurved };
 
 // The error that a right kernel adds at one step, beyond what its arguments bring. Sizes are
-// spreads, element by element; no array stands for none.
+// RMS errors, element by element; no array stands for none.
 struct OwnError {
   std::optional<Format> rounding;      // what the result is rounded to
   Values random;                       // may differ between elements
@@ -69,6 +70,21 @@ struct Derivative {
   }
 };
 
+constexpr int kNoAxis = -1;
+
+// An axis along which a part of the arguments gives the same part of the node, or a part of its
+// sum. A large graph is cut into tiles along such axes.
+struct Link {
+  int own = kNoAxis;           // none if the node sums along it
+  std::vector<int> arguments;  // none for one that every part needs whole
+};
+
+// How a primitive behaves along axes. ops/primitives/parts.h has the usual ways.
+struct AlongAxes {
+  std::vector<Link> (*links)(const Graph&, const Node&);
+  bool ignores_positions;  // reversing all its arguments along every axis reverses its result
+};
+
 // One generated kernel, as C++ in a, b, c and number; or any other work on the device.
 struct CudaStep {
   std::string_view text;
@@ -77,13 +93,13 @@ struct CudaStep {
 };
 
 // What one sample knows of a decision.
-struct Doubt {
+struct UncertainDecision {
   const Values& margin;  // exact
   const Values& reach;
   const Values& answer;  // exact
   const Values& other;
-  const Values& tipped;  // on the sample's own arguments; no array if they are exact
-  const Values& noise;   // of variance 1
+  const Values& flipped;  // on the sample's own arguments; no array if they are exact
+  const Values& noise;    // of variance 1
 };
 
 struct Decision {
@@ -94,7 +110,7 @@ struct Decision {
                   const Values& answer) = nullptr;
   bool free_ties = false;  // an exact tie may go either way too
   // If the answers of a row hang together: some that it may give.
-  Values (*mixed)(const Node&, const Doubt&) = nullptr;
+  Values (*mixed)(const Node&, const UncertainDecision&) = nullptr;
 };
 
 // What one argument must keep to.
@@ -118,11 +134,12 @@ struct Required {
 };
 
 struct Primitive {
-  std::string_view name;
+  PrimitiveName name;
   // A formula whose graph or derivatives hold it, for the tests: x and y are floats of the shapes
   // [3, 4] and [4], and p is an i32 like x.
   Required<std::string_view> example;
   Required<Family> family;
+  Required<AlongAxes> along;
   // Sets the node's shape, dtype and what follows them, from its arguments.
   Required<void (*)(const Graph&, Node&)> type;
   // In fp64.
@@ -135,6 +152,7 @@ struct Primitive {
   Degree degree = Degree::kCurved;
   bool in_language = false;      // a definition calls it by its name, on one argument
   bool rounds_operands = false;  // as `precision.multiply` says
+  bool has_tails = false;        // it levels off or takes off, and kernels switch formulas there
   Decision decision;
   // Of a continuous function with a kink, whose last argument is the decision: its value if that
   // decision is taken as given.
@@ -145,6 +163,6 @@ struct Primitive {
 };
 
 const std::vector<Primitive>& primitives();
-const Primitive& primitive_named(std::string_view name);
+const Primitive& primitive_named(PrimitiveName name);
 
 }  // namespace opcheck

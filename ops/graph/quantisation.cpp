@@ -6,7 +6,7 @@ namespace {
 bool is_code_type(DType dtype) { return dtype != DType::kBool && bit_size(dtype) <= 8; }
 
 bool passes_numbers_on(const Node& node) {
-  return node.is(Family::kView) || node.is("cast") || node.is("stop_gradient") || node.is("gather");
+  return node.is(Family::kView) || node.is_any({"cast", "stop_gradient", "gather"});
 }
 
 int64_t count_behind(const Graph& graph, int id) {
@@ -25,7 +25,7 @@ Quantisation::Quantisation(const Graph& graph, const std::vector<int>& roots)
   for (const int id : order_) {
     const Node& node = graph[id];
     dtypes_[id] = codes_of(node);
-    if (dtypes_[id] && (node.is("multiply") || node.is("divide"))) find_scale(id);
+    if (dtypes_[id] && (node.is_any({"multiply", "divide"}))) find_scale(id);
     if (!node.is(Family::kDecision)) continue;
     const bool quantises =
         node.is("round") || (node.is("round_to") && (node.discrete || is_minifloat(node.dtype)));
@@ -38,16 +38,17 @@ Quantisation::Quantisation(const Graph& graph, const std::vector<int>& roots)
 
 std::optional<DType> Quantisation::codes_of(const Node& node) const {
   if (node.dtype == DType::kBool || node.is("constant")) return std::nullopt;
-  if (node.is("input") || node.is("round_to") || node.is("bitcast"))
+  if (node.is_any({"input", "round_to", "bitcast"}))
     return is_code_type(node.dtype) ? std::optional(node.dtype) : std::nullopt;
-  if (node.is("round") || node.is("floor")) return DType::kI8;
-  if (node.is("bitwise_and") || node.is("right_shift")) return DType::kU4;
+  if (node.is_any({"round", "floor"})) return DType::kI8;
+  if (node.is_any({"bitwise_and", "right_shift"})) return DType::kU4;
   if (node.is("straight_through")) return dtypes_[node.arguments[2]];
   if (node.arguments.empty()) return std::nullopt;
   if (passes_numbers_on(node) || node.is("to_integer")) return dtypes_[node.arguments[0]];
-  const bool combines = node.is(Family::kSelection) || node.is(Family::kCopy) ||
-                        node.is("multiply") || node.is("divide") || node.is("contract") ||
-                        node.is("integer_add") || node.is("integer_multiply") || node.is_addition();
+  const bool combines =
+      node.is(Family::kSelection) || node.is(Family::kCopy) ||
+      node.is_any({"multiply", "divide", "contract", "integer_add", "integer_multiply"}) ||
+      node.is_addition();
   std::optional<DType> narrowest;
   for (const int id : node.arguments) {
     const std::optional<DType> each = dtypes_[id];
@@ -100,7 +101,7 @@ void Quantisation::add_scaling(int id, bool may_add, bool may_scale, std::set<in
     steps.insert(id);
     return add_scaling(other, false, may_scale, steps);
   }
-  if (!node.is("multiply") && !node.is("divide")) return;
+  if (!node.is_any({"multiply", "divide"})) return;
   if (graph_.constant_at(first) || graph_.constant_at(second)) {
     steps.insert(id);
     return add_scaling(graph_.constant_at(first) ? second : first, false, may_scale, steps);

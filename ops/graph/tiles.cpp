@@ -1,14 +1,17 @@
 #include "ops/graph/tiles.h"
 
+#include <functional>
 #include <set>
-
-#include "ops/graph/axes.h"
 
 namespace opcheck {
 namespace {
 
 using Role = Tiles::Role;
 using LoopAxes = std::vector<int>;  // a node's axis for each loop, or none
+
+std::vector<Link> links_of(const Graph& graph, const Node& node) {
+  return node.arguments.empty() ? std::vector<Link>{} : node.primitive->along->links(graph, node);
+}
 
 // The steps that follow from a seed, as far as they carry or sum over some of its axes.
 class Region {
@@ -96,8 +99,8 @@ class Tiler {
         largest_whole_(largest_whole),
         wholes_(graph_.size(), -1),
         tile_(loops_.size()),
-        strand_(std::ranges::max(from.strands)) {
-    to_.graph.typed = graph_.typed;
+        task_(std::ranges::max(from.tasks)) {
+    to_.graph.has_step_dtypes = graph_.has_step_dtypes;
   }
 
   Tiles run(const std::vector<int>& order) {
@@ -142,17 +145,17 @@ class Tiler {
     }
   }
 
-  int add(Node node, int id, Role role, std::optional<int> strand = {}) {
+  int add(Node node, int id, Role role, std::optional<int> task = {}) {
     to_.origins.push_back(from_.origins[id]);
     to_.roles.push_back(role);
-    to_.strands.push_back(strand.value_or(strand_));
+    to_.tasks.push_back(task.value_or(task_));
     return to_.graph.append(std::move(node));
   }
 
   int copy(int id) {
     Node node = graph_[id];
     for (int& argument : node.arguments) argument = wholes_[argument];
-    return add(node, id, from_.roles[id], from_.strands[id]);
+    return add(node, id, from_.roles[id], from_.tasks[id]);
   }
 
   // Each exit, for the present tile of the outer loops and for all of the others.
@@ -160,7 +163,7 @@ class Tiler {
     std::map<int, int> results;
     if (loop == loops_.size()) {
       parts_.clear();
-      ++strand_;
+      ++task_;
       for (const auto& [id, links] : region_.links()) {
         LoopAxes axes;
         for (const Link& link : links) axes.push_back(link.own);
@@ -190,7 +193,7 @@ class Tiler {
     return std::ranges::count(outer, kNoAxis, &Link::own) == 0;
   }
 
-  Node like(int id, std::string_view primitive, const std::vector<int>& arguments) const {
+  Node like(int id, PrimitiveName primitive, const std::vector<int>& arguments) const {
     const Node& own = graph_[id];
     return {.primitive = &primitive_named(primitive),
             .arguments = arguments,
@@ -211,9 +214,9 @@ class Tiler {
 
   int concatenated(int id, const std::vector<int>& nodes, size_t loop) {
     Node node = like(id, "concat", nodes);
-    node.slice.axis = region_.links().at(id)[loop].own;
-    node.shape[node.slice.axis] = loops_[loop].length;
-    return add(node, id, Role::kJoin, loop == 0 ? Tiles::kWhole : strand_);
+    node.parameter = Slice{region_.links().at(id)[loop].own};
+    node.shape[node.slice().axis] = loops_[loop].length;
+    return add(node, id, Role::kJoin, loop == 0 ? Tiles::kWhole : task_);
   }
 
   int computed(int id, const std::vector<Link>& links) {
@@ -249,8 +252,8 @@ class Tiler {
     for (size_t loop = 0; loop < axes.size(); ++loop) {
       if (axes[loop] == kNoAxis) continue;
       Node node = like(id, "slice", {cut});
-      node.slice = {axes[loop], tile_[loop].start, 1, tile_[loop].count};
-      node.shape[axes[loop]] = node.slice.count;
+      node.parameter = Slice{axes[loop], tile_[loop].start, 1, tile_[loop].count};
+      node.shape[axes[loop]] = node.slice().count;
       cut = add(node, id, Role::kCut);
     }
     return parts_[{id, axes}] = cut;
@@ -267,7 +270,7 @@ class Tiler {
   std::vector<bool> is_wanted_;  // whole
   std::set<int> exits_;
   std::vector<Slice> tile_;
-  int strand_;
+  int task_;
   std::map<std::pair<int, LoopAxes>, int> parts_;
 };
 
@@ -324,19 +327,55 @@ std::optional<Tiles> with_seed_tiled(const Tiles& from, const std::vector<int>& 
 
 }  // namespace
 
+Tiles as_one_tile(const Graph& graph, std::span<const int> roots,
+                  const std::map<int, int>& inputs) {
+  Tiles tiles{.roots = {roots.begin(), roots.end()}, .is_whole = true};
+  tiles.graph.has_step_dtypes = graph.has_step_dtypes;
+  const auto add = [&](Node node, int origin) {
+    const bool is_step = !node.is(Family::kView) && !node.is(Family::kLeaf);
+    tiles.origins.push_back(origin);
+    tiles.roles.push_back(is_step ? Role::kLarge : Role::kPlain);
+    tiles.tasks.push_back(Tiles::kWhole);
+    return tiles.graph.append(std::move(node));
+  };
+  std::vector<int> computed;
+  std::vector<int> read;
+  for (int id = 0, last = roots.empty() ? -1 : std::ranges::max(roots); id <= last; ++id) {
+    Node node = graph[id];
+    for (int& argument : node.arguments) argument = read[argument];
+    read.push_back(computed.emplace_back(add(std::move(node), id)));
+    if (!inputs.contains(id)) continue;
+    read[id] = add({.primitive = &primitive_named("input"),
+                    .shape = graph[id].shape,
+                    .dtype = graph[id].dtype,
+                    .discrete = graph[id].discrete,
+                    .on_grid = graph[id].on_grid,
+                    .number = static_cast<double>(inputs.at(id))},
+                   id);
+  }
+  // A view of a replaced node is the same result as that node, so it shows the computed one too.
+  const std::function<int(int)> result = [&](int id) {
+    if (!is_whole_view(graph[id]) || !inputs.contains(behind_whole_views(graph, id)))
+      return computed[id];
+    Node view = graph[id];
+    view.arguments = {result(view.arguments[0])};
+    return add(std::move(view), id);
+  };
+  for (int& root : tiles.roots) root = root < 0 ? root : result(root);
+  return tiles;
+}
+
 std::optional<Tiles> in_tiles(const Graph& graph, std::span<const int> roots,
-                              const TileSizes& sizes) {
+                              const TileSizes& sizes, const std::map<int, int>& inputs) {
   constexpr int kMostPasses = 64;
   const auto size_of = [](const Node& node) {
     return node.is(Family::kView) || node.arguments.empty() ? 0 : element_count(node.shape);
   };
   const auto is_small = [&](int id) { return size_of(graph[id]) <= sizes.largest_whole; };
   if (std::ranges::all_of(graph.needed_by(roots), is_small)) return std::nullopt;
-  Tiles tiles{.roots = {roots.begin(), roots.end()},
-              .roles = std::vector(graph.size(), Role::kPlain),
-              .strands = std::vector(graph.size(), Tiles::kWhole)};
-  tiles.graph.typed = graph.typed;
-  for (int id = 0; id < graph.size(); ++id) tiles.origins.push_back(tiles.graph.append(graph[id]));
+  Tiles tiles = as_one_tile(graph, roots, inputs);
+  tiles.is_whole = false;
+  std::ranges::fill(tiles.roles, Role::kPlain);
   std::map<int, int> tries;  // by origin: one that is needed again and again stays whole
   for (int pass = 0; pass < kMostPasses; ++pass) {
     const std::vector<int> order = tiles.graph.needed_by(tiles.roots);
@@ -369,7 +408,7 @@ std::optional<Tiles> in_tiles(const Graph& graph, std::span<const int> roots,
 std::vector<TilePart> parts_of(const Tiles& tiles, int id) {
   if (tiles.roles[id] != Role::kJoin) return {{id}};
   std::vector<TilePart> parts;
-  Slice place{.axis = tiles.graph[id].slice.axis};
+  Slice place{.axis = tiles.graph[id].slice().axis};
   for (const int argument : tiles.graph[id].arguments) {
     place.start += std::exchange(place.count, tiles.graph[argument].shape[place.axis]);
     for (TilePart& part : parts_of(tiles, argument)) {

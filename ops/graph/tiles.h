@@ -23,7 +23,7 @@ struct Tiles {
   enum class Role : uint8_t {
     kPlain,     // an original step, whole
     kSmall,     // a tile of one
-    kLarge,     // a tile of a large one
+    kLarge,     // a tile of a large one, or any step of a graph that is one tile
     kCut,       // a view of one tile of a node that is whole
     kPartial,   // one tile's share of a sum
     kSubtotal,  // adds two of those
@@ -33,17 +33,23 @@ struct Tiles {
 
   Graph graph;
   std::vector<int> roots;
-  double peak = 0;  // the most elements that it holds at one time, beside inputs and results
+  bool is_whole = false;  // the graph is one tile
+  double peak = 0;        // the most elements that it holds at one time, beside inputs and results
   // By node.
   std::vector<int> origins;
   std::vector<Role> roles;
-  std::vector<int> strands;  // one number for the steps of each tile
+  std::vector<int> tasks;  // one number for the steps of each tile
   static constexpr int kWhole = -1;
 };
 
+// The graph as it is, with one exception: each node that is a key of `inputs` is still computed,
+// but its users read the input with that slot number instead.
+Tiles as_one_tile(const Graph& graph, std::span<const int> roots,
+                  const std::map<int, int>& inputs = {});
+
 // Nothing if the graph is small, or if tiles would not halve what it holds at a time.
 std::optional<Tiles> in_tiles(const Graph& graph, std::span<const int> roots,
-                              const TileSizes& sizes = {});
+                              const TileSizes& sizes = {}, const std::map<int, int>& inputs = {});
 
 // The nodes that one is joined from, each with its place in it.
 struct TilePart {

@@ -66,7 +66,7 @@ Expr convolve(Expr a, Expr b, const Shape& shape, const Convolution& how) {
   return make(*a.graph, {.primitive = &primitive_named("convolve"),
                          .arguments = {a.id, b.id},
                          .shape = shape,
-                         .convolution = how});
+                         .parameter = how});
 }
 
 Windows1D sliding_windows(int64_t length, int64_t size, int64_t stride, int64_t padding,

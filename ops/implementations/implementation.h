@@ -28,7 +28,7 @@ class Gpu;
 
 struct Call {
   int order = 0;
-  // In the order of `Program::level`. An absent tensor has no data.
+  // In the order of `Program::at_order`. An absent tensor has no data.
   std::vector<TensorView> inputs;
   std::vector<TensorView> outputs;
   std::vector<TensorView> saved;  // from order 1: the implementation's own results of order 0
@@ -47,7 +47,7 @@ struct Call {
 
   // The nodes of the results that are wanted, and -1 for the others.
   std::vector<int> roots(const Program& program) const {
-    std::vector<int> nodes = program.level(order).roots();
+    std::vector<int> nodes = program.at_order(order).roots();
     for (size_t i = 0; i < nodes.size(); ++i) {
       if (outputs[i].data == nullptr) nodes[i] = -1;
     }

@@ -74,6 +74,13 @@ struct InputForm {
   bool is_needed = false;  // so that a case may leave it out, if it has a shape
 };
 
+// Where a traced step comes from in the user's code.
+struct SourcePlace {
+  std::string module;  // its path in the model, such as "layers.0.mlp"; empty for the model itself
+  std::string file;
+  int64_t line = 0;
+};
+
 struct Op;
 struct Signature;
 class Program;
@@ -129,7 +136,8 @@ struct Op {
   std::vector<std::string> statements;
   int64_t steps = 0;
   int call_depth = 0;
-  bool typed = false;  // as a Graph can be; its results then have their own dtypes
+  std::map<std::string, SourcePlace> places;  // by the name that a statement assigns
+  bool has_step_dtypes = false;  // as a Graph can be; its results then have their own dtypes
 
   // Of an op with a reference: that, and once it is traced, the op as a spec would define it.
   std::shared_ptr<Origin> origin;

@@ -7,32 +7,27 @@
 namespace opcheck {
 namespace {
 
-bool build_alike(const Signature& a, const Signature& b) {
-  const auto same_input = [](const InputSignature& p, const InputSignature& q) {
-    return std::tie(p.input, p.shape, p.dtype, p.wants_gradient) ==
-           std::tie(q.input, q.shape, q.dtype, q.wants_gradient);
-  };
-  const auto same_attribute = [](const auto& p, const auto& q) {
-    return p == q &&
-           std::signbit(attribute_number(p.second)) == std::signbit(attribute_number(q.second));
-  };
-  return std::tie(a.op, a.dtype, a.out_dtype, a.dtypes, a.is_forward) ==
-             std::tie(b.op, b.dtype, b.out_dtype, b.dtypes, b.is_forward) &&
-         std::ranges::equal(a.inputs, b.inputs, same_input) &&
-         std::ranges::equal(a.attributes, b.attributes, same_attribute);
-}
-
 // cotangent(y) has a value only inside the backward rule of y.
-void require_no_loose_cotangent(const Graph& graph, const Level& level) {
+void require_no_loose_cotangent(const Graph& graph, const DerivativeOrder& this_order) {
   const auto require = [&](const std::vector<int>& roots, int allowed) {
     for (const int id : graph.needed_by(roots)) {
       if (graph[id].is("input") && graph[id].number < 0 && id != allowed)
         throw Error("cotangent(y) can be used only for the gradients in backward(y, ...).");
     }
   };
-  require(level.roots(), -1);
+  require(this_order.roots(), -1);
   if (!graph.assumptions.empty()) require(graph.assumptions, -1);
   for (const auto& [number, rule] : graph.gradient_rules) require(rule.gradients, rule.cotangent);
+}
+
+// The "recorded" nodes behind the results, from node number `first` on.
+std::vector<Slot> recorded_slots(const Graph& graph, const DerivativeOrder& this_order, int first) {
+  std::vector<Slot> slots;
+  for (const int id : graph.needed_by(this_order.roots())) {
+    if (id >= first && graph[id].is("recorded"))
+      slots.push_back({graph[id].label(), graph[id].shape, graph[id].dtype, id});
+  }
+  return slots;
 }
 
 }  // namespace
@@ -49,7 +44,7 @@ std::string product_name(const std::string& output, int order) {
   return cat("jvp", order == 1 ? "" : std::to_string(order), "_", output);
 }
 
-std::vector<int> Level::roots() const {
+std::vector<int> DerivativeOrder::roots() const {
   std::vector<int> nodes;
   nodes.reserve(outputs.size());
   for (const Slot& slot : outputs) nodes.push_back(slot.node);
@@ -57,47 +52,28 @@ std::vector<int> Level::roots() const {
 }
 
 Program::Program(Signature signature) : signature_(std::move(signature)) {
-  Level& level = levels_.emplace_back();
+  DerivativeOrder& this_order = orders_.emplace_back();
   arguments_.graph = graph_.get();
   arguments_.attributes = op().resolve(signature_.attributes);
-  add_inputs(level);
+  add_inputs(this_order);
   signature_.attributes = arguments_.attributes;
   if (op().origin) signature_.op = op().origin->traced(signature_);
-  graph_->typed = op().typed;
+  graph_->has_step_dtypes = op().has_step_dtypes;
   if (op().complete) op().complete(arguments_);
   signature_.attributes = arguments_.attributes;
-  add_outputs(level);
+  add_outputs(this_order);
 }
 
-// A graph that has grown would number its tiles otherwise, and the samples go by those numbers.
-std::shared_ptr<const Program> Program::of(const Signature& signature) {
-  constexpr int kMostStepsKept = 1000;
-  thread_local struct {
-    Signature asked;
-    std::shared_ptr<const Program> program;
-    int steps = 0;
-  } last;
-  if (last.program.use_count() == 1 && last.program->graph().size() == last.steps &&
-      build_alike(signature, last.asked))
-    return last.program;
-  last = {};
-  auto program = std::make_shared<const Program>(signature);
-  const int steps = program->graph().size();
-  // A reference is traced on the values too.
-  if (!signature.op->origin && steps <= kMostStepsKept) last = {signature, program, steps};
-  return program;
-}
-
-void Program::add_inputs(Level& level) {
+void Program::add_inputs(DerivativeOrder& this_order) {
   using Kind = InputDeclaration::Kind;
   for (const InputDeclaration& declared : op().inputs) {
     std::vector<Expr>& tensors = arguments_.tensors[declared.name];
     for (const InputSignature& given : signature_.inputs) {
       if (given.input != declared.name) continue;
       const std::string suffix = declared.kind == Kind::kList ? cat("[", tensors.size(), "]") : "";
-      const int slot = static_cast<int>(level.inputs.size());
+      const int slot = static_cast<int>(this_order.inputs.size());
       tensors.push_back(input(*graph_, slot, given.shape, given.dtype));
-      level.inputs.push_back(
+      this_order.inputs.push_back(
           {declared.name + suffix, given.shape, given.dtype, tensors.back().id,
            declared.has_gradient && !(op().settle && is_minifloat(given.dtype)) &&
                given.wants_gradient && is_float(given.dtype) && !is_code_float(given.dtype),
@@ -108,13 +84,13 @@ void Program::add_inputs(Level& level) {
       throw ArgumentError(declared.name, cat(op().name, " needs the input \"", declared.name,
                                              "\"; it takes ", join(names_of(op().inputs)), "."));
     }
-    level.inputs.push_back({.name = declared.name,
-                            .dtype = declared.dtype.value_or(signature_.dtype),
-                            .origin = declared.name});
+    this_order.inputs.push_back({.name = declared.name,
+                                 .dtype = declared.dtype.value_or(signature_.dtype),
+                                 .origin = declared.name});
   }
 }
 
-void Program::add_outputs(Level& level) {
+void Program::add_outputs(DerivativeOrder& this_order) {
   const std::vector<Expr> results = in_standard_form(op().define(arguments_));
   for (size_t i = 0; i < results.size(); ++i) {
     const OutputDeclaration& declared = op().outputs[i];
@@ -122,13 +98,13 @@ void Program::add_outputs(Level& level) {
     if (declared.dtype) dtype = *declared.dtype;
     // People write .double() to make a reference accurate, not to ask it of a kernel.
     const DType own = results[i].node().dtype;
-    if (op().typed && (!is_float(own) || (!signature_.out_dtype && own != DType::kF64)))
+    if (op().has_step_dtypes && (!is_float(own) || (!signature_.out_dtype && own != DType::kF64)))
       dtype = own;
     if (declared.has_own_dtype) dtype = own;
     Slot slot{declared.name, results[i].shape(), dtype,
               results[i].id, !declared.aux,      declared.name};
-    const auto shared = std::ranges::find(level.inputs, declared.in_place, &Slot::name);
-    const bool in_place = shared != level.inputs.end();
+    const auto shared = std::ranges::find(this_order.inputs, declared.in_place, &Slot::name);
+    const bool in_place = shared != this_order.inputs.end();
     slot.dtype = result_dtype(slot.name, in_place ? shared->dtype : dtype);
     slot.differentiable = slot.differentiable && is_float(slot.dtype) && !is_code_float(slot.dtype);
     if (is_code_float(slot.dtype) && own != slot.dtype)
@@ -139,10 +115,11 @@ void Program::add_outputs(Level& level) {
                             ", so it cannot take the place of ", shared->name, ", which is ",
                             dtype_name(shared->dtype), " ", shape_text(shared->shape), "."));
     }
-    if (in_place) slot.in_place = static_cast<int>(shared - level.inputs.begin());
-    level.outputs.push_back(slot);
+    if (in_place) slot.in_place = static_cast<int>(shared - this_order.inputs.begin());
+    this_order.outputs.push_back(slot);
   }
-  require_no_loose_cotangent(*graph_, level);
+  require_no_loose_cotangent(*graph_, this_order);
+  this_order.intermediates = recorded_slots(*graph_, this_order, 0);
 }
 
 DType Program::result_dtype(const std::string& name, DType otherwise) const {
@@ -150,8 +127,8 @@ DType Program::result_dtype(const std::string& name, DType otherwise) const {
   return given == signature_.dtypes.end() ? otherwise : given->second;
 }
 
-Level Program::differentiate(const Level& last, int order) const {
-  Level level{.inputs = last.inputs};
+DerivativeOrder Program::differentiate(const DerivativeOrder& last, int order) const {
+  DerivativeOrder this_order{.inputs = last.inputs};
   std::vector<std::pair<Expr, Expr>> seeds;
   for (const Slot& output : last.outputs) {
     Slot slot{.name = "v_" + output.name,
@@ -160,40 +137,44 @@ Level Program::differentiate(const Level& last, int order) const {
               .differentiable = output.differentiable,
               .origin = output.origin};
     if (output.differentiable) {
-      const Expr v = input(*graph_, static_cast<int>(level.inputs.size()), slot.shape, slot.dtype);
+      const Expr v =
+          input(*graph_, static_cast<int>(this_order.inputs.size()), slot.shape, slot.dtype);
       seeds.emplace_back(Expr{graph_.get(), output.node}, v);
       slot.node = v.id;
     }
-    level.inputs.push_back(slot);
+    this_order.inputs.push_back(slot);
   }
   std::vector<Expr> wanted;
   for (const Slot& slot : last.inputs) {
     if (slot.differentiable) wanted.push_back({graph_.get(), slot.node});
   }
+  const int first_new = graph_->size();
   const std::vector<Expr> gradients = pull_back(seeds, wanted);
   auto gradient = gradients.begin();
   for (Slot slot : last.inputs) {
     slot.name = cat("d", order == 1 ? "" : std::to_string(order), slot.name);
     slot.dtype = result_dtype(slot.name,
-                              is_minifloat(slot.dtype) ? levels_[0].outputs[0].dtype : slot.dtype);
+                              is_minifloat(slot.dtype) ? orders_[0].outputs[0].dtype : slot.dtype);
     slot.node = slot.differentiable ? (gradient++)->id : -1;
-    level.outputs.push_back(slot);
+    this_order.outputs.push_back(slot);
   }
-  return level;
+  if (order == 1) this_order.intermediates = recorded_slots(*graph_, this_order, first_new);
+  return this_order;
 }
 
-Level Program::differentiate_forward(const Level& last, int order) const {
-  Level level{.inputs = last.inputs};
+DerivativeOrder Program::differentiate_forward(const DerivativeOrder& last, int order) const {
+  DerivativeOrder this_order{.inputs = last.inputs};
   std::vector<std::pair<Expr, Expr>> tangents;
-  for (Slot slot : levels_[0].inputs) {
+  for (Slot slot : orders_[0].inputs) {
     slot.name = cat("t", order == 1 ? "" : std::to_string(order), "_", slot.name);
     const Expr x{graph_.get(), std::exchange(slot.node, -1)};
     if (slot.differentiable) {
-      const Expr t = input(*graph_, static_cast<int>(level.inputs.size()), slot.shape, slot.dtype);
+      const Expr t =
+          input(*graph_, static_cast<int>(this_order.inputs.size()), slot.shape, slot.dtype);
       tangents.emplace_back(x, t);
       slot.node = t.id;
     }
-    level.inputs.push_back(slot);
+    this_order.inputs.push_back(slot);
   }
   std::vector<Expr> moved;
   for (const Slot& slot : last.outputs) {
@@ -205,22 +186,22 @@ Level Program::differentiate_forward(const Level& last, int order) const {
     slot.name = product_name(slot.origin, order);
     slot.node = slot.differentiable ? (product++)->id : -1;
     slot.in_place = -1;
-    level.outputs.push_back(slot);
+    this_order.outputs.push_back(slot);
   }
-  return level;
+  return this_order;
 }
 
-const Level& Program::level(int order) const {
-  for (auto next = static_cast<int>(levels_.size()); next <= order; ++next) {
-    levels_.push_back(signature_.is_forward ? differentiate_forward(levels_.back(), next)
-                                            : differentiate(levels_.back(), next));
+const DerivativeOrder& Program::at_order(int order) const {
+  for (auto next = static_cast<int>(orders_.size()); next <= order; ++next) {
+    orders_.push_back(signature_.is_forward ? differentiate_forward(orders_.back(), next)
+                                            : differentiate(orders_.back(), next));
   }
-  return levels_[order];
+  return orders_[order];
 }
 
 int Program::highest_order() const {
-  const bool both = std::ranges::any_of(levels_[0].inputs, &Slot::differentiable) &&
-                    std::ranges::any_of(levels_[0].outputs, &Slot::differentiable);
+  const bool both = std::ranges::any_of(orders_[0].inputs, &Slot::differentiable) &&
+                    std::ranges::any_of(orders_[0].outputs, &Slot::differentiable);
   return both ? kMaxOrder : 0;
 }
 

@@ -50,9 +50,11 @@ struct Slot {
   bool present() const { return node >= 0; }
 };
 
-struct Level {
+struct DerivativeOrder {
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
+  // What a definition marks with recorded(), and at order 1 the gradients of those values.
+  std::vector<Slot> intermediates;
 
   std::vector<int> roots() const;
   bool has_in_place() const {
@@ -66,32 +68,28 @@ class Program {
   // Throws ArgumentError, or Error, if the op cannot take these inputs.
   explicit Program(Signature signature);
 
-  // The same, or the last one that this thread got here, if that is free, equal and as it was
-  // built. Cases in a row often differ in their values alone.
-  static std::shared_ptr<const Program> of(const Signature& signature);
-
   // With every attribute resolved.
   const Signature& signature() const { return signature_; }
   const Op& op() const { return *signature_.op; }
   const Arguments& arguments() const { return arguments_; }
   const Graph& graph() const { return *graph_; }
-  const Level& level(int order) const;
+  const DerivativeOrder& at_order(int order) const;
   // Whether it is one of the matrix ops, whose kernels are written by hand.
   bool has_matrix_kernels() const { return !op().matrix_axes.empty() && !signature_.is_forward; }
   // 0 if there is nothing to differentiate.
   int highest_order() const;
 
  private:
-  void add_inputs(Level& level);
-  void add_outputs(Level& level);
-  Level differentiate(const Level& last, int order) const;
-  Level differentiate_forward(const Level& last, int order) const;
+  void add_inputs(DerivativeOrder& this_order);
+  void add_outputs(DerivativeOrder& this_order);
+  DerivativeOrder differentiate(const DerivativeOrder& last, int order) const;
+  DerivativeOrder differentiate_forward(const DerivativeOrder& last, int order) const;
   DType result_dtype(const std::string& name, DType otherwise) const;
 
   Signature signature_;
   Arguments arguments_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
-  mutable std::deque<Level> levels_;
+  mutable std::deque<DerivativeOrder> orders_;
 };
 
 }  // namespace opcheck

@@ -38,7 +38,7 @@ OwnError accumulation_error(const Step& step) {
 // Welford's method subtracts a mean that is rounded anew at each element, and some kernels scale x
 // and its mean apart. After k elements a running mean holds k / 3 squared roundings.
 OwnError centring_error(const Step& step) {
-  const auto count = static_cast<double>(extent(step.node.shape, step.node.axes));
+  const auto count = static_cast<double>(extent(step.node.shape, step.node.axes()));
   const double u = step.precision.accumulate.unit() * std::sqrt(1 + ((count - 1) / 6));
   return rounding_and(step, map([u](double mean) { return u * std::abs(mean); }, step.x[1]));
 }
@@ -84,11 +84,12 @@ OwnError logsumexp_error(const Step& step) {
   return {.random = map(size, step.x[0], step.x[1])};
 }
 
-Primitive addition(std::string_view name, std::string_view example,
-                   OwnError (*error)(const Step&)) {
+Primitive addition(PrimitiveName name, std::string_view example, OwnError (*error)(const Step&),
+                   AlongAxes along) {
   return {.name = name,
           .example = example,
           .family = Family::kArithmetic,
+          .along = along,
           .type = with_all_terms,
           .value = added,
           .derivative = Derivative{same_gradient},
@@ -98,11 +99,12 @@ Primitive addition(std::string_view name, std::string_view example,
 }
 
 // The first argument's value, with a derivative or an error of its own.
-Primitive alias(std::string_view name, std::string_view example, Derivative derivative,
-                OwnError (*error)(const Step&) = no_error) {
+Primitive alias(PrimitiveName name, std::string_view example, AlongAxes along,
+                Derivative derivative, OwnError (*error)(const Step&) = no_error) {
   return {.name = name,
           .example = example,
           .family = Family::kAlias,
+          .along = along,
           .type = like_first,
           .value = first_value,
           .derivative = derivative,
@@ -115,14 +117,15 @@ Primitive alias(std::string_view name, std::string_view example, Derivative deri
 
 Primitives arithmetic_primitives() {
   return {
-      addition("add", "x + y", one_rounding),
+      addition("add", "x + y", one_rounding, kEachElement),
       // An addition within a longer sum. `number` is 1 if an operand is an addition too.
-      addition("accumulate", "x @ y + x[:, 0] + 1", accumulation_error),
+      addition("accumulate", "x @ y + x[:, 0] + 1", accumulation_error, kEachElement),
       // x plus minus its mean, along `axes`.
-      addition("centre", "x - mean(x, -1, True)", centring_error),
+      addition("centre", "x - mean(x, -1, True)", centring_error, kAcrossItsAxes),
       {.name = "negate",
        .example = "-x",
        .family = Family::kSelection,
+       .along = kEachElement,
        .type =
            [](const Graph& graph, Node& node) {
              like_first(graph, node);
@@ -136,6 +139,7 @@ Primitives arithmetic_primitives() {
       {.name = "multiply",
        .example = "x * y",
        .family = Family::kArithmetic,
+       .along = kEachElement,
        .type = promoted,
        .value = [](const Node&, const Arrays& x) { return map(std::multiplies(), x[0], x[1]); },
        .derivative = Derivative{product_rule},
@@ -146,6 +150,7 @@ Primitives arithmetic_primitives() {
       {.name = "multiply_no_nan",
        .example = "x * y",
        .family = Family::kArithmetic,
+       .along = kEachElement,
        .type = promoted_to_float,
        .value =
            [](const Node&, const Arrays& x) {
@@ -158,6 +163,7 @@ Primitives arithmetic_primitives() {
       {.name = "divide",
        .example = "x / y",
        .family = Family::kArithmetic,
+       .along = kEachElement,
        .type = promoted_to_float,
        .value = [](const Node&, const Arrays& x) { return map(std::divides(), x[0], x[1]); },
        // In terms of the quotient, so that no power of the divisor leaves a narrow format's range.
@@ -179,6 +185,7 @@ Primitives arithmetic_primitives() {
       {.name = "cast",
        .example = "cast(x, f32) * y",
        .family = Family::kAlias,
+       .along = kEachElement,
        .type = [](const Graph& graph, Node& node) { node.shape = graph[node.arguments[0]].shape; },
        .value = first_value,
        .derivative = Derivative{[](Expr y, Expr g, size_t) { return cast(g, y.node().dtype); }},
@@ -188,12 +195,13 @@ Primitives arithmetic_primitives() {
                               return cuda::computed({"a"}, x, node.dtype);
                             }},
        .degree = Degree::kLinear},
-      alias("stop_gradient", "x * stop_gradient(y)", {}),
+      alias("stop_gradient", "x * stop_gradient(y)", kEachElement, {}),
       // If the graph has a GradientRule for its `number`, that rule replaces this derivative. Whole
       // numbers can get a gradient in this way, so it is never discrete.
       {.name = "custom_gradient",
        .example = "custom_gradient(x * y, [x], 0)",
        .family = Family::kAlias,
+       .along = kEachElement,
        .type =
            [](const Graph& graph, Node& node) {
              like_first(graph, node);
@@ -204,30 +212,34 @@ Primitives arithmetic_primitives() {
        .error = no_error,
        .cuda = CudaStep{.run = first_on_device},
        .degree = Degree::kLinear},
-      alias("rounded_on_the_way", "logcumsumexp(x, 1)", {.rule = same_gradient, .only = 0},
+      // No standard form looks through it, so the value stays a node of the graph.
+      alias("recorded", "recorded(x * y, 'h') ** 2", kEachElement,
+            {[](Expr y, Expr g, size_t) { return recorded(g, "d" + y.node().label()); }}),
+      alias("rounded_on_the_way", "logcumsumexp(x, 1)", kEachElement,
+            {.rule = same_gradient, .only = 0},
             [](const Step& step) {
               const double u = step.precision.compute.unit();
               return OwnError{.systematic = map([u](double size) { return u * size; }, step.x[1])};
             }),
       // These two are differentiated in closed form, with respect to their second argument.
-      alias("softmax", "softmax(x)",
-            {.rule = [](Expr y, Expr g, size_t) { return y * (g - sum(g * y, y.node().axes)); },
+      alias("softmax", "softmax(x)", kAcrossItsAxes,
+            {.rule = [](Expr y, Expr g, size_t) { return y * (g - sum(g * y, y.node().axes())); },
              .only = 1}),
-      alias("log_softmax", "log_softmax(x, 0)",
-            {.rule = [](Expr y, Expr g, size_t) { return g - exp(y) * sum(g, y.node().axes); },
+      alias("log_softmax", "log_softmax(x, 0)", kAcrossItsAxes,
+            {.rule = [](Expr y, Expr g, size_t) { return g - exp(y) * sum(g, y.node().axes()); },
              .only = 1}),
       // A term c c of a variance, beside x and c = x - mean(x). The mean gets no gradient, since
       // the terms' add up to zero.
-      alias("squared_deviation", "var(x, -1) ** 2",
+      alias("squared_deviation", "var(x, -1) ** 2", kEachElement,
             {.rule = [](Expr y, Expr g, size_t) { return chain(2.0 * g, y.argument(2)); },
              .only = 1}),
       // sum(exp(x - m)), beside m. `number` is the logarithm of the number of terms.
-      alias("normaliser", "logsumexp(x)", {.rule = same_gradient, .only = 0},
+      alias("normaliser", "logsumexp(x)", kEachElement, {.rule = same_gradient, .only = 0},
             [](const Step& step) {
               return step.precision.logsumexp ? logsumexp_error(step) : OwnError{};
             }),
       // The same under a product. Flash attention saves logsumexp, and forms the weights anew.
-      alias("saved_normaliser", "softmax(x) @ y", {.rule = same_gradient, .only = 0},
+      alias("saved_normaliser", "softmax(x) @ y", kEachElement, {.rule = same_gradient, .only = 0},
             logsumexp_error),
   };
 }

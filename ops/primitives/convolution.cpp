@@ -12,7 +12,7 @@ void convolution_type(const Graph& graph, Node& node) {
   const Shape shape = node.shape;
   promoted_to_float(graph, node);
   node.shape = shape;
-  const Convolution& how = node.convolution;
+  const Convolution& how = node.convolution();
   const auto [image, filter, result] =
       how.parts(graph[node.arguments[0]].shape, graph[node.arguments[1]].shape, shape);
   node.terms = std::array{filter[0] / how.groups, image[0], filter[1]}[how.wanted];
@@ -24,8 +24,13 @@ void convolution_type(const Graph& graph, Node& node) {
   }
 }
 
+std::vector<Link> batch_links(const Graph& /*graph*/, const Node& node) {
+  const std::array<Link, 3> links{{{0, {kNoAxis, 0}}, {kNoAxis, {0, 0}}, {0, {0, kNoAxis}}}};
+  return {links.at(node.convolution().wanted)};
+}
+
 Expr convolution_rule(Expr y, Expr g, size_t which) {
-  Convolution how = y.node().convolution;
+  Convolution how = y.node().convolution();
   const auto [image, filter, result] = how.parts(y.argument(0), y.argument(1), g);
   how.wanted = static_cast<Convolution::Part>(which + (which >= how.wanted ? 1 : 0));
   return convolve(how.wanted == Convolution::kImage ? filter : image,
@@ -36,7 +41,7 @@ Expr convolution_rule(Expr y, Expr g, size_t which) {
 // A matrix product for each tap.
 cuda::DeviceArray convolved_on_device(cuda::Context& context, const Node& node,
                                       const DeviceArrays& x) {
-  const Convolution& how = node.convolution;
+  const Convolution& how = node.convolution();
   const auto zeros = [&](const Shape& shape) {
     return cuda::constant(context, shape, 0).copy(context.working);
   };
@@ -89,9 +94,12 @@ Primitives convolution_primitives() {
       {.name = "convolve",
        .example = "conv(x.reshape(1, 2, 6), y.reshape(1, 2, 2), stride=2, padding=1) ** 2",
        .family = Family::kSum,
+       .along = AlongAxes{batch_links, false},
        .type = convolution_type,
-       .value = [](const Node& node,
-                   const Arrays& x) { return convolved(x[0], x[1], node.shape, node.convolution); },
+       .value =
+           [](const Node& node, const Arrays& x) {
+             return convolved(x[0], x[1], node.shape, node.convolution());
+           },
        .derivative = Derivative{convolution_rule},
        .error = convolution_error,
        .cuda = CudaStep{.run = convolved_on_device},

@@ -15,11 +15,12 @@ Values opposite(const Node& node, const Values& margin, const Values& reach, con
 }
 
 template <class Test>
-Primitive comparison(std::string_view name, std::string_view example, std::string_view cuda,
+Primitive comparison(PrimitiveName name, std::string_view example, std::string_view cuda,
                      Test /*test*/, bool free_ties = false) {
   return {.name = name,
           .example = example,
           .family = Family::kDecision,
+          .along = kEachElement,
           .type =
               [](const Graph& graph, Node& node) {
                 node.shape = graph[node.arguments[0]].shape;
@@ -75,8 +76,8 @@ cuda::DeviceArray round_on_device(cuda::Context& /*context*/, const Node& node,
 Values largest_along(const Values& x, Axes axes) { return max_over(x, axes).expanded(x.shape()); }
 
 Values argmax_weights(const Node& node, const Arrays& x) {
-  const Values ties = map(std::equal_to(), x[0], largest_along(x[0], node.axes));
-  return map(std::divides(), ties, sum_over(ties, node.axes).expanded(node.shape));
+  const Values ties = map(std::equal_to(), x[0], largest_along(x[0], node.axes()));
+  return map(std::divides(), ties, sum_over(ties, node.axes()).expanded(node.shape));
 }
 
 // Where several elements could be the largest, each may get all of the weight, or none.
@@ -86,18 +87,19 @@ Values other_weights(const Node& node, const Values& margin, const Values& reach
       map([](double m, double r, double w) { return -m < r || w > 0; }, margin, reach, answer);
   return map([](double rival, double count,
                 double w) { return rival != 0 && count > 1 ? (w == 1 ? 0 : 1) : w; },
-             rivals, sum_over(rivals, node.axes).expanded(node.shape), answer);
+             rivals, sum_over(rivals, node.axes()).expanded(node.shape), answer);
 }
 
 // However rivals share the weight, it adds up to one.
-Values mixed_weights(const Node& node, const Doubt& doubt) {
+Values mixed_weights(const Node& node, const UncertainDecision& doubt) {
   const Values& noise = doubt.noise;
   const Values rivals = map(std::not_equal_to(), doubt.answer, doubt.other);
-  const Values mean =
-      map([](double total, double count) { return total / std::max(count, 1.0); },
-          sum_over(map(std::multiplies(), rivals, noise), node.axes), sum_over(rivals, node.axes));
+  const Values mean = map([](double total, double count) { return total / std::max(count, 1.0); },
+                          sum_over(map(std::multiplies(), rivals, noise), node.axes()),
+                          sum_over(rivals, node.axes()));
   return map([](double w, double rival, double n, double m) { return w + (rival * (n - m) / 2); },
-             doubt.tipped ? doubt.tipped : doubt.answer, rivals, noise, mean.expanded(node.shape));
+             doubt.flipped ? doubt.flipped : doubt.answer, rivals, noise,
+             mean.expanded(node.shape));
 }
 
 void whole_like_first(const Graph& graph, Node& node) {
@@ -137,6 +139,7 @@ Primitives decision_primitives() {
       {.name = "floor",
        .example = "x * floor(3 * y)",
        .family = Family::kDecision,
+       .along = kEachElement,
        .type = whole_like_first,
        .value = [](const Node&,
                    const Arrays& x) { return map([](double a) { return std::floor(a); }, x[0]); },
@@ -149,6 +152,7 @@ Primitives decision_primitives() {
       {.name = "round",
        .example = "x * round(3 * y)",
        .family = Family::kDecision,
+       .along = kEachElement,
        .type = whole_like_first,
        .value = [](const Node&,
                    const Arrays& x) { return map([](double a) { return std::rint(a); }, x[0]); },
@@ -161,6 +165,7 @@ Primitives decision_primitives() {
       {.name = "round_to",
        .example = "x * (stop_gradient(round_to(y, f4e2m1, 'up')) + round_to(9 * y, i4))",
        .family = Family::kDecision,
+       .along = kEachElement,
        .type =
            [](const Graph& graph, Node& node) {
              node.shape = graph[node.arguments[0]].shape;
@@ -178,6 +183,7 @@ Primitives decision_primitives() {
       {.name = "straight_through",
        .example = "x * round_to(y, bf16)",
        .family = Family::kSelection,
+       .along = kEachElement,
        .type = like_first,
        .value = [](const Node&, const Arrays& x) { return x[2]; },
        .derivative = Derivative{.rule = same_gradient, .only = 0},
@@ -192,6 +198,7 @@ Primitives decision_primitives() {
       {.name = "argmax_weights",
        .example = "max(x, -1)",
        .family = Family::kDecision,
+       .along = kAcrossItsAxes,
        .type = promoted_to_float,
        .value = argmax_weights,
        .derivative = Derivative{},
@@ -200,17 +207,18 @@ Primitives decision_primitives() {
            CudaStep{.run =
                         [](cuda::Context&, const Node& node, const DeviceArrays& x) {
                           const cuda::DeviceArray ties = cuda::computed(
-                              {"a == b"}, {x[0], max_over(x[0], node.axes).expanded(node.shape)});
+                              {"a == b"}, {x[0], max_over(x[0], node.axes()).expanded(node.shape)});
                           return cuda::computed(
-                              {"a / b"}, {ties, sum_over(ties, node.axes).expanded(node.shape)});
+                              {"a / b"}, {ties, sum_over(ties, node.axes()).expanded(node.shape)});
                         }},
        .decision = {[](const Node& node, const Arrays& x) {
-                      return map(std::minus(), x[0], largest_along(x[0], node.axes));
+                      return map(std::minus(), x[0], largest_along(x[0], node.axes()));
                     },
                     other_weights, true, mixed_weights}},
       {.name = "where",
        .example = "where(x > y, x * x, sin(y))",
        .family = Family::kSelection,
+       .along = kEachElement,
        .type = like_branches<1>,
        .value = [](const Node&, const Arrays& x) { return chosen(x[0], x[1], x[2]); },
        .derivative = Derivative{.rule =
@@ -225,6 +233,7 @@ Primitives decision_primitives() {
       {.name = "maximum",
        .example = "maximum(x * x, y)",
        .family = Family::kSelection,
+       .along = kEachElement,
        .type = like_branches<0>,
        .value =
            [](const Node&, const Arrays& x) {

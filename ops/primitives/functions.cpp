@@ -132,7 +132,7 @@ Domain unit_domain(const Node& /*node*/) { return {.lowest = -1, .highest = 1}; 
 
 // A function of one element, by its value and its slope in x and y = f(x).
 struct Elementary {
-  std::string_view name;
+  PrimitiveName name;
   Required<std::string_view> example;
   Required<OwnError (*)(const Step&)> error;
   Required<std::string_view> cuda;
@@ -145,6 +145,7 @@ Primitive function(const Elementary& f, Slope /*slope*/) {
   return {.name = f.name,
           .example = f.example,
           .family = Family::kArithmetic,
+          .along = kEachElement,
           .type = promoted_to_float,
           .value = [](const Node&, const Arrays& x) { return kValue(x[0]); },
           .derivative = Derivative{[](Expr y, Expr g, size_t) {
@@ -153,10 +154,17 @@ Primitive function(const Elementary& f, Slope /*slope*/) {
           .error = f.error,
           .cuda = CudaStep{f.cuda},
           .in_language = f.in_language,
+          .has_tails = f.domain == nullptr,
           .domain = f.domain};
 }
 
-Expr of(std::string_view name, Expr x) { return elementwise(name, {x}); }
+// For a function that is periodic, or that changes slowly everywhere.
+Primitive without_tails(Primitive function) {
+  function.has_tails = false;
+  return function;
+}
+
+Expr of(PrimitiveName name, Expr x) { return elementwise(name, {x}); }
 
 }  // namespace
 
@@ -178,14 +186,14 @@ Primitives function_primitives() {
       function<e::log10>(
           {"log10", "log10(x)", library_error<kFastOther>, "log10(a)", logarithm_domain},
           [](Expr x, Expr) { return (1 / ln10) / x; }),
-      function<e::log1p>({"log1p", "log1p(x)", library_error<kFastOther>, "log1p(a)"},
-                         [](Expr x, Expr) { return 1.0 / (x + 1.0); }),
-      function<e::sin>({"sin", "sin(x)", library_error<kFastOther>, "sin(a)"},
-                       [](Expr x, Expr) { return of("cos", x); }),
-      function<e::cos>({"cos", "cos(x)", library_error<kFastOther>, "cos(a)"},
-                       [](Expr x, Expr) { return -of("sin", x); }),
-      function<e::tan>({"tan", "tan(x / 4)", library_error<kFastOther>, "tan(a)"},
-                       [](Expr, Expr y) { return 1.0 + square(y); }),
+      without_tails(function<e::log1p>({"log1p", "log1p(x)", library_error<kFastOther>, "log1p(a)"},
+                                       [](Expr x, Expr) { return 1.0 / (x + 1.0); })),
+      without_tails(function<e::sin>({"sin", "sin(x)", library_error<kFastOther>, "sin(a)"},
+                                     [](Expr x, Expr) { return of("cos", x); })),
+      without_tails(function<e::cos>({"cos", "cos(x)", library_error<kFastOther>, "cos(a)"},
+                                     [](Expr x, Expr) { return -of("sin", x); })),
+      without_tails(function<e::tan>({"tan", "tan(x / 4)", library_error<kFastOther>, "tan(a)"},
+                                     [](Expr, Expr y) { return 1.0 + square(y); })),
       function<e::sinh>({"sinh", "sinh(x)", exponential_error<kFastExpm1>, "sinh(a)"},
                         [](Expr x, Expr) { return of("cosh", x); }),
       function<e::cosh>({"cosh", "cosh(x)", exponential_error<kFastExp>, "cosh(a)"},
@@ -208,8 +216,8 @@ Primitives function_primitives() {
       function<e::atanh>(
           {"arctanh", "arctanh(x / 5)", library_error<kFastOther>, "atanh(a)", unit_domain},
           [](Expr x, Expr) { return 1.0 / (1.0 - square(x)); }),
-      function<e::cbrt>({"cbrt", "cbrt(x)", library_error<kFastPower>, "cbrt(a)"},
-                        [](Expr, Expr y) { return (1.0 / 3) / square(y); }),
+      without_tails(function<e::cbrt>({"cbrt", "cbrt(x)", library_error<kFastPower>, "cbrt(a)"},
+                                      [](Expr, Expr y) { return (1.0 / 3) / square(y); })),
       function<e::erf>({"erf", "erf(x)", library_error<kFastOther>, "erf(a)"},
                        [](Expr x, Expr) { return 2 * inv_sqrtpi * exp(-square(x)); }),
       function<e::erfc>({"erfc", "erfc(x)", erfc_error, "erfc(a)"},
@@ -234,6 +242,7 @@ Primitives function_primitives() {
       {.name = "arctan2",
        .example = "arctan2(x, y)",
        .family = Family::kArithmetic,
+       .along = kEachElement,
        .type = promoted_to_float,
        .value = [](const Node&, const Arrays& x) { return e::atan2(x[0], x[1]); },
        .derivative = Derivative{[](Expr y, Expr g, size_t which) {
@@ -247,6 +256,7 @@ Primitives function_primitives() {
       {.name = "power",
        .example = "x ** -1.3",
        .family = Family::kArithmetic,
+       .along = kEachElement,
        .type = promoted_to_float,
        .value = power_of,
        .derivative = Derivative{[](Expr y, Expr g, size_t) {
@@ -265,6 +275,7 @@ Primitives function_primitives() {
       {.name = "tensor_power",
        .example = "x ** y",
        .family = Family::kArithmetic,
+       .along = kEachElement,
        .type = promoted_to_float,
        .value =
            [](const Node& node, const Arrays& x) {

@@ -39,24 +39,24 @@ void scatter_type(const Graph& graph, Node& node) {
 // One thread takes the values of a line in turn, so the order of adding is fixed.
 cuda::DeviceArray scattered_on_device(const Node& node, const DeviceArrays& x, const char* text) {
   cuda::DeviceArray whole = x[0].copy(x[0].context().working);
-  cuda::walk_lines(whole, node.slice.axis, {text}, {x[1], x[2]});
+  cuda::walk_lines(whole, node.slice().axis, {text}, {x[1], x[2]});
   return whole;
 }
 
 }  // namespace
 
 Values gather_value(const Node& node, const Arrays& x) {
-  return gathered(x[0], x[1], node.slice.axis);
+  return gathered(x[0], x[1], node.slice().axis);
 }
 
 Expr gather_rule(Expr y, Expr g, size_t /*which*/) {
   const Expr zeros = expand(constant(*y.graph, 0), y.argument(0).shape());
-  return scatter_add(zeros, y.argument(1), g, y.node().slice.axis);
+  return scatter_add(zeros, y.argument(1), g, y.node().slice().axis);
 }
 
 cuda::DeviceArray gather_on_device(cuda::Context& /*context*/, const Node& node,
                                    const DeviceArrays& x) {
-  return cuda::gathered(x[0], x[1], node.slice.axis);
+  return cuda::gathered(x[0], x[1], node.slice().axis);
 }
 
 Primitives indexing_primitives() {
@@ -65,6 +65,7 @@ Primitives indexing_primitives() {
       {.name = "index",
        .example = "x * y[p - 2]",
        .family = Family::kArithmetic,
+       .along = kEachElement,
        .type =
            [](const Graph& graph, Node& node) {
              like_first(graph, node);
@@ -79,6 +80,7 @@ Primitives indexing_primitives() {
       {.name = "gather",
        .example = "take_along_axis(x, p, 1) ** 3",
        .family = Family::kCopy,
+       .along = kAlongItsLine,
        .type =
            [](const Graph& graph, Node& node) {
              like_first(graph, node);
@@ -93,17 +95,18 @@ Primitives indexing_primitives() {
       {.name = "scatter_add",
        .example = "scatter_add(x, 1, p, x * y) ** 2",
        .family = Family::kSum,
+       .along = kAlongItsLine,
        .type = scatter_type,
        .value =
            [](const Node& node, const Arrays& x) {
-             return scattered(x[0], x[1], x[2], node.slice.axis,
+             return scattered(x[0], x[1], x[2], node.slice().axis,
                               [](double a, double b) { return a + b; });
            },
        .derivative = Derivative{.rule =
                                     [](Expr y, Expr g, size_t which) {
                                       return which == 0
                                                  ? g
-                                                 : gather(g, y.argument(1), y.node().slice.axis);
+                                                 : gather(g, y.argument(1), y.node().slice().axis);
                                     },
                                 .but = 1},
        .error = scatter_error,
@@ -116,10 +119,11 @@ Primitives indexing_primitives() {
       {.name = "scatter_max",
        .example = "scatter(x, 1, p, x * y) ** 2",
        .family = Family::kExtremum,
+       .along = kAlongItsLine,
        .type = scatter_type,
        .value =
            [](const Node& node, const Arrays& x) {
-             return scattered(x[0], x[1], x[2], node.slice.axis,
+             return scattered(x[0], x[1], x[2], node.slice().axis,
                               [](double a, double b) { return a > b || std::isnan(a) ? a : b; });
            },
        .derivative = Derivative{},

@@ -67,12 +67,13 @@ void number_type(const Graph& graph, Node& node) {
   if (node.dtype == DType::kBool) node.dtype = DType::kI64;
 }
 
-Primitive binary(std::string_view name, std::string_view example, void (*type)(const Graph&, Node&),
+Primitive binary(PrimitiveName name, std::string_view example, void (*type)(const Graph&, Node&),
                  std::string_view cuda, Values (*value)(const Node&, const Arrays&),
                  Degree degree) {
   return {.name = name,
           .example = example,
           .family = Family::kArithmetic,
+          .along = kEachElement,
           .type = type,
           .value = value,
           .derivative = Derivative{},
@@ -82,7 +83,7 @@ Primitive binary(std::string_view name, std::string_view example, void (*type)(c
 }
 
 template <class Function>
-Primitive binary(std::string_view name, std::string_view example, void (*type)(const Graph&, Node&),
+Primitive binary(PrimitiveName name, std::string_view example, void (*type)(const Graph&, Node&),
                  std::string_view cuda, Function /*function*/) {
   return binary(name, example, type, cuda, on_integers<Function>, Degree::kCurved);
 }
@@ -121,6 +122,7 @@ Primitives integer_primitives() {
       {.name = "bitcast",
        .example = "x * view(cast(p[:, :2] * 37, u8), f4e2m1) * view(cast(p + 126, u8), f8e8m0)",
        .family = Family::kArithmetic,
+       .along = kByPosition,
        .type = [](const Graph&, Node& node) { node.discrete = !is_float(node.dtype); },
        .value =
            [](const Node& node, const Arrays& x) {
@@ -141,6 +143,7 @@ Primitives integer_primitives() {
       {.name = "to_integer",
        .example = "x * cast(cast(p, i64) * 3000000000, i32)",
        .family = Family::kArithmetic,
+       .along = kEachElement,
        .type =
            [](const Graph& graph, Node& node) {
              node.shape = graph[node.arguments[0]].shape;

@@ -45,6 +45,7 @@ Primitives leaf_primitives() {
       {.name = "input",
        .example = "x",
        .family = Family::kLeaf,
+       .along = kEachElement,
        .type = as_given,
        .value = nullptr,
        .derivative = Derivative{},
@@ -53,6 +54,7 @@ Primitives leaf_primitives() {
       {.name = "constant",
        .example = "x * 0.3",
        .family = Family::kLeaf,
+       .along = kEachElement,
        .type = as_given,
        .value = [](const Node& node, const Arrays&) { return Values::constant({}, node.number); },
        .derivative = Derivative{},
@@ -64,18 +66,20 @@ Primitives leaf_primitives() {
       {.name = "table",
        .example = "x * array([0.5, -1, 2, 0.3])",
        .family = Family::kLeaf,
+       .along = kByPosition,
        .type = as_given,
-       .value = [](const Node& node, const Arrays&) { return *node.table; },
+       .value = [](const Node& node, const Arrays&) { return node.table(); },
        .derivative = Derivative{},
        .error = held_table,
        .cuda = CudaStep{.run =
                             [](cuda::Context& context, const Node& node, const DeviceArrays&) {
-                              return cuda::uploaded(context, *node.table);
+                              return cuda::uploaded(context, node.table());
                             }}},
       // 0, 1, 2, ...
       {.name = "iota",
        .example = "x * arange(4)",
        .family = Family::kLeaf,
+       .along = kByPosition,
        .type = as_given,
        .value = [](const Node& node,
                    const Arrays&) { return generate(node.shape, [](int64_t i) { return i; }); },

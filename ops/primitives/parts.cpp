@@ -1,7 +1,5 @@
 #include "ops/primitives/parts.h"
 
-#include <unordered_map>
-
 namespace opcheck {
 
 const std::vector<Primitive>& primitives() {
@@ -12,18 +10,26 @@ const std::vector<Primitive>& primitives() {
           decision_primitives, move_primitives, reduction_primitives, indexing_primitives,
           sorting_primitives, convolution_primitives})
       std::ranges::copy(table(), std::back_inserter(joined));
+    std::ranges::sort(joined, {}, [](const Primitive& each) { return each.name.index(); });
+    ensure(joined.size() == PrimitiveName::kAll.size(), "each name needs one record");
     return joined;
   }();
   return all;
 }
 
-const Primitive& primitive_named(std::string_view name) {
-  static const auto by_name = [] {
-    std::unordered_map<std::string_view, const Primitive*> index;
-    for (const Primitive& each : primitives()) index[each.name] = &each;
-    return index;
-  }();
-  return *by_name.at(name);
+const Primitive& primitive_named(PrimitiveName name) { return primitives()[name.index()]; }
+
+std::vector<Link> links_except(const Graph& graph, const Node& node, Axes mixed) {
+  std::vector<Link> links;
+  for (int axis = 0; axis < std::ssize(node.shape); ++axis) {
+    const auto has_it = [&](int id) {
+      const Shape& shape = graph[id].shape;
+      return shape.size() == node.shape.size() && shape[axis] == node.shape[axis];
+    };
+    if (!has_axis(mixed, axis) && std::ranges::all_of(node.arguments, has_it))
+      links.push_back({axis, std::vector(node.arguments.size(), axis)});
+  }
+  return links;
 }
 
 void like_first(const Graph& graph, Node& node) {

@@ -3,7 +3,7 @@
 
 #include "ops/graph/expr.h"
 #include "ops/implementations/cuda/device_array.h"
-#include "ops/limits.h"
+#include "ops/primitives/error_sizes.h"
 
 namespace opcheck {
 
@@ -30,6 +30,23 @@ void like_first(const Graph& graph, Node& node);
 void promoted(const Graph& graph, Node& node);
 // The same, but a float whatever they are.
 void promoted_to_float(const Graph& graph, Node& node);
+
+// Behaviour along axes.
+// The axes that the node has in common with all its arguments, but for these.
+std::vector<Link> links_except(const Graph& graph, const Node& node, Axes mixed);
+inline constexpr AlongAxes kEachElement{
+    [](const Graph& graph, const Node& node) { return links_except(graph, node, 0); }, true};
+// It mixes the elements along its `axes()`, in whatever order they come.
+inline constexpr AlongAxes kAcrossItsAxes{
+    [](const Graph& graph, const Node& node) { return links_except(graph, node, node.axes()); },
+    true};
+// It goes by the positions along `slice().axis`.
+inline constexpr AlongAxes kAlongItsLine{[](const Graph& graph, const Node& node) {
+                                           return links_except(graph, node,
+                                                               axis_bit(node.slice().axis));
+                                         },
+                                         false};
+inline constexpr AlongAxes kByPosition{kEachElement.links, false};
 
 inline Values first_value(const Node& /*node*/, const Arrays& x) { return x[0]; }
 inline cuda::DeviceArray first_on_device(cuda::Context& /*context*/, const Node& /*node*/,

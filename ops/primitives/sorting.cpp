@@ -11,7 +11,7 @@ namespace {
 // Equal keys go by `ties`, and then by their places.
 Values order_of(const Node& node, const Values& keys, const Values& ties) {
   const auto below = [](double a, double b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
-  return along_lines({keys, ties}, node.slice.axis, [&](Lines lines, std::span<double> order) {
+  return along_lines({keys, ties}, node.slice().axis, [&](Lines lines, std::span<double> order) {
     std::iota(order.begin(), order.end(), 0.0);
     std::ranges::stable_sort(order, [&](double first, double second) {
       const auto i = static_cast<size_t>(first);
@@ -27,7 +27,7 @@ Values sorting_order(const Node& node, const Arrays& x) { return order_of(node, 
 // Each run of neighbours that could change places is turned by one.
 Values other_order(const Node& node, const Values& keys, const Values& reach,
                    const Values& answer) {
-  const int64_t axis = node.slice.axis;
+  const int64_t axis = node.slice().axis;
   return along_lines(
       {answer, gathered(keys, answer, axis), gathered(reach, answer, axis)}, axis,
       [ties = node.primitive->decision.free_ties](Lines lines, std::span<double> order) {
@@ -41,7 +41,7 @@ Values other_order(const Node& node, const Values& keys, const Values& reach,
       });
 }
 
-Values mixed_order(const Node& node, const Doubt& doubt) {
+Values mixed_order(const Node& node, const UncertainDecision& doubt) {
   const Values keys =
       map([](double key, double r, double n) { return is_finite(r) ? key + (r * n) : key; },
           doubt.margin, doubt.reach, doubt.noise);
@@ -50,7 +50,7 @@ Values mixed_order(const Node& node, const Doubt& doubt) {
 
 // Each element counts those that come before it.
 cuda::DeviceArray order_on_device(cuda::Context& context, const Node& node, const DeviceArrays& x) {
-  const Shape turn = order_with_last(node.shape.size(), node.slice.axis);
+  const Shape turn = order_with_last(node.shape.size(), node.slice().axis);
   const cuda::DeviceArray rows = x[0].permuted(turn);
   const int64_t length = rows.shape().back();
   const Shape pairs = joined(rows.shape(), {length});
@@ -68,10 +68,11 @@ cuda::DeviceArray order_on_device(cuda::Context& context, const Node& node, cons
   return order.permuted(inverse_order(turn));
 }
 
-Primitive ordering(std::string_view name, std::string_view example, bool free_ties) {
+Primitive ordering(PrimitiveName name, std::string_view example, bool free_ties) {
   return {.name = name,
           .example = example,
           .family = Family::kDecision,
+          .along = kAlongItsLine,
           .type =
               [](const Graph& graph, Node& node) {
                 node.shape = graph[node.arguments[0]].shape;
@@ -95,10 +96,11 @@ Primitives sorting_primitives() {
       {.name = "sort",
        .example = "sort(x, 0) ** 3",
        .family = Family::kCopy,
+       .along = kAlongItsLine,
        .type = like_first,
        .value =
            [](const Node& node, const Arrays& x) {
-             return gathered(x[0], sorting_order(node, x), node.slice.axis);
+             return gathered(x[0], sorting_order(node, x), node.slice().axis);
            },
        .derivative = Derivative{.rule = gather_rule, .only = 0},
        .error = no_error,

@@ -6,7 +6,7 @@
 
 namespace opcheck {
 
-// In spreads, for each result. It has that of its row, or that of its column.
+// In RMS errors, for each result. It has that of its row, or that of its column.
 struct Bias {
   Values of_row;
   Values of_column;
@@ -67,8 +67,8 @@ struct Scaled {
 Values norm_of_terms(const Scaled& a, const Scaled& b, const Contraction& how) {
   const auto unscaled = [&](const auto& total) {
     return map_to<double>([](double q, double m, double n) { return std::sqrt(q) * m * n; }, total,
-                          how.spread_over(a.scale, total.shape()),
-                          how.swapped().spread_over(b.scale, total.shape()));
+                          how.rms_error_over(a.scale, total.shape()),
+                          how.swapped().rms_error_over(b.scale, total.shape()));
   };
   const Array<float> total = contract(a.squares<float>(), b.squares<float>(), how);
   // What f32 left out matters only to a sum that is itself tiny.
@@ -166,7 +166,7 @@ Values cut_factors_from(const Values& a, const Values& b, const Contraction& how
 
 OwnError sum_error(const Step& step) {
   const Values& x = step.x[0];
-  const Axes axes = step.node.axes;
+  const Axes axes = step.node.axes();
   if (x.size() == 0) return {};
   // Adding zero is exact. To a kernel, the sum of a product is one long sum.
   const auto inner = static_cast<double>(step.graph[step.node.arguments[0]].terms);
@@ -197,7 +197,7 @@ OwnError sum_error(const Step& step) {
 }
 
 OwnError contraction_error(const Step& step) {
-  const Contraction& how = step.node.contraction;
+  const Contraction& how = step.node.contraction();
   const Values& a = step.x[0];
   const Values& b = step.x[1];
   if (a.size() == 0 || b.size() == 0) return {};
@@ -240,13 +240,13 @@ OwnError convolution_error(const Step& step) {
       .count = Values::constant(node.shape, static_cast<double>(node.terms)),
       .norm =
           map([scale = a.scale[0] * b.scale[0]](double q) { return std::sqrt(q) * scale; },
-              convolved(a.squares<double>(), b.squares<double>(), node.shape, node.convolution)),
+              convolved(a.squares<double>(), b.squares<double>(), node.shape, node.convolution())),
       .bias = {everywhere, everywhere},
       .truncated = step.precision.rounding != Rounding::kNearest,
       .core = core_sums_of(step)};
   if (terms.core) {
     terms.signs = convolved(converted<double>(signs_of(step.x[0])),
-                            converted<double>(signs_of(step.x[1])), node.shape, node.convolution);
+                            converted<double>(signs_of(step.x[1])), node.shape, node.convolution());
     const Values factors = cut_factors(*terms.core, rows, columns);
     terms.factor = Values::constant(node.shape, largest_size(std::identity(), factors));
   }
@@ -266,7 +266,7 @@ std::shared_ptr<const Terms> both_terms(const Terms& a, const Terms& b) {
   return std::make_shared<const Terms>(std::move(both));
 }
 
-// A bias grows as K, and a spread as its root.
+// A bias grows as K, and an RMS error as its root.
 OwnError total_error(const Step& step, const Terms& terms) {
   Terms all = terms;
   for (Values* bias : {&all.bias.of_row, &all.bias.of_column})
@@ -276,7 +276,7 @@ OwnError total_error(const Step& step, const Terms& terms) {
 
 OwnError scatter_error(const Step& step) {
   const auto onto = [&](const auto& of, double (*combine)(double, double)) {
-    return scattered(map(of, step.x[0]), step.x[1], map(of, step.x[2]), step.node.slice.axis,
+    return scattered(map(of, step.x[0]), step.x[1], map(of, step.x[2]), step.node.slice().axis,
                      combine);
   };
   const auto add = [](double a, double b) { return a + b; };
@@ -329,7 +329,7 @@ OwnError running_sum_error(const Step& step) {
     }
   };
   return {.rounding = one_rounding(step).rounding,
-          .systematic = along_lines({step.x[0], step.y}, step.node.slice.axis, measure)};
+          .systematic = along_lines({step.x[0], step.y}, step.node.slice().axis, measure)};
 }
 
 }  // namespace opcheck

@@ -1,9 +1,10 @@
 // The error of adding many terms, in whatever order.
 //
 // A sum of K terms with total S and sum of squares Q rounds each partial sum. Averaged over all
-// orders of adding, that gives a spread of u sqrt(K (S^2 / 3 + Q / 2)), as long as the roundings
-// are independent. They are not where terms repeat, or are so small that the total absorbs them:
-// then they share a bias, and grow as K. That bias is measured, by adding the terms up.
+// orders of adding, that gives an RMS error of u sqrt(K (S^2 / 3 + Q / 2)), as long as the
+// roundings are independent. They are not where terms repeat, or are so small that the total
+// absorbs them: then they share a bias, and grow as K. That bias is measured, by adding the terms
+// up.
 #pragma once
 
 #include "ops/graph/primitive.h"
@@ -21,7 +22,7 @@ std::shared_ptr<const Terms> both_terms(const Terms& a, const Terms& b);
 OwnError total_error(const Step& step, const Terms& terms);
 
 // For a product of [B, M, K] by [B, K, N] whose sums are rounded to `format`: the bias of each
-// row's sums, in spreads of independent roundings. Of the shape [B, M, 1]. The terms hold the
+// row's sums, in RMS errors of independent roundings. Of the shape [B, M, 1]. The terms hold the
 // factor `moved_in`, which a kernel may as well apply to their sum.
 Values bias_of_rows(const Values& a, const Values& b, const Format& format, double moved_in);
 

@@ -1,7 +1,7 @@
 // Each row is added up in a few orders, against a few columns. A kernel may scale its terms, which
 // changes how they round, so each column also gets a factor of its own. The first ones leave the
 // terms as they are written: those of few bits all lose the same low ones, which a factor hides.
-#include "ops/limits.h"
+#include "ops/primitives/error_sizes.h"
 #include "ops/primitives/summation.h"
 
 namespace opcheck {
@@ -62,7 +62,7 @@ struct Accumulator {
   Columns error{};
 };
 
-// Each sum's error away from zero, in spreads.
+// Each sum's error away from zero, in RMS errors.
 using Errors = std::array<std::array<float, kColumns>, kOrders>;
 
 Errors errors_of(std::span<const double> row, const std::vector<Columns>& columns,
@@ -83,10 +83,10 @@ Errors errors_of(std::span<const double> row, const std::vector<Columns>& column
   Errors errors{};
   for (int i = 0; i < kColumns; ++i) {
     const double total = sums[0].total[i];
-    const double spread = format.unit() * std::sqrt(static_cast<double>(length) *
-                                                    ((total * total / 3) + (squares[i] / 2)));
+    const double rms_error = format.unit() * std::sqrt(static_cast<double>(length) *
+                                                       ((total * total / 3) + (squares[i] / 2)));
     for (int order = 0; order < kOrders; ++order) {
-      const double z = sums[order].error[i] / std::copysign(spread, total);
+      const double z = sums[order].error[i] / std::copysign(rms_error, total);
       errors[order][i] = is_finite(z) ? static_cast<float>(z) : 0;
     }
   }

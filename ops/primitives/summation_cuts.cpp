@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "ops/graph/graph.h"
-#include "ops/limits.h"
+#include "ops/primitives/error_sizes.h"
 
 namespace opcheck {
 namespace {

@@ -59,8 +59,8 @@ class Helpers {
     return helpers;
   }
 
-  void invite(const std::shared_ptr<Loop>& loop, int64_t count, bool is_long) {
-    const int64_t wanted = std::min<int64_t>(count, pool_.NumThreads() - held_);
+  void share(const std::shared_ptr<Loop>& loop, bool is_long) {
+    const int64_t wanted = std::min<int64_t>(loop->ranges - 1, pool_.NumThreads() - held_);
     for (int64_t i = 0; i < wanted; ++i) {
       pool_.Schedule([this, loop, hold = is_long ? 1 : 0] {
         held_ += hold;
@@ -68,10 +68,6 @@ class Helpers {
         held_ -= hold;
       });
     }
-  }
-
-  void share(const std::shared_ptr<Loop>& loop, bool is_long) {
-    invite(loop, loop->ranges - 1, is_long);
     loop->finish();
   }
 
@@ -102,20 +98,6 @@ void on_threads(int count, const std::function<void()>& work) {
   if (count < 2 || processor_count() == 1) return work();
   const std::function<void(int64_t, int64_t)> each = [&](int64_t, int64_t) { work(); };
   Helpers::all().share(std::make_shared<Loop>(each, count, count), true);
-}
-
-void with_extra(const std::function<void()>& work, const std::function<void()>& extra) {
-  if (processor_count() == 1) return work();
-  const std::function<void(int64_t, int64_t)> either = [&, caller = std::this_thread::get_id()](
-                                                           int64_t range, int64_t) {
-    if (range == 0) return work();
-    if (std::this_thread::get_id() != caller) extra();
-  };
-  const auto loop = std::make_shared<Loop>(either, 2, 2);
-  ++loop->next;
-  Helpers::all().invite(loop, 1, true);
-  loop->take(0);
-  loop->finish();
 }
 
 }  // namespace opcheck

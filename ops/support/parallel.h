@@ -12,9 +12,6 @@ int processor_count();
 // work, which each call takes from one list until none is left.
 void on_threads(int count, const std::function<void()>& work);
 
-// Calls `work` here, and meanwhile `extra` on another thread, if one is free before `work` ends.
-void with_extra(const std::function<void()>& work, const std::function<void()>& extra);
-
 namespace detail {
 void share_out(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
 }

@@ -12,25 +12,6 @@ std::shared_ptr<T> allocate(int64_t count) {
   return std::static_pointer_cast<T>(aligned_block(count * sizeof(T)));
 }
 
-using Strides = std::array<int64_t, kMaxRank>;
-
-// A case has few shapes and many arrays of each, so the latest extents are used again.
-std::shared_ptr<const Extents> extents_of(const Shape& shape, const int64_t* first_stride) {
-  constexpr int kBits = 7;
-  thread_local std::array<std::shared_ptr<const Extents>, 1 << kBits> latest;
-  const std::span strides(first_stride, shape.size());
-  uint64_t hash = shape.size();
-  for (size_t i = 0; i < shape.size(); ++i)
-    hash = (hash + (static_cast<uint64_t>(shape[i]) << 20) + strides[i]) * 0x9E3779B97F4A7C15;
-  std::shared_ptr<const Extents>& known = latest[hash >> (64 - kBits)];
-  bool is_known = known && known->shape.size() == shape.size();
-  for (size_t i = 0; is_known && i < shape.size(); ++i)
-    is_known = known->shape[i] == shape[i] && known->strides[i] == strides[i];
-  if (!is_known)
-    known = std::make_shared<const Extents>(Extents{shape, {strides.begin(), strides.end()}});
-  return known;
-}
-
 template <class Stored, class T>
 const T* read_strided(const Stored* line, const Shape& shape, const Shape& strides,
                       int64_t position, int64_t count, T* spare) {
@@ -73,12 +54,9 @@ const T* read_strided(const Stored* line, const Shape& shape, const Shape& strid
 }  // namespace
 
 template <class T>
-Array<T>::Array(const Shape& shape) : size_(element_count(shape)) {
-  Strides strides;
-  write_dense_strides(shape, strides.data());
-  extents_ = extents_of(shape, strides.data());
-  first_ = allocate<T>(size_);
-}
+Array<T>::Array(const Shape& shape)
+    : Array(std::make_shared<const Extents>(Extents{shape, dense_strides(shape)}),
+            element_count(shape)) {}
 
 template <class T>
 Array<T>::Array(std::shared_ptr<const Extents> extents, int64_t size)
@@ -94,7 +72,7 @@ template <class T>
 Array<T> Array<T>::constant(const Shape& shape, T value) {
   Array scalar{Shape{}};
   *scalar.data() = value;
-  return scalar.view(shape, Strides{}.data());
+  return scalar.view(shape, Shape(shape.size()));
 }
 
 template <class T>
@@ -119,7 +97,7 @@ Array<float> Array<T>::floats() const {
 }
 
 template <class T>
-Array<T> Array<T>::view(const Shape& shape, const int64_t* strides, int64_t offset) const {
+Array<T> Array<T>::view(const Shape& shape, const Shape& strides, int64_t offset) const {
   Array result;
   result.size_ = element_count(shape);
   if (result.size_ == 0) offset = 0;
@@ -134,7 +112,7 @@ Array<T> Array<T>::view(const Shape& shape, const int64_t* strides, int64_t offs
     result.dense_ = result.dense_ && (shape[i] == 1 || strides[i] == stride);
     stride *= shape[i];
   }
-  result.extents_ = extents_of(shape, strides);
+  result.extents_ = std::make_shared<const Extents>(Extents{shape, strides});
   return result;
 }
 

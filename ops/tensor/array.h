@@ -105,10 +105,7 @@ class Array {
   }
   // A dense view may have any stride along an axis of one element.
   bool has_dense_strides() const { return size_ > 0 && are_dense_strides(strides(), shape()); }
-  Array view(const Shape& shape, const int64_t* strides, int64_t offset = 0) const;
-  Array view(const Shape& shape, const Shape& strides, int64_t offset = 0) const {
-    return view(shape, strides.data(), offset);
-  }
+  Array view(const Shape& shape, const Shape& strides, int64_t offset = 0) const;
   const void* address() const { return floats_ ? static_cast<void*>(floats_.get()) : first_.get(); }
 
   std::shared_ptr<T> first_;

@@ -4,7 +4,7 @@ namespace opcheck {
 namespace {
 
 // Calls `visit(position, offset)` for the positions [begin, end) of `index`. The offset is that of
-// the element which it names in `x`. A run that tips some decisions and holds others may compute a
+// the element which it names in `x`. A run that flips some decisions and holds others may compute a
 // place outside the axis; it gets the nearest one.
 template <class Visit>
 void for_each_place(const Values& index, const Values& x, int64_t axis, int64_t begin, int64_t end,

@@ -41,17 +41,11 @@ Shape collapsed(Shape shape, Axes axes) {
   return shape;
 }
 
-void write_dense_strides(const Shape& shape, int64_t* strides) {
-  int64_t stride = 1;
-  for (size_t i = shape.size(); i-- > 0;) {
-    strides[i] = stride;
-    stride *= std::max<int64_t>(shape[i], 1);
-  }
-}
-
 Shape dense_strides(const Shape& shape) {
   Shape strides(shape.size());
-  write_dense_strides(shape, strides.data());
+  int64_t stride = 1;
+  for (size_t i = shape.size(); i-- > 0; stride *= std::max<int64_t>(shape[i], 1))
+    strides[i] = stride;
   return strides;
 }
 

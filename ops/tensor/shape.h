@@ -32,7 +32,6 @@ int64_t extent(const Shape& shape, Axes axes);
 Shape collapsed(Shape shape, Axes axes);
 
 Shape dense_strides(const Shape& shape);
-void write_dense_strides(const Shape& shape, int64_t* strides);
 bool are_dense_strides(const Shape& strides, const Shape& shape);
 
 // NumPy's rule; nothing if the shapes do not fit.

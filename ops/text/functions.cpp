@@ -51,7 +51,8 @@ void add_pointwise(Table& table) {
   };
   for (const Primitive& primitive : primitives()) {
     if (primitive.in_language)
-      unary(primitive.name, [&primitive](Expr x) { return elementwise(primitive.name, {x}); });
+      unary(primitive.name.text(),
+            [&primitive](Expr x) { return elementwise(primitive.name, {x}); });
   }
   unary("stop_gradient", [](Expr x) { return elementwise("stop_gradient", {x}); });
   unary("abs", [](Expr x) { return abs(x); });
@@ -68,6 +69,9 @@ void add_pointwise(Table& table) {
   unary("isinf", [](Expr x) { return equal(abs(x), kInfinity); });
   unary("isfinite", [](Expr x) { return less(abs(x), kInfinity); });
 
+  table["recorded"] = {{"x", "name"}, [](Call call) {
+                         return Value{recorded(call.tensor(0), call.arguments[1].string())};
+                       }};
   table["arctan2"] = pointwise({"y", "x"}, [](const auto& x) { return angle_of(x[0], x[1]); });
   table["hypot"] =
       pointwise({"a", "b"}, [](const auto& x) { return power(square(x[0]) + square(x[1]), 0.5); });
@@ -159,13 +163,13 @@ void add_reductions(Table& table) {
 }
 
 // f(x, (2, 3)) and f(x, 2, 3) alike.
-Shape spread_integers(const Value& rest) {
+Shape rms_error_integers(const Value& rest) {
   return rest.list().size() == 1 ? rest.list()[0].integers() : rest.integers();
 }
 
 Value reshape_function(Call call) {
   const Expr x = call.tensor(0);
-  Shape shape = spread_integers(call.arguments[1]);
+  Shape shape = rms_error_integers(call.arguments[1]);
   const auto unknown = std::ranges::find(shape, -1);
   if (unknown != shape.end()) *unknown = 1;
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
@@ -179,7 +183,7 @@ Value reshape_function(Call call) {
 
 Value transpose_function(Call call) {
   const Expr x = call.tensor(0);
-  Shape order = spread_integers(call.arguments[1]);
+  Shape order = rms_error_integers(call.arguments[1]);
   for (int64_t& axis : order) axis = checked_axis(axis, x.rank());
   return {permute(x, order.empty() ? reversed_order(x.rank()) : order)};
 }

@@ -9,9 +9,12 @@ namespace opcheck {
 namespace {
 
 Value custom_gradient_function(Call call) {
-  Node node{.primitive = &primitive_named("custom_gradient"), .arguments = {call.tensor(0).id}};
+  Shape targets;
   for (const Value& target : call.arguments[1].list())
-    node.order.push_back(target.tensor(call.graph).id);
+    targets.push_back(target.tensor(call.graph).id);
+  Node node{.primitive = &primitive_named("custom_gradient"),
+            .arguments = {call.tensor(0).id},
+            .parameter = targets};
   node.number = static_cast<double>(call.arguments[2].integer());
   for (int id = 0; id < call.graph.size(); ++id) {
     if (call.graph[id].is("custom_gradient") && call.graph[id].number == node.number)
@@ -30,10 +33,10 @@ Value backward_function(Call call) {
   const Expr y = call.tensor(0);
   GradientRule rule{.cotangent = cotangent_of(y).id};
   const Value::List& gradients = call.arguments[1].list();
-  if (gradients.size() != y.node().order.size())
-    throw Error(cat("this needs one gradient for each target: ", y.node().order.size()));
+  if (gradients.size() != y.node().order().size())
+    throw Error(cat("this needs one gradient for each target: ", y.node().order().size()));
   for (size_t i = 0; i < gradients.size(); ++i) {
-    const Shape& shape = call.graph[static_cast<int>(y.node().order[i])].shape;
+    const Shape& shape = call.graph[static_cast<int>(y.node().order()[i])].shape;
     rule.gradients.push_back(expand(gradients[i].tensor(call.graph), shape).id);
   }
   call.graph.gradient_rules[y.node().number] = rule;

@@ -24,11 +24,12 @@ Expr raised(Expr a, Expr b) {
 
 // On numbers that are not whole, & and | are logical.
 Expr bit_operator(const std::string& symbol, Expr a, Expr b) {
-  static const std::map<std::string, const char*> primitives{{"&", "bitwise_and"},
-                                                             {"|", "bitwise_or"},
-                                                             {"^", "bitwise_xor"},
-                                                             {"<<", "left_shift"},
-                                                             {">>", "right_shift"}};
+  static const std::map<std::string, PrimitiveName> primitives{
+      {"&", PrimitiveName("bitwise_and")},
+      {"|", PrimitiveName("bitwise_or")},
+      {"^", PrimitiveName("bitwise_xor")},
+      {"<<", PrimitiveName("left_shift")},
+      {">>", PrimitiveName("right_shift")}};
   if (a.node().discrete && b.node().discrete) return elementwise(primitives.at(symbol), {a, b});
   if (symbol == "&" || symbol == "|") return bit_operator(symbol, truth(a), truth(b));
   throw Error(cat(symbol, " needs integers.", symbol == "^" ? " A power is written **." : ""));
@@ -36,7 +37,7 @@ Expr bit_operator(const std::string& symbol, Expr a, Expr b) {
 
 Expr floored(const std::string& symbol, Expr a, Expr b) {
   if (is_whole_type(a) && is_whole_type(b))
-    return elementwise(symbol == "//" ? "floor_divide" : "remainder", {a, b});
+    return elementwise(symbol == "//" ? PrimitiveName("floor_divide") : "remainder", {a, b});
   // Half a step keeps the quotient of whole numbers clear of floor's jumps.
   const bool whole = a.node().discrete && b.node().discrete;
   const Expr quotient =

@@ -132,17 +132,17 @@ class Parser {
         loosest <= kComparisons && accept("not")
             ? make(Kind::kOperator, first, "not", of(nested([&] { return binary(kComparisons); })))
             : unary();
-    for (size_t level = operator_levels().size(); level-- > loosest;) {
-      const auto& spellings = operator_levels()[level];
+    for (size_t this_order = operator_levels().size(); this_order-- > loosest;) {
+      const auto& spellings = operator_levels()[this_order];
       for (int count = 0;; ++count) {
         const size_t start = next();
         const auto found =
             std::ranges::find_if(spellings, [&](auto token) { return accept(token); });
         if (found == spellings.end()) break;
-        if (level == kComparisons && count > 0) {
+        if (this_order == kComparisons && count > 0) {
           throw DefinitionError(start, "comparisons do not chain; write (a < b) & (b < c).");
         }
-        left = make(Kind::kOperator, start, *found, of(std::move(left), binary(level + 1)));
+        left = make(Kind::kOperator, start, *found, of(std::move(left), binary(this_order + 1)));
       }
     }
     return left;

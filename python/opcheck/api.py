@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import json
 import os
-import re
 import socket
 import subprocess
 import tempfile
@@ -191,16 +190,14 @@ def _run(
             code = _serve(command, folder, arena, answer)
         text = (folder / "output").read_text(errors="replace")
         if code not in (0, 1, 3) or not (folder / "report").exists():
-            # The places in a spec that the caller never saw say nothing.
-            place = r"\Acase\.json\S* (cases\[0\]: |ops\.\w+\.reference: )?"
-            raise SpecError(re.sub(place, "", text))
+            raise SpecError(text)
         report: dict[str, Any] = json.loads((folder / "report").read_text())
     if code == 0 and _is_verified(report):
         for gap in _gaps(report, given):
             warnings.warn(f"{title_of(function)}: {gap}", UnverifiedWarning, stacklevel=3)
         return report
     is_skipped = all(each["status"] == "skipped" for each in report["cases"])
-    failure = (Skipped if is_skipped else NotVerified)(f"\n{text.rstrip()}{_shrunk_cases(report)}")
+    failure = (Skipped if is_skipped else NotVerified)(f"\n{text.rstrip()}")
     failure.report = report
     raise failure
 
@@ -212,25 +209,13 @@ def _is_verified(report: dict[str, Any]) -> bool:
     return counts["passed"] > 0 and not has_gaps
 
 
-def _shrunk_cases(report: dict[str, Any]) -> str:
-    """The long ones are left to the report."""
-    found = [each["spec"] for each in report["cases"] if each.get("hunt", {}).get("found")]
-    texts = [json.dumps(spec["cases"][0]) for spec in found]
-    return "".join(
-        f"\nThe shrunk case: {text}"
-        if len(text) < 2000
-        else '\nThe shrunk case is the "spec" in this exception\'s `report`.'
-        for text in texts
-    )
-
-
 def _gaps(report: dict[str, Any], given: Given) -> list[str]:
     passed = [each for each in report["cases"] if each["status"] == "passed"]
-    notes = [note for each in passed for note in each.get("notes", [])]
     gaps = [
-        f"no backward pass was checked, since {note}. State order=0 if it has none"
-        for note in notes
-        if note.startswith("order 1 is lacking") and given.framework != "numpy"
+        f"no backward pass was checked, since {each['not_implemented']}. "
+        "State order=0 if it has none"
+        for each in passed
+        if each["order"] == 0 and "not_implemented" in each and given.framework != "numpy"
     ]
     gaps += [
         f"{x['id']} was skipped: {x['reason']}" for x in report["cases"] if x["status"] == "skipped"
@@ -255,7 +240,7 @@ def _serve(words: Sequence[str], folder: Path, arena: int, answer: Answer) -> in
     ours, theirs = socket.socketpair()
     with ours, open(folder / "output", "w") as out:
         with theirs:
-            shared = {"SOCKET": theirs.fileno(), "ARENA": arena}
+            shared = {"SOCKET": theirs.fileno(), "ARENA": arena, "WROTE_SPEC": 1}
             # A call in this process cannot be stopped, so it has no time limit.
             child = subprocess.Popen(
                 [program_path(), *words, "--jobs=1", "--timeout=1e9"],

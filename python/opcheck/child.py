@@ -52,7 +52,8 @@ class Child:
                 f"things that pickle can send, such as functions of a module: {error}"
             }
         seconds = self._timeout if "call" in request else _LOADING_SECONDS
-        message = f"the kernel's process was ended, as it gave no answer within {seconds:g} s"
+        status = "timed_out"
+        message = f"the kernel did not return within {seconds:g} s"
         try:
             pipe.send(request)
             if pipe.poll(seconds):
@@ -61,15 +62,13 @@ class Child:
         except (EOFError, OSError):
             process.join()
             code = process.exitcode
-            message = "the kernel's process ended"
+            status, message = "crashed", "the kernel's process ended"
             if code is not None:  # It is not told where SIGCHLD is ignored.
                 message += (
                     f" by {signal.Signals(-code).name}" if code < 0 else f" with exit code {code}"
                 )
         self.close()
-        return (
-            {"status": "crashed", "message": message} if "call" in request else {"error": message}
-        )
+        return {"status": status, "message": message} if "call" in request else {"error": message}
 
     def _start(self) -> tuple[Any, Connection]:
         ours, theirs = self._context.Pipe()

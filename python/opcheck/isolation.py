@@ -32,7 +32,7 @@ turns = _Turns()
 
 @dataclass
 class Effects:
-    spoilt: bool = False  # other threads or processes may still bear them
+    contaminated: bool = False  # other threads or processes may still bear them
 
 
 def _float_mode() -> tuple[int, bool]:
@@ -57,5 +57,5 @@ def isolated() -> Iterator[Effects]:
         yield effects
     finally:
         end_returned_child()
-        effects.spoilt = bool(_forks) or _float_mode() != mode
+        effects.contaminated = bool(_forks) or _float_mode() != mode
         _LIBM.fesetenv(environment)

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_OP_KEYS = ("outputs", "in_place", "aux")
-
 
 def name_of(function: Callable[..., Any]) -> str:
     """An identifier."""
@@ -102,29 +100,6 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _definition(case: dict[str, Any]) -> dict[str, Any]:
-    """Moves the keys of an op out of the case. By default the last assignment gives the outputs."""
-    define = case.pop("define")
-    lines = define.splitlines() if isinstance(define, str) else define
-    statements = [line.rstrip() for line in lines if line.strip()] or [""]
-    if len(statements) == 1 and not re.match(r"[\w\s,]+=(?!=)", statements[0]):
-        statements = ["out = " + statements[0]]
-    inputs = case.get("inputs", {})
-
-    def is_list(entry: Any) -> bool:
-        return isinstance(entry, list) and any(isinstance(each, list | dict) for each in entry)
-
-    swept = {key: values[0] for key, values in case.get("sweep", {}).items() if values}
-    names = set(re.findall(r"\w+", " ".join(statements))) - {"dtype"}
-    return {
-        "inputs": [name + "..." * is_list(entry) for name, entry in inputs.items()],
-        "outputs": [name.strip() for name in statements[-1].split("=")[0].split(",")],
-        "attrs": {key: value for key, value in swept.items() if key in names}
-        | case.get("attrs", {}),
-        "define": statements,
-    } | {key: case.pop(key) for key in _OP_KEYS if key in case}
-
-
 def reference_spec(name: str, keywords: dict[str, Any], folder: Path) -> str:
     """The program asks the caller for the rest, example tensors included."""
     case = {key: _plain(key, value, folder) for key, value in keywords.items()}
@@ -137,8 +112,6 @@ def make_spec(function: Callable[..., Any], keywords: dict[str, Any], folder: Pa
     case = {key: _plain(key, value, folder) for key, value in keywords.items()}
     spec: dict[str, Any] = {"version": 1, "cases": [case]}
     case.setdefault("op", name_of(function))
-    if "define" in case:
-        spec["ops"] = {case["op"]: _definition(case)}
     given = keywords.get("inputs") or {}
     entries = [x for each in given.values() for x in (each if isinstance(each, list) else [each])]
     dtypes = [dtype_name(each.dtype) for each in entries if is_tensor(each)]

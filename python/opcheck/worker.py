@@ -79,7 +79,6 @@ class Server:
         self._references = References(given.reference)
         self._arena = arena
         self._memory: mmap.mmap | None = None
-        self._places: dict[str, Any] = {}
         self._name = given.framework
         self._function = given.function
         self._framework: Framework | None = None
@@ -93,7 +92,7 @@ class Server:
                 return self._open(request["open"])
             with isolated() as effects:
                 reply = self._call(request)
-        return reply | {"spoilt": True} if effects.spoilt else reply
+        return reply | {"contaminated": True} if effects.contaminated else reply
 
     def close(self) -> None:
         with turns.lock:
@@ -173,16 +172,15 @@ class Server:
 
     def _call(self, request: dict[str, Any]) -> dict[str, Any]:
         assert self._framework is not None
-        places = self._places = request.get("places", self._places)
-        if self._memory is None or len(self._memory) != places["arena"]:
-            self._memory = mmap.mmap(self._arena, places["arena"])
+        if self._memory is None or len(self._memory) != request["arena"]:
+            self._memory = mmap.mmap(self._arena, request["arena"])
         memory = self._memory
         framework = self._framework
         inputs, outputs, framework.between = (
-            [None if each[0] is None else Place(memory, *each) for each in places[key]]
+            [None if each[0] is None else Place(memory, *each) for each in request[key]]
             for key in ("inputs", "outputs", "between")
         )
-        framework.used = places["used"]
+        framework.used = request["used"]
         framework.trained, framework.is_no_grad = request.get("trained"), "no_grad" in request
         try:
             framework.call(request["call"], inputs, outputs)

@@ -60,8 +60,8 @@ function rerun(command) {
 
 function body(each) {
   const notes = (each.notes || []).slice();
-  if (each.hunt) notes.push(`${each.hunt.trials} trials, ${each.hunt.set_aside} set aside; ${each.hunt.pairs_covered} of ${each.hunt.pairs} pairs of choices`);
-  for (const [reason, count] of Object.entries(each.hunt?.set_aside_for || {})) notes.push(`${count} set aside: ${reason}`);
+  if (each.hunt) notes.push(`${each.hunt.trials} trials, ${each.hunt.set_aside} discarded; ${each.hunt.pairs_covered} of ${each.hunt.pairs} pairs of choices`);
+  for (const [reason, count] of Object.entries(each.hunt?.set_aside_for || {})) notes.push(`${count} discarded: ${reason}`);
   const rows = each.checks.map((check) => [String(check.order), check.tensor, check.kind.replace("_", " "), mark(check.status),
     check.kind === "memory" ? "" : usage(check), figure(check.smallest_fault, 2), figure(check.smallest_lone_fault, 2)]);
   return html("div", { class: "body" },

@@ -1,8 +1,9 @@
 // Judging is a function of the case and the results, so these tests need no kernel.
+#include "checker/budget/overflow.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
 #include "checker/checks/verification.h"
-#include "checker/run/progress.h"
+#include "checker/support/progress.h"
 #include "checker/worker/protocol.h"
 #include "tests/support.h"
 
@@ -34,20 +35,19 @@ TEST(Scores, OfPartsAddUpToThoseOfTheWhole) {
   for (const Slice& rows : {Slice{0, 0, 1, 13}, Slice{0, 13, 1, 27}}) {
     Expected part = whole;
     part.value = whole.value.sliced(rows);
-    part.spread = whole.spread.sliced(rows);
+    part.rms_error = whole.rms_error.sliced(rows);
     parts.push_back(score_part(got.sliced(rows), {&part}));
   }
   const Scores joined = score_of_parts(parts);
   const Scores scores = score(got, {&whole});
   EXPECT_EQ(joined.largest, scores.largest);
   EXPECT_EQ(joined.over, scores.over);
-  EXPECT_GT(scores.drift, 0.1);
-  EXPECT_NEAR(joined.drift, scores.drift, 1e-9);
+  EXPECT_GT(scores.bias, 0.1);
+  EXPECT_NEAR(joined.bias, scores.bias, 1e-9);
   EXPECT_NEAR(joined.root_mean_square, scores.root_mean_square, 1e-9);
 }
 
 TEST(RoughBudget, HasTheExactValuesAndIsNoWiderThanTheSampledOne) {
-  int rough_ones = 0;
   for (
       const char* keys :
       {R"("op": "layer_norm", "inputs": {"x": [20, 300], "weight": [300]})",
@@ -56,7 +56,6 @@ TEST(RoughBudget, HasTheExactValuesAndIsNoWiderThanTheSampledOne) {
        R"("op": "softmax", "dtype": "f16", "inputs": {"x": [20, 300]})",
        R"("op": "cross_entropy", "inputs": {"logits": [20, 300], "labels": [20]})",
        R"("op": "cross_entropy", "dtype": "bf16", "inputs": {"logits": [20, 300], "labels": [20]})",
-       // Its scores are large enough to be fused.
        R"("op": "attention", "attrs": {"causal": "top_left"}, "inputs": {"q": [512, 8], "k": [512, 8], "v": [512, 8]})",
        R"("op": "attention", "dtype": "bf16", "attrs": {"causal": "top_left"}, "inputs": {"q": [70, 8], "k": [70, 8], "v": [70, 8]})",
        R"("op": "fused_gemm_epilogue", "attrs": {"activation": "gelu"}, "dims": {"M": 50, "N": 60, "K": 70})"}) {
@@ -64,24 +63,21 @@ TEST(RoughBudget, HasTheExactValuesAndIsNoWiderThanTheSampledOne) {
     Problem problem(c);
     Dataset& dataset = problem.dataset(Device::kCpu);
     for (int order = 0; order <= 2; ++order) {
-      const std::vector<Expected> rough = dataset.roughly_expected(order);
-      rough_ones += is_rough_by_choice(rough) ? 1 : 0;
-      const std::vector<Expected> sampled = reference(
-          problem.program(), order, dataset.inputs(order),
-          [&](const Slot& slot) { return dataset.precision(slot); }, limits::kMoreSamples);
+      Expectation& expectation = *dataset.standard(order).expectation;
+      const std::vector<Expected> rough = expectation.whole(Effort::kRough);
+      const std::vector<Expected> sampled = expectation.whole(Effort::kThorough);
       for (size_t i = 0; i < rough.size(); ++i) {
         if (!rough[i].value) continue;
         EXPECT_EQ(count_if(std::not_equal_to(), rough[i].value, sampled[i].value), 0);
-        EXPECT_LT(largest_size(std::divides(), rough[i].spread, sampled[i].spread), 1.2)
+        EXPECT_LE(largest_size(std::divides(), rough[i].rms_error, sampled[i].rms_error), 1)
             << keys << ", order " << order << ", result " << i;
         // This figure takes in the limits of the averages.
-        EXPECT_LT(score(rough[i].value, {&rough[i]}).smallest_fault,
-                  1.2 * score(rough[i].value, {&sampled[i]}).smallest_fault)
+        EXPECT_LE(score(rough[i].value, {&rough[i]}).smallest_fault,
+                  score(rough[i].value, {&sampled[i]}).smallest_fault)
             << keys << ", order " << order << ", result " << i;
       }
     }
   }
-  EXPECT_GE(rough_ones, 24);
 }
 
 TEST(Progress, ShowsHowFarTheTilesAreAndKeepsItsInterval) {
@@ -149,7 +145,7 @@ TEST(Reference, MayOverflowWithinItsErrorOrInAPartialSum) {
     Problem problem(c);
     Dataset& dataset = problem.dataset(Device::kCpu);
     return may_overflow(problem.program(), 0, dataset.inputs(0),
-                        dataset.precision(problem.program().level(0).outputs[0]),
+                        dataset.precision(problem.program().at_order(0).outputs[0]),
                         [](int) { return kF16; });
   };
   EXPECT_FALSE(overflows("[30000, 30000, -30000]"));
@@ -209,31 +205,12 @@ TEST(Patterns, SayWhereTheErrorsLie) {
 TEST(Protocol, WaitsForAWholeMessageAndRefusesNonsense) {
   Inbox inbox;
   inbox.add({"\x09\0\0\0{", 5});
-  EXPECT_EQ(inbox.take(), nullptr);
-  // The second time, it is known already.
-  for (int i = 0; i < 2; ++i) {
-    inbox.drop_rest();
-    inbox.add({"\x02\0\0\0[]", 6});
-    EXPECT_THROW(inbox.take(), Error);
-  }
+  EXPECT_FALSE(inbox.take());
+  inbox.add(R"("a": 12})");
+  EXPECT_EQ(inbox.take().value_or(Message())["a"], 12);
+  inbox.add({"\x02\0\0\0[]", 6});
+  EXPECT_THROW(inbox.take(), Error);
   EXPECT_THROW(read_outcome({{"status", "timeout"}, {"message", ""}}), Error);
-}
-
-TEST(Protocol, GivesEachMessageAsItCameWhetherOrNotItRepeats) {
-  Inbox inbox;
-  std::vector<Outcome> sent;
-  for (size_t i = 0; i < 300; ++i) {
-    const auto status = i % 2 == 0 ? Outcome::Status::kDone : Outcome::Status::kError;
-    const std::string text =
-        outcome_text(sent.emplace_back(Outcome{status, std::string(i * i % 53, 'x')}));
-    inbox.add(static_cast<char>(text.size()) + std::string(3, '\0') + text);
-  }
-  for (const Outcome& each : sent) {
-    const Outcome got = read_outcome(*inbox.take());
-    EXPECT_EQ(got.status, each.status);
-    EXPECT_EQ(got.message, each.message);
-  }
-  EXPECT_EQ(inbox.take(), nullptr);
 }
 
 }  // namespace

@@ -35,8 +35,8 @@ std::vector<Spellings> spellings() {
   };
 }
 
-// The geometric mean of the spreads of out and of dx.
-std::array<double, 2> typical_spreads(const std::string& formula, const std::string& keys) {
+// The geometric mean of the RMS errors of out and of dx.
+std::array<double, 2> typical_rms_errors(const std::string& formula, const std::string& keys) {
   const Case c = case_of(
       cat(R"("op": "f", "no_grad": "w", "inputs": {"x": {"shape": [24, 96], "fill": {"normal": [1, 1]}},
           "w": {"shape": [96, 40], "fill": {"normal": [0, 0.3]}}}, )",
@@ -46,9 +46,9 @@ std::array<double, 2> typical_spreads(const std::string& formula, const std::str
   Problem problem(c);
   std::array<double, 2> means{};
   for (const int order : {0, 1}) {
-    const Values& spread = problem.dataset(Device::kCpu).expected(order)[0].spread;
-    for_each([&](double s) { means[order] += std::log(s); }, spread);
-    means[order] = std::exp(means[order] / static_cast<double>(spread.size()));
+    const Values& rms_error = problem.dataset(Device::kCpu).expected(order)[0].rms_error;
+    for_each([&](double s) { means[order] += std::log(s); }, rms_error);
+    means[order] = std::exp(means[order] / static_cast<double>(rms_error.size()));
   }
   return means;
 }
@@ -62,7 +62,7 @@ TEST_P(EachFunction, HasOneBudgetWithinAFactorOfThree) {
         R"("dtype": "f16", "precision": {"intermediate": "f32", "logsumexp": true})"}) {
     std::vector<std::array<double, 2>> all;
     all.reserve(formulas.size());
-    for (const std::string& formula : formulas) all.push_back(typical_spreads(formula, keys));
+    for (const std::string& formula : formulas) all.push_back(typical_rms_errors(formula, keys));
     for (size_t i = 0; i < all.size(); ++i) {
       for (size_t j = 0; j < all.size(); ++j) {
         for (const int order : {0, 1}) {

@@ -40,7 +40,7 @@ TEST(Witness, ContradictsADerivativeRuleThatIsBrokenOnPurpose) {
     for (const auto slope : {+cosine, +same_mistake}) {
       const Check check = differences_of_sine(dtype, broken, slope);
       EXPECT_EQ(check.status, Status::kInconclusive) << dtype;
-      EXPECT_TRUE(contradicts_our_derivative(check)) << check.message;
+      EXPECT_TRUE(check.contradicts_opcheck) << check.message;
     }
   }
 }
@@ -74,7 +74,7 @@ TEST(Witness, KeepsABrokenRuleFromPassingOrFailingAKernel) {
         verify(problem, prepare(parse_implementation("cpu", ""), {}, ""), harness);
     EXPECT_EQ(result.status, Status::kInconclusive) << dtype;
     EXPECT_EQ(result.order, 1);
-    EXPECT_EQ(std::ranges::count_if(result.checks, contradicts_our_derivative), 1);
+    EXPECT_EQ(std::ranges::count_if(result.checks, &Check::contradicts_opcheck), 1);
   }
 }
 

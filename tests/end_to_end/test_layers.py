@@ -6,14 +6,27 @@ import pytest
 
 ALLOWED = {"ops": set(), "reports": set(), "specs": {"ops"}, "checker": {"ops", "specs", "reports"}}
 ALLOWED["cpp"] = {"ops", "checker"}
+# Each includes only those before it.
+SUBFOLDERS = {
+    "ops": ["support", "tensor", "graph", "library", "text", "implementations", "primitives"],
+    "checker": ["support", "budget", "worker", "data", "checks", "causes", "run", "hunt", "cli"],
+}
+
+
+def included_by(folder, pattern):
+    files = [file for kind in ("h", "cpp") for file in folder.rglob(f"*.{kind}")]
+    return {x for file in files for x in re.findall(f'#include "{pattern}/', file.read_text())}
 
 
 @pytest.mark.parametrize("folder", ALLOWED)
 def test_includes(opcheck, folder):
-    text = "".join(
-        file.read_text()
-        for kind in ("h", "cpp")
-        for file in (opcheck.root / folder).rglob(f"*.{kind}")
-    )
-    included = set(re.findall(r'#include "(?:embedded/)?(\w+)/', text))
+    included = included_by(opcheck.root / folder, r"(?:embedded/)?(\w+)")
     assert included - {"opcheck"} == ALLOWED[folder] | {folder}
+
+
+@pytest.mark.parametrize(("folder", "layers"), SUBFOLDERS.items())
+def test_subfolders_form_layers(opcheck, folder, layers):
+    assert {x.name for x in (opcheck.root / folder).iterdir() if x.is_dir()} == set(layers)
+    for i, name in enumerate(layers):
+        included = included_by(opcheck.root / folder / name, rf"{folder}/(\w+)")
+        assert included <= set(layers[: i + 1]), name

@@ -4,7 +4,7 @@
 #include "checker/data/integers.h"
 #include "checker/hunt/explorer.h"
 #include "checker/run/plan.h"
-#include "checker/worker/process.h"
+#include "checker/support/process.h"
 #include "checker/worker/protocol.h"
 #include "ops/tensor/npy.h"
 #include "reports/formats.h"
@@ -57,7 +57,7 @@ void read_replies(std::string bytes) {
   if (bytes.starts_with('{')) bytes.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
   Inbox inbox;
   inbox.add(bytes);
-  while (const Message* reply = inbox.take()) read_outcome(*reply);
+  while (const std::optional<Message> reply = inbox.take()) read_outcome(*reply);
 }
 
 void read(std::string bytes) {

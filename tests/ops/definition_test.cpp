@@ -33,7 +33,7 @@ TEST(Definitions, MeanWhatTheyMeanInNumPy) {
            {"cast(y / 3, bf16) * 0 + cast(y / 4, i32)", {2, -5, 7}},
            {"relu(y) if x.ndim == 2 else y", {10, 0, 30}}}) {
     const Program program = program_of(formula);
-    EXPECT_EQ(elements(evaluate(program.graph(), program.level(0).roots(), inputs)[0]), wanted)
+    EXPECT_EQ(elements(evaluate(program.graph(), program.at_order(0).roots(), inputs)[0]), wanted)
         << formula;
   }
 }
@@ -92,12 +92,12 @@ TEST(DerivativeRules, AgreeWithPlainCentralDifferencesOnRandomFormulas) {
     const std::string formula = random_formula(random, 2);
     const Program program = program_of(formula);
     std::vector<Values> inputs;
-    for (const Slot& slot : program.level(3).inputs)
+    for (const Slot& slot : program.at_order(3).inputs)
       inputs.push_back(draw({}, slot.shape, trial, slot.name));
     for (int order = 1; order <= 3; ++order) {
-      const Level& below = program.level(order - 1);
+      const DerivativeOrder& below = program.at_order(order - 1);
       const std::vector<Values> gradients =
-          evaluate(program.graph(), program.level(order).roots(), inputs);
+          evaluate(program.graph(), program.at_order(order).roots(), inputs);
       for (size_t slot = 0; slot < below.inputs.size(); ++slot) {
         const Values direction = draw({}, inputs[slot].shape(), trial, "direction");
         double slope = 0;
@@ -118,9 +118,9 @@ TEST(DerivativeRules, AgreeWithPlainCentralDifferencesOnRandomFormulas) {
 
 TEST(Programs, NameTheirSlotsAsThePlugInHeaderDoes) {
   const Program program(case_of(R"("op": "matmul", "dims": {"M": 2, "N": 3, "K": 4})").signature);
-  EXPECT_EQ(join(names_of(program.level(3).inputs)),
+  EXPECT_EQ(join(names_of(program.at_order(3).inputs)),
             "x, y, v_out, v_dx, v_dy, v_d2x, v_d2y, v_d2v_out");
-  EXPECT_EQ(join(names_of(program.level(3).outputs)), "d3x, d3y, d3v_out, d3v_dx, d3v_dy");
+  EXPECT_EQ(join(names_of(program.at_order(3).outputs)), "d3x, d3y, d3v_out, d3v_dx, d3v_dy");
 }
 
 }  // namespace

@@ -35,28 +35,5 @@ TEST(Parallel, ThrowsTheErrorOfTheFirstRange) {
   EXPECT_EQ(error_of([&] { parallel_for(100, 1, fail); }), "from 0");
 }
 
-TEST(Parallel, ExtraWorkRunsOnAnotherThreadAndEndsBeforeTheCallDoes) {
-  if (processor_count() == 1) GTEST_SKIP() << "this needs two cores";
-  const std::thread::id here = std::this_thread::get_id();
-  std::atomic<bool> has_begun = false;
-  std::atomic<bool> has_thrown = false;
-  std::thread::id there = here;
-  const auto work = [&] {
-    EXPECT_EQ(std::this_thread::get_id(), here);
-    has_begun.wait(false);
-    has_thrown = true;
-    has_thrown.notify_all();
-    throw Error("from the work");
-  };
-  const auto extra = [&] {
-    has_begun = true;
-    has_begun.notify_all();
-    has_thrown.wait(false);
-    there = std::this_thread::get_id();
-  };
-  EXPECT_EQ(error_of([&] { with_extra(work, extra); }), "from the work");
-  EXPECT_NE(there, here);
-}
-
 }  // namespace
 }  // namespace opcheck

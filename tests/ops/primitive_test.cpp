@@ -18,7 +18,7 @@ Program example_program(std::string_view formula, const std::string& p = "i32") 
 class EachPrimitive : public testing::TestWithParam<size_t> {
  protected:
   EachPrimitive() {
-    for (const Slot& slot : program_.level(kMaxOrder).inputs) {
+    for (const Slot& slot : program_.at_order(kMaxOrder).inputs) {
       const Fill fill = is_float(slot.dtype) ? Fill{Fill::Kind::kUniform, 0.3, 2}
                                              : Fill{Fill::Kind::kIntegers, 0, 3};
       inputs_.push_back(slot.present() ? draw(fill, slot.shape, 1, slot.name) : Values());
@@ -29,7 +29,7 @@ class EachPrimitive : public testing::TestWithParam<size_t> {
   int visit_nodes(const std::function<void(const Node&, const Arrays&, const Values&)>& visit) {
     int count = 0;
     for (int order = 0; order <= kMaxOrder; ++order) {
-      traverse<Values>(program_.graph(), program_.level(order).roots(),
+      traverse<Values>(program_.graph(), program_.at_order(order).roots(),
                        [&](int id, const Arrays& x) {
                          const Node& node = program_.graph()[id];
                          Values y = value_of(node, x, inputs_);
@@ -80,8 +80,8 @@ TEST_P(EachPrimitive, HasDerivativesThatAgreeWithCentralDifferences) {
     return a && b ? sum_over(map(std::multiplies(), a, b), all_axes(a.shape()))[0] : 0;
   };
   for (int order = 1; order <= kMaxOrder; ++order) {
-    const Level& below = program_.level(order - 1);
-    const Arrays gradients = evaluate(graph, program_.level(order).roots(), inputs_);
+    const DerivativeOrder& below = program_.at_order(order - 1);
+    const Arrays gradients = evaluate(graph, program_.at_order(order).roots(), inputs_);
     for (size_t slot = 0; slot < below.inputs.size(); ++slot) {
       if (!below.inputs[slot].differentiable) continue;
       const Values direction = draw({}, inputs_[slot].shape(), 0, "direction");
@@ -109,14 +109,14 @@ TEST_P(EachPrimitive, HasDerivativesThatAgreeWithCentralDifferences) {
 
 INSTANTIATE_TEST_SUITE_P(Table, EachPrimitive, testing::Range<size_t>(0, primitives().size()),
                          [](const auto& each) {
-                           return std::string(primitives()[each.param].name);
+                           return std::string(primitives()[each.param].name.text());
                          });
 
 std::vector<double> on_integers(const std::string& formula, const std::vector<double>& p,
                                 const std::string& dtype = "i32") {
   const Program program = example_program(cat("(", formula, ")[0]"), dtype);
   const Values ones = Values::constant({3, 4}, 1);
-  return elements(evaluate(program.graph(), program.level(0).roots(),
+  return elements(evaluate(program.graph(), program.at_order(0).roots(),
                            {ones, Values::constant({4}, 1), Values({4}, p).expanded({3, 4})})[0]);
 }
 

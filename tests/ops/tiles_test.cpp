@@ -25,11 +25,11 @@ TEST_P(InTiles, AGraphHasTheSameValuesAndHoldsLess) {
   const Program program = program_of(GetParam().first, GetParam().second);
   for (int order = 0; order <= 2; ++order) {
     Arrays inputs;
-    for (const Slot& slot : program.level(order).inputs) {
+    for (const Slot& slot : program.at_order(order).inputs) {
       const Fill fill = is_float(slot.dtype) ? Fill{} : Fill{Fill::Kind::kIntegers, 0, 9};
       inputs.push_back(slot.present() ? draw(fill, slot.shape, 1, slot.name) : Values());
     }
-    const std::vector<int> roots = program.level(order).roots();
+    const std::vector<int> roots = program.at_order(order).roots();
     const std::optional<Tiles> tiles = in_tiles(program.graph(), roots, kTiny);
     // Tiles within tiles may save too little.
     if (!tiles && order == 2) return;
@@ -64,18 +64,18 @@ INSTANTIATE_TEST_SUITE_P(
         std::pair("mean(tanh(conv(x, y)) * z, (2, 1))",
                   R"("x": [40, 1, 12], "y": [30, 1, 2], "z": [11])")));
 
-constexpr int kStrands = 24;  // of 70 rows, in threes
+constexpr int kTileTasks = 24;  // of 70 rows, in threes
 
 // Each tile adds to the sum of those before it.
 Tiles tiles_of_a_sum() {
   const Program program =
       program_of("sum(tanh(x[:, None] * y) * z)", R"("x": [70], "y": [90], "z": [90])");
-  return in_tiles(program.graph(), program.level(0).roots(), kTiny).value_or(Tiles{});
+  return in_tiles(program.graph(), program.at_order(0).roots(), kTiny).value_or(Tiles{});
 }
 
-TEST(Strands, ComputeEachStepOnceAndDropItAfterItsLastUse) {
+TEST(TileTasks, ComputeEachStepOnceAndDropItAfterItsLastUse) {
   const Tiles tiles = tiles_of_a_sum();
-  ASSERT_EQ(std::ranges::max(tiles.strands), kStrands - 1);
+  ASSERT_EQ(std::ranges::max(tiles.tasks), kTileTasks - 1);
   std::vector<std::atomic<int>> stages(tiles.graph.size());
   const auto compute = [&](int id) {
     for (const int argument : tiles.graph[id].arguments) EXPECT_EQ(stages[argument], 1);
@@ -86,24 +86,24 @@ TEST(Strands, ComputeEachStepOnceAndDropItAfterItsLastUse) {
     EXPECT_EQ(stages[id], id == tiles.roots[0] ? 1 : 2);
 }
 
-TEST(Strands, ThrowTheFirstErrorAndLeaveNoThreadWaiting) {
+TEST(TileTasks, ThrowTheFirstErrorAndLeaveNoThreadWaiting) {
   const Tiles tiles = tiles_of_a_sum();
-  for (int first = 0; first < kStrands; ++first) {
+  for (int first = 0; first < kTileTasks; ++first) {
     const auto compute = [&](int id) {
-      const int strand = tiles.strands[id];
-      if (strand == first || strand == first + 2) throw Error(cat("strand ", strand));
+      const int task = tiles.tasks[id];
+      if (task == first || task == first + 2) throw Error(cat("task ", task));
     };
     EXPECT_EQ(error_of([&] { for_each_step(tiles, tiles.roots, 1, compute, [](int) {}); }),
-              cat("strand ", first));
+              cat("task ", first));
   }
 }
 
 TEST(Tiles, LeaveASmallGraphAndAPlainProductAlone) {
   const std::string inputs = R"("x": [70, 9], "y": [9, 90], "z": [1])";
   const Program small = program_of("tanh(x @ y)", inputs);
-  EXPECT_FALSE(in_tiles(small.graph(), small.level(0).roots()));
+  EXPECT_FALSE(in_tiles(small.graph(), small.at_order(0).roots()));
   const Program product = program_of("x @ y", inputs);
-  EXPECT_FALSE(in_tiles(product.graph(), product.level(0).roots(), kTiny));
+  EXPECT_FALSE(in_tiles(product.graph(), product.at_order(0).roots(), kTiny));
 }
 
 }  // namespace

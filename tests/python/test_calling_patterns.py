@@ -128,7 +128,7 @@ def test_forward_mode_in_pytorch():
         check_exp(wrong, forward_mode=True)
     with pytest.raises(AssertionError, match="forward_mode: true"):
         check_exp(wrong, opcheck.hunt, trials=12)
-    with pytest.raises(AssertionError, match=r"(?s)INCONCLUSIVE.*forward mode is lacking"):
+    with pytest.raises(AssertionError, match=r"(?s)INCONCLUSIVE.*forward mode is not implemented"):
         check_exp(exp_with(right), forward_mode=True)
 
 

@@ -70,7 +70,7 @@ def test_an_autograd_function():
 )
 def test_a_backward_pass_that_cannot_be_differentiated_is_lacking_and_not_zero(function):
     assert order_of(opcheck.check(function, **CUBE)) == 1
-    with pytest.raises(AssertionError, match="order 2 is lacking"):
+    with pytest.raises(AssertionError, match="order 2 is not implemented"):
         opcheck.check(function, **CUBE, order=2)
 
 

@@ -35,7 +35,7 @@ def cube(backward=lambda x, g: 3 * times(times(x, x), g)):
 
 def lacking(report):
     case = report["cases"][0]
-    assert any(f"order {case['order'] + 1} is lacking" in note for note in case["notes"])
+    assert any(f"order {case['order'] + 1} is not implemented" in note for note in case["notes"])
     return case["order"] + 1
 
 

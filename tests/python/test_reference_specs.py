@@ -46,7 +46,7 @@ def test_a_compiled_kernel_is_held_against_a_reference_and_its_trace(opcheck, mo
     spec = opcheck.spec(
         case | {"sweep": {"N": [5, 40]}}, ops={"axpy": {"reference": "torch:ref.py:axpy"}}
     )
-    assert "order 1 is lacking" in opcheck("run", spec, "--impl", "right.cpp", code=3)
+    assert "order 1 is not implemented" in opcheck("run", spec, "--impl", "right.cpp", code=3)
     Path("traced.json").write_text(opcheck("trace", spec, "--dtype", "f16"))
     cases = opcheck.cases("run", spec, "--impl", "right.cpp", "--order", 0)
     Path("saved.json").write_text(json.dumps(cases[0]["spec"]))

@@ -246,7 +246,7 @@ def test_reductions_forward_and_backward(dtype):
     case = {"op": "softmax", "inputs": {"x": [3, 50]}, "dtype": dtype}
     report = opcheck.check(softmax(), **case)
     assert report["cases"][0]["order"] == 1
-    assert "order 2 is lacking" in notes_of(report)
+    assert "order 2 is not implemented" in notes_of(report)
     with fails("out:"):
         opcheck.check(softmax(padding=0), **case)
     with fails("dx:"):

@@ -35,7 +35,7 @@ class Cpu : public Implementation {
   void run(const Call& call, const Kernel& kernel) const {
     std::vector<Array<T>> inputs;
     inputs.reserve(call.inputs.size());
-    const bool overwrites = program_->level(call.order).has_in_place();
+    const bool overwrites = program_->at_order(call.order).has_in_place();
     for (const TensorView& tensor : call.inputs)
       inputs.push_back(overwrites ? load<T>(tensor) : borrow<T>(tensor));
     const std::vector<Array<T>> results = kernel(inputs);

@@ -48,7 +48,7 @@ class Cuda : public Implementation {
     }
     std::vector<DeviceArray> results = results_of(context, call, inputs);
     // A result may be a view of an input whose place another output takes.
-    if (program_->level(call.order).has_in_place()) {
+    if (program_->at_order(call.order).has_in_place()) {
       for (DeviceArray& result : results) result = result.copy(result.dtype());
     }
     for (size_t i = 0; i < results.size(); ++i) {

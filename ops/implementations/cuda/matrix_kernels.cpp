@@ -50,7 +50,7 @@ class FusedKernels {
         context_(inputs[0].context()),
         x_(geometry_.batched(inputs[0].permuted(geometry_.x.order), geometry_.x)),
         y_(geometry_.batched(inputs[1].permuted(geometry_.y.order), geometry_.y)) {
-    if (program.level(0).inputs.size() < 3 || !inputs[2] || geometry_.beta == 0) return;
+    if (program.at_order(0).inputs.size() < 3 || !inputs[2] || geometry_.beta == 0) return;
     c_ = inputs[2];
     const int64_t columns = geometry_.product.back();
     if (geometry_.beta == 1 && c_.size() == columns && !c_.shape().empty() &&
@@ -59,7 +59,7 @@ class FusedKernels {
   }
 
   Results forward() const {
-    const Slot& out = program_.level(0).outputs[0];
+    const Slot& out = program_.at_order(0).outputs[0];
     const std::string& name = geometry_.activation;
     // cuBLASLt's GELU may use tanh.approx, which errs by more than f32 does.
     const bool fuses_gelu =
@@ -84,7 +84,7 @@ class FusedKernels {
 
   // The bias's gradient comes out of the product that gives y's.
   Results backward() const {
-    const std::vector<Slot>& slots = program_.level(1).outputs;
+    const std::vector<Slot>& slots = program_.at_order(1).outputs;
     const DType dtype = context_.operand;
     // Under TF32 it is not documented whether that sum sees the rounded operand.
     if (!bias_ || context_.settings.tf32) return std::nullopt;

@@ -75,7 +75,7 @@ DeviceArray scaled_product(const Program& program, const std::vector<DeviceArray
       lt_product(x.codes, w.codes.transposed(), DType::kF32, fusion);
   context.operand = DType::kF32;
   if (!found) return {};
-  const DeviceArray out = found->value.reshaped(program.level(0).outputs[0].shape);
+  const DeviceArray out = found->value.reshaped(program.at_order(0).outputs[0].shape);
   return input("bias") ? computed({"a + b"}, {out, input("bias").expanded(out.shape())}) : out;
 }
 

@@ -55,7 +55,7 @@ class Derivatives {
         geometry_(matrix_geometry(program)),
         inputs_(inputs),
         step_format_(step_format),
-        arity_(program.level(0).inputs.size()),
+        arity_(program.at_order(0).inputs.size()),
         first_(operands(0)) {}
 
   // By slot. Only those that the call wants are meaningful.
@@ -66,7 +66,7 @@ class Derivatives {
     std::vector<A> results =
         (Derivatives(program, call, inputs, step_format).*kOrders.at(call.order))();
     for (size_t i = 0; i < results.size(); ++i) {
-      const Slot& slot = program.level(call.order).outputs[i];
+      const Slot& slot = program.at_order(call.order).outputs[i];
       if (!slot.present()) continue;
       results[i] =
           results[i] ? results[i].reshaped(slot.shape) : constant_beside(inputs[0], slot.shape, 0);

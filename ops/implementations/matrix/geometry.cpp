@@ -5,7 +5,7 @@ namespace {
 
 // Input `which`, turned by its flag. Its `matrices` are not yet flattened.
 MatrixOperand turned_operand(const Program& program, size_t which) {
-  const Shape& stored = program.level(0).inputs[which].shape;
+  const Shape& stored = program.at_order(0).inputs[which].shape;
   const std::string& flag = program.op().inputs[which].transposed_by;
   MatrixOperand operand{stored, identity_order(stored.size()), {}};
   if (!flag.empty() && program.arguments().flag(flag)) {
@@ -29,7 +29,7 @@ MatrixGeometry matrix_geometry(const Program& program) {
   const std::string& name = program.op().name;
   MatrixGeometry geometry{.x = turned_operand(program, 0),
                           .y = turned_operand(program, 1),
-                          .out = program.level(0).outputs[0].shape};
+                          .out = program.at_order(0).outputs[0].shape};
   Shape& x = geometry.x.matrices;
   Shape& y = geometry.y.matrices;
   if (name == "mul") {

@@ -102,8 +102,11 @@ void run(const KernelCall& call, const Problem& p) {
   if (p.activation) g = activation_backward(*p.activation, product(x, y, Type::f32, epilogue), g);
   const auto gradient = [&](const Tensor& a, const Tensor& b, const Tensor& like) {
     const Type type = a.type == b.type ? a.type : Type::f32;
-    const auto typed = [type](const Tensor& t) { return t.type == type ? t : t.as(type); };
-    return sum_to(product(typed(a), typed(b), Type::f32, {.alpha = p.alpha}), like.shape);
+    const auto has_step_dtypes = [type](const Tensor& t) {
+      return t.type == type ? t : t.as(type);
+    };
+    return sum_to(product(has_step_dtypes(a), has_step_dtypes(b), Type::f32, {.alpha = p.alpha}),
+                  like.shape);
   };
   // A product of two bf16 operands is the path that training takes.
   const Tensor narrow =

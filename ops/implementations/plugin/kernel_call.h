@@ -13,11 +13,6 @@ struct Naming {
     std::string name;
     std::string text;
     double number = 0;
-    // Both zeros have the text "0", yet a kernel can tell them apart.
-    bool operator==(const PassedAttribute& other) const {
-      return name == other.name && text == other.text &&
-             std::bit_cast<uint64_t>(number) == std::bit_cast<uint64_t>(other.number);
-    }
   };
   std::string op;
   std::vector<PassedAttribute> attributes;
@@ -27,8 +22,6 @@ struct Naming {
   std::vector<std::string> outputs;
   std::vector<std::string> saved;
   bool is_forward = false;  // the outputs of higher orders are no gradients
-
-  bool operator==(const Naming&) const = default;
 };
 
 // `label` names the function in messages.

@@ -10,9 +10,10 @@ import torch
 from torch.autograd import forward_ad
 
 from opcheck.calling import Unsupported
-from opcheck.frameworks import torch_device, torch_gradients, triton_interpreter
+from opcheck.frameworks import torch_device, torch_gradients
 from opcheck.frameworks.base import LONG_NAMES, PACKED, Place, TapeFramework
 from opcheck.frameworks.torch_allocations import GuardedAllocations, tensor_on
+from opcheck.triton_patches.interpreter import patched_interpreter
 
 _ALIGNMENT = 256  # bytes, of a tensor without an offset
 
@@ -97,7 +98,7 @@ class Backend(TapeFramework):
                 from opcheck.frameworks.torch_compiling import without_limits
 
                 stack.enter_context(without_limits())
-            self.notes = stack.enter_context(triton_interpreter.mended())
+            self.notes = stack.enter_context(patched_interpreter())
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self.on_gpu:
                 stack.enter_context(torch_device.running_on(self.device, self.tf32))

@@ -20,7 +20,16 @@ from opcheck.frameworks.jax_backend import enable_x64
 from opcheck.importing import importer, jax_indexing, jax_rules
 from opcheck.importing.importer import Flat
 from opcheck.importing.jax_rules import OWN_DERIVATIVES, Call
-from opcheck.importing.script import FLOATS, CannotImport, Script, Trace, Value, users_line
+from opcheck.importing.script import (
+    FLOATS,
+    CannotImport,
+    Script,
+    SourcePlace,
+    Trace,
+    Value,
+    is_users,
+    users_line,
+)
 
 _RULES = jax_rules.RULES | jax_indexing.RULES
 _LIBRARIES = (str(Path(jax.__file__).parent),)
@@ -123,6 +132,19 @@ def _is_jax_rule(params: dict[str, Any], file: str) -> bool:
     return file.startswith(_LIBRARIES) and source.partition(" at ")[2].startswith(_LIBRARIES)
 
 
+def _place_of(equation: Any, outer: SourcePlace) -> SourcePlace:
+    """JAX keeps the equations of its own functions from their first use, wherever that was. So
+    those get the place of the `outer` equation that calls them."""
+    source = equation.source_info
+    module = ".".join(filter(None, [outer.module, *str(source.name_stack).split("/")]))
+    for frame in source.traceback.frames if source.traceback else []:
+        if is_users(frame.file_name, _LIBRARIES):
+            return SourcePlace(module, Path(frame.file_name).name, frame.line_num)
+        if frame.function_name == "trace_to_jaxpr_dynamic":
+            break
+    return SourcePlace(module, outer.file, outer.line)
+
+
 def _backward_of(equation: Any, index: int, wanted: list[int]) -> Any:
     """A jaxpr from an equation's arguments and one result's cotangent to the wanted gradients."""
     variables = list(dict.fromkeys(x for x in equation.invars if not hasattr(x, "val")))
@@ -145,7 +167,8 @@ def _backward_of(equation: Any, index: int, wanted: list[int]) -> Any:
 
 class Tracer:
     def __init__(self, taken: Sequence[str]) -> None:
-        self._script = Script(taken)
+        self._script = Script(taken, lambda: self._place)
+        self._place = SourcePlace()  # of the equation that is being written
         self._origins: dict[Value, Origin] = {}
         self._arrays: dict[Value, Any] = {}
         self._has_own_backward = False
@@ -226,6 +249,7 @@ class Tracer:
             return values[atom]
 
         for equation in jaxpr.eqns:
+            outer, self._place = self._place, _place_of(equation, self._place)
             try:
                 results = self._equation(equation, [read(each) for each in equation.invars])
             except CannotImport as error:
@@ -235,6 +259,7 @@ class Tracer:
                 ):
                     raise
                 raise error.with_traceback(source.as_python_traceback()) from None
+            self._place = outer
             values.update(zip(equation.outvars, results, strict=True))
         return [read(each) for each in jaxpr.outvars]
 

@@ -1,16 +1,19 @@
 """The `define` text of one trace."""
 
 import math
+import os
 import re
 import sysconfig
 import traceback
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 FLOATS = ("f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2", "f8e8m0", "f6e2m3", "f6e3m2", "f4e2m1")
 _LARGEST_CONSTANT = 500_000
+_OURS = str(Path(__file__).parents[1])
+_PYTHONS = sysconfig.get_path("stdlib")
 
 
 class CannotImport(Exception):
@@ -19,14 +22,26 @@ class CannotImport(Exception):
     libraries: Sequence[str] = ()  # the folders whose lines are not the user's
 
 
+def is_users(file: str, libraries: Sequence[str]) -> bool:
+    """Whether it lies outside opcheck, Python's own files and these folders."""
+    return not file.startswith((_OURS, "<frozen", *libraries)) and os.path.dirname(file) != _PYTHONS
+
+
 def users_line(frames: Iterable[traceback.FrameSummary], libraries: Sequence[str]) -> str:
-    """The innermost frame outside opcheck, Python's own files and these folders."""
-    ours = (str(Path(__file__).parents[1]), "<frozen", *libraries)
-    standard = Path(sysconfig.get_path("stdlib"))
+    """The innermost of the user's frames."""
     for frame in reversed(list(frames)):
-        if not frame.filename.startswith(ours) and Path(frame.filename).parent != standard:
+        if is_users(frame.filename, libraries):
             return f"\n  at {frame.filename}:{frame.lineno}: {frame.line}"
     return ""
+
+
+@dataclass(frozen=True)
+class SourcePlace:
+    """Where a step comes from in the user's code."""
+
+    module: str = ""  # its path in the model, such as "layers.0.mlp"
+    file: str = ""  # without its folder, so that a spec is the same on every machine
+    line: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,12 +86,21 @@ class Trace:
     deciding: list[str] = field(default_factory=list)  # the inputs that its assumptions read
     has_own_backward: bool = False  # the author wrote a backward rule or a hook
     constant_parameters: list[str] = field(default_factory=list)  # trained, but no inputs
+    places: list[dict[str, Any]] = field(default_factory=list)  # each with its "steps"
 
 
 class Script:
-    def __init__(self, taken: Iterable[str], saturating: Iterable[str] = ()) -> None:
-        """`taken` are the names of inputs and attributes. Conversions to the `saturating` dtypes
-        give their largest number in place of an overflow."""
+    def __init__(
+        self,
+        taken: Iterable[str],
+        locate: Callable[[], SourcePlace],
+        saturating: Iterable[str] = (),
+    ) -> None:
+        """`taken` are the names of inputs and attributes. `locate` gives the place of the step that
+        is being traced. Conversions to the `saturating` dtypes give their largest number in place
+        of an overflow."""
+        self._locate = locate
+        self._places: dict[str, SourcePlace] = {}  # by name
         self._saturating = set(saturating)
         self._prefix = "t"
         self._taken = set(taken)
@@ -91,7 +115,10 @@ class Script:
     def name(self, formula: str) -> str:
         if re.fullmatch(r"\w+", formula):
             return formula
-        return self._names.setdefault(formula, f"{self._prefix}{len(self._names)}")
+        if formula not in self._names:
+            self._names[formula] = f"{self._prefix}{len(self._names)}"
+            self._places[self._names[formula]] = self._locate()
+        return self._names[formula]
 
     def step(
         self, formula: str, shape: Sequence[int], dtype: str, sources: Iterable[Value]
@@ -186,4 +213,10 @@ class Script:
         kept = self._statements_for(needed)
         read = set(re.findall(r"\w+", " ".join(self._statements_for(set(self._assumed)))))
         aux = [name for name, x in results.items() if not x.differentiable]
-        return Trace([*kept, *last], list(results), aux, deciding=sorted(read & self._taken))
+        steps: dict[SourcePlace, list[str]] = {}
+        for name, place in self._places.items():
+            if name in needed and place != SourcePlace():
+                steps.setdefault(place, []).append(name)
+        places = [asdict(place) | {"steps": names} for place, names in steps.items()]
+        deciding = sorted(read & self._taken)
+        return Trace([*kept, *last], list(results), aux, deciding=deciding, places=places)

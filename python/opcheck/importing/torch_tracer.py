@@ -26,6 +26,7 @@ from opcheck.importing.nests import leaves, replaced
 from opcheck.importing.script import FLOATS, CannotImport, Script, Trace, Value, literal
 from opcheck.importing.torch_backward_rules import BackwardRules
 from opcheck.importing.torch_memory import Memory, Place
+from opcheck.importing.torch_places import Locator
 from opcheck.importing.torch_rules import RULES, Call
 from opcheck.importing.torch_spellings import SPELLINGS, flat_at_zero
 from opcheck.importing.torch_views import RESHAPES, VIEWS, bit_cast
@@ -119,7 +120,7 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
 class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, taken: Sequence[str]) -> None:
         super().__init__()
-        self.script = Script(taken, _saturating_dtypes())
+        self.script = Script(taken, Locator(Tracer.run.__code__), _saturating_dtypes())
         self.rules = BackwardRules(self)
         self._memory = Memory(self.script)
         self._open: list[Any] = []  # the ops that are being decomposed

@@ -1,0 +1,96 @@
+"""Makes Triton's interpreter compute as a GPU does, for the length of a call.
+
+Only the two ways into a kernel are replaced here: its launch and its autotuner. The other patches
+are imported by the first launch and last as long as a launch, so other checks never meet them.
+"""
+
+import contextlib
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from opcheck.versions import require_supported
+
+_INTERPRETER = "triton.runtime.interpreter"
+_NOTE = "ran in Triton's interpreter, with its bf16 arithmetic, conversions and libdevice patched"
+_TF32_NOTE = "tl.dot ran in f32, where an NVIDIA GPU would use TF32"
+_AUTOTUNING_NOTE = "only the first configuration of each autotuner ran"
+
+
+def replace(stack: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:
+    """Sets an attribute until the stack closes."""
+    if name in vars(owner):
+        stack.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        stack.callback(delattr, owner, name)
+    setattr(owner, name, value)
+
+
+def _interpreted_function_class() -> Any:
+    """None unless the interpreter is in use, or will be once a kernel imports Triton."""
+    is_asked = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+    if is_asked and _INTERPRETER not in sys.modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(_INTERPRETER)
+    return getattr(sys.modules.get(_INTERPRETER), "InterpretedFunction", None)
+
+
+def _mend_launches(stack: contextlib.ExitStack, interpreted: Any, notes: set[str]) -> None:
+    def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+        if warmup:
+            return
+        require_supported("triton")
+        try:
+            from opcheck.triton_patches.launch import launch
+        except (ImportError, AttributeError) as error:
+            raise NotImplementedError(f"cannot mend this Triton's interpreter: {error}") from error
+        notes.add(_NOTE)
+        if launch(kernel, grid, args, kwargs).asked_for_tf32:
+            notes.add(_TF32_NOTE)
+
+    def launcher(kernel: Any, grid: Any) -> Any:
+        return functools.partial(run, kernel, grid=grid, warmup=False)
+
+    replace(stack, interpreted, "run", run)
+    if "__getitem__" in vars(interpreted):  # Then it would bypass `run`, and the refusal in it.
+        replace(stack, interpreted, "__getitem__", launcher)
+
+
+def _mend_autotuning(stack: contextlib.ExitStack, interpreted: Any, notes: set[str]) -> None:
+    """Timing needs a GPU, so the first configuration that pruning leaves is taken."""
+    autotuner = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
+    prune = getattr(autotuner, "prune_configs", None)
+    if prune is None:
+        return
+
+    def first(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        configurations = prune(tuner, *args, **kwargs)
+        kernel = tuner
+        while not isinstance(kernel, interpreted) and hasattr(kernel, "fn"):
+            kernel = kernel.fn
+        if not isinstance(kernel, interpreted):
+            return configurations
+        # A subclass may time even one configuration, and keep its choice on disk.
+        replace(stack, tuner, "cache", dict(tuner.cache) if type(tuner.cache) is dict else {})
+        replace(stack, tuner, "_bench", lambda *_, **__: [0.0, 0.0, 0.0])
+        if len(configurations) > 1:
+            notes.add(_AUTOTUNING_NOTE)
+        return list(configurations)[:1]
+
+    replace(stack, autotuner, "prune_configs", first)
+
+
+@contextlib.contextmanager
+def patched_interpreter() -> Iterator[list[str]]:
+    """Gives a list, which afterwards holds notes if a kernel ran in the interpreter."""
+    notes: set[str] = set()
+    ordered: list[str] = []
+    with contextlib.ExitStack() as stack:
+        if (interpreted := _interpreted_function_class()) is not None:
+            _mend_launches(stack, interpreted, notes)
+            _mend_autotuning(stack, interpreted, notes)
+        yield ordered
+    ordered += [each for each in (_NOTE, _TF32_NOTE, _AUTOTUNING_NOTE) if each in notes]
