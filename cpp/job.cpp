@@ -148,13 +148,12 @@ void warn_of_gaps(const opcheck_job& job, const Message& report) {
   const auto warn = [&](const std::string& text) {
     static_cast<void>(std::fprintf(stderr, "%s: warning: %s\n", job.place, text.c_str()));
   };
+  bool has_elements = false;
   for (const Message& each : report["cases"]) {
-    if (each["status"] == "skipped")
-      warn(cat("SKIP  ", each.value("id", ""), "  ", each.value("reason", "")));
+    if (each["status"] == "skipped") warn(cat("SKIP  ", each.value("id", ""), "  ", each.value("reason", "")));
+    has_elements = has_elements || (each["status"] == "passed" && (!each.contains("empty") || each.contains("hunt")));
   }
-  for (const Message& gap : report.value("not_verified", Message()))
-    warn("not verified: " + gap.get<std::string>());
-}
+  if (!has_elements) warn("not verified: it gave only empty tensors");}
 
 Conclusion perform(const opcheck_job& job) {
   const TemporaryFolder folder;

@@ -144,7 +144,6 @@ void fields(Visitor& v, ReportHead& x) {
   v.optional("shards", x.shards);
   v.optional("requested", x.requested);
   v.optional("unselected", x.unselected);
-  v.optional("not_verified", x.not_verified);
   v.optional("interrupted", x.interrupted);
   v.optional("gone", x.gone);
 }

@@ -161,7 +161,6 @@ struct ReportHead {
   std::vector<Shard> shards;                   // those that it holds; none for a whole run
   std::vector<std::string> requested;          // each --impl
   std::vector<std::string> unselected;         // filters and operands that give no case
-  std::vector<std::string> not_verified;       // all that the run says it left open
   std::string interrupted;                     // why the run stopped early
   std::vector<std::string> gone;               // ids of the baseline
 };

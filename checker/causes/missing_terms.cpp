@@ -31,9 +31,10 @@ Values blame(const Symptom& symptom, int id, Axes axes) {
   const Expr sum_node{&graph, id};
   const Expr terms = sum_node.argument(0);
   Expr weight = pull_back({{{&graph, symptom.slot().node}, error}}, {sum_node})[0];
-  const Contraction& how = graph[id].contraction();
-  if (graph[id].is("contract"))
+  if (graph[id].is("contract")) {
+    const Contraction how = graph[id].contraction();
     weight = contract(weight, sum_node.argument(1), {how.result, how.right, how.left});
+  }
   return evaluate(graph, std::array{sum(weight * terms, all_axes(terms.shape()) & ~axes).id},
                   inputs)[0]
       .dense();

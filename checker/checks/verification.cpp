@@ -33,6 +33,9 @@ Comparison compare_results(const Verification& verification, const Invocation& c
 
 Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
                                  CallPlan plan) const {
+  // Data on which the op has no value throws here, before the kernel sees it.
+  Expectation& expectation = *dataset.standard(order).expectation;
+  if (expectation.keeps_tiles()) expectation.for_each_value([](size_t, const Values&) {});
   return {order,
           std::move(run),
           dataset.inputs(order),

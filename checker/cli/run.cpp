@@ -41,9 +41,8 @@ Terminal make_terminal(const Options& options) {
           {interactive, interactive && environment("NO_COLOR").empty(), options.verbose}};
 }
 
-int conclude(const Options& options, Report& report, Terminal& terminal) {
+int conclude(const Options& options, const Report& report, Terminal& terminal) {
   const Verdict verdict = judge(report, {options.strict, options.command == "report"});
-  report.not_verified = verdict.gaps;
   terminal.finish(report, verdict);
   const std::vector<std::string> failures = write_reports(options, report, verdict);
   for (const std::string& failure : failures) std::cerr << printable(failure) << "\n";

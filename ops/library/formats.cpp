@@ -135,7 +135,7 @@ Expr Blocks::tiled(Expr x) const {
   return reshape(x, {down_, height_, across_, width_});
 }
 
-Expr Blocks::rms_error(Expr grid) const {
+Expr Blocks::per_element(Expr grid) const {
   const Expr each =
       expand(reshape(grid, {down_, 1, across_, 1}), {down_, height_, across_, width_});
   const Expr whole = reshape(each, {down_ * height_, across_ * width_});

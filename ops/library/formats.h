@@ -48,7 +48,7 @@ class Blocks {
   // [blocks down, rows of one, blocks across, columns of one], filled up with zeros.
   Expr tiled(Expr x) const;
   // From one number for each block to one for each element.
-  Expr rms_error(Expr grid) const;
+  Expr per_element(Expr grid) const;
 
   // Between the tensors as they are stored, and codes of `shape` or a grid of [down, across].
   Expr stored_codes(Expr codes) const;

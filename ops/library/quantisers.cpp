@@ -58,7 +58,7 @@ class Quantising {
 
   Quantised with(Expr scale, std::optional<Expr> tensor_scale) const {
     const Expr whole = tensor_scale ? scale * *tensor_scale : scale;
-    return {stored(x_ / blocks_.rms_error(divisor(whole)), codes_), scale, {}, tensor_scale};
+    return {stored(x_ / blocks_.per_element(divisor(whole)), codes_), scale, {}, tensor_scale};
   }
 
   Quantised run(std::optional<Expr> tensor_scale) const {
@@ -101,13 +101,13 @@ class Quantising {
     const double offset = zero_offset_of(scheme_, in_.attributes);
     const Expr zeros = zero_points(round_to(below / divisor(scale), {DType::kU4}), -offset);
     const Expr steps =
-        round_to(x_ / blocks_.rms_error(divisor(scale)), {DType::kI8, codes_.direction});
-    return {round_to(steps + blocks_.rms_error(zero_points(zeros, offset)), codes_), scale, zeros};
+        round_to(x_ / blocks_.per_element(divisor(scale)), {DType::kI8, codes_.direction});
+    return {round_to(steps + blocks_.per_element(zero_points(zeros, offset)), codes_), scale, zeros};
   }
 
   Quantised as_q4() const {
     const Expr scale = signed_extreme(tiles_) / -8.0;
-    const Expr steps = x_ / blocks_.rms_error(divisor(scale));
+    const Expr steps = x_ / blocks_.per_element(divisor(scale));
     return {is_stated(in_, "rounding") ? round_to(steps + 8.0, codes_)
                                        : round_to(steps + 8.5, {DType::kU4, Direction::kDown}),
             kept(scale)};
@@ -142,9 +142,9 @@ Expr dequantise(const Blocks& blocks, const Quantised& tensor, const Attributes&
   if (blocks.scheme().rule == Rule::kQ4) steps = steps - 8.0;
   if (tensor.zeros) {
     const double offset = zero_offset_of(blocks.scheme(), attributes);
-    steps = steps - blocks.rms_error(zero_points(*tensor.zeros, offset));
+    steps = steps - blocks.per_element(zero_points(*tensor.zeros, offset));
   }
-  const Expr numbers = steps * blocks.rms_error(tensor.scale);
+  const Expr numbers = steps * blocks.per_element(tensor.scale);
   return tensor.tensor_scale ? numbers * *tensor.tensor_scale : numbers;
 }
 

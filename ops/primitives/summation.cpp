@@ -67,8 +67,8 @@ struct Scaled {
 Values norm_of_terms(const Scaled& a, const Scaled& b, const Contraction& how) {
   const auto unscaled = [&](const auto& total) {
     return map_to<double>([](double q, double m, double n) { return std::sqrt(q) * m * n; }, total,
-                          how.rms_error_over(a.scale, total.shape()),
-                          how.swapped().rms_error_over(b.scale, total.shape()));
+                          how.broadcast_over(a.scale, total.shape()),
+                          how.swapped().broadcast_over(b.scale, total.shape()));
   };
   const Array<float> total = contract(a.squares<float>(), b.squares<float>(), how);
   // What f32 left out matters only to a sum that is itself tiny.

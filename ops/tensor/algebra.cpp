@@ -198,7 +198,7 @@ Shape Contraction::result_order() const {
   return positions(order, left);
 }
 
-Values Contraction::rms_error_over(const Values& rows, const Shape& shape) const {
+Values Contraction::broadcast_over(const Values& rows, const Shape& shape) const {
   return rows.permuted(result_order()).reshaped(collapsed(shape, ~kept(~Axes{0}))).expanded(shape);
 }
 

@@ -48,7 +48,7 @@ struct Contraction {
   // The order that puts the left operand's axes as the result has them, the summed ones last.
   Shape result_order() const;
   // A left operand whose summed axes have size 1, broadcast to the result's shape.
-  Values rms_error_over(const Values& rows, const Shape& shape) const;
+  Values broadcast_over(const Values& rows, const Shape& shape) const;
   auto operator<=>(const Contraction&) const = default;
 };
 

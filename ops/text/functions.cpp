@@ -163,13 +163,13 @@ void add_reductions(Table& table) {
 }
 
 // f(x, (2, 3)) and f(x, 2, 3) alike.
-Shape rms_error_integers(const Value& rest) {
+Shape spread_integers(const Value& rest) {
   return rest.list().size() == 1 ? rest.list()[0].integers() : rest.integers();
 }
 
 Value reshape_function(Call call) {
   const Expr x = call.tensor(0);
-  Shape shape = rms_error_integers(call.arguments[1]);
+  Shape shape = spread_integers(call.arguments[1]);
   const auto unknown = std::ranges::find(shape, -1);
   if (unknown != shape.end()) *unknown = 1;
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
@@ -183,7 +183,7 @@ Value reshape_function(Call call) {
 
 Value transpose_function(Call call) {
   const Expr x = call.tensor(0);
-  Shape order = rms_error_integers(call.arguments[1]);
+  Shape order = spread_integers(call.arguments[1]);
   for (int64_t& axis : order) axis = checked_axis(axis, x.rank());
   return {permute(x, order.empty() ? reversed_order(x.rank()) : order)};
 }

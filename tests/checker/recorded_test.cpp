@@ -27,8 +27,8 @@ Case deep_case() {
           R"(, "out = h * 0.7"], "places": [{"module": "layers.20", "file": "model.py", "line": 33, "steps": ["h21"]}]})"));
 }
 
-// A kernel that rounds every step to the case's dtype, and multiplies one recorded value by
-// `factor`.
+// A kernel that rounds every step to the case's dtype, and whose recorded value `faulty` is
+// off by `factor`, up and down in turn.
 class Recording {
  public:
   Recording(const Case& c, int order, const std::string& faulty = "", double factor = 1)
@@ -38,10 +38,11 @@ class Recording {
     outputs = traverse<Values>(
         graph, problem_.program().at_order(order).roots(), [&](int id, const Arrays& x) {
           const Node& node = graph[id];
-          const double own = node.is("recorded") && node.label() == faulty ? factor : 1;
-          if (own == 1 && !node.rounds() && !node.is("recorded")) return value_of(node, x, inputs);
-          const Values y = stored_as(map([own](double v) { return own * v; }, value_of(node, x)),
-                                     c.signature.dtype);
+          Values y = value_of(node, x, inputs);
+          if (node.is("recorded") && node.label() == faulty)
+            y = generate(y.shape(),
+                         [&](int64_t i) { return i % 2 == 0 ? y[i] * factor : y[i] / factor; });
+          if (node.rounds() || node.is("recorded")) y = stored_as(y, c.signature.dtype);
           return node.is("recorded") ? intermediates[node.label()] = y : y;
         });
   }
@@ -77,7 +78,7 @@ TEST(Recorded, ValuesAndGradientsOfARightKernelPass) {
 }
 
 TEST(Recorded, AFaultThatTheOutputHidesFailsItsOwnLayerAlone) {
-  Recording wrong(deep_case(), 0, "h21", 1.015);
+  Recording wrong(deep_case(), 0, "h21", 1.03);
   EXPECT_THAT(wrong.failing({}), IsEmpty());
   EXPECT_THAT(wrong.failing(wrong.intermediates), ElementsAre("h21"));
   EXPECT_THAT(wrong.compared_with(wrong.intermediates).checks.at(21).message,
@@ -85,13 +86,13 @@ TEST(Recorded, AFaultThatTheOutputHidesFailsItsOwnLayerAlone) {
 }
 
 TEST(Recorded, AValueThatIsLeftOutMakesTheSpanLonger) {
-  Recording wrong(deep_case(), 0, "h21", 1.1);
+  Recording wrong(deep_case(), 0, "h21", 1.2);
   wrong.intermediates.erase("h21");
   EXPECT_THAT(wrong.failing(wrong.intermediates), ElementsAre("h22"));
 }
 
 TEST(Recorded, AGradientIsComparedFromTheGradientAfterIt) {
-  Recording wrong(deep_case(), 1, "dh9", 1.03);
+  Recording wrong(deep_case(), 1, "dh9", 1.1);
   EXPECT_THAT(wrong.failing(wrong.intermediates), ElementsAre("dh9"));
 }
 
