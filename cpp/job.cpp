@@ -150,10 +150,13 @@ void warn_of_gaps(const opcheck_job& job, const Message& report) {
   };
   bool has_elements = false;
   for (const Message& each : report["cases"]) {
-    if (each["status"] == "skipped") warn(cat("SKIP  ", each.value("id", ""), "  ", each.value("reason", "")));
-    has_elements = has_elements || (each["status"] == "passed" && (!each.contains("empty") || each.contains("hunt")));
+    if (each["status"] == "skipped")
+      warn(cat("SKIP  ", each.value("id", ""), "  ", each.value("reason", "")));
+    has_elements = has_elements || (each["status"] == "passed" &&
+                                    (!each.contains("empty") || each.contains("hunt")));
   }
-  if (!has_elements) warn("not verified: it gave only empty tensors");}
+  if (!has_elements) warn("not verified: it gave only empty tensors");
+}
 
 Conclusion perform(const opcheck_job& job) {
   const TemporaryFolder folder;

@@ -2,7 +2,6 @@
 #include <nlohmann/json.hpp>
 
 #include "ops/support/text.h"
-#include "ops/tensor/storage.h"
 #include "specs/reading.h"
 
 namespace opcheck {

@@ -24,20 +24,6 @@ Values kept_to(const Domain& domain, const Values& value, const Values& exact) {
       value, exact);
 }
 
-// A step that is too short for threads to share may still be long enough to share its runs.
-template <class Work>
-void for_each_run_of(const Node& node, std::span<const Run> runs, const Work& work) {
-  constexpr int64_t kElementsPerThread = int64_t{1} << 12;
-  const int64_t size = element_count(node.shape) + 1;
-  // Decisions note their other answers in the order of the runs.
-  const bool is_shared = size < 2 * detail::kThreadGrain && !node.is(Family::kDecision);
-  const int64_t count = std::ssize(runs);
-  parallel_for(count, is_shared ? kElementsPerThread / size : count,
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t r = begin; r < end; ++r) work(r);
-               });
-}
-
 Sampled viewed(const Node& node, Sampled x) {
   const auto view = [&](Values& each) { each = each ? value_of(node, {each}) : each; };
   std::ranges::for_each(x.runs, view);
@@ -177,11 +163,11 @@ Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<co
   }
   // An apart sample leaves the error to each of several uses.
   const bool is_left = uses_[origin(id)] > 1 && !is_shared_[origin(id)];
-  for_each_run_of(node, runs, [&](size_t r) {
+  for (size_t r = 0; r < runs.size(); ++r) {
     if (!is_left || !runs[r].is_apart())
       y.runs[r] =
           with_error(y.runs[r], y.exact, y.error, precision_, runs[r], {source(id, runs[r])});
-  });
+  }
   if (!is_left) y.error = {};
   return y;
 }
@@ -210,7 +196,7 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
       std::ranges::all_of(node.arguments, [&](int each) { return graph()[each].on_grid; }) &&
       std::ranges::all_of(arguments, [](const Shared& each) { return !each->was_rounded; });
 
-  for_each_run_of(node, runs, [&](size_t r) {
+  for (size_t r = 0; r < runs.size(); ++r) {
     const Run run = runs[r];
     Arrays seen = x;
     bool is_exact = true;
@@ -236,7 +222,7 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
     if (margin && !run.really_rounds() && ((!is_exact && !on_grid) || primitive.decision.free_ties))
       y.runs[r] = decided(id, seen, margin, y.exact, y.runs[r], run);
     if ((margin || node.on_grid) && y.runs[r] && !differ(y.runs[r], y.exact)) y.runs[r] = {};
-  });
+  }
   return y;
 }
 

@@ -1,7 +1,5 @@
 #include "checker/budget/scores.h"
 
-#include <numeric>
-
 namespace opcheck {
 namespace {
 
@@ -29,55 +27,44 @@ bool is_ordinary(double got, double value, double allowed, double largest) {
 
 using Sums = PartScores::Sums;
 
-// Sums of kLanes interleaved elements, which vectorise without reordering.
+void add_to(Sums& sums, const Sums& more) {
+  for (double Sums::* each : {&Sums::count, &Sums::squares, &Sums::signal, &Sums::clear,
+                              &Sums::bias, &Sums::bias_rounded, &Sums::height})
+    sums.*each += more.*each;
+}
+
 Sums sums_of(const Values& got, const Expected& expected) {
-  constexpr int64_t kLanes = 8;
   // Parts of a fixed size, so that the sums do not depend on the number of threads.
   constexpr int64_t kPart = detail::kThreadGrain;
-  std::vector<std::array<std::array<double, kLanes>, 7>> parts((got.size() + kPart - 1) / kPart);
+  std::vector<Sums> parts((got.size() + kPart - 1) / kPart);
   const auto block = [&](int64_t at, int64_t count, const double* g, const double* v,
                          const double* s) {
-    // In one loop with the sums, the terms are not vectorised.
-    std::array<std::array<double, detail::kBlock>, 7> terms;
     const Format format = expected.format();
+    Sums sums;
     for (int64_t i = 0; i < count; ++i) {
-      const double value = v[i];
-      const bool counts = is_ordinary(g[i], value, s[i], format.largest);
+      if (!is_ordinary(g[i], v[i], s[i], format.largest)) continue;
       const double inverse = 1 / std::max(s[i], 0x1p-1000);
-      const double z = counts ? (g[i] - value) * inverse : 0;
-      const double height = counts ? std::abs(value) * inverse : 0;
-      const bool clear = height > limits::kElement;
-      const double sign = std::copysign(1.0, value);
-      const double from_rounded = (g[i] - round_to(format, value)) * inverse * sign;
-      terms[0][i] = counts ? 1 : 0;
-      terms[1][i] = z * z;
-      terms[2][i] = height * height;
-      terms[3][i] = clear ? 1 : 0;
-      terms[4][i] = clear ? z * sign : 0;
-      terms[5][i] = clear ? from_rounded : 0;
-      terms[6][i] = clear ? height : 0;
+      const double z = (g[i] - v[i]) * inverse;
+      const double height = std::abs(v[i]) * inverse;
+      sums.count += 1;
+      sums.squares += z * z;
+      sums.signal += height * height;
+      if (!(height > limits::kElement)) continue;
+      const double sign = std::copysign(1.0, v[i]);
+      sums.clear += 1;
+      sums.bias += z * sign;
+      sums.bias_rounded += (g[i] - round_to(format, v[i])) * inverse * sign;
+      sums.height += height;
     }
-    for (size_t k = 0; k < terms.size(); ++k) {
-      std::array<double, kLanes> lanes = parts[at / kPart][k];
-      int64_t i = 0;
-      for (; i + kLanes <= count; i += kLanes) {
-#pragma GCC unroll 1  // Unrolled, it is not vectorised.
-        for (int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] += terms[k][i + lane];
-      }
-      for (; i < count; ++i) lanes[0] += terms[k][i];
-      parts[at / kPart][k] = lanes;
-    }
+    add_to(parts[at / kPart], sums);
   };
   parallel_for(std::ssize(parts), 1, [&](int64_t begin, int64_t end) {
     detail::for_blocks(begin * kPart, std::min(end * kPart, got.size()), block, got, expected.value,
                        expected.rms_error);
   });
-  std::array<double, 7> t{};
-  for (const auto& lanes : parts) {
-    for (size_t i = 0; i < t.size(); ++i)
-      t[i] = std::accumulate(lanes[i].begin(), lanes[i].end(), t[i]);
-  }
-  return {t[0], t[1], t[2], t[3], t[4], t[5], t[6]};
+  Sums all;
+  for (const Sums& part : parts) add_to(all, part);
+  return all;
 }
 
 Scores with_statistics(const PartScores& whole) {
@@ -226,9 +213,7 @@ Scores score_of_parts(const std::vector<PartScores>& parts) {
     whole.elements.unbounded += own.unbounded;
     whole.elements.smallest_fault = std::fmin(whole.elements.smallest_fault, own.smallest_fault);
     if (is_finite(own.smallest_lone_fault)) shares.push_back(own.smallest_lone_fault);
-    for (double Sums::* each : {&Sums::count, &Sums::squares, &Sums::signal, &Sums::clear,
-                                &Sums::bias, &Sums::bias_rounded, &Sums::height})
-      whole.sums.*each += part.sums.*each;
+    add_to(whole.sums, part.sums);
     for (int64_t PartScores::* each : {&PartScores::size, &PartScores::nonzero, &PartScores::nans})
       whole.*each += part.*each;
     whole.averages.join(part.averages);

@@ -58,15 +58,11 @@ Differencer::Differencer(const Program& program, Dataset& dataset, int order, si
   const Graph& graph = program.graph();
   const std::vector<int> nodes = graph.needed_by(this_order.roots());
   degree_.resize(graph.size());
-  needs_base_.resize(graph.size());
-  for (const int id : nodes)
+  for (const int id : nodes) {
+    const auto moves = [&](int argument) { return degree_[argument] > 0; };
     degree_[id] = id == this_order.inputs[slot].node ? 1 : degree_of(graph[id], degree_);
-  for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
-    for (const int argument : graph[*id].arguments) {
-      const bool holds = is_held(graph[*id]) && degree_[argument] > 0;
-      holds_decisions_ = holds_decisions_ || holds;
-      if (holds || needs_base_[*id]) needs_base_[argument] = true;
-    }
+    holds_decisions_ =
+        holds_decisions_ || (is_held(graph[id]) && std::ranges::any_of(graph[id].arguments, moves));
   }
   for (size_t i = 0; i < this_order.outputs.size(); ++i) {
     const Values& v = inputs[this_order.inputs.size() + i];
@@ -121,19 +117,12 @@ std::vector<std::vector<Values>> Differencer::results_at(const Values& direction
   return traverse<Variants>(graph, roots_, [&](int id, const std::vector<Variants>& arguments) {
     const Node& node = graph[id];
     Variants variants(degree_[id] > 0 ? 1 + steps.size() : 1);
-    for (size_t i = degree_[id] > 0 && !needs_base_[id] ? 1 : 0; i < variants.size(); ++i) {
+    for (size_t i = 0; i < variants.size(); ++i) {
       std::vector<Values> x;
       x.reserve(arguments.size());
       for (const Variants& argument : arguments) x.push_back(argument[argument.size() > 1 ? i : 0]);
       if (i > 0 && node.is("input")) {
         variants[i] = moved(direction, steps[i - 1])[slot_];
-      } else if (i > (variants[0] ? 1 : 2) && node.primitive->rounds_operands && degree_[id] == 1) {
-        // A product is dear, and this one is a straight line through two points that are known.
-        const double other = variants[0] ? 0 : steps[1];
-        const double share = (steps[i - 1] - other) / (steps[0] - other);
-        variants[i] =
-            map([share](double p, double q) { return p == q ? q : q + (share * (p - q)); },
-                variants[1], variants[variants[0] ? 0 : 2]);
       } else if (i > 0 && node.primitive->as_decided != nullptr) {
         variants[i] = node.primitive->as_decided(node, x);
       } else {

@@ -49,7 +49,6 @@ class Differencer {
   Values unseen_;                   // what the cotangents there add to the gradient
   std::vector<int> roots_;          // the results that depend on the slot
   std::vector<int> degree_;         // of each node as a polynomial in the slot; 3 stands for more
-  std::vector<bool> needs_base_;    // a decision reads the node
   bool holds_decisions_ = false;
   bool is_quadratic_ = true;
   double noise_ = 0;  // the rounding error of D(h), times h

@@ -5,7 +5,6 @@
 #include "checker/checks/traced.h"
 #include "checker/checks/variations.h"
 #include "checker/data/tail_values.h"
-#include "ops/support/text.h"
 #include "reports/wording.h"
 
 namespace opcheck {

@@ -5,7 +5,6 @@
 #include "ops/support/text.h"
 #include "reports/gate.h"
 #include "reports/wording.h"
-#include "specs/spec.h"
 
 namespace opcheck {
 namespace {

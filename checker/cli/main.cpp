@@ -7,7 +7,6 @@
 #include "checker/cli/commands.h"
 #include "checker/cli/outputs.h"
 #include "checker/worker/worker.h"
-#include "ops/support/text.h"
 #include "ops/tensor/memory.h"
 #include "reports/gate.h"
 #include "reports/wording.h"

@@ -12,7 +12,6 @@
 #include "ops/support/text.h"
 #include "reports/terminal.h"
 #include "reports/wording.h"
-#include "specs/spec.h"
 
 namespace opcheck {
 namespace {

@@ -1,7 +1,5 @@
 #include "checker/hunt/geometry.h"
 
-#include "ops/support/text.h"
-
 namespace opcheck {
 namespace {
 

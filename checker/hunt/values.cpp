@@ -5,7 +5,6 @@
 #include "checker/data/blocks.h"
 #include "checker/data/dataset.h"
 #include "checker/data/examples.h"
-#include "ops/support/text.h"
 
 namespace opcheck {
 namespace {

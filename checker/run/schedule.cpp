@@ -76,26 +76,23 @@ class Scheduler {
               " ran into the memory limit of this machine. Make it smaller, or lower --jobs."));
     }
     release_spare_blocks();
-    std::vector<Job> delivered;  // freed after the lock
     const std::scoped_lock lock(mutex_);
     held_ -= job.most_bytes;
     --running_;
     finished_[index] = true;
     freed_.notify_all();
-    delivered = deliver_ready();
+    deliver_ready();
   }
 
-  std::vector<Job> deliver_ready() {
-    std::vector<Job> delivered;
+  void deliver_ready() {
     for (; delivered_ < jobs_.size() && finished_[delivered_]; ++delivered_) {
       std::vector<CaseResult> results = std::move(results_[delivered_]);
-      const Job& job = delivered.emplace_back(std::move(jobs_[delivered_]));
+      const Job job = std::move(jobs_[delivered_]);
       for (size_t i = 0; i < results.size(); ++i) {
         results[i].position = job.position + static_cast<int64_t>(i);
         deliver_(job, job.targets[i], std::move(results[i]));
       }
     }
-    return delivered;
   }
 
   std::vector<Job> jobs_;

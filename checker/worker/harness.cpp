@@ -77,13 +77,13 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
   quickest_seconds_ = kInfinity;
   slowest_seconds_ = 0;
   met_own_jvp_ = false;
-  if (!target.missing.empty()) return {-1, target.missing};
+  if (!target.missing.empty()) return support_ = {-1, target.missing};
   try {
     support_ = connect();
   } catch (const CannotStart& error) {
     if (target.name.kind != ImplementationName::Kind::kFramework) throw;
-    return {-1, cat(error.what(), " Set OPCHECK_PYTHON to the Python that has ", target.name.name,
-                    ".")};
+    return support_ = {-1, cat(error.what(), " Set OPCHECK_PYTHON to the Python that has ",
+                               target.name.name, ".")};
   }
   const DerivativeOrder& this_order = program.at_order(
       std::clamp(support_.highest_order, 0, c.order.value_or(program.highest_order())));

@@ -1,6 +1,5 @@
 #include "checker/worker/opening.h"
 
-#include "ops/support/text.h"
 #include "specs/references.h"
 
 namespace opcheck {

@@ -102,7 +102,8 @@ class Quantising {
     const Expr zeros = zero_points(round_to(below / divisor(scale), {DType::kU4}), -offset);
     const Expr steps =
         round_to(x_ / blocks_.per_element(divisor(scale)), {DType::kI8, codes_.direction});
-    return {round_to(steps + blocks_.per_element(zero_points(zeros, offset)), codes_), scale, zeros};
+    return {round_to(steps + blocks_.per_element(zero_points(zeros, offset)), codes_), scale,
+            zeros};
   }
 
   Quantised as_q4() const {

@@ -27,34 +27,17 @@ void fold_rows(const T* in, int64_t rows, int64_t width, int64_t stride, T* out,
   for (int64_t i = 0; i < width; ++i) out[i] = combine(out[i], other[i]);
 }
 
-constexpr int64_t kFoldLanes = 16;
-
-// The same for dense rows of a fixed width, which stay in registers.
-template <class T, class Combine>
-std::array<T, kFoldLanes> fold_lanes(const T* in, int64_t rows, Combine combine) {
-  std::array<T, kFoldLanes> lanes;
-  const auto add = [&](const T* row) {
-#pragma GCC unroll 1  // Unrolled, it is not vectorised.
-    for (int64_t i = 0; i < kFoldLanes; ++i) lanes[i] = combine(lanes[i], row[i]);
-  };
-  if (rows <= kLeafRows) {
-    std::copy_n(in, kFoldLanes, lanes.data());
-    for (int64_t row = 1; row < rows; ++row) add(in + (row * kFoldLanes));
-  } else {
-    lanes = fold_lanes(in, rows / 2, combine);
-    add(fold_lanes(in + (rows / 2 * kFoldLanes), rows - (rows / 2), combine).data());
-  }
-  return lanes;
-}
-
 // Folds a contiguous line as such rows, which vectorises.
 template <class T, class Combine>
 T fold_line(const T* in, int64_t count, T total, Combine combine) {
-  const int64_t rows = count / kFoldLanes;
+  constexpr int64_t kLanes = 16;
+  const int64_t rows = count / kLanes;
   if (rows > 0) {
-    for (const T lane : fold_lanes(in, rows, combine)) total = combine(total, lane);
+    std::array<T, kLanes> lanes;
+    fold_rows(in, rows, kLanes, kLanes, lanes.data(), combine);
+    for (const T lane : lanes) total = combine(total, lane);
   }
-  for (int64_t i = rows * kFoldLanes; i < count; ++i) total = combine(total, in[i]);
+  for (int64_t i = rows * kLanes; i < count; ++i) total = combine(total, in[i]);
   return total;
 }
 

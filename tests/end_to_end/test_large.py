@@ -104,7 +104,7 @@ def test_a_large_product_says_that_its_budget_is_rough(opcheck):
     case["dims"] = {"M": 700, "N": 700, "K": 600}
     [right] = opcheck.cases("run", opcheck.spec(case))
     assert any("too sharp" in note for note in right["notes"])
-    assert reference_check(right)["rough"]
+    assert next(check for check in right["checks"] if check["tensor"] == "dx")["rough"]
     assert "at most" in opcheck("run", opcheck.spec(case))
     case["dims"] = {"M": 7, "N": 7, "K": 6}
     assert "at most" not in opcheck("run", opcheck.spec(case))

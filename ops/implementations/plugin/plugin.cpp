@@ -13,25 +13,24 @@ class Plugin : public Implementation {
 
   Support open(const Program* /*program*/, const Settings& /*settings*/) override {
     const std::string& op = naming_.op;
-    const bool was_forward = std::exchange(is_forward_, naming_.is_forward);
-    if (op != op_ || is_forward_ != was_forward) find_kernels(op);
+    find_kernels(op);
     const int count = static_cast<int>(kernels_.size());
     return {count - 1, cat(library_.name(), " has no ", plugin_symbol(op, count))};
   }
 
   Outcome call(const Call& call) override {
-    return call_kernel(kernels_.at(call.order), plugin_symbol(op_, call.order), call, naming_);
+    return call_kernel(kernels_.at(call.order), plugin_symbol(naming_.op, call.order), call,
+                       naming_);
   }
 
  private:
   std::string plugin_symbol(const std::string& op, int order) const {
-    const char* kind = is_forward_ ? "_jvp" : "_grad";
+    const char* kind = naming_.is_forward ? "_jvp" : "_grad";
     return cat("opcheck_", op, order > 0 ? kind : "", order > 1 ? std::to_string(order) : "");
   }
 
   // An order that could never be reached must not go unchecked in silence.
   void find_kernels(const std::string& op) {
-    op_.clear();
     kernels_.clear();
     for (int order = 0; order <= kMaxOrder; ++order) {
       void* address = library_.find(plugin_symbol(op, order));
@@ -43,13 +42,10 @@ class Plugin : public Implementation {
       }
       kernels_.push_back(reinterpret_cast<Kernel>(address));
     }
-    op_ = op;
   }
 
   SharedLibrary library_;
   const Naming& naming_;
-  std::string op_;
-  bool is_forward_ = false;
   std::vector<Kernel> kernels_;
 };
 
