@@ -1,7 +1,6 @@
 // The library behind opcheck::Check. It starts the program, and serves its calls as a worker would.
 #include <dlfcn.h>
 #include <poll.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <cstdio>
@@ -90,10 +89,7 @@ class JobServer {
 };
 
 Finished run_and_serve(Command command, const opcheck_job& job) {
-  std::array<int, 2> ends{-1, -1};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) ends[0] = -1;
-  const Descriptor socket(ends[0], "open a socket");
-  const Descriptor theirs(ends[1], "open a socket");
+  const auto [socket, theirs] = socket_pair();
   const Descriptor arena = anonymous_file();
   command.descriptors = {theirs.get(), arena.get()};
   command.environment["OPCHECK_CALLER_SOCKET"] = std::to_string(kWorkerSocket);
@@ -103,16 +99,14 @@ Finished run_and_serve(Command command, const opcheck_job& job) {
   std::array<pollfd, 2> watched{
       {{socket.get(), POLLIN, 0}, {program.output_descriptor(), POLLIN, 0}}};
   Inbox inbox;
-  std::vector<char> buffer(65536);
+
   // A child of the test's may hold the pipe open, so the program's end is looked for too.
   while (watched[1].fd >= 0) {
     const int ready = poll(watched.data(), watched.size(), 100);
     if (ready == 0 && program.has_ended()) break;
     if (ready <= 0) continue;
     if (watched[1].revents != 0 && !program.drain(std::string::npos)) watched[1].fd = -1;
-    if (watched[0].revents == 0) continue;
-    const ssize_t count = recv(socket.get(), buffer.data(), buffer.size(), 0);
-    if (count > 0) inbox.add(std::string_view(buffer.data(), count));
+    if (watched[0].revents != 0) inbox.receive(socket.get());
     while (const std::optional<Message> request = inbox.take())
       send_message(socket.get(), server.answer(*request));
   }

@@ -69,8 +69,7 @@ std::vector<std::string> statements_of(const Json& texts) {
 std::vector<std::string> words_of(std::string text) {
   std::ranges::replace_if(
       text, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; }, ' ');
-  std::istringstream words(text);
-  return {std::istream_iterator<std::string>(words), {}};
+  return split(text);
 }
 
 // What stands before the = of an assignment; nothing if it is a bare expression.

@@ -46,9 +46,9 @@ class ContractReader {
       const TensorEntry entry = tensors_.read(*each, case_.signature.dtype);
       if (each->is_object()) each->members({"shape", "dtype"});
       if (!entry.shape) each->fail("\"shape\" is missing.");
-      const DerivativeOrder& this_order = program_.at_order(0);
-      if (contains(names_of(this_order.inputs), each->key) ||
-          contains(names_of(this_order.outputs), each->key))
+      const DerivativeOrder& tensors = program_.at_order(0);
+      if (contains(names_of(tensors.inputs), each->key) ||
+          contains(names_of(tensors.outputs), each->key))
         each->fail_at_key(cat(program_.op().name, " has a tensor of this name already."));
       for (size_t i = 0; i < entry.shape->size(); ++i) {
         if (entry.source.dimensions[i].empty())

@@ -97,10 +97,7 @@ Attribute read_attribute(const Item& item) {
     case Item::Kind::kArray: break;
     default: item.fail_expecting("a number, a flag, a string or a list of numbers");
   }
-  std::vector<double> numbers;
-  numbers.reserve(item.children.size());
-  for (const Item* each : item.children) numbers.push_back(each->number());
-  return numbers;
+  return collect(item.children, [](const Item* each) { return each->number(); });
 }
 
 Op read_inputs_and_attributes(const Item& item, const std::string& name) {
@@ -124,9 +121,8 @@ OpPointer read_defined_op(const Item& item, const std::string& name,
   item.members(
       {"inputs", "outputs", "define", "attrs", "in_place", "aux", "typed", "places", "reference"});
   const std::vector<const Item*> lines = item.at("define").one_or_many();
-  std::vector<std::string> statements;
-  statements.reserve(lines.size());
-  for (const Item* line : lines) statements.push_back(line->string());
+  const std::vector<std::string> statements =
+      collect(lines, [](const Item* line) { return line->string(); });
   try {
     // Traced text means the library's ops by their names, whatever else the spec defines.
     const Op op = read_signature(item, name);

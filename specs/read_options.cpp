@@ -126,14 +126,8 @@ void read_implementations(const Item& item, const Draft& draft, Case& c) {
 
 // A list of flags, or one string of them.
 std::vector<std::string> read_flags(const Item& item) {
-  std::vector<std::string> flags;
-  if (item.is_string()) {
-    std::istringstream words(item.text);
-    for (std::string word; words >> word;) flags.push_back(word);
-    return flags;
-  }
-  for (const Item* each : item.array()) flags.push_back(path_from_text(each->string()));
-  return flags;
+  if (item.is_string()) return split(item.text);
+  return collect(item.array(), [](const Item* each) { return path_from_text(each->string()); });
 }
 
 uint64_t read_seed(const Item& item) {

@@ -27,19 +27,19 @@ bool is_large(const Program& program) {
 double memory_needed(const Program& program, int order) {
   constexpr double kPerKeptElement = 8 * 3.0;  // two datasets, the arena and the kernel's own copy
   const Graph& graph = program.graph();
-  const DerivativeOrder& this_order = program.at_order(order);
+  const DerivativeOrder& tensors = program.at_order(order);
   double kept = 0;
-  for (const auto* slots : {&this_order.inputs, &this_order.outputs}) {
+  for (const auto* slots : {&tensors.inputs, &tensors.outputs}) {
     for (const Slot& slot : *slots) kept += static_cast<double>(element_count(slot.shape));
   }
-  const std::optional<Tiles> tiles = in_tiles(graph, this_order.roots());
+  const std::optional<Tiles> tiles = in_tiles(graph, tensors.roots());
   // In tiles, the results are put together as they come.
   if (tiles) {
     const double one_thread = 5 * tiles->peak;
     const double others = std::min(kRoomForTileTasks, (processor_count() - 1) * one_thread);
     return (sizeof(double) * (one_thread + others)) + (kPerKeptElement * kept);
   }
-  const double peak = graph.peak_elements(this_order.roots());
+  const double peak = graph.peak_elements(tensors.roots());
   // The exact value, its own error and the runs.
   const double copies = 2 + std::min(runs_at_once(peak), limits::kSamples + 1);
   return (sizeof(double) * copies * peak) + (kPerKeptElement * kept);

@@ -68,10 +68,9 @@ Expectation::Expectation(const Program& program, int order, Arrays inputs,
     elements += static_cast<double>(element_count(slot.shape));
     const Precision& precision = precisions_.at(slot.name);
     if (std::ranges::count(groups_, precision, &Group::precision) > 0) continue;
-    std::vector<int> roots;
-    roots.reserve(slots_.size());
-    for (const Slot& each : slots_)
-      roots.push_back(precisions_.at(each.name) == precision ? each.node : -1);
+    const std::vector<int> roots = collect(slots_, [&](const Slot& each) {
+      return precisions_.at(each.name) == precision ? each.node : -1;
+    });
     add_group(precision, roots, recorded_slots);
   }
   keeps_tiles_ = !is_tiled() || elements <= limits::kMostHeldElements;
@@ -118,9 +117,7 @@ void Expectation::add_group(const Precision& precision, const std::vector<int>& 
 }
 
 std::vector<Effort> Expectation::first_efforts() const {
-  std::vector<Effort> efforts(tiles_.size());
-  std::ranges::transform(tiles_, efforts.begin(), &Tile::first_effort);
-  return efforts;
+  return collect(tiles_, &Tile::first_effort);
 }
 
 std::vector<size_t> Expectation::all_tiles() const {

@@ -54,8 +54,7 @@ Measurement measure(const Standard& standard, const Arrays& got) {
   while (!open.empty()) {
     expectation.visit(std::exchange(open, {}), efforts, score_tile);
     for (const auto& [i, own] : tiles_of) {
-      std::vector<PartScores> own_parts;
-      for (const size_t k : own) own_parts.push_back(parts[k]);
+      const std::vector<PartScores> own_parts = collect(own, [&](size_t k) { return parts[k]; });
       const Scores& scores = found.scores[i] = score_of_parts(own_parts);
       const bool has_rough_excess = std::ranges::any_of(own, is_over_rough);
       for (const size_t k : own) {

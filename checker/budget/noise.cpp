@@ -33,10 +33,8 @@ double draw_from(uint32_t bits, int which) {
 template <class Function, class... Rest>
 Values map_with_hash(const Function& function, Run run, uint32_t salt, const Values& keys,
                      const Rest&... rest) {
-  const Axes repeated = (keys.repeated_axes() & ... & rest.repeated_axes());
-  Values result = Values::like(keys.front(repeated));
-  const auto block = [&](int64_t at, int64_t count, const double* key, const auto*... in) {
-    double* __restrict out = result.data() + at;
+  const auto block = [&](double* __restrict out, int64_t at, int64_t count, const double* key,
+                         const auto*... in) {
     const Function local = function;  // A copy cannot alias `out`, so the loop vectorises.
     const auto first = static_cast<uint32_t>(at);
     const uint32_t by_place = run.is_apart() ? ~0U : 0;
@@ -48,17 +46,7 @@ Values map_with_hash(const Function& function, Run run, uint32_t salt, const Val
     }
     for (int64_t i = 0; i < count; ++i) out[i] = local(bits[i], key[i], in[i]...);
   };
-  const auto fill = [&](const auto&... arrays) {
-    parallel_for(result.size(), detail::kThreadGrain, [&](int64_t begin, int64_t end) {
-      detail::for_blocks(begin, end, block, arrays...);
-    });
-  };
-  if (repeated == 0) {
-    fill(keys, rest...);
-    return result;
-  }
-  fill(keys.front(repeated), rest.front(repeated)...);
-  return result.expanded(keys.shape());
+  return detail::map_blocks<double>(detail::kThreadGrain, block, keys, rest...);
 }
 
 // The sizes of one rounding of v.
@@ -106,7 +94,7 @@ Values really_rounded(const Values& value, const Values& exact, Format format,
 
 Values or_zeros(const Values& x, const Shape& shape) { return x ? x : Values::constant(shape, 0); }
 
-// As `map`, with the RMS error of the error after each exact value.
+// As `map`, with the size of the error, as an RMS error, after each exact value.
 template <class Function, class... Rest>
 Values map_with_rms_error(const Function& function, const Values& exact, const OwnError& error,
                           const Precision& precision, const Rest&... rest) {

@@ -31,7 +31,7 @@ bool may_overflow(const Program& program, int order, const Arrays& inputs,
       seek([](double x) { return x == 0; }, arguments[0]);
     if (found || !node.is(Family::kSum)) return;
     // In some order of adding, a partial sum holds all the terms of one sign.
-    for (Values& each : arguments) each = map([](double x) { return std::abs(x); }, each);
+    for (Values& each : arguments) each = absolute(each);
     const auto is_too_much = [largest = precision.of_named_step(node.step).accumulate.largest](
                                  double all, double total) {
       return is_finite(all) && (all / 2) + (std::abs(total) / 2) > largest;

@@ -8,9 +8,7 @@
 namespace opcheck {
 namespace {
 
-bool differ(const Values& a, const Values& b) {
-  return count_if([](double p, double q) { return p != q && (p == p || q == q); }, a, b) > 0;
-}
+bool differ(const Values& a, const Values& b) { return count_if(differs, a, b) > 0; }
 
 // An error does not carry an argument out of its domain. One that may reach a pole has no bound.
 Values kept_to(const Domain& domain, const Values& value, const Values& exact) {
@@ -148,8 +146,7 @@ Sampled Sampler::step(int id, const std::vector<Shared>& arguments, std::span<co
                       const Observer& observe) {
   const Node& node = graph()[id];
   if (is_whole_view(node) || role(id) == Tiles::Role::kCut) return viewed(node, *arguments[0]);
-  Arrays x;
-  for (const Shared& argument : arguments) x.push_back(argument->exact);
+  const Arrays x = collect(arguments, [](const Shared& argument) { return argument->exact; });
   Sampled y = evaluated(id, arguments, x, runs);
   add_own_error(id, arguments, x, y);
   observe(id, x, runs, y);
@@ -210,7 +207,7 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
       value = with_error(value, x[i], narrowing[i], of_operands, run,
                          {~source(from, run), run.is_apart() ? id : -1});
       if (!value) continue;
-      Domain domain = primitive.domain != nullptr ? primitive.domain(node) : Domain{};
+      Domain domain = node.domain();
       // A scale that flips to half its size comes no nearer to zero than that.
       domain.pole = domain.pole && arguments[i]->was_rounded;
       const bool is_bounded =
@@ -352,9 +349,7 @@ Arrays Sampler::across_kinks() const {
                 map([](double v, double flip) { return flip > 0 ? (2 * std::abs(v)) + 1 : v; },
                     value_of(node, seen), flips)};
   };
-  Arrays results;
-  for (const Pair& pair : traverse<Pair>(graph(), roots_, step)) results.push_back(pair[1]);
-  return results;
+  return collect(traverse<Pair>(graph(), roots_, step), [](const Pair& pair) { return pair[1]; });
 }
 
 }  // namespace opcheck

@@ -56,7 +56,7 @@ Coverage coverage_of(const Symptom& symptom, const Remedy& remedy) {
   const Invocation& call = symptom.invocation;
   const Precision precision = precision_with(symptom, remedy);
   Expectation expectation(
-      symptom.verification.program(), call.order, call.inputs,
+      symptom.program(), call.order, call.inputs,
       [&](const Slot&) -> const Precision& { return precision; }, false);
   Coverage coverage;
   for (const Effort effort : {Effort::kSampled, Effort::kThorough}) {
@@ -85,7 +85,7 @@ Coverage coverage_of(const Symptom& symptom, const Remedy& remedy) {
 std::string step_of(const Symptom& symptom, int id) {
   constexpr std::array kKeys{"accumulate", "multiply",  "intermediate", "rounding",
                              "flush",      "functions", "logsumexp",    "promote_every"};
-  const Program& program = symptom.verification.program();
+  const Program& program = symptom.program();
   // The steps of an imported reference have names that its author never saw.
   if (symptom.graph()[id].step < 0 || program.op().origin) return "";
   const std::string& name = symptom.graph().step_names()[symptom.graph()[id].step];
@@ -113,8 +113,7 @@ bool is_deep(const Symptom& symptom, const Allowances& allowed) {
   constexpr int64_t kMostProducts = 3;
   constexpr int64_t kMostFunctions = 3;
   const Graph& graph = symptom.graph();
-  const std::vector<int> nodes =
-      graph.needed_by(symptom.verification.program().at_order(0).roots());
+  const std::vector<int> nodes = graph.needed_by(symptom.program().at_order(0).roots());
   const auto multiplies = [&](int id) { return graph[id].primitive->rounds_operands; };
   const auto is_function = [&](int id) { return is_affected(graph[id], {.fast_functions = true}); };
   return std::ranges::count_if(nodes, multiplies) > kMostProducts ||
@@ -145,9 +144,8 @@ Override model_of(const Symptom& symptom, const Remedy& remedy) {
 Values narrow_sum(const Node& node, const Arrays& x, const Format& format, int64_t block,
                   bool running) {
   if (node.discrete || !node.adds_along_axes()) return {};
-  const bool is_product = node.is("contract");
-  const Axes summed =
-      (is_product ? node.contraction().summed() : node.axes()) & long_axes(x[0].shape());
+
+  const Axes summed = node.summed_axes() & long_axes(x[0].shape());
   if (summed == 0) return {};
   const int64_t axis = std::bit_width(summed) - 1;
   const int64_t length = x[0].shape()[axis];
@@ -156,7 +154,7 @@ Values narrow_sum(const Node& node, const Arrays& x, const Format& format, int64
     std::vector<Values> part = x;
     Slice slice{axis, start, 1, std::min(block, length - start)};
     part[0] = x[0].sliced(slice);
-    if (is_product) {
+    if (node.is("contract")) {
       slice.axis = std::countr_zero(node.contraction().opposite(axis_bit(axis)));
       part[1] = x[1].sliced(slice);
     }
@@ -180,8 +178,8 @@ int64_t longest_sum(const Symptom& symptom) {
                                 : symptom.graph()[node.arguments.back()].shape[node.slice().axis]);
       continue;
     }
-    const Axes summed = node.is("sum") ? node.axes() : node.contraction().summed();
-    longest = std::max(longest, extent(symptom.graph()[node.arguments[0]].shape, summed));
+    longest =
+        std::max(longest, extent(symptom.graph()[node.arguments[0]].shape, node.summed_axes()));
   }
   return longest;
 }

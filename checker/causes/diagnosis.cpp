@@ -30,13 +30,10 @@ Fit fit_of(const Symptom& symptom, const Values& predicted, const Hypothesis& hy
     return {};
   const Expected& expected = symptom.expected();
   const auto size = static_cast<double>(predicted.size());
-  const auto norm = [](const Values& x) {
-    return product_norm(x, map([](double v) { return is_finite(v); }, x));
-  };
   // Other maths has other errors element by element, but errors of the same order.
-  const double scale = norm(expected.value);
-  const double floor = norm(expected.rms_error) / std::sqrt(size) *
-                       (scale > 0 ? std::max(1.0, norm(predicted) / scale) : 1) / 2;
+  const double scale = finite_norm(expected.value);
+  const double floor = finite_norm(expected.rms_error) / std::sqrt(size) *
+                       (scale > 0 ? std::max(1.0, finite_norm(predicted) / scale) : 1) / 2;
   const double u = format_of(expected.dtype).unit();
   Fit fit;
   double over = 0;
@@ -239,9 +236,8 @@ Diagnosis diagnose(const Verification& verification, const VerifyOptions& option
     case Outcome::Status::kDone: break;
     default: return {};
   }
-  std::vector<Cause> causes;
-  causes.reserve(failure.seen.faults.size());
-  for (const MemoryFault& fault : failure.seen.faults) causes.push_back({fault.cause, fault.text});
+  std::vector<Cause> causes = collect(
+      failure.seen.faults, [](const MemoryFault& fault) { return Cause{fault.cause, fault.text}; });
   const auto is_overwrite = [](const Cause& cause) { return cause.cause == "input_changed"; };
   if (!causes.empty() && std::ranges::all_of(causes, is_overwrite))
     causes[0].allow = may_overwrite_line(verification, options);

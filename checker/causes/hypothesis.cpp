@@ -8,7 +8,7 @@ namespace {
 
 // Tiny RMS errors would let a few elements decide a fit.
 Values padded_rms_error(const Values& rms_error) {
-  const Values finite = map([](double s) { return is_finite(s) ? s : 0; }, rms_error);
+  const Values finite = finite_or_zero(rms_error);
   const double floor =
       sum_over(finite, all_axes(finite.shape()))[0] / static_cast<double>(finite.size());
   return map([floor](double s) { return s + floor; }, finite);

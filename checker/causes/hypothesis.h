@@ -12,10 +12,10 @@ struct Symptom {
   const Invocation& invocation;
   size_t output = 0;
 
-  const Slot& slot() const {
-    return verification.program().at_order(invocation.order).outputs[output];
-  }
-  const Graph& graph() const { return verification.program().graph(); }
+  const Program& program() const { return verification.program(); }
+  const Graph& graph() const { return program().graph(); }
+  const DerivativeOrder& order() const { return program().at_order(invocation.order); }
+  const Slot& slot() const { return order().outputs[output]; }
   const Values& got() const { return invocation.seen.outputs[output]; }
   const Expected& expected() const { return invocation.expected[output]; }
   Criterion criterion() const { return invocation.criterion(output); }

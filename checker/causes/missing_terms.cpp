@@ -107,10 +107,7 @@ std::string input_behind(const Symptom& symptom, int id) {
   const Graph& graph = symptom.graph();
   id = graph.behind_views(id);
   if (!graph[id].is("input")) return "";
-  return symptom.verification.program()
-      .at_order(symptom.invocation.order)
-      .inputs[static_cast<size_t>(graph[id].number)]
-      .name;
+  return symptom.order().inputs[static_cast<size_t>(graph[id].number)].name;
 }
 
 void add_dropped_operands(const Symptom& symptom, int id, std::vector<Hypothesis>& all) {
@@ -144,8 +141,7 @@ std::vector<Hypothesis> missing_term_hypotheses(const Symptom& symptom) {
     if (!node.adds_along_axes() || node.discrete || ++sums > kMostSums) continue;
     const Shape& shape = symptom.graph()[node.arguments[0]].shape;
     if (element_count(shape) == 0) continue;
-    const Axes summed =
-        (node.is("sum") ? node.axes() : node.contraction().summed()) & long_axes(shape);
+    const Axes summed = node.summed_axes() & long_axes(shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (has_axis(summed, axis)) add_gaps(symptom, id, axis_bit(axis), all);
     }

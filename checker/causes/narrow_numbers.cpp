@@ -80,11 +80,9 @@ Values from_narrow_inputs(const Graph& graph, int id, Arrays x, const std::vecto
 Hypothesis narrow_inputs(const Symptom& symptom, const std::vector<size_t>& group, int bits,
                          Cut cut) {
   const Graph& graph = symptom.graph();
-  const DerivativeOrder& this_order =
-      symptom.verification.program().at_order(symptom.invocation.order);
-  std::vector<std::string> names;
-  names.reserve(group.size());
-  for (const size_t i : group) names.push_back(this_order.inputs[i].name);
+
+  const std::vector<std::string> names =
+      collect(group, [&](size_t i) { return symptom.order().inputs[i].name; });
   const auto shorten = [bits, cut](const Values& x) { return shortened(x, bits, cut); };
   Hypothesis hypothesis{
       {{"narrow_inputs", cat(join(names, " and "), names.size() == 1 ? " is " : " are ",
@@ -160,8 +158,7 @@ void add_narrow_steps(const Symptom& symptom, const Format& format, std::vector<
 }  // namespace
 
 std::vector<Hypothesis> narrow_input_hypotheses(const Symptom& symptom) {
-  const std::vector<Slot>& slots =
-      symptom.verification.program().at_order(symptom.invocation.order).inputs;
+  const std::vector<Slot>& slots = symptom.order().inputs;
   const std::vector<size_t> read = symptom.input_slots();
   const double error = symptom.relative_error();
   std::vector<Hypothesis> all;
@@ -253,8 +250,8 @@ std::optional<Explanation> truncating_store(const Symptom& symptom) {
   if (telling < 8 || 10 * cut_off < 9 * telling || 10 * below > telling) return std::nullopt;
   Remedy remedy{{.rounding = Rounding::kTruncate}};
   if (!coverage_of(symptom, remedy).passes) return std::nullopt;
-  remedy.model = [&program = symptom.verification.program(),
-                  orders = symptom.verification.orders()](int id, const Arrays& x) {
+  remedy.model = [&program = symptom.program(), orders = symptom.verification.orders()](
+                     int id, const Arrays& x) {
     for (int order = 0; order < orders; ++order) {
       for (const Slot& slot : program.at_order(order).outputs) {
         if (!slot.present() || x.empty() || program.graph().behind_views(slot.node) != id) continue;

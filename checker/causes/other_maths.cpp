@@ -10,26 +10,22 @@ namespace {
 // No array if the op does not take that value, or then gives another shape.
 Values with_attribute(const Symptom& symptom, const std::string& name, const Attribute& value,
                       const Inputs& inputs) {
-  Signature signature = symptom.verification.program().signature();
+  Signature signature = symptom.program().signature();
   signature.attributes[name] = value;
   try {
     const Program program(signature);
-    const DerivativeOrder& this_order = program.at_order(symptom.invocation.order);
-    if (!std::ranges::equal(
-            this_order.inputs,
-            symptom.verification.program().at_order(symptom.invocation.order).inputs, {},
-            &Slot::shape, &Slot::shape) ||
-        symptom.output >= this_order.outputs.size() ||
-        this_order.outputs[symptom.output].shape != symptom.slot().shape ||
-        this_order.outputs[symptom.output].dtype != symptom.slot().dtype) {
+    const DerivativeOrder& tensors = program.at_order(symptom.invocation.order);
+    if (!std::ranges::equal(tensors.inputs, symptom.order().inputs, {}, &Slot::shape,
+                            &Slot::shape) ||
+        symptom.output >= tensors.outputs.size() ||
+        tensors.outputs[symptom.output].shape != symptom.slot().shape ||
+        tensors.outputs[symptom.output].dtype != symptom.slot().dtype) {
       return {};
     }
     for (size_t i = 0; i < program.at_order(0).inputs.size() && program.op().validate; ++i) {
-      if (inputs[i])
-        program.op().validate(this_order.inputs[i].name, inputs[i], program.arguments());
+      if (inputs[i]) program.op().validate(tensors.inputs[i].name, inputs[i], program.arguments());
     }
-    return evaluate(program.graph(), std::array{this_order.outputs[symptom.output].node},
-                    inputs)[0];
+    return evaluate(program.graph(), std::array{tensors.outputs[symptom.output].node}, inputs)[0];
   } catch (const Error&) {
     return {};
   }
@@ -41,8 +37,8 @@ Hypothesis attribute_hypothesis(const Symptom& symptom, const std::string& name,
     return std::holds_alternative<std::string>(x) ? cat("\"", attribute_text(x), "\"")
                                                   : attribute_text(x);
   };
-  const Attribute& given = symptom.verification.program().signature().attributes.at(name);
-  return {{{cause_of_attribute(symptom.verification.program().op(), name, value),
+  const Attribute& given = symptom.program().signature().attributes.at(name);
+  return {{{cause_of_attribute(symptom.program().op(), name, value),
             cat(symptom.slot().name, " is the result for ", name, " = ", json(value), ", not ",
                 json(given), ".")},
            symptom.invocation.order == 0 ? std::optional(Remedy{.attributes = {{name, value}}})
@@ -52,7 +48,7 @@ Hypothesis attribute_hypothesis(const Symptom& symptom, const std::string& name,
           },
           false,
           1,
-          symptom.verification.program().op().settle && name.ends_with("rounding")};
+          symptom.program().op().settle && name.ends_with("rounding")};
 }
 
 std::vector<Attribute> usual_values(const AttributeDeclaration& declared, const Attribute& given) {
@@ -81,7 +77,7 @@ bool is_matrix(const Shape& shape) {
 }  // namespace
 
 std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom) {
-  const Program& program = symptom.verification.program();
+  const Program& program = symptom.program();
   std::vector<Hypothesis> all;
   for (const AttributeDeclaration& declared : program.op().attributes) {
     if (std::ranges::count(program.op().inputs, declared.name, &InputDeclaration::transposed_by) >
@@ -97,10 +93,7 @@ std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom) {
 
 // A few Gauss-Newton steps on each real attribute.
 std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
-  const Program& program = symptom.verification.program();
-  const auto minus = [](const Values& a, const Values& b) {
-    return map([](double x, double y) { return x - y; }, a, b);
-  };
+  const Program& program = symptom.program();
   std::vector<Hypothesis> all;
   for (const AttributeDeclaration& declared : program.op().attributes) {
     const double* given = std::get_if<double>(&program.signature().attributes.at(declared.name));
@@ -111,7 +104,8 @@ std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
       const Values here = with_attribute(symptom, declared.name, value, symptom.invocation.inputs);
       const Values there =
           with_attribute(symptom, declared.name, value + step, symptom.invocation.inputs);
-      value += here && there ? step * best_factor(minus(symptom.got(), here), minus(there, here),
+      value += here && there ? step * best_factor(map(std::minus(), symptom.got(), here),
+                                                  map(std::minus(), there, here),
                                                   symptom.expected().rms_error)
                              : kNaN;
     }
@@ -123,8 +117,7 @@ std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom) {
 }
 
 std::vector<Hypothesis> transposition_hypotheses(const Symptom& symptom) {
-  const std::vector<Slot>& slots =
-      symptom.verification.program().at_order(symptom.invocation.order).inputs;
+  const std::vector<Slot>& slots = symptom.order().inputs;
   std::vector<Hypothesis> all;
   for (const bool from_memory : {false, true}) {
     for (const size_t i : symptom.input_slots()) {

@@ -143,10 +143,9 @@ double reach_for(const Symptom& symptom, const Allowances& allowed) {
   // A term is rounded at the size of the total that it joins.
   if (allowed.accumulate)
     unit = std::max(unit, allowed.accumulate->unit() * static_cast<double>(longest_sum(symptom)));
-  const DerivativeOrder& this_order =
-      symptom.verification.program().at_order(symptom.invocation.order);
+
   for (const size_t i : symptom.input_slots())
-    unit = std::max(unit, format_of(this_order.inputs[i].dtype).unit());
+    unit = std::max(unit, format_of(symptom.order().inputs[i].dtype).unit());
   return std::min(kRoundings * unit, kMostReach);
 }
 

@@ -48,7 +48,7 @@ class Prober {
   // 1 where two runs differ by more than two orders of adding could.
   Values apart(const Outputs& a, const Outputs& b, size_t i) const {
     const auto differs = [](double x, double y, double allowed) {
-      return x != y && (x == x || y == y) && !(std::abs(x - y) <= allowed);
+      return differs(x, y) && !(std::abs(x - y) <= allowed);
     };
     return map(differs, a[i], b[i], failure_.criterion(i).allowed());
   }

@@ -42,7 +42,7 @@ class WrongCodes {
       : symptom_(symptom),
         graph_(symptom.graph()),
         nodes_(symptom.nodes()),
-        found_(graph_, symptom.verification.program().at_order(0).roots()) {}
+        found_(graph_, symptom.program().at_order(0).roots()) {}
 
   std::vector<Hypothesis> all() {
     for (const int id : found_.roundings()) {
@@ -69,10 +69,10 @@ class WrongCodes {
   bool is_needed(int id) const { return std::ranges::binary_search(nodes_, id); }
 
   std::string name_of(int id, const char* otherwise) const {
-    const DerivativeOrder& this_order = symptom_.verification.program().at_order(0);
+    const DerivativeOrder& tensors = symptom_.program().at_order(0);
     const auto found =
-        std::ranges::find(this_order.inputs, behind_conversions(graph_, id), &Slot::node);
-    return found != this_order.inputs.end() ? found->name : otherwise;
+        std::ranges::find(tensors.inputs, behind_conversions(graph_, id), &Slot::node);
+    return found != tensors.inputs.end() ? found->name : otherwise;
   }
 
   void add(const char* cause, const std::string& text, const Override& model) {

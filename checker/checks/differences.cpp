@@ -10,7 +10,7 @@ namespace {
 
 // Small against the input's deviation, and against the scale on which functions bend.
 double chosen_step(const Values& x) {
-  const Values finite = map([](double v) { return is_finite(v) ? v : 0; }, x);
+  const Values finite = finite_or_zero(x);
   const Values each = Values::constant(x.shape(), 1 / static_cast<double>(x.size()));
   const double mean = dot(finite, each);
   const double deviation = std::sqrt(static_cast<double>(x.size())) *
@@ -142,9 +142,8 @@ class DifferenceCheck {
   // refute it.
   Testimony settle(const Values& d, double exact, double budget) const {
     // The step's own product is rounded, even where the result at x is exactly zero.
-    const double rounding =
-        limits::kElement * criterion_.expected->fp64_share *
-        dot(map([](double x) { return std::abs(x); }, d), criterion_.expected->rms_error);
+    const double rounding = limits::kElement * criterion_.expected->fp64_share *
+                            dot(absolute(d), criterion_.expected->rms_error);
     const auto quotient_at = [&](double step) {
       Quotient quotient = differencer_.along(d, step);
       quotient.error += rounding;
@@ -182,7 +181,7 @@ class DifferenceCheck {
   void judge(const Direction& direction) {
     const Values& d = direction.d;
     const double exact = dot(d, exact_);
-    double budget = dot(map([](double x) { return std::abs(x); }, d), allowed_);
+    double budget = dot(absolute(d), allowed_);
     if (direction.is_random)
       budget = std::min(budget,
                         (criterion_.tolerance ? limits::kElement : 1) * product_norm(d, allowed_));

@@ -30,11 +30,11 @@ void dump(const Program& program, const Invocation& invocation, const std::strin
   const auto save = [&](const std::string& file, const Values& values, DType dtype) {
     if (values) write_file(folder / (file + ".npy"), npy_bytes(values, dtype));
   };
-  const DerivativeOrder& this_order = program.at_order(invocation.order);
-  for (size_t i = 0; i < this_order.inputs.size(); ++i)
-    save(this_order.inputs[i].name, invocation.inputs[i], this_order.inputs[i].dtype);
-  for (size_t i = 0; i < this_order.outputs.size(); ++i) {
-    const Slot& slot = this_order.outputs[i];
+  const DerivativeOrder& tensors = program.at_order(invocation.order);
+  for (size_t i = 0; i < tensors.inputs.size(); ++i)
+    save(tensors.inputs[i].name, invocation.inputs[i], tensors.inputs[i].dtype);
+  for (size_t i = 0; i < tensors.outputs.size(); ++i) {
+    const Slot& slot = tensors.outputs[i];
     if (invocation.seen.done()) save(slot.name, invocation.seen.outputs[i], slot.dtype);
     if (!slot.present() || invocation.expected.empty()) continue;
     save(slot.name + ".expected", invocation.expected[i].value, DType::kF64);

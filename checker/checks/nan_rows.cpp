@@ -9,8 +9,7 @@ namespace {
 // 1 in the slab of a result that the NaN reaches, if it keeps to one along an axis of that size.
 Values slab_of(const Values& with_nan, const Values& without, int64_t size, int64_t row) {
   const Shape& shape = without.shape();
-  const Values changed =
-      map([](double a, double b) { return a != b && (a == a || b == b); }, with_nan, without);
+  const Values changed = map(differs, with_nan, without);
   if (largest_size(std::identity(), changed) == 0) return {};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] != size) continue;

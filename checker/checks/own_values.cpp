@@ -1,6 +1,7 @@
 #include "checker/checks/own_values.h"
 
 #include "ops/support/text.h"
+#include "ops/tensor/scalar.h"
 #include "ops/tensor/storage.h"
 #include "reports/wording.h"
 
@@ -53,7 +54,6 @@ Cause differences_as_cause(const Support& support) {
 
 std::vector<std::string> substituted_inputs(const Case& c, const Program& program,
                                             const Support& support, const Arrays& inputs) {
-  const auto differs = [](double a, double b) { return a != b && (a == a || b == b); };
   std::vector<std::string> names;
   const std::vector<Slot>& slots = program.at_order(0).inputs;
   for (size_t i = 0; i < std::min(slots.size(), inputs.size()); ++i) {

@@ -28,18 +28,13 @@ int degree_of(const Node& node, const std::vector<int>& degrees) {
   return kNoPolynomial;
 }
 
-Values products(const Values& a, const Values& b) {
-  return map([](double x, double y) { return times(x, y); }, a, b);
-}
-
-Values difference(const Values& a, const Values& b) {
-  return map([](double x, double y) { return x - y; }, a, b);
-}
+Values difference(const Values& a, const Values& b) { return map(std::minus(), a, b); }
 
 }  // namespace
 
 double dot(const Values& a, const Values& b) {
-  return sum_over(products(a, b), all_axes(a.shape()))[0];
+  return sum_over(map([](double x, double y) { return times(x, y); }, a, b),
+                  all_axes(a.shape()))[0];
 }
 
 double product_norm(const Values& a, const Values& b) {
@@ -53,27 +48,26 @@ double product_norm(const Values& a, const Values& b) {
 
 Differencer::Differencer(const Program& program, Dataset& dataset, int order, size_t slot)
     : program_(program), dataset_(dataset), order_(order - 1), slot_(slot) {
-  const DerivativeOrder& this_order = program.at_order(order_);
+  const DerivativeOrder& tensors = program.at_order(order_);
   const std::vector<Values>& inputs = dataset.inputs(order);
   const Graph& graph = program.graph();
-  const std::vector<int> nodes = graph.needed_by(this_order.roots());
+  const std::vector<int> nodes = graph.needed_by(tensors.roots());
   degree_.resize(graph.size());
   for (const int id : nodes) {
     const auto moves = [&](int argument) { return degree_[argument] > 0; };
-    degree_[id] = id == this_order.inputs[slot].node ? 1 : degree_of(graph[id], degree_);
+    degree_[id] = id == tensors.inputs[slot].node ? 1 : degree_of(graph[id], degree_);
     holds_decisions_ =
         holds_decisions_ || (is_held(graph[id]) && std::ranges::any_of(graph[id].arguments, moves));
   }
-  for (size_t i = 0; i < this_order.outputs.size(); ++i) {
-    const Values& v = inputs[this_order.inputs.size() + i];
+  for (size_t i = 0; i < tensors.outputs.size(); ++i) {
+    const Values& v = inputs[tensors.inputs.size() + i];
     const Expected& expected = dataset.expected(order_)[i];
     cotangents_.push_back(
         v ? map([](double x, double f) { return is_finite(f) ? x : 0; }, v, expected.value) : v);
-    roots_.push_back(v && degree_[this_order.outputs[i].node] > 0 ? this_order.outputs[i].node
-                                                                  : -1);
+    roots_.push_back(v && degree_[tensors.outputs[i].node] > 0 ? tensors.outputs[i].node : -1);
     if (roots_.back() < 0) continue;
     is_quadratic_ = is_quadratic_ && degree_[roots_.back()] < kNoPolynomial;
-    const Precision precision = dataset.precision(this_order.outputs[i]);
+    const Precision precision = dataset.precision(tensors.outputs[i]);
     const double share =
         kF64.unit() / (graph.has_step_dtypes ? precision.compute : precision.intermediate).unit();
     // A narrow intermediate hides what the accumulator adds, which in fp64 is not negligible.
@@ -86,7 +80,7 @@ Differencer::Differencer(const Program& program, Dataset& dataset, int order, si
   Arrays masked = inputs;
   bool is_masked = false;
   for (size_t i = 0; i < cotangents_.size(); ++i) {
-    Values& v = masked[this_order.inputs.size() + i];
+    Values& v = masked[tensors.inputs.size() + i];
     is_masked = is_masked || (v && count_if(std::not_equal_to(), v, cotangents_[i]) > 0);
     v = cotangents_[i];
   }
@@ -95,9 +89,8 @@ Differencer::Differencer(const Program& program, Dataset& dataset, int order, si
     unseen_ = difference(dataset.expected(order)[slot].value, evaluate(graph, root, masked)[0]);
   }
   // x + h d is rounded too.
-  const Values finite = map([](double x) { return is_finite(x) ? x : 0; }, inputs[slot]);
-  const Values slopes =
-      map([](double g) { return is_finite(g) ? g : 0; }, dataset.expected(order)[slot].value);
+  const Values finite = finite_or_zero(inputs[slot]);
+  const Values slopes = finite_or_zero(dataset.expected(order)[slot].value);
   noise_ += limits::kElement * kF64.unit() * product_norm(finite, slopes);
 }
 
@@ -118,9 +111,9 @@ std::vector<std::vector<Values>> Differencer::results_at(const Values& direction
     const Node& node = graph[id];
     Variants variants(degree_[id] > 0 ? 1 + steps.size() : 1);
     for (size_t i = 0; i < variants.size(); ++i) {
-      std::vector<Values> x;
-      x.reserve(arguments.size());
-      for (const Variants& argument : arguments) x.push_back(argument[argument.size() > 1 ? i : 0]);
+      const std::vector<Values> x = collect(arguments, [&](const Variants& argument) {
+        return argument[argument.size() > 1 ? i : 0];
+      });
       if (i > 0 && node.is("input")) {
         variants[i] = moved(direction, steps[i - 1])[slot_];
       } else if (i > 0 && node.primitive->as_decided != nullptr) {

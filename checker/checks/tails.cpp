@@ -13,9 +13,8 @@ namespace {
 // By result, the root mean square of its finite elements, but no more than 1.
 std::vector<double> typical_sizes(Expectation& expectation) {
   std::vector<std::vector<double>> norms(expectation.slots().size());
-  expectation.for_each_value([&](size_t i, const Values& x) {
-    norms[i].push_back(product_norm(x, map([](double v) { return is_finite(v); }, x)));
-  });
+  expectation.for_each_value(
+      [&](size_t i, const Values& x) { norms[i].push_back(finite_norm(x)); });
   std::vector<double> sizes;
   for (std::vector<double>& each : norms) {
     std::ranges::sort(each);  // Tiles come in any order.

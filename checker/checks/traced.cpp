@@ -8,9 +8,8 @@ namespace {
 
 std::string broken_assumption(const Program& program, const Arrays& inputs,
                               const Precision& precision) {
-  std::vector<int> roots;
-  for (const int id : program.graph().assumptions)
-    roots.push_back(behind_whole_views(program.graph(), id));
+  const std::vector<int> roots = collect(
+      program.graph().assumptions, [&](int id) { return behind_whole_views(program.graph(), id); });
   bool is_false = false;
   bool may_flip = false;
   const auto has_zero = [](const Values& x) {

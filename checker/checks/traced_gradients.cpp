@@ -67,7 +67,7 @@ double quotient_at(const Program& program, const Arrays& inputs, const Dispute& 
     const Values& v = inputs[program.at_order(0).inputs.size() + i];
     if (!v) continue;
     if (ahead[i].shape() != v.shape() || behind[i].shape() != v.shape()) return kNaN;
-    const auto change = [](double a, double b) { return a == b || (a != a && b != b) ? 0 : a - b; };
+    const auto change = [](double a, double b) { return differs(a, b) ? a - b : 0; };
     total += dot(v, map(change, ahead[i], behind[i]));
     are_finite = are_finite && count_if([](double y) { return !is_finite(y); }, ahead[i]) == 0;
   }

@@ -21,7 +21,7 @@ Findings same_bits(const Verification& verification, const Invocation& invocatio
 // Each tensor alone, then all together if they can be.
 std::vector<std::vector<std::string>> tensors_to_vary(const Verification& verification, int order,
                                                       Layout layout) {
-  const DerivativeOrder& this_order = verification.program().at_order(order);
+  const DerivativeOrder& tensors = verification.program().at_order(order);
   std::vector<std::vector<std::string>> groups;
   std::vector<std::string> all;
   const auto consider = [&](const Slot& slot) {
@@ -31,17 +31,17 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Verification& verifi
     if (layout != Layout::kDense) groups.push_back({slot.name});
     all.push_back(slot.name);
   };
-  for (size_t i = 0; i < this_order.inputs.size(); ++i) {
+  for (size_t i = 0; i < tensors.inputs.size(); ++i) {
     const char* group =
         i < verification.program().at_order(0).inputs.size() ? "inputs" : "cotangents";
     const bool is_written =
-        std::ranges::count(this_order.outputs, static_cast<int>(i), &Slot::in_place) > 0 ||
-        verification.spec().contract.may_overwrite(this_order.inputs[i], group);
-    const bool is_kept = source_of(verification.spec(), this_order.inputs[i]).is_kept;
-    if (layout != Layout::kBroadcast || !(is_written || is_kept)) consider(this_order.inputs[i]);
+        std::ranges::count(tensors.outputs, static_cast<int>(i), &Slot::in_place) > 0 ||
+        verification.spec().contract.may_overwrite(tensors.inputs[i], group);
+    const bool is_kept = source_of(verification.spec(), tensors.inputs[i]).is_kept;
+    if (layout != Layout::kBroadcast || !(is_written || is_kept)) consider(tensors.inputs[i]);
   }
   if (layout == Layout::kBroadcast) return groups;
-  std::ranges::for_each(this_order.outputs, consider);
+  std::ranges::for_each(tensors.outputs, consider);
   if (layout != Layout::kHugeStride && (all.size() > groups.size() || all.size() > 1))
     groups.push_back(all);
   return groups;

@@ -114,8 +114,8 @@ Findings Verification::examine(Invocation& invocation) const {
 bool Verification::is_ill_posed(const Arrays& inputs, int order) const {
   const Graph& graph = program().graph();
   for (int n = 0; n <= order; ++n) {
-    const DerivativeOrder& this_order = program().at_order(n);
-    const Precision precision = dataset().precision(this_order.outputs[0]);
+    const DerivativeOrder& tensors = program().at_order(n);
+    const Precision precision = dataset().precision(tensors.outputs[0]);
     const auto format_at = [&](int id) {
       // Any kernel may store a matrix product, with or without its bias.
       const Node& node = graph[id];
@@ -128,9 +128,9 @@ bool Verification::is_ill_posed(const Arrays& inputs, int order) const {
       return is_stored ? own.intermediate : own.compute;
     };
     if (may_overflow(program(), n, inputs, precision, format_at)) return true;
-    const std::vector<Values> results = evaluate(graph, this_order.roots(), inputs);
+    const std::vector<Values> results = evaluate(graph, tensors.roots(), inputs);
     for (size_t i = 0; i < results.size(); ++i) {
-      const double limit = format_of(this_order.outputs[i].dtype).largest;
+      const double limit = format_of(tensors.outputs[i].dtype).largest;
       const auto is_lost = [=](double x) {
         return std::isnan(x) || (n < order && is_finite(x) && std::abs(x) > limit);
       };

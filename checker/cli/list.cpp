@@ -11,10 +11,9 @@ namespace {
 
 std::string signature_text(const Op& op) {
   constexpr std::array kMarks{"", "?", "..."};
-  std::vector<std::string> parts;
-  parts.reserve(op.inputs.size());
-  for (const InputDeclaration& input : op.inputs)
-    parts.push_back(input.name + kMarks.at(static_cast<size_t>(input.kind)));
+  std::vector<std::string> parts = collect(op.inputs, [&](const InputDeclaration& input) {
+    return input.name + kMarks.at(static_cast<size_t>(input.kind));
+  });
   for (const AttributeDeclaration& each : op.attributes) {
     parts.push_back(
         cat(each.name, "=",
@@ -52,10 +51,9 @@ int list_command(const Options& options) {
   std::vector<std::pair<int64_t, std::string>> lines;  // of each job, by its position
   const auto outline = [&](Job& job) {
     const Signature& signature = job.spec->signature;
-    std::vector<std::string> inputs;
-    inputs.reserve(signature.inputs.size());
-    for (const InputSignature& input : signature.inputs)
-      inputs.push_back(cat(input.input, " ", shape_text(input.shape)));
+    const std::vector<std::string> inputs = collect(
+        signature.inputs,
+        [](const InputSignature& input) { return cat(input.input, " ", shape_text(input.shape)); });
     std::string& text = lines.emplace_back(job.position, "").second;
     for (const Target& target : std::exchange(job.targets, {})) {
       text += printable(cat(job.spec->id, "@", target.name.text, "  ", signature.op->name, " ",

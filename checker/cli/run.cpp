@@ -200,10 +200,7 @@ int run_command(const Options& options) {
 }
 
 int report_command(const Options& options) {
-  std::vector<Report> parts;
-  parts.reserve(options.operands.size());
-  for (const std::string& file : options.operands) parts.push_back(read_report(file));
-  Report report = merge(std::move(parts));
+  Report report = merge(collect(options.operands, read_report));
   if (!options.baseline.empty()) {
     const Baseline before(read_report(options.baseline));
     std::vector<std::string> ids;

@@ -26,8 +26,7 @@ bool must_be_positive(const Graph& graph, const std::vector<int>& order, int inp
   std::vector<bool> positive(graph.size());
   for (auto id = order.rbegin(); id != order.rend(); ++id) {
     const Node& node = graph[*id];
-    const Domain domain =
-        node.primitive->domain != nullptr ? node.primitive->domain(node) : Domain{};
+    const Domain domain = node.domain();
     if (domain.positive || domain.pole) positive[node.arguments[domain.argument]] = true;
     if (node.is("log1p")) positive[node.arguments[0]] = true;
     // Positive arguments give a positive result. A square needs none.
@@ -88,8 +87,7 @@ Fill default_fill(const Program& program, const Slot& slot) {
   const std::vector<int> order = program.graph().needed_by(program.at_order(0).roots());
   for (const int id : order) {
     const Node& node = program.graph()[id];
-    const Domain domain =
-        node.primitive->domain != nullptr ? node.primitive->domain(node) : Domain{};
+    const Domain domain = node.domain();
     if (domain.lowest == -kInfinity || program.graph().behind_views(node.arguments[0]) != slot.node)
       continue;
     return {Fill::Kind::kUniform, domain.lowest + 0.1,

@@ -59,8 +59,8 @@ double exact_limit(const Program& program, int order, const Dataset& dataset) {
 std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& program, int order,
                                              Dataset& dataset) {
   const Graph& graph = program.graph();
-  const DerivativeOrder& this_order = program.at_order(order);
-  const std::vector<int> nodes = graph.needed_by(this_order.roots());
+  const DerivativeOrder& tensors = program.at_order(order);
+  const std::vector<int> nodes = graph.needed_by(tensors.roots());
   const auto sums = [&](int id) { return graph[id].is(Family::kSum); };
   const Quantisation quantisation(graph, program.at_order(0).roots());
   const bool is_quantised = !quantisation.scaled().empty();
@@ -73,7 +73,7 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   };
   data.is_quantiser_.assign(graph.size(), true);
   std::vector<int> requantised;
-  for (const int root : this_order.roots()) {
+  for (const int root : tensors.roots()) {
     if (root >= 0) data.is_quantiser_[root] = false;
   }
   for (auto id = nodes.rbegin(); id != nodes.rend(); ++id) {
@@ -97,8 +97,8 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
   if (std::ranges::none_of(nodes, sums)) return std::nullopt;
   // Each result is linear in the newest cotangents, so thinning those thins every sum.
   const size_t newest = order == 0 ? 0 : program.at_order(order - 1).inputs.size();
-  for (size_t i = 0; i < this_order.inputs.size(); ++i) {
-    const Slot& slot = this_order.inputs[i];
+  for (size_t i = 0; i < tensors.inputs.size(); ++i) {
+    const Slot& slot = tensors.inputs[i];
     const Source source = source_of(c, slot);
     if (slot.present() && quantisation.is_scale(slot.node)) {
       if (source.is_kept || !source.range.allows(1) || !source.range.allows(2)) return std::nullopt;
@@ -207,7 +207,7 @@ Arrays IntegerData::results(std::map<int, Values>& kept, const Step& step) const
 // The same graph on sizes bounds every partial sum of every step.
 double IntegerData::bound(const std::vector<Values>& inputs) const {
   const Graph& graph = program_->graph();
-  const auto sizes = [](const Values& x) { return map([](double v) { return std::abs(v); }, x); };
+
   double largest = 0;
   const auto step = [&](int id, Arrays x) {
     const Node& node = graph[id];
@@ -216,7 +216,7 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
     // Codes are exact, and count by their sizes where they meet the rest.
     if (is_code_[id]) return value_of(node, x, inputs);
     for (size_t i = 0; i < x.size(); ++i) {
-      if (is_code_[node.arguments[i]]) x[i] = sizes(x[i]);
+      if (is_code_[node.arguments[i]]) x[i] = absolute(x[i]);
     }
     Values size;
     if (node.dtype == DType::kBool) {
@@ -224,7 +224,7 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
     } else if (node.is(Family::kLeaf)) {
       const Values given = value_of(node, x, inputs);
       const bool is_full = count_if([](double v) { return std::abs(v) != 1; }, given) == 0;
-      size = is_full ? Values::constant(node.shape, 1) : sizes(given);
+      size = is_full ? Values::constant(node.shape, 1) : absolute(given);
     } else if (node.is(Family::kSelection)) {
       size = x[0];
       for (const Values& each : std::span(x).subspan(1))
@@ -255,12 +255,12 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
 std::optional<std::vector<Expected>> IntegerData::expected(
     const std::vector<Values>& inputs) const {
   if (!always_exact_ && bound(inputs) > limit_) return std::nullopt;
-  const DerivativeOrder& this_order = program_->at_order(order_);
+  const DerivativeOrder& tensors = program_->at_order(order_);
   std::vector<Expected> all;
   const Graph& graph = program_->graph();
   const auto step = [&](int id, const Arrays& x) { return single_value_of(graph[id], x, inputs); };
   for (const Values& value : results(values_, step)) {
-    const Slot& slot = this_order.outputs[all.size()];
+    const Slot& slot = tensors.outputs[all.size()];
     all.push_back({.value = value,
                    .rms_error = Values::constant(slot.shape, unit_ * limits::kIntegerRmsError),
                    .dtype = slot.dtype});

@@ -87,9 +87,8 @@ class TailSearch {
   }
 
   std::vector<double> reaches_on(const std::vector<Activation*>& some, const Arrays& inputs) const {
-    std::vector<int> roots;
-    roots.reserve(some.size());
-    for (const Activation* each : some) roots.push_back(each->argument);
+    const std::vector<int> roots =
+        collect(some, [](const Activation* each) { return each->argument; });
     std::vector<double> reaches(some.size());
     for_each_tile(program_.graph(), roots, inputs, [&](size_t k, const Values& x) {
       reaches[k] = std::max(reaches[k], reach_of(x));

@@ -92,9 +92,7 @@ void Geometry::bind(const std::vector<Place>& places, const Sizes& tried, bool l
   std::vector<std::vector<size_t>> subsets = subsets_of(places.size());
   if (largest_first) std::ranges::reverse(subsets);
   for (const std::vector<size_t>& subset : subsets) {
-    std::vector<Place> chosen;
-    chosen.reserve(subset.size());
-    for (const size_t i : subset) chosen.push_back(places[i]);
+    const std::vector<Place> chosen = collect(subset, [&](size_t i) { return places[i]; });
     try_binding(chosen, tried);
   }
 }

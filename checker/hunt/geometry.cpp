@@ -5,10 +5,7 @@ namespace {
 
 template <class T>
 std::vector<T> permuted(const std::vector<T>& items, const Shape& order) {
-  std::vector<T> result;
-  result.reserve(order.size());
-  for (const int64_t at : order) result.push_back(items[at]);
-  return result;
+  return collect(order, [&](int64_t at) { return items[at]; });
 }
 
 Dimension named_dimension(const std::string& name, const Case& c) {
@@ -144,8 +141,7 @@ bool Geometry::is_safe_to_ask(const Shape& sizes) const {
 }
 
 Shape Geometry::written_sizes() const {
-  Shape sizes;
-  for (const Dimension& dimension : dimensions) sizes.push_back(dimension.written);
+  Shape sizes = collect(dimensions, &Dimension::written);
   return sizes;
 }
 

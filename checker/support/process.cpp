@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -83,6 +84,12 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
+std::pair<Descriptor, Descriptor> socket_pair() {
+  std::array<int, 2> ends{-1, -1};
+  socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
+  return {Descriptor(ends[0], "open a socket"), Descriptor(ends[1], "open a socket")};
+}
+
 void catch_interrupts() {
   interrupt_flag() = false;
   struct sigaction action{};
@@ -146,8 +153,7 @@ int Process::stop() {
   if (id_ > 0) {
     kill(-id_, SIGKILL);
     kill(id_, SIGKILL);
-    while (waitpid(id_, &status_, 0) < 0 && errno == EINTR) {
-    }
+    TEMP_FAILURE_RETRY(waitpid(id_, &status_, 0));
   }
   id_ = -1;
   return status_;

@@ -31,6 +31,8 @@ class Descriptor {
   int number_ = -1;
 };
 
+std::pair<Descriptor, Descriptor> socket_pair();
+
 // After this, Ctrl-C, SIGTERM and SIGHUP make waiting code throw Interrupted. Another, two seconds
 // later, ends the program.
 void catch_interrupts();

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "ops/support/text.h"
+#include "ops/tensor/scalar.h"
 
 namespace opcheck {
 namespace {
@@ -70,7 +71,6 @@ std::optional<std::pair<int64_t, int64_t>> damage(const std::byte* arena, int64_
 
 template <class T>
 std::optional<std::string> change(const Values& before, const Array<T>& after) {
-  const auto differs = [](double a, double b) { return a != b && (a == a || b == b); };
   const int64_t count = count_if(differs, before, after);
   if (count == 0) return std::nullopt;
   int64_t at = 0;

@@ -45,9 +45,7 @@ Words compiler_for(const fs::path& source) {
     named = environment("CUDACXX", "nvcc");
     options = {"-std=c++20", "--extended-lambda", "-Xcompiler=-fPIC"};
   }
-  Words words;
-  std::istringstream parts(named);
-  for (std::string word; parts >> word;) words.push_back(word);
+  Words words = split(named);
   words.insert(words.end(), options.begin(), options.end());
   words.insert(words.end(), {"-O2", "-I" + installed("include").string()});
   return words;

@@ -47,10 +47,7 @@ std::vector<Extent> extents_of(const Call& call, const Naming& naming) {
   add(call.inputs, naming.inputs);
   add(call.saved, naming.saved);
   add(call.outputs, naming.outputs);
-  std::vector<Extent> extents;
-  extents.reserve(found.size());
-  for (const auto& [address, extent] : found) extents.push_back(extent);
-  return extents;
+  return collect(found, [](const auto& entry) { return entry.second; });
 }
 
 template <class Function>
@@ -222,8 +219,7 @@ bool has_one_thread() {
 void in_a_fork(const std::function<void()>& work, double seconds) {
   const pid_t child = fork();
   if (child != 0) {
-    while (child > 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
-    }
+    if (child > 0) TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
     return;
   }
   prctl(PR_SET_PDEATHSIG, SIGKILL);

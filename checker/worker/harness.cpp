@@ -85,17 +85,17 @@ Support Harness::open(const Case& c, const Program& program, const Target& targe
     return support_ = {-1, cat(error.what(), " Set OPCHECK_PYTHON to the Python that has ",
                                target.name.name, ".")};
   }
-  const DerivativeOrder& this_order = program.at_order(
+  const DerivativeOrder& tensors = program.at_order(
       std::clamp(support_.highest_order, 0, c.order.value_or(program.highest_order())));
-  std::vector<Slot> slots = this_order.inputs;
-  for (const auto* more : {&this_order.outputs, &program.at_order(0).outputs,
+  std::vector<Slot> slots = tensors.inputs;
+  for (const auto* more : {&tensors.outputs, &program.at_order(0).outputs,
                            &program.at_order(0).inputs, &c.contract.saved})
     slots.insert(slots.end(), more->begin(), more->end());
   const int64_t huge = (contains(c.layouts, Layout::kHugeStride) ? 1 : 0) +
                        std::ranges::count_if(slots, [&](const Slot& slot) {
                          return layout_of(slot, {}) == Layout::kHugeStride;
                        });
-  for (const Slot& slot : this_order.inputs) {
+  for (const Slot& slot : tensors.inputs) {
     const auto found = c.sources.find(slot.name);
     if (found == c.sources.end()) continue;
     // Room for its own strides, as one long row.
@@ -211,13 +211,13 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
   const auto absent = [](const Slot& slot) {
     return TensorView{nullptr, slot.dtype, slot.shape, dense_strides(slot.shape)};
   };
-  const DerivativeOrder& this_order = program_->at_order(order);
+  const DerivativeOrder& tensors = program_->at_order(order);
   arena_.begin(plan.poison);
   Call call{.order = order};
-  for (size_t i = 0; i < this_order.inputs.size(); ++i) {
-    const Slot& slot = this_order.inputs[i];
+  for (size_t i = 0; i < tensors.inputs.size(); ++i) {
+    const Slot& slot = tensors.inputs[i];
     const bool in_place =
-        std::ranges::count(this_order.outputs, static_cast<int>(i), &Slot::in_place) > 0;
+        std::ranges::count(tensors.outputs, static_cast<int>(i), &Slot::in_place) > 0;
     const char* group = i < program_->at_order(0).inputs.size() ? "inputs" : "cotangents";
     const bool may_change = in_place || case_->contract.may_overwrite(slot, group);
     call.inputs.push_back(slot.present()
@@ -236,7 +236,7 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
           arena_.add_input(as_bits(slot), Layout::kDense, saved[i], may_change).data;
     }
   }
-  for (const Slot& slot : this_order.outputs) {
+  for (const Slot& slot : tensors.outputs) {
     if (!slot.present() || plan.unwanted.contains(slot.name)) {
       call.outputs.push_back(absent(slot));
     } else if (adds_to(slot, order)) {
@@ -248,7 +248,7 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
                                                 : arena_.add_output(slot, layout(slot)));
     }
   }
-  for (size_t i = this_order.outputs.size(); order == 0 && i < kept.size(); ++i)
+  for (size_t i = tensors.outputs.size(); order == 0 && i < kept.size(); ++i)
     call.outputs.push_back(arena_.add_output(kept[i], Layout::kDense));
   return call;
 }
@@ -278,10 +278,10 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   const auto is_huge = [&](const Slot& slot) {
     return layout_of(slot, plan) == Layout::kHugeStride;
   };
-  const DerivativeOrder& this_order = program_->at_order(order);
+  const DerivativeOrder& tensors = program_->at_order(order);
   // A GPU gets a copy of the whole arena, gaps included.
-  if (target_->device != Device::kCpu && (std::ranges::any_of(this_order.inputs, is_huge) ||
-                                          std::ranges::any_of(this_order.outputs, is_huge)))
+  if (target_->device != Device::kCpu && (std::ranges::any_of(tensors.inputs, is_huge) ||
+                                          std::ranges::any_of(tensors.outputs, is_huge)))
     return {{Outcome::Status::kUnsupported, "this layout can be tried on the CPU only"}};
   if (!plan.between.empty() && target_->name.fills_buffers()) {
     call(0, inputs, {});
@@ -315,11 +315,11 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   }
   if (seen.done() && (plan.guard_page == GuardPage::kNone || seen.overread)) {
     for (const TensorView& output : call.outputs) {
-      const bool is_buffer = seen.outputs.size() >= this_order.outputs.size();
+      const bool is_buffer = seen.outputs.size() >= tensors.outputs.size();
       seen.outputs.push_back(load_to_keep(is_buffer ? as_bits(output) : output));
     }
     if (order == 0) seen.saved = seen.outputs;
-    seen.outputs.resize(this_order.outputs.size());
+    seen.outputs.resize(tensors.outputs.size());
     seen.faults = arena_.inspect();
     arena_.release_after(usual);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;

@@ -56,10 +56,10 @@ Message opening(const Case& c, const Program& program, const Target& target, int
 }
 
 Message naming(const Case& c, const Program& program, int order, const std::vector<Slot>& saved) {
-  const DerivativeOrder& this_order = program.at_order(order);
+  const DerivativeOrder& tensors = program.at_order(order);
   Message message;
-  message["inputs"] = names_of(this_order.inputs);
-  message["outputs"] = names_of(order == 0 ? saved : this_order.outputs);
+  message["inputs"] = names_of(tensors.inputs);
+  message["outputs"] = names_of(order == 0 ? saved : tensors.outputs);
   message["saved"] = names_of(saved);
   message["dims"] = c.dimensions;
   message["attrs"] = Message::array();

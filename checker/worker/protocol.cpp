@@ -1,6 +1,7 @@
 #include "checker/worker/protocol.h"
 
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -24,6 +25,13 @@ bool send_message(int socket, const Message& message) {
     rest.remove_prefix(std::max<ssize_t>(sent, 0));
   }
   return true;
+}
+
+bool Inbox::receive(int socket) {
+  std::array<char, 65536> buffer;
+  const ssize_t count = TEMP_FAILURE_RETRY(recv(socket, buffer.data(), buffer.size(), 0));
+  if (count > 0) add(std::string_view(buffer.data(), count));
+  return count > 0;
 }
 
 std::optional<Message> Inbox::take() {

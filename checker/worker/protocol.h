@@ -43,6 +43,8 @@ bool send_message(int socket, const Message& message);
 class Inbox {
  public:
   void add(std::string_view bytes) { bytes_ += bytes; }
+  // Adds what the socket has, and waits if that is nothing. False if the other side is gone.
+  bool receive(int socket);
   // The next message, once it is whole. Throws Error on nonsense.
   std::optional<Message> take();
 

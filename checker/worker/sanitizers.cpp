@@ -28,9 +28,7 @@ std::string runtime_of(const Sanitizer& sanitizer) {
                                   cat("lib", sanitizer.name, ".so")}) {
     for (const std::string& compiler :
          {environment("CXX", "c++"), environment("CC", "cc"), std::string("clang")}) {
-      Command command;
-      std::istringstream words(compiler);
-      for (std::string word; words >> word;) command.words.push_back(word);
+      Command command{split(compiler)};
       command.words.push_back("-print-file-name=" + file);
       try {
         const std::string said = run_to_end(command).output;

@@ -1,6 +1,5 @@
 // A worker: loads implementations, and calls them on tensors in the arena.
 #include <pthread.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -83,16 +82,12 @@ int serve() {
   pthread_atfork([] { has_forked() = true; }, nullptr, nullptr);
   Server server;
   Inbox inbox;
-  std::array<char, 65536> buffer;
-  while (true) {
-    const ssize_t count = recv(kWorkerSocket, buffer.data(), buffer.size(), 0);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return count == 0 ? 0 : 2;
-    inbox.add(std::string_view(buffer.data(), count));
+  while (inbox.receive(kWorkerSocket)) {
     while (const std::optional<Message> request = inbox.take()) {
       if (!send_message(kWorkerSocket, server.answer(*request))) return 0;
     }
   }
+  return 0;
 }
 
 }  // namespace opcheck

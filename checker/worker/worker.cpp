@@ -1,7 +1,6 @@
 #include "checker/worker/worker.h"
 
 #include <poll.h>
-#include <sys/socket.h>
 
 #include <chrono>
 
@@ -19,10 +18,8 @@ constexpr size_t kOutputShown = 8192;
 }  // namespace
 
 Worker::Worker(Command command, int arena) {
-  std::array<int, 2> ends{-1, -1};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) ends[0] = -1;
-  socket_ = Descriptor(ends[0], "open a socket");
-  const Descriptor theirs(ends[1], "open a socket");
+  auto [ours, theirs] = socket_pair();
+  socket_ = std::move(ours);
   command.descriptors = {theirs.get(), arena};
   process_.emplace(command);
 }
@@ -40,10 +37,7 @@ Message Worker::ask(const Message& question, double seconds) {
     if (ready > 0 && watched[1].revents != 0 && process_ && !process_->drain(kOutputKept))
       watched[1].fd = -1;
     if (ready > 0 && watched[0].revents != 0) {
-      std::array<char, 4096> buffer;
-      const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
-      if (count <= 0) lose_to_crash();
-      inbox.add(std::string_view(buffer.data(), count));
+      if (!inbox.receive(socket_.get())) lose_to_crash();
       try {
         if (std::optional<Message> reply = inbox.take()) return std::move(*reply);
       } catch (const Error& error) {

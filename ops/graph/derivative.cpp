@@ -56,10 +56,7 @@ std::vector<Expr> applied(const GradientRule& rule, Expr g) {
     std::ranges::transform(node.arguments, node.arguments.begin(), copy_of);
     if (node.arguments != graph[id].arguments) copies[id] = graph.add(std::move(node));
   }
-  std::vector<Expr> gradients;
-  gradients.reserve(rule.gradients.size());
-  for (const int id : rule.gradients) gradients.push_back({&graph, copy_of(id)});
-  return gradients;
+  return collect(rule.gradients, [&](int id) { return Expr{&graph, copy_of(id)}; });
 }
 
 }  // namespace
@@ -106,12 +103,9 @@ std::vector<Expr> pull_back(const std::vector<std::pair<Expr, Expr>>& seeds,
         add(graph[id].arguments[i], graph[id].primitive->derivative->rule({&graph, id}, *g, i));
     }
   }
-  std::vector<Expr> result;
-  result.reserve(inputs.size());
-  for (const Expr x : inputs) {
-    result.push_back(gradients[x.id].value_or(expand(constant(graph, 0), x.shape())));
-  }
-  return result;
+  return collect(inputs, [&](Expr x) {
+    return gradients[x.id].value_or(expand(constant(graph, 0), x.shape()));
+  });
 }
 
 // A gradient is linear in its cotangents u, so its own gradient with respect to u is the product
@@ -125,9 +119,7 @@ std::vector<Expr> push_forward(const std::vector<std::pair<Expr, Expr>>& tangent
     cotangents.push_back(input(*y.graph, no_slot, y.shape(), y.node().dtype));
     seeds.emplace_back(y, cotangents.back());
   }
-  std::vector<Expr> inputs;
-  inputs.reserve(tangents.size());
-  for (const auto& [x, tangent] : tangents) inputs.push_back(x);
+  const std::vector<Expr> inputs = collect(tangents, [](const auto& pair) { return pair.first; });
   const std::vector<Expr> gradients = pull_back(seeds, inputs);
   seeds.clear();
   for (size_t i = 0; i < gradients.size(); ++i)

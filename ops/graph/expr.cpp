@@ -36,9 +36,7 @@ std::vector<Expr> broadcast(const std::vector<Operand>& operands) {
     }
     shape = *both;
   }
-  std::vector<int> ids;
-  ids.reserve(all.size());
-  for (const Expr x : all) ids.push_back(x.id);
+  const std::vector<int> ids = collect(all, &Expr::id);
   Graph& graph = *tensor->graph();
   const DType dtype = graph.has_step_dtypes ? promoted_dtype(graph, ids) : DType::kF64;
   for (Expr& x : all) {

@@ -376,9 +376,7 @@ std::optional<Expr> with_factor_on_terms(Expr x, double factor) {
 
 std::vector<Expr> in_standard_form(std::vector<Expr> results) {
   if (results.empty()) return results;
-  std::vector<int> roots;
-  roots.reserve(results.size());
-  for (const Expr x : results) roots.push_back(x.id);
+  std::vector<int> roots = collect(results, &Expr::id);
   Graph& graph = *results[0].graph;
   for (int id = 0; id < graph.size(); ++id) {
     if (!graph[id].is("custom_gradient")) continue;

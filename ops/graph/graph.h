@@ -55,6 +55,10 @@ struct Node {
   bool is_move() const { return is(Family::kView) || is(Family::kCopy); }
   // Whether it adds along whole axes of its first argument.
   bool adds_along_axes() const { return is_any({"sum", "contract"}); }
+  Axes summed_axes() const { return is("sum") ? axes() : contraction().summed(); }
+  Domain domain() const {
+    return primitive->domain != nullptr ? primitive->domain(*this) : Domain{};
+  }
   bool is_addition() const {
     return is(Family::kArithmetic) && primitive->degree == Degree::kLinear && !discrete;
   }
@@ -154,16 +158,12 @@ std::vector<Result> traverse(const Graph& graph, std::span<const int> roots, con
   }
   std::vector<Result> results(graph.size());
   for (const int id : order) {
-    std::vector<Result> arguments;
-    arguments.reserve(graph[id].arguments.size());
-    for (const int argument : graph[id].arguments) {
-      arguments.push_back(--uses[argument] == 0 ? std::move(results[argument]) : results[argument]);
-    }
+    std::vector<Result> arguments = collect(graph[id].arguments, [&](int x) {
+      return --uses[x] == 0 ? std::move(results[x]) : results[x];
+    });
     results[id] = step(id, arguments);
   }
-  std::vector<Result> wanted;
-  for (const int root : roots) wanted.push_back(root >= 0 ? results[root] : Result{});
-  return wanted;
+  return collect(roots, [&](int root) { return root >= 0 ? results[root] : Result{}; });
 }
 
 }  // namespace opcheck

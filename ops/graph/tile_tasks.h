@@ -26,14 +26,12 @@ std::vector<Result> traverse_tiles(const Tiles& tiles, std::span<const int> root
                                    int64_t copies = 1) {
   std::vector<Result> results(tiles.graph.size());
   const auto compute = [&](int id) {
-    std::vector<Result> arguments;
-    for (const int argument : tiles.graph[id].arguments) arguments.push_back(results[argument]);
+    const std::vector<Result> arguments =
+        collect(tiles.graph[id].arguments, [&](int argument) { return results[argument]; });
     results[id] = step(id, arguments);
   };
   for_each_step(tiles, roots, copies, compute, [&](int id) { results[id] = {}; });
-  std::vector<Result> wanted;
-  for (const int root : roots) wanted.push_back(root >= 0 ? results[root] : Result{});
-  return wanted;
+  return collect(roots, [&](int root) { return root >= 0 ? results[root] : Result{}; });
 }
 
 }  // namespace opcheck

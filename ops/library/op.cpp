@@ -45,8 +45,8 @@ std::string attribute_text(const Attribute& value) {
   if (const auto* number = std::get_if<double>(&value)) return number_text(*number);
   if (const auto* word = std::get_if<std::string>(&value)) return *word;
   if (const auto* list = std::get_if<std::vector<double>>(&value)) {
-    std::vector<std::string> items;
-    for (const double item : *list) items.push_back(number_text(item));
+    const std::vector<std::string> items =
+        collect(*list, [](double item) { return number_text(item); });
     return cat("[", join(items, ","), "]");
   }
   return "null";

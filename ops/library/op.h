@@ -155,10 +155,7 @@ struct Op {
 
 template <class Declarations>
 std::vector<std::string> names_of(const Declarations& declarations) {
-  std::vector<std::string> names;
-  names.reserve(declarations.size());
-  for (const auto& declaration : declarations) names.push_back(declaration.name);
-  return names;
+  return collect(declarations, [](const auto& declaration) { return declaration.name; });
 }
 
 }  // namespace opcheck

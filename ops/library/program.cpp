@@ -8,22 +8,22 @@ namespace opcheck {
 namespace {
 
 // cotangent(y) has a value only inside the backward rule of y.
-void require_no_loose_cotangent(const Graph& graph, const DerivativeOrder& this_order) {
+void require_no_loose_cotangent(const Graph& graph, const DerivativeOrder& tensors) {
   const auto require = [&](const std::vector<int>& roots, int allowed) {
     for (const int id : graph.needed_by(roots)) {
       if (graph[id].is("input") && graph[id].number < 0 && id != allowed)
         throw Error("cotangent(y) can be used only for the gradients in backward(y, ...).");
     }
   };
-  require(this_order.roots(), -1);
+  require(tensors.roots(), -1);
   if (!graph.assumptions.empty()) require(graph.assumptions, -1);
   for (const auto& [number, rule] : graph.gradient_rules) require(rule.gradients, rule.cotangent);
 }
 
 // The "recorded" nodes behind the results, from node number `first` on.
-std::vector<Slot> recorded_slots(const Graph& graph, const DerivativeOrder& this_order, int first) {
+std::vector<Slot> recorded_slots(const Graph& graph, const DerivativeOrder& tensors, int first) {
   std::vector<Slot> slots;
-  for (const int id : graph.needed_by(this_order.roots())) {
+  for (const int id : graph.needed_by(tensors.roots())) {
     if (id >= first && graph[id].is("recorded"))
       slots.push_back({graph[id].label(), graph[id].shape, graph[id].dtype, id});
   }
@@ -44,36 +44,31 @@ std::string product_name(const std::string& output, int order) {
   return cat("jvp", order == 1 ? "" : std::to_string(order), "_", output);
 }
 
-std::vector<int> DerivativeOrder::roots() const {
-  std::vector<int> nodes;
-  nodes.reserve(outputs.size());
-  for (const Slot& slot : outputs) nodes.push_back(slot.node);
-  return nodes;
-}
+std::vector<int> DerivativeOrder::roots() const { return collect(outputs, &Slot::node); }
 
 Program::Program(Signature signature) : signature_(std::move(signature)) {
-  DerivativeOrder& this_order = orders_.emplace_back();
+  DerivativeOrder& tensors = orders_.emplace_back();
   arguments_.graph = graph_.get();
   arguments_.attributes = op().resolve(signature_.attributes);
-  add_inputs(this_order);
+  add_inputs(tensors);
   signature_.attributes = arguments_.attributes;
   if (op().origin) signature_.op = op().origin->traced(signature_);
   graph_->has_step_dtypes = op().has_step_dtypes;
   if (op().complete) op().complete(arguments_);
   signature_.attributes = arguments_.attributes;
-  add_outputs(this_order);
+  add_outputs(tensors);
 }
 
-void Program::add_inputs(DerivativeOrder& this_order) {
+void Program::add_inputs(DerivativeOrder& tensors) {
   using Kind = InputDeclaration::Kind;
   for (const InputDeclaration& declared : op().inputs) {
     std::vector<Expr>& tensors = arguments_.tensors[declared.name];
     for (const InputSignature& given : signature_.inputs) {
       if (given.input != declared.name) continue;
       const std::string suffix = declared.kind == Kind::kList ? cat("[", tensors.size(), "]") : "";
-      const int slot = static_cast<int>(this_order.inputs.size());
+      const int slot = static_cast<int>(tensors.inputs.size());
       tensors.push_back(input(*graph_, slot, given.shape, given.dtype));
-      this_order.inputs.push_back(
+      tensors.inputs.push_back(
           {declared.name + suffix, given.shape, given.dtype, tensors.back().id,
            declared.has_gradient && !(op().settle && is_minifloat(given.dtype)) &&
                given.wants_gradient && is_float(given.dtype) && !is_code_float(given.dtype),
@@ -84,13 +79,13 @@ void Program::add_inputs(DerivativeOrder& this_order) {
       throw ArgumentError(declared.name, cat(op().name, " needs the input \"", declared.name,
                                              "\"; it takes ", join(names_of(op().inputs)), "."));
     }
-    this_order.inputs.push_back({.name = declared.name,
-                                 .dtype = declared.dtype.value_or(signature_.dtype),
-                                 .origin = declared.name});
+    tensors.inputs.push_back({.name = declared.name,
+                              .dtype = declared.dtype.value_or(signature_.dtype),
+                              .origin = declared.name});
   }
 }
 
-void Program::add_outputs(DerivativeOrder& this_order) {
+void Program::add_outputs(DerivativeOrder& tensors) {
   const std::vector<Expr> results = in_standard_form(op().define(arguments_));
   for (size_t i = 0; i < results.size(); ++i) {
     const OutputDeclaration& declared = op().outputs[i];
@@ -103,8 +98,8 @@ void Program::add_outputs(DerivativeOrder& this_order) {
     if (declared.has_own_dtype) dtype = own;
     Slot slot{declared.name, results[i].shape(), dtype,
               results[i].id, !declared.aux,      declared.name};
-    const auto shared = std::ranges::find(this_order.inputs, declared.in_place, &Slot::name);
-    const bool in_place = shared != this_order.inputs.end();
+    const auto shared = std::ranges::find(tensors.inputs, declared.in_place, &Slot::name);
+    const bool in_place = shared != tensors.inputs.end();
     slot.dtype = result_dtype(slot.name, in_place ? shared->dtype : dtype);
     slot.differentiable = slot.differentiable && is_float(slot.dtype) && !is_code_float(slot.dtype);
     if (is_code_float(slot.dtype) && own != slot.dtype)
@@ -115,11 +110,11 @@ void Program::add_outputs(DerivativeOrder& this_order) {
                             ", so it cannot take the place of ", shared->name, ", which is ",
                             dtype_name(shared->dtype), " ", shape_text(shared->shape), "."));
     }
-    if (in_place) slot.in_place = static_cast<int>(shared - this_order.inputs.begin());
-    this_order.outputs.push_back(slot);
+    if (in_place) slot.in_place = static_cast<int>(shared - tensors.inputs.begin());
+    tensors.outputs.push_back(slot);
   }
-  require_no_loose_cotangent(*graph_, this_order);
-  this_order.intermediates = recorded_slots(*graph_, this_order, 0);
+  require_no_loose_cotangent(*graph_, tensors);
+  tensors.intermediates = recorded_slots(*graph_, tensors, 0);
 }
 
 DType Program::result_dtype(const std::string& name, DType otherwise) const {
@@ -128,7 +123,7 @@ DType Program::result_dtype(const std::string& name, DType otherwise) const {
 }
 
 DerivativeOrder Program::differentiate(const DerivativeOrder& last, int order) const {
-  DerivativeOrder this_order{.inputs = last.inputs};
+  DerivativeOrder tensors{.inputs = last.inputs};
   std::vector<std::pair<Expr, Expr>> seeds;
   for (const Slot& output : last.outputs) {
     Slot slot{.name = "v_" + output.name,
@@ -138,11 +133,11 @@ DerivativeOrder Program::differentiate(const DerivativeOrder& last, int order) c
               .origin = output.origin};
     if (output.differentiable) {
       const Expr v =
-          input(*graph_, static_cast<int>(this_order.inputs.size()), slot.shape, slot.dtype);
+          input(*graph_, static_cast<int>(tensors.inputs.size()), slot.shape, slot.dtype);
       seeds.emplace_back(Expr{graph_.get(), output.node}, v);
       slot.node = v.id;
     }
-    this_order.inputs.push_back(slot);
+    tensors.inputs.push_back(slot);
   }
   std::vector<Expr> wanted;
   for (const Slot& slot : last.inputs) {
@@ -156,25 +151,25 @@ DerivativeOrder Program::differentiate(const DerivativeOrder& last, int order) c
     slot.dtype = result_dtype(slot.name,
                               is_minifloat(slot.dtype) ? orders_[0].outputs[0].dtype : slot.dtype);
     slot.node = slot.differentiable ? (gradient++)->id : -1;
-    this_order.outputs.push_back(slot);
+    tensors.outputs.push_back(slot);
   }
-  if (order == 1) this_order.intermediates = recorded_slots(*graph_, this_order, first_new);
-  return this_order;
+  if (order == 1) tensors.intermediates = recorded_slots(*graph_, tensors, first_new);
+  return tensors;
 }
 
 DerivativeOrder Program::differentiate_forward(const DerivativeOrder& last, int order) const {
-  DerivativeOrder this_order{.inputs = last.inputs};
+  DerivativeOrder tensors{.inputs = last.inputs};
   std::vector<std::pair<Expr, Expr>> tangents;
   for (Slot slot : orders_[0].inputs) {
     slot.name = cat("t", order == 1 ? "" : std::to_string(order), "_", slot.name);
     const Expr x{graph_.get(), std::exchange(slot.node, -1)};
     if (slot.differentiable) {
       const Expr t =
-          input(*graph_, static_cast<int>(this_order.inputs.size()), slot.shape, slot.dtype);
+          input(*graph_, static_cast<int>(tensors.inputs.size()), slot.shape, slot.dtype);
       tangents.emplace_back(x, t);
       slot.node = t.id;
     }
-    this_order.inputs.push_back(slot);
+    tensors.inputs.push_back(slot);
   }
   std::vector<Expr> moved;
   for (const Slot& slot : last.outputs) {
@@ -186,9 +181,9 @@ DerivativeOrder Program::differentiate_forward(const DerivativeOrder& last, int 
     slot.name = product_name(slot.origin, order);
     slot.node = slot.differentiable ? (product++)->id : -1;
     slot.in_place = -1;
-    this_order.outputs.push_back(slot);
+    tensors.outputs.push_back(slot);
   }
-  return this_order;
+  return tensors;
 }
 
 const DerivativeOrder& Program::at_order(int order) const {

@@ -80,8 +80,8 @@ class Program {
   int highest_order() const;
 
  private:
-  void add_inputs(DerivativeOrder& this_order);
-  void add_outputs(DerivativeOrder& this_order);
+  void add_inputs(DerivativeOrder& tensors);
+  void add_outputs(DerivativeOrder& tensors);
   DerivativeOrder differentiate(const DerivativeOrder& last, int order) const;
   DerivativeOrder differentiate_forward(const DerivativeOrder& last, int order) const;
   DType result_dtype(const std::string& name, DType otherwise) const;

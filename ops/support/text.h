@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "ops/support/ranges.h"
+
 namespace opcheck {
 
 namespace detail {
@@ -45,12 +47,9 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   return text;
 }
 
-template <class Range, class Item>
-bool contains(const Range& items, const Item& item) {
-  return std::find(std::begin(items), std::end(items), item) != std::end(items);
-}
-
 std::string lower_case(std::string_view text);
+// The words between white space.
+std::vector<std::string> split(const std::string& text);
 
 // The shortest text that reads back as the same number.
 std::string number_text(double value);

@@ -98,10 +98,7 @@ bool has(const std::string& letters, char letter) {
 }
 
 Shape positions(const std::string& wanted, const std::string& letters) {
-  Shape order;
-  order.reserve(wanted.size());
-  for (const char letter : wanted) order.push_back(static_cast<int64_t>(letters.find(letter)));
-  return order;
+  return collect(wanted, [&](char letter) { return static_cast<int64_t>(letters.find(letter)); });
 }
 
 Axes translated(Axes axes, const std::string& from, const std::string& to) {
@@ -166,12 +163,9 @@ Axes Contraction::kept(Axes axes) const { return translated(axes, left, result);
 Axes Contraction::opposite(Axes axes) const { return translated(axes, left, right); }
 
 Shape Contraction::result_shape(const Shape& a, const Shape& b) const {
-  Shape shape;
-  shape.reserve(result.size());
-  for (const char letter : result) {
-    shape.push_back(has(left, letter) ? a[left.find(letter)] : b[right.find(letter)]);
-  }
-  return shape;
+  return collect(result, [&](char letter) {
+    return has(left, letter) ? a[left.find(letter)] : b[right.find(letter)];
+  });
 }
 
 Shape Contraction::result_order() const {

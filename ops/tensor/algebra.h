@@ -4,8 +4,16 @@
 #include <string>
 
 #include "ops/tensor/array.h"
+#include "ops/tensor/scalar.h"
 
 namespace opcheck {
+
+inline Values absolute(const Values& x) {
+  return map([](double v) { return std::abs(v); }, x);
+}
+inline Values finite_or_zero(const Values& x) {
+  return map([](double v) { return is_finite(v) ? v : 0; }, x);
+}
 
 // Reductions keep their axes, at size 1. Sums are pairwise.
 template <class T>

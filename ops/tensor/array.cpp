@@ -141,7 +141,10 @@ const T* Array<T>::read(int64_t position, int64_t count, T* spare) const {
 
 template <class T>
 Array<T> Array<T>::copy() const {
-  return detail::map_all<T>([](T x) { return x; }, *this);
+  const auto block = [](T* out, int64_t, int64_t count, const T* in) {
+    std::copy_n(in, count, out);
+  };
+  return detail::fill_blocks<T>(detail::kThreadGrain, block, *this);
 }
 
 template <class T>

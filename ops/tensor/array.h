@@ -14,6 +14,7 @@
 
 #include "ops/support/error.h"
 #include "ops/support/parallel.h"
+#include "ops/support/ranges.h"
 #include "ops/tensor/shape.h"
 
 namespace opcheck {
@@ -160,17 +161,27 @@ Result as_element(From x) {
   }
 }
 
-template <class Result, class Function, class... T>
-Array<Result> map_all(const Function& function, const Array<T>&... arrays) {
+// Calls `block(out, position, count, pointers...)` to fill each block of a new, dense array.
+template <class Result, class Block, class... T>
+Array<Result> fill_blocks(int64_t grain, const Block& block, const Array<T>&... arrays) {
   Array<Result> result = Array<Result>::like(std::get<0>(std::tie(arrays...)));
-  const auto block = [&](int64_t at, int64_t count, const T*... in) {
-    Result* __restrict out = result.data() + at;
-    const Function local = function;  // A copy cannot alias `out`, so the loop vectorises.
-    for (int64_t i = 0; i < count; ++i) out[i] = as_element<Result>(local(in[i]...));
+  const auto fill = [&](int64_t at, int64_t count, const T*... in) {
+    block(result.data() + at, at, count, in...);
   };
-  parallel_for(result.size(), kThreadGrain,
-               [&](int64_t begin, int64_t end) { for_blocks(begin, end, block, arrays...); });
+  parallel_for(result.size(), grain,
+               [&](int64_t begin, int64_t end) { for_blocks(begin, end, fill, arrays...); });
   return result;
+}
+
+// The same for arrays of one shape. What all of them repeat is computed once.
+template <class Result, class Block, class T, class... Rest>
+Array<Result> map_blocks(int64_t grain, const Block& block, const Array<T>& first,
+                         const Array<Rest>&... rest) {
+  ensure(first && ((rest && rest.shape() == first.shape()) && ...), "map: shapes differ");
+  const Axes repeated = (first.repeated_axes() & ... & rest.repeated_axes());
+  if (repeated == 0) return fill_blocks<Result>(grain, block, first, rest...);
+  return fill_blocks<Result>(grain, block, first.front(repeated), rest.front(repeated)...)
+      .expanded(first.shape());
 }
 
 // On integers the order of combining does not matter, so this vectorises and runs in parallel.
@@ -199,11 +210,11 @@ int64_t combine_all(const Function& function, const Combine& combine, const Arra
 // Applies `function` to the elements of arrays of one shape, giving elements of type Result.
 template <class Result, class Function, class T, class... Rest>
 Array<Result> map_to(const Function& function, const Array<T>& first, const Array<Rest>&... rest) {
-  ensure(first && ((rest && rest.shape() == first.shape()) && ...), "map: shapes differ");
-  const Axes repeated = (first.repeated_axes() & ... & rest.repeated_axes());
-  if (repeated == 0) return detail::map_all<Result>(function, first, rest...);
-  return detail::map_all<Result>(function, first.front(repeated), rest.front(repeated)...)
-      .expanded(first.shape());
+  const auto block = [&](Result* __restrict out, int64_t, int64_t count, const auto*... in) {
+    const Function local = function;  // A copy cannot alias `out`, so the loop vectorises.
+    for (int64_t i = 0; i < count; ++i) out[i] = detail::as_element<Result>(local(in[i]...));
+  };
+  return detail::map_blocks<Result>(detail::kThreadGrain, block, first, rest...);
 }
 
 template <class Function, class T, class... Rest>

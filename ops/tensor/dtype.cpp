@@ -53,10 +53,7 @@ std::pair<double, double> range_of(DType dtype) {
 }
 
 std::vector<std::string> dtype_names() {
-  std::vector<std::string> names;
-  names.reserve(kEntries.size());
-  for (const Entry& each : kEntries) names.emplace_back(each.spellings[0]);
-  return names;
+  return collect(kEntries, [](const Entry& each) { return std::string(each.spellings[0]); });
 }
 
 std::optional<DType> parse_dtype(std::string_view text) {

@@ -57,17 +57,11 @@ template <class Function, class Exact, class... Rest>
 Values map_lanes(const Function& function, const Exact& exact, const Values& first,
                  const Rest&... rest) {
   constexpr int64_t kElementsPerThread = int64_t{1} << 14;
-  ensure(first && ((rest && rest.shape() == first.shape()) && ...), "map: shapes differ");
-  const Axes repeated = (first.repeated_axes() & ... & rest.repeated_axes());
-  Values result = Values::like(first.front(repeated));
-  const auto block = [&](int64_t at, int64_t count, const auto*... in) {
-    apply_to_block(function, count, result.data() + at, in...);
-    recheck_infinities(exact, count, result.data() + at, in...);
+  const auto block = [&](double* out, int64_t, int64_t count, const auto*... in) {
+    apply_to_block(function, count, out, in...);
+    recheck_infinities(exact, count, out, in...);
   };
-  parallel_for(result.size(), kElementsPerThread, [&](int64_t begin, int64_t end) {
-    detail::for_blocks(begin, end, block, first.front(repeated), rest.front(repeated)...);
-  });
-  return repeated == 0 ? result : result.expanded(first.shape());
+  return detail::map_blocks<double>(kElementsPerThread, block, first, rest...);
 }
 
 }  // namespace

@@ -55,9 +55,8 @@ Values scattered(const Values& base, const Values& index, const Values& values, 
 Values along_lines(const std::vector<Values>& arrays, int64_t axis,
                    const std::function<void(Lines, std::span<double>)>& work) {
   const Shape order = order_with_last(arrays[0].shape().size(), axis);
-  std::vector<Values> rows;
-  rows.reserve(arrays.size());
-  for (const Values& each : arrays) rows.push_back(each.permuted(order).dense());
+  const std::vector<Values> rows =
+      collect(arrays, [&](const Values& each) { return each.permuted(order).dense(); });
   Values result(rows[0].shape());
   const int64_t length = std::max<int64_t>(result.shape().back(), 1);
   parallel_for(result.size() / length, detail::kThreadGrain / 8 / length,

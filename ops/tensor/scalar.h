@@ -7,6 +7,9 @@ namespace opcheck {
 
 inline bool is_finite(double x) { return std::abs(x) < kInfinity; }
 
+// Two NaNs count as equal.
+inline constexpr auto differs = [](double a, double b) { return a != b && (a == a || b == b); };
+
 // A zero wins, even against an infinity or a NaN.
 inline double times(double a, double b) { return a == 0 || b == 0 ? 0 : a * b; }
 

@@ -167,9 +167,7 @@ Shape expanded_strides(const Shape& from, const Shape& strides, const Shape& to)
 }
 
 Shape reordered(const Shape& numbers, const Shape& order) {
-  Shape result(order.size());
-  for (size_t i = 0; i < order.size(); ++i) result[i] = numbers[order[i]];
-  return result;
+  return collect(order, [&](int64_t axis) { return numbers[axis]; });
 }
 
 Axes broadcast_axes(const Shape& part, const Shape& whole) {

@@ -47,9 +47,7 @@ Attribute to_attribute(const Value& value, const AttributeDeclaration& declared)
   if (value.is_none()) return {};
   if (value.is_string()) return value.string();
   if (value.is_list()) {
-    std::vector<double> numbers;
-    for (const Value& item : value.list()) numbers.push_back(item.number());
-    return numbers;
+    return collect(value.list(), [](const Value& item) { return item.number(); });
   }
   if (std::holds_alternative<bool>(declared.initial)) return value.number() != 0;
   return value.number();
@@ -207,9 +205,8 @@ class Interpreter {
       }
       return value_of(syntax.children[condition.number() != 0 ? 0 : 2]);
     }
-    std::vector<Value> children;
-    children.reserve(syntax.children.size());
-    for (const Syntax& child : syntax.children) children.push_back(value_of(child));
+    const std::vector<Value> children =
+        collect(syntax.children, [&](const Syntax& child) { return value_of(child); });
     return reporting(syntax, [&] { return combine(syntax, children); });
   }
 

@@ -112,9 +112,8 @@ Expr einsum(const std::string& equation, std::vector<Expr> operands) {
   if (!std::ranges::is_permutation(result, total.letters)) {
     throw Error("each letter of the result must stand there once, and in an operand");
   }
-  Shape order;
-  for (const char letter : result)
-    order.push_back(static_cast<int64_t>(total.letters.find(letter)));
+  const Shape order = collect(
+      result, [&](char letter) { return static_cast<int64_t>(total.letters.find(letter)); });
   return permute(total.value, order);
 }
 

@@ -155,9 +155,9 @@ void add_reductions(Table& table) {
                     return total;
                   }};
   table["einsum"] = {{"equation", "operands..."}, [](Call call) {
-                       std::vector<Expr> operands;
-                       for (const Value& each : call.arguments[1].list())
-                         operands.push_back(each.tensor(call.graph));
+                       std::vector<Expr> operands =
+                           collect(call.arguments[1].list(),
+                                   [&](const Value& each) { return each.tensor(call.graph); });
                        return Value{einsum(call.arguments[0].string(), operands)};
                      }};
 }
@@ -223,12 +223,12 @@ void add_shaping(Table& table) {
                                    order[checked_axis(call.arguments[2].integer(), x.rank())]);
                          return Value{permute(x, order)};
                        }};
-  table["concat"] = table["concatenate"] = {{"tensors", "axis?"}, [axis](Call call) {
-                                              std::vector<Expr> parts;
-                                              for (const Value& item : call.arguments[0].list())
-                                                parts.push_back(item.tensor(call.graph));
-                                              return Value{concat(parts, axis(call))};
-                                            }};
+  table["concat"] = table["concatenate"] = {
+      {"tensors", "axis?"}, [axis](Call call) {
+        const std::vector<Expr> parts = collect(
+            call.arguments[0].list(), [&](const Value& item) { return item.tensor(call.graph); });
+        return Value{concat(parts, axis(call))};
+      }};
   table["stack"] = {{"tensors", "axis?"}, [axis](Call call) {
                       return Value{stacked(call.graph, call.arguments[0], axis(call))};
                     }};

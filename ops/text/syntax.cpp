@@ -132,17 +132,17 @@ class Parser {
         loosest <= kComparisons && accept("not")
             ? make(Kind::kOperator, first, "not", of(nested([&] { return binary(kComparisons); })))
             : unary();
-    for (size_t this_order = operator_levels().size(); this_order-- > loosest;) {
-      const auto& spellings = operator_levels()[this_order];
+    for (size_t tensors = operator_levels().size(); tensors-- > loosest;) {
+      const auto& spellings = operator_levels()[tensors];
       for (int count = 0;; ++count) {
         const size_t start = next();
         const auto found =
             std::ranges::find_if(spellings, [&](auto token) { return accept(token); });
         if (found == spellings.end()) break;
-        if (this_order == kComparisons && count > 0) {
+        if (tensors == kComparisons && count > 0) {
           throw DefinitionError(start, "comparisons do not chain; write (a < b) & (b < c).");
         }
-        left = make(Kind::kOperator, start, *found, of(std::move(left), binary(this_order + 1)));
+        left = make(Kind::kOperator, start, *found, of(std::move(left), binary(tensors + 1)));
       }
     }
     return left;

@@ -119,9 +119,7 @@ Expr Value::tensor(Graph& graph) const {
 
 Shape Value::integers() const {
   if (!is_list()) return {integer()};
-  Shape all;
-  for (const Value& item : list()) all.push_back(item.integer());
-  return all;
+  return collect(list(), [](const Value& item) { return item.integer(); });
 }
 
 Value folded(Expr x) {

@@ -153,10 +153,9 @@ Outcome call_kernel(const std::function<int(const opcheck_call*)>& kernel, const
   const std::vector<opcheck_tensor> saved = describe(call.saved, call.gpu);
   const std::array names{c_strings(naming.inputs), c_strings(naming.outputs),
                          c_strings(naming.saved)};
-  std::vector<opcheck_attr> attributes;
-  attributes.reserve(naming.attributes.size());
-  for (const auto& each : naming.attributes)
-    attributes.push_back({each.name.c_str(), each.text.c_str(), each.number});
+  const std::vector<opcheck_attr> attributes = collect(naming.attributes, [&](const auto& each) {
+    return opcheck_attr{each.name.c_str(), each.text.c_str(), each.number};
+  });
   std::vector<opcheck_dimension> dimensions;
   dimensions.reserve(naming.dimensions.size());
   for (const auto& [name, size] : naming.dimensions) dimensions.push_back({name.c_str(), size});
