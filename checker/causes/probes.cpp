@@ -47,10 +47,10 @@ class Prober {
 
   // 1 where two runs differ by more than two orders of adding could.
   Values apart(const Outputs& a, const Outputs& b, size_t i) const {
-    const auto differs = [](double x, double y, double allowed) {
+    const auto is_apart = [](double x, double y, double allowed) {
       return differs(x, y) && !(std::abs(x - y) <= allowed);
     };
-    return map(differs, a[i], b[i], failure_.criterion(i).allowed());
+    return map(is_apart, a[i], b[i], failure_.criterion(i).allowed());
   }
 
   std::vector<size_t> differing(const Outputs& a, const Outputs& b) const {

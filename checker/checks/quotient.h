@@ -57,6 +57,8 @@ class Differencer {
 // sum of a b, with 0 times anything 0; and the square root of the sum of its squares.
 double dot(const Values& a, const Values& b);
 double product_norm(const Values& a, const Values& b);
-inline double finite_norm(const Values& x) { return product_norm(x, map(is_finite, x)); }
+inline double finite_norm(const Values& x) {
+  return product_norm(x, map([](double v) { return is_finite(v); }, x));
+}
 
 }  // namespace opcheck

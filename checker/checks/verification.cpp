@@ -13,22 +13,6 @@ Check memory_fault(std::string message) {
   return {.status = Status::kFailed, .worst_ratio = kInfinity, .message = std::move(message)};
 }
 
-// Whether the first call was asked the same and gave the same, which needs no second comparison.
-bool repeats(const Invocation& first, const Invocation& call) {
-  const auto is_same = [](const Values& now, const Values& before) {
-    return !now || count_if(std::not_equal_to(), now, before) == 0;
-  };
-  return call.standard.expectation == first.standard.expectation && !call.standard.is_reversed &&
-         std::ranges::equal(call.seen.outputs, first.seen.outputs, is_same);
-}
-
-Comparison compare_results(const Verification& verification, const Invocation& call) {
-  if (!call.standard.expectation) return {};
-  if (call.order < verification.orders() && repeats(verification.first[call.order], call))
-    return {.expected = verification.first[call.order].expected};
-  return compare_recorded(call.standard, call.seen.outputs);
-}
-
 }  // namespace
 
 Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
@@ -85,7 +69,9 @@ Findings Verification::examine(Invocation& invocation) const {
               memory_fault("the kernel " + message));
     return own;
   }
-  Comparison comparison = compare_results(*this, invocation);
+  Comparison comparison;
+  if (invocation.standard.expectation)
+    comparison = compare_recorded(invocation.standard, seen.outputs);
   invocation.expected = std::move(comparison.expected);
   const auto is_nonzero = [](const Expected& x) {
     return x.value && largest_size(std::identity(), x.value) != 0;

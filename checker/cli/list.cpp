@@ -48,28 +48,20 @@ int list_command(const Options& options) {
     list_library();
     return kExitVerified;
   }
-  std::vector<std::pair<int64_t, std::string>> lines;  // of each job, by its position
-  const auto outline = [&](Job& job) {
-    const Signature& signature = job.spec->signature;
-    const std::vector<std::string> inputs = collect(
-        signature.inputs,
-        [](const InputSignature& input) { return cat(input.input, " ", shape_text(input.shape)); });
-    std::string& text = lines.emplace_back(job.position, "").second;
-    for (const Target& target : std::exchange(job.targets, {})) {
-      text += printable(cat(job.spec->id, "@", target.name.text, "  ", signature.op->name, " ",
-                            dtype_name(signature.dtype), "  ", join(inputs))) +
-              "\n";
-    }
-    job.spec.reset();
-  };
-  const Plan plan = make_plan(options.operands, options.reading, options.selection, outline);
+  const Plan plan = make_plan(options.operands, options.reading, options.selection);
   int64_t count = 0;
   for (const Job& job : plan.jobs) {
-    const std::string& text =
-        std::ranges::lower_bound(lines, job.position, {}, &decltype(lines)::value_type::first)
-            ->second;
-    std::cout << text;
-    count += std::ranges::count(text, '\n');
+    const Signature& signature = job.spec->signature;
+    const auto text_of = [](const InputSignature& x) {
+      return cat(x.input, " ", shape_text(x.shape));
+    };
+    for (const Target& target : job.targets) {
+      std::cout << printable(cat(job.spec->id, "@", target.name.text, "  ", signature.op->name, " ",
+                                 dtype_name(signature.dtype), "  ",
+                                 join(collect(signature.inputs, text_of))))
+                << "\n";
+      ++count;
+    }
   }
   for (const std::string& gap : plan.unselected) std::cerr << printable(gap) << "\n";
   std::cout << counted(count, "case") << "\n";

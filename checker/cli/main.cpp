@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -7,7 +6,6 @@
 #include "checker/cli/commands.h"
 #include "checker/cli/outputs.h"
 #include "checker/worker/worker.h"
-#include "ops/tensor/memory.h"
 #include "reports/gate.h"
 #include "reports/wording.h"
 
@@ -27,14 +25,6 @@ __attribute__((constructor(101), target("arch=x86-64"))) void require_avx2() {
 }
 #endif
 
-// A tensor's memory is used again at once, and faulting it in anew would cost more than the maths.
-void keep_freed_memory() {
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
-  mallopt(M_TOP_PAD, 16 << 20);
-  aligned_block(8 << 20);  // The heap that this leaves behind has large pages.
-}
-
 Options options_of(const std::vector<std::string>& words) try {
   return parse_options(words);
 } catch (const Error&) {
@@ -43,7 +33,6 @@ Options options_of(const std::vector<std::string>& words) try {
 }
 
 int dispatch(const std::vector<std::string>& words) {
-  keep_freed_memory();
   if (words.size() == 2 && words[1] == "worker") return serve();
   // Where a launcher has left this signal ignored, no child's exit status could be read.
   static_cast<void>(std::signal(SIGCHLD, SIG_DFL));

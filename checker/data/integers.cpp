@@ -127,15 +127,9 @@ std::optional<IntegerData> IntegerData::plan(const Case& c, const Program& progr
       data.thinned_[i] = converted<float>(std::exchange(data.inputs_.back(), {}));
     }
   }
-  data.varies_.resize(graph.size());
   for (const int id : nodes) {
-    const Node& node = graph[id];
-    data.varies_[id] =
-        node.is("input")
-            ? data.thinned_.contains(static_cast<size_t>(node.number))
-            : std::ranges::any_of(node.arguments, [&](int x) { return data.varies_[x]; });
-    if (data.varies_[id] || node.is("input"))
-      data.work_ += work_of(graph, node) / (is_quantised ? limits::kQuantisedWork : 1);
+    if (sums(id) || graph[id].is("input"))
+      data.work_ += work_of(graph, graph[id]) / (is_quantised ? limits::kQuantisedWork : 1);
   }
   for (const int id : requantised) {
     if (!graph[graph[id].arguments[0]].is("input")) return std::nullopt;
@@ -187,23 +181,6 @@ std::vector<Values> IntegerData::inputs(int64_t phase, int64_t splits) const {
   return result;
 }
 
-Arrays IntegerData::results(std::map<int, Values>& kept, const Step& step) const {
-  const Graph& graph = program_->graph();
-  const std::vector<int> roots = program_->at_order(order_).roots();
-  const bool is_first = kept.empty();
-  std::vector<bool> is_wanted(graph.size());
-  for (const int id : graph.needed_by(roots)) {
-    is_wanted[id] = is_wanted[id] || contains(roots, id);
-    for (const int argument : graph[id].arguments)
-      is_wanted[argument] = is_wanted[argument] || varies_[id];
-  }
-  return traverse<Values>(graph, roots, [&](int id, const Arrays& x) {
-    if (varies_[id] || (is_first && !is_wanted[id])) return step(id, x);
-    if (is_first) kept[id] = step(id, x);
-    return is_wanted[id] ? kept.at(id) : Values();
-  });
-}
-
 // The same graph on sizes bounds every partial sum of every step.
 double IntegerData::bound(const std::vector<Values>& inputs) const {
   const Graph& graph = program_->graph();
@@ -244,12 +221,11 @@ double IntegerData::bound(const std::vector<Values>& inputs) const {
       size = value_of(node, x);
     }
     const double top = largest_size(std::identity(), size.front(size.repeated_axes()));
-    double& most = varies_[id] ? largest : largest_kept_;
-    most = std::isnan(top) ? kInfinity : std::max(most, top);
+    largest = std::isnan(top) ? kInfinity : std::max(largest, top);
     return size;
   };
-  results(sizes_, step);
-  return std::max(largest, largest_kept_);
+  traverse<Values>(graph, program_->at_order(order_).roots(), step);
+  return largest;
 }
 
 std::optional<std::vector<Expected>> IntegerData::expected(
@@ -259,7 +235,7 @@ std::optional<std::vector<Expected>> IntegerData::expected(
   std::vector<Expected> all;
   const Graph& graph = program_->graph();
   const auto step = [&](int id, const Arrays& x) { return single_value_of(graph[id], x, inputs); };
-  for (const Values& value : results(values_, step)) {
+  for (const Values& value : traverse<Values>(graph, tensors.roots(), step)) {
     const Slot& slot = tensors.outputs[all.size()];
     all.push_back({.value = value,
                    .rms_error = Values::constant(slot.shape, unit_ * limits::kIntegerRmsError),

@@ -30,9 +30,6 @@ class IntegerData {
   // Keeps the sums so small that what this node does to the integers cannot show.
   void fit_to_quantiser(const Case& c, int id);
   double bound(const std::vector<Values>& inputs) const;
-  using Step = std::function<Values(int, const Arrays&)>;
-  // As `traverse`, but what is the same in all phases is worked out once, and kept in `kept`.
-  Arrays results(std::map<int, Values>& kept, const Step& step) const;
 
   const Program* program_;
   int order_;
@@ -41,10 +38,6 @@ class IntegerData {
   std::vector<bool> is_code_;  // by node: whole numbers that follow from the integer inputs
   // By node: it quantises a number on the way, which changes 1 by next to nothing.
   std::vector<bool> is_quantiser_;
-  std::vector<bool> varies_;  // by node: between phases
-  mutable std::map<int, Values> sizes_;
-  mutable std::map<int, Values> values_;
-  mutable double largest_kept_ = 0;
   int64_t period_ = 1;
   double unit_ = 1;  // the size of the thinned elements
   double limit_ = 0;

@@ -38,8 +38,8 @@ std::string build_key(const Case& c, const ImplementationName& name) {
 
 class Planner {
  public:
-  Planner(const Selection& selection, const std::function<void(Job&)>& outline)
-      : selection_(selection), outline_(outline), unmatched_(selection.filters) {
+  explicit Planner(const Selection& selection)
+      : selection_(selection), unmatched_(selection.filters) {
     for (const std::string& text : selection.implementations)
       given_.push_back(parse_implementation(text, ""));
   }
@@ -114,12 +114,10 @@ class Planner {
     position_ += std::ssize(job.targets);
     job.spec = std::make_unique<const Case>(std::move(c));
     estimate(job);
-    if (outline_) outline_(job);
     plan_.jobs.push_back(std::move(job));
   }
 
   const Selection& selection_;
-  const std::function<void(Job&)>& outline_;
   std::vector<std::string> unmatched_;
   std::vector<ImplementationName> given_;
   std::map<std::filesystem::path, std::string> hashes_;
@@ -131,8 +129,8 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const std::vector<std::string>& specs, const ReadOptions& reading,
-               const Selection& selection, const std::function<void(Job&)>& outline) {
-  return Planner(selection, outline).run(specs, reading);
+               const Selection& selection) {
+  return Planner(selection).run(specs, reading);
 }
 
 void prepare_targets(Plan& plan) {

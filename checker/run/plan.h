@@ -37,10 +37,9 @@ struct Plan {
   std::map<std::string, std::string> users;  // the first id of each build, in any shard
 };
 
-// Targets are only named here. Nothing is compiled until `prepare_targets`. `outline` gets each job
-// once its cost is known, and may take its case and targets.
+// Targets are only named here. Nothing is compiled until `prepare_targets`.
 Plan make_plan(const std::vector<std::string>& specs, const ReadOptions& reading,
-               const Selection& selection, const std::function<void(Job&)>& outline = {});
+               const Selection& selection);
 void prepare_targets(Plan& plan);
 
 // The machine's memory, or this process's share if it has a limit.

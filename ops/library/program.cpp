@@ -59,16 +59,16 @@ Program::Program(Signature signature) : signature_(std::move(signature)) {
   add_outputs(tensors);
 }
 
-void Program::add_inputs(DerivativeOrder& tensors) {
+void Program::add_inputs(DerivativeOrder& forward) {
   using Kind = InputDeclaration::Kind;
   for (const InputDeclaration& declared : op().inputs) {
     std::vector<Expr>& tensors = arguments_.tensors[declared.name];
     for (const InputSignature& given : signature_.inputs) {
       if (given.input != declared.name) continue;
       const std::string suffix = declared.kind == Kind::kList ? cat("[", tensors.size(), "]") : "";
-      const int slot = static_cast<int>(tensors.inputs.size());
+      const int slot = static_cast<int>(forward.inputs.size());
       tensors.push_back(input(*graph_, slot, given.shape, given.dtype));
-      tensors.inputs.push_back(
+      forward.inputs.push_back(
           {declared.name + suffix, given.shape, given.dtype, tensors.back().id,
            declared.has_gradient && !(op().settle && is_minifloat(given.dtype)) &&
                given.wants_gradient && is_float(given.dtype) && !is_code_float(given.dtype),
@@ -79,7 +79,7 @@ void Program::add_inputs(DerivativeOrder& tensors) {
       throw ArgumentError(declared.name, cat(op().name, " needs the input \"", declared.name,
                                              "\"; it takes ", join(names_of(op().inputs)), "."));
     }
-    tensors.inputs.push_back({.name = declared.name,
+    forward.inputs.push_back({.name = declared.name,
                               .dtype = declared.dtype.value_or(signature_.dtype),
                               .origin = declared.name});
   }

@@ -12,39 +12,17 @@
 
 namespace opcheck {
 
-namespace detail {
-
-// As a stream would write it. Making one takes longer than most texts do.
-template <class Part>
-void append(std::string& text, const Part& part) {
-  if constexpr (std::is_convertible_v<const Part&, std::string_view> ||
-                std::is_same_v<Part, char>) {
-    text += part;
-  } else if constexpr (std::is_integral_v<Part> && sizeof(Part) > 1) {
-    text += std::to_string(part);
-  } else {
-    text += (std::ostringstream() << part).str();
-  }
-}
-
-}  // namespace detail
-
 template <class... Parts>
 std::string cat(const Parts&... parts) {
-  std::string text;
-  (detail::append(text, parts), ...);
-  return text;
+  return (std::ostringstream() << ... << parts).str();
 }
 
 template <class Range>
 std::string join(const Range& items, std::string_view separator = ", ") {
-  std::string text;
+  std::ostringstream text;
   std::string_view before;
-  for (const auto& item : items) {
-    text += std::exchange(before, separator);
-    detail::append(text, item);
-  }
-  return text;
+  for (const auto& item : items) text << std::exchange(before, separator) << item;
+  return text.str();
 }
 
 std::string lower_case(std::string_view text);

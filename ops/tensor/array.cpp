@@ -55,12 +55,10 @@ const T* read_strided(const Stored* line, const Shape& shape, const Shape& strid
 
 template <class T>
 Array<T>::Array(const Shape& shape)
-    : Array(std::make_shared<const Extents>(Extents{shape, dense_strides(shape)}),
-            element_count(shape)) {}
-
-template <class T>
-Array<T>::Array(std::shared_ptr<const Extents> extents, int64_t size)
-    : first_(allocate<T>(size)), extents_(std::move(extents)), size_(size) {}
+    : first_(allocate<T>(element_count(shape))),
+      shape_(shape),
+      strides_(dense_strides(shape)),
+      size_(element_count(shape)) {}
 
 template <class T>
 Array<T>::Array(const Shape& shape, const std::vector<T>& elements) : Array(shape) {
@@ -112,15 +110,16 @@ Array<T> Array<T>::view(const Shape& shape, const Shape& strides, int64_t offset
     result.dense_ = result.dense_ && (shape[i] == 1 || strides[i] == stride);
     stride *= shape[i];
   }
-  result.extents_ = std::make_shared<const Extents>(Extents{shape, strides});
+  result.shape_ = shape;
+  result.strides_ = strides;
   return result;
 }
 
 template <class T>
 Axes Array<T>::repeated_axes() const {
   Axes axes = 0;
-  for (size_t i = 0; i < this->shape().size() && !dense_; ++i) {
-    axes |= this->shape()[i] > 1 && this->strides()[i] == 0 ? axis_bit(i) : 0;
+  for (size_t i = 0; i < shape_.size() && !dense_; ++i) {
+    axes |= shape_[i] > 1 && strides_[i] == 0 ? axis_bit(i) : 0;
   }
   return axes;
 }
@@ -134,9 +133,8 @@ T Array<T>::operator[](int64_t position) const {
 template <class T>
 const T* Array<T>::read(int64_t position, int64_t count, T* spare) const {
   if (dense_) return data() + position;
-  if (floats_)
-    return read_strided(floats_.get(), this->shape(), this->strides(), position, count, spare);
-  return read_strided(data(), this->shape(), this->strides(), position, count, spare);
+  if (floats_) return read_strided(floats_.get(), shape_, strides_, position, count, spare);
+  return read_strided(data(), shape_, strides_, position, count, spare);
 }
 
 template <class T>
@@ -155,23 +153,21 @@ Array<T> Array<T>::dense() const {
 template <class T>
 Array<T> Array<T>::widened() const {
   if (!floats_) return *this;
-  Shape order = identity_order(this->shape().size());
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](int64_t i) { return std::abs(this->strides()[i]); });
+  Shape order = identity_order(shape_.size());
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return std::abs(strides_[i]); });
   return front(repeated_axes())
       .permuted(order)
       .copy()
       .permuted(inverse_order(order))
-      .expanded(this->shape());
+      .expanded(shape_);
 }
 
 template <class T>
 Array<T> Array<T>::reshaped(const Shape& shape) const {
-  if (shape == this->shape()) return *this;
+  if (shape == shape_) return *this;
   ensure(element_count(shape) == size_, "reshaped: sizes differ");
   if (!dense_) {
-    if (auto strides = reshaped_strides(this->shape(), this->strides(), shape))
-      return view(shape, *strides);
+    if (auto strides = reshaped_strides(shape_, strides_, shape)) return view(shape, *strides);
   }
   return dense().view(shape, dense_strides(shape));
 }
@@ -179,36 +175,36 @@ Array<T> Array<T>::reshaped(const Shape& shape) const {
 template <class T>
 Array<T> Array<T>::permuted(const Shape& order) const {
   if (std::ranges::is_sorted(order)) return *this;
-  return view(reordered(this->shape(), order), reordered(this->strides(), order));
+  return view(reordered(shape_, order), reordered(strides_, order));
 }
 
 template <class T>
 Array<T> Array<T>::expanded(const Shape& shape) const {
-  if (shape == this->shape()) return *this;
-  return view(shape, expanded_strides(this->shape(), this->strides(), shape));
+  if (shape == shape_) return *this;
+  return view(shape, expanded_strides(shape_, strides_, shape));
 }
 
 template <class T>
 Array<T> Array<T>::sliced(const Slice& slice) const {
-  Shape shape = this->shape();
-  Shape strides = this->strides();
+  Shape shape = shape_;
+  Shape strides = strides_;
   shape[slice.axis] = slice.count;
   strides[slice.axis] *= slice.step;
-  return view(shape, strides, slice.start * this->strides()[slice.axis]);
+  return view(shape, strides, slice.start * strides_[slice.axis]);
 }
 
 template <class T>
 Array<T> Array<T>::reversed() const {
   if (!*this || size_ == 0) return *this;
   Array result = *this;
-  for (int64_t axis = 0; axis < std::ssize(this->shape()); ++axis)
-    result = result.sliced({axis, this->shape()[axis] - 1, -1, this->shape()[axis]});
+  for (int64_t axis = 0; axis < std::ssize(shape_); ++axis)
+    result = result.sliced({axis, shape_[axis] - 1, -1, shape_[axis]});
   return result;
 }
 
 template <class T>
 Array<T> Array<T>::front(Axes axes) const {
-  return axes == 0 ? *this : view(collapsed(this->shape(), axes), this->strides());
+  return axes == 0 ? *this : view(collapsed(shape_, axes), strides_);
 }
 
 template class Array<float>;

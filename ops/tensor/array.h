@@ -28,12 +28,6 @@ struct Slice {
   auto operator<=>(const Slice&) const = default;
 };
 
-// Arrays are copied and mapped far more often than they are viewed anew, so they share this.
-struct Extents {
-  Shape shape;
-  Shape strides;
-};
-
 template <class T>
 class Array {
  public:
@@ -44,11 +38,6 @@ class Array {
   // Dense and not initialised.
   explicit Array(const Shape& shape);
   Array(const Shape& shape, const std::vector<T>& elements);
-  // Dense and not initialised, with the other's shape.
-  template <class Other>
-  static Array like(const Array<Other>& other) {
-    return other.has_dense_strides() ? Array(other.extents_, other.size_) : Array(other.shape());
-  }
   static Array constant(const Shape& shape, T value);
   // Dense memory that someone else owns, and keeps unchanged for as long as the array is used.
   static Array borrowed(T* first, const Shape& shape);
@@ -56,8 +45,8 @@ class Array {
   static Array compact(const Array<float>& elements);
 
   explicit operator bool() const { return address() != nullptr; }
-  const Shape& shape() const { return extents().shape; }
-  const Shape& strides() const { return extents().strides; }
+  const Shape& shape() const { return shape_; }
+  const Shape& strides() const { return strides_; }
   int64_t size() const { return size_; }
   bool is_dense() const { return dense_; }
   // The axes along which one element stands for all.
@@ -99,19 +88,13 @@ class Array {
   template <class>
   friend class Array;
 
-  Array(std::shared_ptr<const Extents> extents, int64_t size);
-  const Extents& extents() const {
-    static const Extents none;
-    return extents_ ? *extents_ : none;
-  }
-  // A dense view may have any stride along an axis of one element.
-  bool has_dense_strides() const { return size_ > 0 && are_dense_strides(strides(), shape()); }
   Array view(const Shape& shape, const Shape& strides, int64_t offset = 0) const;
   const void* address() const { return floats_ ? static_cast<void*>(floats_.get()) : first_.get(); }
 
   std::shared_ptr<T> first_;
   std::shared_ptr<float> floats_;  // in its place
-  std::shared_ptr<const Extents> extents_;
+  Shape shape_;
+  Shape strides_;
   int64_t size_ = 0;
   bool dense_ = true;
 };
@@ -164,7 +147,7 @@ Result as_element(From x) {
 // Calls `block(out, position, count, pointers...)` to fill each block of a new, dense array.
 template <class Result, class Block, class... T>
 Array<Result> fill_blocks(int64_t grain, const Block& block, const Array<T>&... arrays) {
-  Array<Result> result = Array<Result>::like(std::get<0>(std::tie(arrays...)));
+  Array<Result> result(std::get<0>(std::tie(arrays...)).shape());
   const auto fill = [&](int64_t at, int64_t count, const T*... in) {
     block(result.data() + at, at, count, in...);
   };

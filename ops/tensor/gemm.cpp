@@ -7,8 +7,6 @@
 #include <cstdlib>
 #include <string>
 
-#include "ops/tensor/sparse.h"
-
 // Last, since its macros have common names.
 #include <blis.h>
 
@@ -149,13 +147,10 @@ Array<T> gemm(const Array<T>& a, const Array<T>& b) {
   const int64_t n = b.shape()[2];
   const Shape shape{a.shape()[0], m, n};
   if (a.size() == 0 || b.size() == 0) return Array<T>::constant(shape, 0);
-  if (Array<T> product = sparse_product(a, b)) return product;
   Array<T> result(shape);
-  // A long product that would be one tile is halved, so that two threads share it.
-  const bool is_lone = shape[0] == 1 && m <= kTile && n <= kTile && m >= 128 && k >= 1024;
   // Larger tiles pack each element less often, and BLIS packs floats slowly.
   const int64_t width = std::min(m, n) >= 4 * kTile ? kTile * (sizeof(T) == 4 ? 4 : 2) : kTile;
-  const int64_t height = is_lone ? (m + 1) / 2 : std::min(width, 2 * kTile);
+  const int64_t height = std::min(width, 2 * kTile);
   const Strips<T> left(a, 1, height);
   const Strips<T> right(b, 2, width);
   const int64_t down = (m + height - 1) / height;
