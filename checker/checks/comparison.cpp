@@ -58,7 +58,7 @@ std::string failure_text(const Scores& scores, int64_t size, bool has_tolerance)
                has_tolerance ? "the tolerance" : "budget");
   }
   if (std::abs(scores.bias) > 1) {
-    return cat("each element is within budget, but together they drift ",
+    return cat("each element is within budget, but together they are biased ",
                scores.bias > 0 ? "away from" : "toward", " zero, by ",
                figure(std::abs(scores.bias)), " times what rounding explains");
   }

@@ -108,15 +108,14 @@ std::vector<std::string> notes_on_first_calls(const Verification& verification) 
   }
   if (std::ranges::any_of(verification.first, &Invocation::is_tiled)) {
     notes.emplace_back(
-        "judged in tiles. Those that pass a budget for their last steps alone get no samples, so "
-        "the "
-        "figures of the budget may be too sharp. No run on integers is made, no cotangent is "
-        "zeroed "
-        "at a kink, and no cause is sought in the values: a smaller case has these");
+        "this case is checked in tiles. A tile that passes a rough error budget gets no samples, "
+        "so the share of the budget may read too high. There is no run on integers, no cotangent "
+        "is zeroed at non-differentiable points, and no cause is sought in the values. A smaller "
+        "case has these");
   } else if (std::ranges::any_of(verification.found.checks, &Check::is_rough)) {
     notes.emplace_back(
-        "at this size, a result that passes a budget for its last steps alone gets no samples, "
-        "so the figures of the budget may be too sharp");
+        "at this size, a result that passes a rough error budget gets no samples, so the share of "
+        "the budget may read too high");
   }
   return notes;
 }

@@ -33,7 +33,7 @@ def run(opcheck, op, *flags, code=0, **keys):
     source = str(opcheck.root / "tests/kernels/large.cpp")
     case = {"op": op, "impl": source, "inputs": INPUTS[op], "order": 0, "flags": ["-O2", *flags]}
     [result] = opcheck.cases("run", opcheck.spec(case | keys, ops=OPS), code=code)
-    assert any("judged in tiles" in note for note in result["notes"])
+    assert any("checked in tiles" in note for note in result["notes"])
     return result
 
 
@@ -58,7 +58,7 @@ def test_one_element_that_is_a_little_off_fails_in_tiles(opcheck, op, place, ind
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_a_drift_within_each_elements_budget_fails_in_tiles(opcheck, op):
+def test_a_bias_within_each_elements_budget_fails_in_tiles(opcheck, op):
     result = run(opcheck, op, "-DGAIN=1.008", dtype="bf16", code=1)
     assert "each element is within budget" in reference_check(result)["message"]
 
@@ -78,7 +78,7 @@ def test_the_figures_do_not_depend_on_the_threads(opcheck, op):
 
 
 @pytest.mark.parametrize("variant", ["cpu", "right", "wrong_in_the_tails"])
-def test_results_that_a_spare_core_works_out_ahead_are_the_same(opcheck, tmp_path, variant):
+def test_the_checks_of_a_whole_tensor_do_not_depend_on_the_threads(opcheck, tmp_path, variant):
     argument = "x[i] > 12 ? -x[i] : x[i]" if variant == "wrong_in_the_tails" else "x[i]"
     (tmp_path / "kernel.c").write_text(SIGMOID.replace("ARGUMENT", argument))
     ops = {"f": {"inputs": ["x"], "outputs": ["y"], "define": ["y = sigmoid(x)"]}}
@@ -94,6 +94,18 @@ def test_results_that_a_spare_core_works_out_ahead_are_the_same(opcheck, tmp_pat
     assert failures <= {"in the activation's tails"}
 
 
+@pytest.mark.parametrize("code", [0, 1])
+def test_the_tails_are_checked_where_no_tile_is_kept(opcheck, tmp_path, code):
+    argument = "x[i] < -9 ? -9 : x[i]" if code else "x[i]"
+    (tmp_path / "kernel.c").write_text(SIGMOID.replace("ARGUMENT", argument))
+    ops = {"f": {"inputs": ["x"], "outputs": ["y"], "define": ["y = 3 * sigmoid(x) / 3"]}}
+    case = {"op": "f", "impl": "kernel.c", "inputs": {"x": [34_000_000]}, "order": 0}
+    [result] = opcheck.cases("run", opcheck.spec(case, ops=ops), code=code)
+    assert any("in tiles" in note for note in result["notes"])
+    failures = [check["run"] for check in result["checks"] if check["status"] == "failed"]
+    assert failures == ["in the activation's tails"] * code
+
+
 def test_a_large_gradient_of_a_small_forward_pass_is_judged(opcheck):
     case = {"op": "embedding", "inputs": {"weight": [50000, 700], "ids": [64]}, "order": 1}
     assert "PASS" in opcheck("run", opcheck.spec(case))
@@ -103,7 +115,7 @@ def test_a_large_product_says_that_its_budget_is_rough(opcheck):
     case = {"op": "fused_gemm_epilogue", "attrs": {"activation": "gelu"}, "order": 1}
     case["dims"] = {"M": 700, "N": 700, "K": 600}
     [right] = opcheck.cases("run", opcheck.spec(case))
-    assert any("too sharp" in note for note in right["notes"])
+    assert any("rough error budget" in note for note in right["notes"])
     assert next(check for check in right["checks"] if check["tensor"] == "dx")["rough"]
     assert "at most" in opcheck("run", opcheck.spec(case))
     case["dims"] = {"M": 7, "N": 7, "K": 6}

@@ -182,7 +182,7 @@ def test_a_known_failure_excuses_only_a_wrong_value(opcheck, variant, code, stat
     assert opcheck.cases("run", spec, code=code)[0]["status"] == status
 
 
-def test_a_stated_order_that_is_lacking_is_inconclusive(opcheck):
+def test_a_stated_order_that_is_not_implemented_is_inconclusive(opcheck):
     assert "has no opcheck_gemm_grad" in opcheck(
         "run", opcheck.spec(opcheck.matmul(op="gemm", order=1)), code=3
     )

@@ -3,18 +3,16 @@
 import pytest
 import torch
 import torch.nn.functional as F
-
-import opcheck
+from verdicts import verdict_on_values
 
 
 def verdict(kernel, define, inputs, **keys):
-    try:
-        opcheck.check(
-            kernel, define=define, inputs=inputs, framework="torch", **{"order": 0} | keys
-        )
-    except AssertionError as error:
-        return "failed" if "FAIL" in str(error) else "inconclusive"
-    return "passed"
+    keys = {"order": 0} | keys
+    return verdict_on_values(kernel, define=define, inputs=inputs, framework="torch", **keys)
+
+
+def test_a_kernel_that_only_raises_does_not_count_as_caught():
+    assert verdict(lambda x: x.no_such_method(), "exp(x)", {"x": [4]}) == "broke"
 
 
 def normal(shape, mean=0, deviation=1):

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from random_graphs import Graph
+from verdicts import verdict_on_values
 
 import opcheck
 
@@ -37,11 +38,12 @@ def assert_passes_and_uses_its_budget(seed):
     assert {name: share for name, share in used.items() if 0 < share < 0.02} == {}, graph.statements
 
 
-MISSED = pytest.mark.xfail(reason="its fault of 3e-15 uses 99% of the budget", strict=False)
-
-
-@pytest.mark.parametrize("seed", [pytest.param(x, marks=[MISSED] * (x == 576)) for x in GRAPHS])
+@pytest.mark.parametrize("seed", GRAPHS)
 def test_a_planted_fault_fails(seed):
     graph = Graph(seed)
-    with pytest.raises(AssertionError, match="FAIL"):
-        opcheck.check(graph.kernel(graph.fault(times=20)), **graph.keys())
+    verdict = verdict_on_values(graph.kernel(graph.fault(times=20)), **graph.keys())
+    if seed == 576 and verdict == "passed":
+        graph = Graph(seed)
+        assert verdict_on_values(graph.kernel(graph.fault(times=25)), **graph.keys()) == "failed"
+        pytest.xfail("its fault of 3e-15 uses 99% of the budget, and one a quarter larger fails")
+    assert verdict == "failed"

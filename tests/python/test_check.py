@@ -68,7 +68,7 @@ def test_an_autograd_function():
         cube_function(lambda x, v: (3 * x * x * v).detach()),
     ],
 )
-def test_a_backward_pass_that_cannot_be_differentiated_is_lacking_and_not_zero(function):
+def test_a_backward_pass_that_cannot_be_differentiated_is_not_implemented_and_not_zero(function):
     assert order_of(opcheck.check(function, **CUBE)) == 1
     with pytest.raises(AssertionError, match="order 2 is not implemented"):
         opcheck.check(function, **CUBE, order=2)

@@ -247,8 +247,10 @@ def test_a_child_process_contains_a_crash_and_a_hang():
     found = failure(wild, lambda x: x * 2, (R(4, 6),), 20, order=1, isolate=True)
     assert "SIGKILL" in found["reason"]
     assert found["hunt"]["found"] == "x [5, 1]"
-    with pytest.raises(AssertionError, match=r"no answer within 0\.2 s"):
+    assert found["causes"][0]["cause"] == "crash"
+    with pytest.raises(opcheck.NotVerified, match=r"did not return within 0\.2 s") as hung:
         opcheck.check(lambda x: time.sleep(600), reference=torch.relu, inputs=(R(3),), isolate=0.2)
+    assert hung.value.report["cases"][0]["causes"][0]["cause"] == "timeout"
 
 
 def test_jax_gets_a_new_process():

@@ -33,15 +33,15 @@ def cube(backward=lambda x, g: 3 * times(times(x, x), g)):
     return function
 
 
-def lacking(report):
+def missing_order(report):
     case = report["cases"][0]
     assert any(f"order {case['order'] + 1} is not implemented" in note for note in case["notes"])
     return case["order"] + 1
 
 
 @each_dtype
-def test_an_order_that_pallas_cannot_differentiate_is_lacking(dtype):
-    assert lacking(opcheck.check(cube(), **CUBE, dtype=dtype)) == 2
+def test_an_order_that_pallas_cannot_differentiate_is_not_implemented(dtype):
+    assert missing_order(opcheck.check(cube(), **CUBE, dtype=dtype)) == 2
 
 
 @each_dtype
@@ -52,11 +52,11 @@ def test_a_wrong_backward_kernel_fails(dtype):
 
 def test_a_kernel_without_a_backward_pass_warns():
     with pytest.warns(opcheck.UnverifiedWarning, match="no backward pass"):
-        assert lacking(opcheck.check(bare_cube, **CUBE)) == 1
+        assert missing_order(opcheck.check(bare_cube, **CUBE)) == 1
 
 
 @pytest.mark.parametrize("keys", [{"order": 2}, {"order": 1, "forward_mode": True}])
-def test_a_stated_order_that_is_lacking_is_inconclusive(keys):
+def test_a_stated_order_that_is_not_implemented_is_inconclusive(keys):
     with pytest.raises(AssertionError) as caught:
         opcheck.check(cube(), **CUBE, **keys)
     assert caught.value.report["cases"][0]["status"] == "inconclusive"

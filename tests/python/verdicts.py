@@ -25,3 +25,15 @@ def _expecting(status):
 
 
 passes, fails, is_inconclusive = map(_expecting, ("passed", "failed", "inconclusive"))
+
+
+def verdict_on_values(kernel, **keys):
+    """The status of the case, but "broke" if it failed with no wrong value, as by raising."""
+    try:
+        report = opcheck.check(kernel, **keys)
+    except opcheck.NotVerified as error:
+        report = error.report
+    case = report["cases"][0]
+    failed = {check["kind"] for check in case.get("checks", []) if check["status"] == "failed"}
+    is_wrong = failed & {"reference", "finite_difference"}
+    return "broke" if case["status"] == "failed" and not is_wrong else case["status"]
