@@ -6,6 +6,7 @@
 #include <Eigen/Core>
 #include <cstdlib>
 #include <string>
+#include "ops/tensor/sparse.h"
 
 // Last, since its macros have common names.
 #include <blis.h>
@@ -147,6 +148,7 @@ Array<T> gemm(const Array<T>& a, const Array<T>& b) {
   const int64_t n = b.shape()[2];
   const Shape shape{a.shape()[0], m, n};
   if (a.size() == 0 || b.size() == 0) return Array<T>::constant(shape, 0);
+  if (Array<T> product = sparse_product(a, b)) return product;
   Array<T> result(shape);
   // Larger tiles pack each element less often, and BLIS packs floats slowly.
   const int64_t width = std::min(m, n) >= 4 * kTile ? kTile * (sizeof(T) == 4 ? 4 : 2) : kTile;

@@ -10,6 +10,7 @@
 #include "ops/tensor/gemm.h"
 #include "ops/tensor/indexing.h"
 #include "ops/tensor/npy.h"
+#include "ops/tensor/sparse.h"
 #include "ops/tensor/storage.h"
 #include "tests/support.h"
 
@@ -49,6 +50,17 @@ TEST(CompactArray, IsMultipliedStripByStrip) {
   EXPECT_EQ(
       differences(gemm(compact(a), compact(b).permuted({0, 2, 1})), gemm(a, b.permuted({0, 2, 1}))),
       0);
+}
+
+TEST(SparseProduct, GivesTheDenseOneUnlessAZeroMeetsAnInfinity) {
+  const Values full = whole_numbers({1, 1024, 1030}, "a");
+  const Values thin = generate(full.shape(), [&](int64_t i) { return i % 23 == 0 ? full[i] : 0; });
+  const Values b = whole_numbers({1, 1030, 1027}, "b");
+  const Values dense = map(std::minus(), gemm(map(std::plus(), full, thin), b), gemm(full, b));
+  EXPECT_EQ(differences(sparse_product(thin, b), dense), 0);
+  EXPECT_FALSE(sparse_product(full, b));
+  const Values wild = generate(b.shape(), [](int64_t i) { return i == 1027 ? kInfinity : 1; });
+  EXPECT_TRUE(std::isnan(gemm(thin, wild)[0]));
 }
 
 constexpr std::array kNarrow{DType::kF16, DType::kBF16, DType::kF8E4M3, DType::kF8E5M2};
