@@ -1,9 +1,9 @@
 // libFuzzer's entry. OPCHECK_FUZZ_TARGET chooses the reader: spec, definition, npy, report or
 // reply. A reader may refuse its input with a message; anything else that it does is a finding.
+#include "checker/budget/cost.h"
 #include "checker/checks/verification.h"
 #include "checker/data/integers.h"
 #include "checker/hunt/explorer.h"
-#include "checker/run/plan.h"
 #include "checker/support/process.h"
 #include "checker/worker/protocol.h"
 #include "ops/tensor/npy.h"
