@@ -12,7 +12,6 @@ GRAPHS = range(*map(int, os.environ.get("OPCHECK_GRAPHS", "48").split(":")))
 # Of the first 600. None of them may be failed.
 SHORTFALLS = {
     56: "in f64, PyTorch rounds out as the reference does, so no error shows",
-    440: "the same",
     284: "the same, for dx",
     283: "inconclusive: a norm cancels the gain before it, and bf16 drowns the gradient left",
     402: "the same, in f16",
