@@ -45,7 +45,7 @@ struct Findings {
   bool broke = false;                 // the kernel did worse than give a wrong value
   std::string crash;                  // how the first call that gave no results ended
   std::string crash_output;
-  bool expected_something = false;  // in some call, a result of order 0 was not all zeros
+  bool expected_something = false;  // outside the tails, a result of order 0 was not all zeros
   std::string not_implemented;  // why there was no call of the next order, which is not demanded
   std::optional<NoVerdict> no_verdict;
 

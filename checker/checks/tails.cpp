@@ -115,6 +115,8 @@ Findings check_tails(const Verification& verification) {
       return {.notes = {"the op has no value in its activations' tails, so they were not tried"}};
     std::optional<Findings> found = call_on_each(verification, values.cases);
     if (!found) continue;
+    // The tails have a wider budget, so they can fail a kernel but cannot verify it by themselves.
+    found->expected_something = false;
     if (values.unreached > 0)
       found->notes.push_back("no call reached the tails of " +
                              counted(values.unreached, "activation"));

@@ -219,6 +219,22 @@ def test_results_that_are_all_zero_verify_nothing():
         opcheck.check(lambda x: 0 * x, reference=reference, inputs=(R(9),))
 
 
+def test_results_that_are_nonzero_only_in_the_tails_can_fail_but_not_pass():
+    def reference(x):
+        return (x - 2).relu()
+
+    def without_first(x):
+        return torch.cat([0 * x[:1], reference(x[1:])])
+
+    case = {"reference": reference, "inputs": (torch.linspace(-0.5, 0.5, 9),), "order": 0}
+    with pytest.raises(AssertionError, match=r"(?s)INCONCLUSIVE.*all zero"):
+        opcheck.check(reference, **case)
+    with pytest.raises(opcheck.NotVerified):
+        opcheck.check(without_first, **case)
+    with pytest.raises(AssertionError, match=r"(?s)FAIL.*tails"):
+        opcheck.check(lambda x: 0 * x, **case)
+
+
 def test_an_import_that_differs_from_the_function_gives_no_verdict():
     calls = []
 
