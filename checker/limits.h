@@ -146,6 +146,34 @@ constexpr int kMostGradientsAlone = 8;
 constexpr int kRepeats = 3;
 constexpr int kMostNanRowCalls = 16;
 
+// Models.
+
+// In 16 bits, the budget of more matrix products than this in a row could hide a gross fault.
+constexpr int kMostNarrowProducts = 24;
+// A module with a wrong layer is searched for causes as a whole only if it has no more than this.
+constexpr int kMostDiagnosedProducts = 3;
+// A recording may end before this many of the reference's products, as one without the head does.
+constexpr int kMostUncoveredProducts = 1;
+// A tensor without a known name is taken for a step if their distance (models/sketch.h) is below
+// this, or if it has fewer than kEnoughElements, below kNearForFew.
+constexpr double kNear = 0.25;
+constexpr double kNearForFew = 0.02;
+// A tensor is further away, but still worth a try, if fewer of its signs than this differ.
+constexpr double kRelatedSigns = 0.4;
+// Whether the model went on from a tensor is decided if later ones lie this many times nearer.
+constexpr double kClearlyNearer = 4;
+// Masks differ in their constants. Two numbers both mask if they are below the first of these, and
+// one is below the second.
+constexpr double kMasking = -9e3;
+constexpr double kSurelyMasking = -6e4;
+// A run without hooks needs no budget of its own while it is as accurate as the recorded run, but
+// for these factors: in its root mean square error, and in its largest.
+constexpr double kPlainRunError = 2;
+constexpr double kPlainRunLargestError = 4;
+// A trace is not trusted if its results lie this far from the reference's own: in 32 and 16 bits.
+constexpr double kUnfaithfulTrace = 1e-3;
+constexpr double kUnfaithfulNarrowTrace = 0.1;
+
 // Hunts.
 
 // On values unlike a reference's example, a failure must be kUnlikeBudgets times over its budget.

@@ -32,6 +32,8 @@ void add_strict_gaps(const Report& report, std::vector<std::string>& gaps) {
     if (count > 0) gaps.push_back("--strict: " + counted(count, "case") + " " + what);
   };
   add(report.count(Status::kSkipped), "skipped");
+  if (report.model && !report.model->not_covered.empty())
+    gaps.emplace_back("--strict: a part of the model was not covered");
   add(std::ssize(report.gone), "gone since the baseline");
   for (const std::string key : {"impl", "order"}) {
     add(std::ranges::count_if(
@@ -147,6 +149,8 @@ Report merge(std::vector<Report> reports) {
     if (all.hardware.find(part.hardware) == std::string::npos)
       all.hardware += (all.hardware.empty() ? "" : "; ") + part.hardware;
     if (all.interrupted.empty()) all.interrupted = part.interrupted;
+    if (!all.first_wrong_layer) all.first_wrong_layer = part.first_wrong_layer;
+    if (reports.size() == 1) all.model = part.model;
     all.plugins.merge(part.plugins);
     add_new(all.requested, part.requested);
     add_new(all.unselected, part.unselected);

@@ -5,6 +5,7 @@
 #include "embedded/reports/page/plots.js.h"
 #include "reports/formats.h"
 #include "reports/json_model.h"
+#include "reports/model_wording.h"
 #include "reports/wording.h"
 
 namespace opcheck {
@@ -52,6 +53,7 @@ std::string data_of(const Report& report, const Verdict& verdict) {
     add((&result == report.cases.data() ? "" : ",") + json_line(each));
   }
   add("],\"exit_code\":" + std::to_string(verdict.exit_code) +
+      ",\"model_lines\":" + json_line(model_summary(report)) +
       ",\"gaps\":" + json_line(verdict.gaps) + "}");
   return text;
 }

@@ -49,6 +49,7 @@ void fields(Visitor& v, Check& x) {
   v.optional("rough", x.is_rough);
   v.optional("run", x.run);
   v.optional("message", x.message);
+  v.optional("source", x.source);
   v.optional("shape", x.shape);
   v.optional("pattern", x.pattern);
   v.optional("worst", x.worst);
@@ -124,6 +125,7 @@ void fields(Visitor& v, CaseResult& x) {
   v.always("causes", x.causes);
   v.optional("inputs", x.inputs);
   v.optional("hunt", x.hunt);
+  v.optional("first_wrong_layer", x.first_wrong_layer);
 }
 
 template <class Visitor>
@@ -133,6 +135,25 @@ void fields(Visitor& v, Shard& x) {
   v.always("plan", x.plan);
   v.optional("alone", x.alone);
   v.optional("builds", x.builds);
+}
+
+template <class Visitor>
+void fields(Visitor& v, DepthPoint& x) {
+  v.always("layer", x.layer);
+  v.always("tensor", x.tensor);
+  v.always("order", x.order);
+  v.always("status", x.status);
+  v.optional("own_error", x.own_error);
+  v.optional("budget", x.budget);
+  v.optional("total_error", x.total_error);
+}
+
+template <class Visitor>
+void fields(Visitor& v, ModelSummary& x) {
+  v.always("depth", x.depth);
+  v.always("not_covered", x.not_covered);
+  v.always("unmatched", x.unmatched);
+  v.always("notes", x.notes);
 }
 
 template <class Visitor>
@@ -146,6 +167,8 @@ void fields(Visitor& v, ReportHead& x) {
   v.optional("unselected", x.unselected);
   v.optional("interrupted", x.interrupted);
   v.optional("gone", x.gone);
+  v.optional("first_wrong_layer", x.first_wrong_layer);
+  v.optional("model", x.model);
 }
 
 template <class T>
@@ -188,6 +211,9 @@ struct Writer {
     if (!value.empty() && value != Json(std::string())) object[key] = std::move(value);
   }
   void optional(const char* key, bool& x) {
+    if (x) always(key, x);
+  }
+  void optional(const char* key, std::optional<std::string>& x) {
     if (x) always(key, x);
   }
   void optional(const char* key, HeatMap& x) {
@@ -262,6 +288,7 @@ Json head_json(const Report& report) {
     json["summary"][status_names()[i]] = report.count(static_cast<Status>(i));
   Writer writer{std::move(json)};
   ReportHead head = report;
+  if (report.model) writer.object["first_wrong_layer"] = nullptr;
   fields(writer, head);
   return std::move(writer.object);
 }

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "reports/formats.h"
+#include "reports/model_wording.h"
 #include "reports/wording.h"
 
 namespace opcheck {
@@ -24,7 +25,7 @@ std::string code(const std::string& text) {
 std::string entry(const CaseResult& result) {
   std::string body;
   for (const std::string& line : explanation(result)) body += printable(line.substr(0, 500)) + "\n";
-  body += "rerun: " + printable(result.repro) + "\n";
+  if (!result.repro.empty()) body += "rerun: " + printable(result.repro) + "\n";
   const std::string word = result.change == "newly_failing"
                                ? "Newly failing"
                                : (result.status == Status::kFailed ? "Failed" : "Inconclusive");
@@ -41,6 +42,7 @@ std::string markdown_report(const Report& report, const Verdict& verdict) {
   std::string text = "### opcheck: " + std::string(word) + "\n\n" + tally(report) + ".\n";
   if (!verdict.gaps.empty()) text += "\n";
   for (const std::string& gap : verdict.gaps) text += "- Not verified: " + code(gap) + "\n";
+  for (const std::string& line : model_summary(report)) text += "\n" + code(line) + "\n";
   int64_t left_out = 0;
   const auto add = [&](const std::string& more) {
     if (text.size() + more.size() <= kLongest) {

@@ -47,13 +47,14 @@ constexpr int kHistogramLowest = -3;
 constexpr int kHistogramBins = 9;
 
 struct Check {
-  std::string kind;  // reference, finite_difference, expect, memory or same_bits
+  std::string kind;  // reference, finite_difference, expect, memory, same_bits or layer
   int order = 0;
   std::string tensor;
   Status status = Status::kPassed;
   double worst_ratio = 0;  // error over what was allowed
   std::string run;         // the call that came out worst, unless it was the first
   std::string message;
+  std::string source;  // of a layer: the reference's lines, such as "model.py:31-33"
   // The smallest relative error that would have failed: on every element, and on a typical one.
   double smallest_fault = kNoFigure;
   double smallest_lone_fault = kNoFigure;
@@ -142,6 +143,7 @@ struct CaseResult {
   std::vector<std::string>
       substituted;  // inputs that had other values than the user's in that call
   std::optional<HuntSummary> hunt;
+  std::optional<std::string> first_wrong_layer;  // of a kernel that is made of modules
 };
 
 struct Shard {
@@ -150,6 +152,25 @@ struct Shard {
   std::string plan;    // equal for the shards of one run
   bool alone = false;  // it was chosen for a process that was started without the others
   std::map<std::string, std::string> builds;  // a hash of each kernel's sources, by its first case
+};
+
+// One tensor of a model. Each error is a root mean square, relative to that of the tensor.
+struct DepthPoint {
+  std::string layer;
+  std::string tensor;
+  int order = 0;
+  Status status = Status::kPassed;
+  double own_error = kNoFigure;    // against the reference, on the model's own inputs to the layer
+  double budget = kNoFigure;       // the most that rounding explains of that
+  double total_error = kNoFigure;  // against the reference, run from the model's inputs
+};
+
+// What a comparison of two models found, beside one case for each layer.
+struct ModelSummary {
+  std::vector<DepthPoint> depth;  // the forward pass, and then the backward pass
+  std::vector<std::string> not_covered;
+  std::vector<std::string> unmatched;  // recorded tensors that the reference does not have
+  std::vector<std::string> notes;
 };
 
 // What a report says of the whole run.
@@ -163,6 +184,8 @@ struct ReportHead {
   std::vector<std::string> unselected;         // filters and operands that give no case
   std::string interrupted;                     // why the run stopped early
   std::vector<std::string> gone;               // ids of the baseline
+  std::optional<std::string> first_wrong_layer;  // its path in the reference; empty for the root
+  std::optional<ModelSummary> model;
 };
 
 struct Report : ReportHead {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "reports/model_wording.h"
 #include "reports/wording.h"
 
 namespace opcheck {
@@ -101,6 +102,22 @@ void Terminal::add(const CaseResult& result) {
   out_.flush();
 }
 
+void Terminal::add_all(const Report& report) {
+  constexpr int kMostLayers = 5;
+  progress(0, report.cases.size());
+  if (!report.model || options_.verbose) {
+    for (const CaseResult& result : report.cases) add(result);
+    return;
+  }
+  // The summary names every wrong layer.
+  for (const Status status : {Status::kFailed, Status::kInconclusive}) {
+    int shown = 0;
+    for (const CaseResult& result : report.cases) {
+      if (result.status == status && shown++ < kMostLayers) add(result);
+    }
+  }
+}
+
 void Terminal::progress(size_t done, size_t total) {
   constexpr size_t kWidth = 30;
   done_ = done;
@@ -128,6 +145,7 @@ void Terminal::finish(const Report& report, const Verdict& verdict) {
   clear_bar();
   for (const std::string& id : report.gone) out_ << "GONE  " << printable(id) << "\n";
   out_ << "\n";
+  for (const std::string& line : model_summary(report)) out_ << printable(line) << "\n";
   for (const auto& [reason, count] : skips_)
     out_ << grouped(count) << " skipped: " << printable(reason) << "\n";
   for (const std::string& gap : verdict.gaps)

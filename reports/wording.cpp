@@ -69,6 +69,7 @@ void add_check(std::vector<std::string>& lines, const Check& check, bool in_deta
   if (!check.run.empty() && check.status == Status::kFailed) head += ", " + check.run;
   lines.push_back(head + ": " + check.message);
   if (!in_detail) return;
+  if (!check.source.empty()) lines.push_back("in the reference: " + check.source);
   if (!check.pattern.empty()) lines.push_back("where: " + check.pattern);
   if (check.worst.empty()) return;
   const Element& worst = check.worst.front();
@@ -83,7 +84,10 @@ void add_checks(std::vector<std::string>& lines, const CaseResult& result) {
       result.status == Status::kInconclusive ? Status::kInconclusive : Status::kFailed;
   std::vector<std::string> told;
   int shown = 0;
-  for (const Check& check : result.checks) {
+  // A wrong layer says more than the results that follow from it.
+  std::vector<Check> checks = result.checks;
+  std::ranges::stable_partition(checks, [](const Check& check) { return check.kind == "layer"; });
+  for (const Check& check : checks) {
     // Finite differences that only agree with the reference check add nothing.
     const bool is_echo =
         check.kind == "finite_difference" && std::ranges::count(told, check.tensor) > 0;
@@ -137,13 +141,14 @@ std::string counted(int64_t count, const std::string& noun) {
   return grouped(count) + " " + noun + (count == 1 ? "" : "s");
 }
 
-std::string some_of(const std::vector<std::string>& names) {
-  constexpr size_t kMostNamed = 40;
+std::string layer_title(const std::string& path) { return path.empty() ? "(the model)" : path; }
+
+std::string some_of(const std::vector<std::string>& names, size_t most) {
   std::string text;
-  for (size_t i = 0; i < std::min(names.size(), kMostNamed); ++i)
+  for (size_t i = 0; i < std::min(names.size(), most); ++i)
     text += (i == 0 ? "" : ", ") + names[i];
-  if (names.size() <= kMostNamed) return text;
-  return text + " and " + grouped(static_cast<int64_t>(names.size() - kMostNamed)) + " more";
+  if (names.size() <= most) return text;
+  return text + " and " + grouped(static_cast<int64_t>(names.size() - most)) + " more";
 }
 
 std::string figure(double value, int digits) {
@@ -192,6 +197,8 @@ std::vector<std::string> explanation(const CaseResult& result) {
   std::vector<std::string> lines;
   if (result.hunt && !result.hunt->found.empty())
     lines.push_back("found at: " + result.hunt->found);
+  if (result.first_wrong_layer)
+    lines.push_back("first wrong layer: " + layer_title(*result.first_wrong_layer));
   add_lines(lines, result.reason, "", "  ");
   add_checks(lines, result);
   add_roll_call(lines, result);

@@ -14,7 +14,9 @@ std::string grouped(int64_t count);
 // "1 element", "3,790 elements"
 std::string counted(int64_t count, const std::string& noun);
 // The first few names, and how many more there are.
-std::string some_of(const std::vector<std::string>& names);
+std::string some_of(const std::vector<std::string>& names, size_t most = 40);
+// A module's path, or words for the empty one.
+std::string layer_title(const std::string& path);
 std::string figure(double value, int digits = 3);
 // Two numbers, with enough digits to tell them apart.
 std::pair<std::string, std::string> distinct_figures(double a, double b);

@@ -1,134 +1,14 @@
 #include "specs/references.h"
 
-#include <unistd.h>
-
 #include "ops/support/text.h"
+#include "specs/exchange.h"
 #include "specs/reading.h"
 #include "specs/writing.h"
 
 namespace opcheck {
 namespace {
 
-constexpr int64_t kMostTracedElements = int64_t{1} << 28;
 constexpr size_t kMostTracesKept = 64;
-
-// One question, and the file that holds its tensors and those of the answer.
-class Exchange {
- public:
-  Exchange(const char* ask, const std::string& source)
-      : path_(std::filesystem::temp_directory_path() / "opcheck-XXXXXX") {
-    const int descriptor = mkstemp(path_.data());
-    if (descriptor < 0) throw Error(cat("cannot make the file ", path_, "."));
-    close(descriptor);
-    question = {{"ask", ask},
-                {"reference", Json::parse(source)},
-                {"data", path_text(path_)},
-                {"limit", kMostTracedElements}};
-  }
-  Exchange(const Exchange&) = delete;
-  Exchange& operator=(const Exchange&) = delete;
-  ~Exchange() { unlink(path_.c_str()); }
-
-  // With `widened`, floats go as f64. An input without values gets harmless ones.
-  void add_inputs(const Signature& signature, const Arrays& values, bool widened) {
-    question["attrs"] = Json::object();
-    for (const auto& [name, value] : signature.attributes)
-      question["attrs"][name] = attribute_json(value);
-    question["slots"] = question["counts"] = Json::array();
-    int64_t total = 0;
-    for (const InputSignature& input : signature.inputs) total += element_count(input.shape);
-    if (total > kMostTracedElements)
-      throw Error(
-          cat("the inputs are past a reference's limit of ", kMostTracedElements, " elements."));
-    for (const InputDeclaration& declared : signature.op->inputs) {
-      const bool is_list = declared.kind == InputDeclaration::Kind::kList;
-      int count = 0;
-      for (size_t i = 0; i < signature.inputs.size(); ++i) {
-        const InputSignature& input = signature.inputs[i];
-        if (input.input != declared.name) continue;
-        const Fill harmless = is_float(input.dtype) ? Fill{Fill::Kind::kUniform, 0.25, 0.75}
-                                                    : Fill{Fill::Kind::kConstant,
-                                                           input.dtype == DType::kBool ? 1.0 : 0.0};
-        add("slots", is_list ? cat(declared.name, "[", count, "]") : declared.name,
-            values[i] ? values[i] : draw(harmless, input.shape, 0, declared.name),
-            widened && is_float(input.dtype) ? DType::kF64 : input.dtype);
-        ++count;
-      }
-      if (count == 0) question["slots"].push_back(nullptr);
-      question["counts"].push_back(std::max(count, 1));
-    }
-  }
-
-  // The inputs of one order, by slot. Those past order 0's are the cotangents.
-  void add_call(const Program& program, int order, const Arrays& inputs, bool widened) {
-    const DerivativeOrder& forward = program.at_order(0);
-    Arrays present;
-    question["wanted"] = question["cotangents"] = question["outputs"] = Json::array();
-    for (size_t i = 0; i < forward.inputs.size(); ++i) {
-      if (forward.inputs[i].present()) present.push_back(inputs[i]);
-      question["wanted"].push_back(forward.inputs[i].differentiable);
-    }
-    add_inputs(program.signature(), present, widened);
-    for (size_t i = 0; i < forward.outputs.size(); ++i) {
-      const Slot& slot = forward.outputs[i];
-      question["outputs"].push_back(slot.name);
-      if (order > 0 && slot.differentiable)
-        add("cotangents", slot.name, inputs[forward.inputs.size() + i], DType::kF64);
-    }
-  }
-
-  // The tensors that it is answered with; none if the function raised.
-  Arrays results(const AskPython& ask, const std::string& framework) {
-    Arrays all;
-    for (const Json& entry : send(ask, framework).value("results", Json::array()))
-      all.push_back(entry.is_null() ? Values() : tensor(entry).first);
-    return all;
-  }
-
-  Json send(const AskPython& ask, const std::string& framework) {
-    write_file(path_, bytes_);
-    Json answer = Json::parse(ask(framework, dumped(question)));
-    bytes_ = read_file(path_);
-    return answer;
-  }
-
-  // A tensor of the answer.
-  std::pair<Values, DType> tensor(const Json& entry) {
-    const DType dtype = parse_dtype(entry.at("dtype").get<std::string>()).value_or(DType::kF32);
-    const Shape shape = entry.at("shape");
-    const size_t offset = entry.at("offset");
-    ensure(offset + (element_count(shape) * byte_size(dtype)) <= bytes_.size(),
-           "a tensor is cut short");
-    return {load<double>(view_at(offset, dtype, shape)), dtype};
-  }
-
-  Json question;
-
- private:
-  TensorView view_at(size_t offset, DType dtype, const Shape& shape) {
-    return {reinterpret_cast<std::byte*>(bytes_.data()) + offset, dtype, shape,
-            dense_strides(shape), true};
-  }
-
-  void add(const char* list, const std::string& name, const Values& values, DType dtype) {
-    const size_t offset = (bytes_.size() + 7) / 8 * 8;
-    bytes_.resize(offset + (values.size() * byte_size(dtype)));
-    store(values, view_at(offset, dtype, values.shape()));
-    question[list].push_back({{"name", name},
-                              {"dtype", dtype_name(dtype)},
-                              {"shape", values.shape()},
-                              {"offset", offset},
-                              {"end", bytes_.size()}});
-  }
-
-  std::string path_;
-  std::string bytes_;
-};
-
-Json without_error(Json answer) {
-  if (answer.contains("error")) throw Error(answer["error"].get<std::string>());
-  return answer;
-}
 
 Arrays examples_in(const Signature& signature) {
   Arrays data;

@@ -21,6 +21,20 @@ std::string spaced(const Json& json) {
   return json.is_object() ? cat("{", join(parts), "}") : cat("[", join(parts), "]");
 }
 
+Json allowances_json(const Allowances& allowed) {
+  Json json = Json::object();
+  if (allowed.accumulate) json["accumulate"] = allowed.accumulate->name;
+  if (allowed.multiply) json["multiply"] = allowed.multiply->name;
+  if (allowed.intermediate) json["intermediate"] = allowed.intermediate->name;
+  if (allowed.rounding == Rounding::kTruncate) json["rounding"] = "truncate";
+  if (allowed.rounding == Rounding::kTruncateSums) json["rounding"] = "truncate_sums";
+  if (allowed.promote_every) json["promote_every"] = *allowed.promote_every;
+  if (allowed.flush) json["flush"] = true;
+  if (allowed.fast_functions) json["functions"] = "fast";
+  if (allowed.logsumexp) json["logsumexp"] = true;
+  return json;
+}
+
 std::string spec_line(const std::string& key, const Json& value) {
   return cat("\"", key, "\": ", spaced(value));
 }
@@ -45,22 +59,8 @@ CaseResult tried(const Verification& verification, Case c, const VerifyOptions& 
   return result;
 }
 
-Json allowances_json(const Allowances& allowed) {
-  Json json = Json::object();
-  if (allowed.accumulate) json["accumulate"] = allowed.accumulate->name;
-  if (allowed.multiply) json["multiply"] = allowed.multiply->name;
-  if (allowed.intermediate) json["intermediate"] = allowed.intermediate->name;
-  if (allowed.rounding == Rounding::kTruncate) json["rounding"] = "truncate";
-  if (allowed.rounding == Rounding::kTruncateSums) json["rounding"] = "truncate_sums";
-  if (allowed.promote_every) json["promote_every"] = *allowed.promote_every;
-  if (allowed.flush) json["flush"] = true;
-  if (allowed.fast_functions) json["functions"] = "fast";
-  if (allowed.logsumexp) json["logsumexp"] = true;
-  return json;
-}
-
 // The allowances go under each of `names`, or with none, hold for all.
-std::string precision_line(const Verification& verification, const Allowances& allowed,
+std::string tried_precision_line(const Verification& verification, const Allowances& allowed,
                            const std::vector<std::string>& names,
                            const VerifyOptions& options) try {
   Case c = verification.spec();
@@ -211,10 +211,14 @@ std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, cons
   scopes.emplace_back();
   if (is_inferred && is_deep(symptom, remedy.precision)) scopes.resize(step.empty() ? 0 : 1);
   for (const std::vector<std::string>& names : scopes) {
-    std::string line = precision_line(verification, remedy.precision, names, options);
+    std::string line = tried_precision_line(verification, remedy.precision, names, options);
     if (!line.empty()) return line;
   }
   return "";
+}
+
+std::string precision_line(const Allowances& allowed) {
+  return spec_line("precision", allowances_json(allowed));
 }
 
 std::string may_overwrite_line(const Verification& verification, const VerifyOptions& options) {

@@ -14,6 +14,9 @@ namespace opcheck {
 std::string remedy_line(const Symptom& symptom, const Witnesses& witnesses, const Remedy& remedy,
                         bool is_inferred, const VerifyOptions& options);
 
+// The line that states these allowances. This one has not been tried.
+std::string precision_line(const Allowances& allowed);
+
 // For inputs that the kernel gives no gradient at all.
 std::string no_grad_line(const Verification& verification, const VerifyOptions& options);
 

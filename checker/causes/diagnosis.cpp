@@ -112,15 +112,11 @@ class Explainer {
     if (largest_size(std::identity(), symptom_.got()) == 0)
       return Explanation{{"zeros", symptom_.slot().name + " is all zeros."}};
     if (std::optional<Explanation> cut = unpromoted_sums(symptom_, witnesses_)) return cut;
-    // The plainest first. A later family must fit clearly better to displace an earlier one.
-    for (const auto family :
-         {attribute_hypotheses, gelu_hypotheses, quantisation_hypotheses, transposition_hypotheses,
-          scale_hypotheses, narrow_input_hypotheses, missing_term_hypotheses,
-          fitted_attribute_hypotheses, narrow_step_hypotheses, accumulator_hypotheses}) {
-      if (interrupted()) throw Interrupted();
-      test(family(symptom_));
-      if (best_ && best_residual_ < 0.05 * static_cast<double>(symptom_.got().size())) break;
-    }
+    test_families({attribute_hypotheses, gelu_hypotheses, quantisation_hypotheses,
+                   transposition_hypotheses, scale_hypotheses, narrow_input_hypotheses,
+                   missing_term_hypotheses, fitted_attribute_hypotheses, narrow_step_hypotheses,
+                   accumulator_hypotheses},
+                  0.05);
     if (!best_ && !zeroed) test_where_it_fails();
     if (best_) return best_;
     if (zeroed) return Explanation{*zeroed};
@@ -130,7 +126,33 @@ class Explainer {
     return inferred;
   }
 
+  // By those hypotheses that need no further call of the kernel.
+  std::optional<Explanation> run_on_recorded_values() {
+    if (std::optional<Explanation> cut = truncating_store(symptom_)) return cut;
+    if (largest_size(std::identity(), symptom_.got()) == 0)
+      return Explanation{{"zeros", symptom_.slot().name + " is all zeros."}};
+    // One real rounding is fit enough: no witness could tell two such hypotheses apart.
+    test_families({gelu_hypotheses, activation_hypotheses, omission_hypotheses, scale_hypotheses,
+                   constant_hypotheses, transposition_hypotheses, narrow_input_hypotheses,
+                   narrow_step_hypotheses, missing_term_hypotheses},
+                  kOneRounding * kOneRounding);
+    const std::optional<Cause> zeroed = best_ ? std::nullopt : zeros(symptom_);
+    return zeroed ? Explanation{*zeroed} : best_;
+  }
+
  private:
+  using Family = std::vector<Hypothesis> (*)(const Symptom&);
+
+  // The plainest first. A later family must fit clearly better to displace an earlier one, and none
+  // is tried once the mean squared residual, in RMS errors, is below `enough`.
+  void test_families(std::initializer_list<Family> families, double enough) {
+    for (const Family family : families) {
+      if (interrupted()) throw Interrupted();
+      test(family(symptom_));
+      if (best_ && best_residual_ < enough * static_cast<double>(symptom_.got().size())) break;
+    }
+  }
+
   // A kernel may take another path for one tile, and be wrong on that path alone.
   void test_where_it_fails() {
     constexpr int64_t kFewest = 8;
@@ -225,6 +247,11 @@ std::vector<Cause> explain_values(const Verification& verification, const Invoca
 }
 
 }  // namespace
+
+std::optional<Explanation> explain_recorded(const Symptom& symptom) {
+  const Witnesses none;
+  return Explainer(symptom, none).run_on_recorded_values();
+}
 
 Diagnosis diagnose(const Verification& verification, const VerifyOptions& options) {
   const Invocation& failure = verification.found.failure.value();

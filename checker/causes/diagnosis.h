@@ -3,12 +3,16 @@
 // none.
 #pragma once
 
+#include "checker/causes/hypothesis.h"
 #include "checker/checks/verify.h"
 
 namespace opcheck {
 
 // Of the verification's failure. It may call the kernel again.
 Diagnosis diagnose(const Verification& verification, const VerifyOptions& options);
+
+// Of a result that was recorded, so that there is no kernel to call again.
+std::optional<Explanation> explain_recorded(const Symptom& symptom);
 
 // Faults of memory and of state, found by changing what the result must not depend on.
 Diagnosis probe(const Verification& verification, const Invocation& failure,

@@ -55,6 +55,7 @@ struct Explanation {
   Cause cause;
   std::optional<Remedy> remedy;
   bool is_inferred = false;  // from the statistics of the errors, which were not reproduced
+  int node = -1;             // the step that it blames, if it is about one
 };
 
 struct Hypothesis {
@@ -70,6 +71,12 @@ struct Hypothesis {
 std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom);
 // GELU by erf in place of its tanh approximation, or the other way round, however it is spelled.
 std::vector<Hypothesis> gelu_hypotheses(const Symptom& symptom);
+// Another value of a constant in the graph, such as an eps or a scale.
+std::vector<Hypothesis> constant_hypotheses(const Symptom& symptom);
+// An addition, a factor or a mask that is left out.
+std::vector<Hypothesis> omission_hypotheses(const Symptom& symptom);
+// Another activation function, where the graph is no more than one.
+std::vector<Hypothesis> activation_hypotheses(const Symptom& symptom);
 // `attribute` is fitted to the kernel's output.
 std::vector<Hypothesis> fitted_attribute_hypotheses(const Symptom& symptom);
 // Another scale, order of nibbles, zero point, rounding or format.

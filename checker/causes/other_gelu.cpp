@@ -60,10 +60,13 @@ std::vector<Hypothesis> gelu_hypotheses(const Symptom& symptom) {
        std::array<PrimitiveName, 4>{"erf", "erfc", "tanh", "sigmoid"}) {
     std::vector<int> nodes = symptom.nodes();
     std::erase_if(nodes, [&](int id) { return !symptom.graph()[id].is(function); });
-    if (!nodes.empty()) all.push_back(swapped(symptom, function, -1, "GELU"));
-    for (size_t k = 0; k < nodes.size() && nodes.size() > 1; ++k)
+    if (nodes.size() > 1) all.push_back(swapped(symptom, function, -1, "GELU"));
+    for (size_t k = 0; k < nodes.size(); ++k) {
       all.push_back(
-          swapped(symptom, function, nodes[k], cat("GELU number ", k + 1, " of ", nodes.size())));
+          swapped(symptom, function, nodes[k],
+                  nodes.size() > 1 ? cat("GELU number ", k + 1, " of ", nodes.size()) : "GELU"));
+      all.back().explanation.node = nodes[k];
+    }
   }
   return all;
 }

@@ -23,6 +23,7 @@ Findings& Findings::operator+=(Findings later) {
   expected_something = expected_something || later.expected_something;
   if (not_implemented.empty()) not_implemented = std::move(later.not_implemented);
   if (!no_verdict) no_verdict = std::move(later.no_verdict);
+  if (!wrong_layer) wrong_layer = std::move(later.wrong_layer);
   return *this;
 }
 

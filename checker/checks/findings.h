@@ -35,6 +35,13 @@ struct NoVerdict {
   std::string reason;
 };
 
+// The first layer of a module that is wrong on its own inputs.
+struct WrongLayer {
+  std::string path;
+  std::vector<Cause> causes;
+  int products = 0;  // in the whole module
+};
+
 struct Findings {
   std::vector<Check> checks;  // of every call
   std::vector<std::string> notes;
@@ -48,6 +55,7 @@ struct Findings {
   bool expected_something = false;  // outside the tails, a result of order 0 was not all zeros
   std::string not_implemented;  // why there was no call of the next order, which is not demanded
   std::optional<NoVerdict> no_verdict;
+  std::optional<WrongLayer> wrong_layer;
 
   bool failed() const { return failure.has_value(); }
   bool contradicts_opcheck() const {

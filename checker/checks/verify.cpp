@@ -117,6 +117,20 @@ Findings check_trial_is_fair(const Verification& verification, const VerifyOptio
   return {.no_verdict = {{Status::kSkipped, message.substr(0, message.find('\n'))}}};
 }
 
+// The budget of a deep module's results can hide a gross fault in one layer. Settings for single
+// steps or results mean nothing to a layer, so a case that has them is left to those.
+Findings check_layers(const Verification& verification, const Invocation& call,
+                      const VerifyOptions& options) {
+  const Case& c = verification.spec();
+  const bool has_own_settings =
+      !c.tolerance.empty() || !c.step_precision.empty() || c.precision.size() > 1;
+  if (options.check_layers == nullptr || !verification.harness.support().has_layers ||
+      verification.found.broke || c.signature.is_forward || has_own_settings ||
+      (options.is_trial && !verification.found.failed()))
+    return {};
+  return options.check_layers(verification, call, options.memory);
+}
+
 // Runs the checks in their order, as long as a verdict is possible.
 void run_checks(Verification& verification, const VerifyOptions& options) {
   Findings& found = verification.found;
@@ -136,10 +150,14 @@ void run_checks(Verification& verification, const VerifyOptions& options) {
   found += check_first_gradients(verification);
   if (found.no_verdict) return;
   found += {.notes = notes_on_first_calls(verification)};
+  if (!verification.first.empty())
+    found += check_layers(verification, verification.first.back(), options);
   if (!found.failed() && !found.contradicts_opcheck() &&
       !verification.spec().signature.is_forward) {
     found += check_later_calls(verification);
     found += check_trace_at_failure(verification);
+    if (found.failure && !found.no_verdict)
+      found += check_layers(verification, *found.failure, options);
   }
   found += check_trial_is_fair(verification, options);
   if (is_traced && !found.expected_something && !found.failed())
@@ -200,9 +218,16 @@ void add_evidence(const Verification& verification, const Case& written,
     dump(program, call, result.spec, result.dump);
     result.notes.push_back("tensors saved in " + result.dump);
   }
-  if (options.diagnose == nullptr) return;
+  const std::optional<WrongLayer>& layer = found.wrong_layer;
+  if (layer) {
+    result.first_wrong_layer = layer->path;
+    result.causes = layer->causes;
+  }
+  // On a whole model that search takes many times as long as a pass, and seldom finds anything.
+  if (options.diagnose == nullptr || (layer && layer->products > limits::kMostDiagnosedProducts))
+    return;
   const Diagnosis diagnosis = options.diagnose(verification, options);
-  result.causes = diagnosis.causes;
+  if (!diagnosis.causes.empty()) result.causes = diagnosis.causes;
   if (!diagnosis.remark.empty()) result.reason = diagnosis.remark;
 }
 

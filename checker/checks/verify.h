@@ -13,6 +13,8 @@ struct Diagnosis {
 struct VerifyOptions {
   // Looks for the cause of a failure, if it is set.
   Diagnosis (*diagnose)(const Verification&, const VerifyOptions&) = nullptr;
+  // Compares a module with its reference layer by layer, on the inputs of one call, if it is set.
+  Findings (*check_layers)(const Verification&, const Invocation&, double memory) = nullptr;
   std::filesystem::path dump;  // where to save a failing call's tensors, if anywhere
   double memory = kInfinity;   // bytes that an order may need
   bool is_trial = false;       // of a hunt, which may have left the op's or the kernel's domain

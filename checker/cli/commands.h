@@ -7,6 +7,7 @@ namespace opcheck {
 
 // Also `hunt`.
 int run_command(const Options& options);
+int compare_command(const Options& options);
 int report_command(const Options& options);
 int list_command(const Options& options);
 int trace_command(const Options& options);

@@ -46,6 +46,7 @@ int dispatch(const std::vector<std::string>& words) {
   }
   if (options.command == "list") return list_command(options);
   if (options.command == "trace") return trace_command(options);
+  if (options.command == "compare") return compare_command(options);
   if (options.command == "init") return init_command(options);
   return options.command == "report" ? report_command(options) : run_command(options);
 }

@@ -29,9 +29,12 @@ struct CommandHelp {
   const char* summary;
 };
 
-constexpr std::array<CommandHelp, 6> kCommands{{
+constexpr std::array<CommandHelp, 7> kCommands{{
     {"run", "SPEC_OR_DIR...", "Run the cases as written."},
     {"hunt", "SPEC_OR_DIR...", "Search around each case for an input that fails, and shrink it."},
+    {"compare", "RECORDED --reference torch:FILE.py:NAME --inputs FILE",
+     "Find the first wrong layer in an ONNX file, or in a dump: .safetensors, .npz or a folder of "
+     ".npy."},
     {"list", "[SPEC_OR_DIR...]",
      "Validate and list cases; with no spec, list ops and implementations."},
     {"trace", "SPEC", "Print the spec with each reference as text, which runs without Python."},
@@ -86,7 +89,19 @@ po::options_description describe(const std::string& command) {
     add("time", one("SECONDS"), "Search this long in all. Shrinking comes on top.");
     add("found", one("DIR"), "Where to write the specs of failures. Default: opcheck-found.");
   }
-  if (runs || command == "report") {
+  if (command == "compare") {
+    add("reference", one("NAME"),
+        "The original model, as torch:FILE.py:NAME. That is a module, a function of the inputs, or "
+        "a function without parameters that returns a module.");
+    add("inputs", one("FILE"),
+        "Its arguments, by name, in any of a dump's formats; or one .npy file for the first.");
+    add("dtype", one("TYPE"), "What the model computes in. Default: what the recorded values fit.");
+    add("precision", one("JSON"), R"(As in a spec, such as {"multiply": "tf32"}.)");
+    add("device", one("cpu|cuda"), "Where the model ran. Tensor cores round differently.");
+    add("order", one("N"), "1 adds the backward pass. Only opcheck.compare can record one.");
+    add("memory", one("GB"), "The memory limit for one layer. Default: the machine's.");
+  }
+  if (runs || command == "report" || command == "compare") {
     add("json", one("FILE"),
         "Write a JSON report. In any report's name, %s stands for the shard's number.");
     add("html", one("FILE"), "Write one page that opens offline.");
@@ -182,7 +197,7 @@ void read_values(const Given& given, Options& options) {
   if (given.has("shard")) options.selection.shard = parse_shard(given.text("shard"));
   options.schedule.jobs = given.number<int>("jobs").value_or(processor_count());
   options.schedule.gpu_jobs = given.number<int>("gpu-jobs").value_or(4);
-  options.reading = {python_references(), given.number<int>("order", true)};
+  options.reading = {std::make_shared<References>(python_importers()), given.number<int>("order", true)};
   options.reading.is_from_front_end = !environment("OPCHECK_CALLER_WROTE_SPEC").empty();
   if (const std::string file = environment("OPCHECK_CALLER_CHANGES"); !file.empty())
     options.reading.changes = read_file(file);
@@ -205,6 +220,9 @@ void read_values(const Given& given, Options& options) {
     if (given.has(format)) options.files[format] = given.text(format);
   }
   number_reports(options);
+  options.reference = given.text("reference");
+  options.inputs = given.text("inputs");
+  options.precision = given.text("precision");
   options.baseline = given.text("baseline");
   options.strict = given.has("strict");
   options.verbose = given.has("verbose");
@@ -215,7 +233,7 @@ void read_values(const Given& given, Options& options) {
 
 Options salvage_options(const Words& words) {
   Options options{.command = words.size() > 1 ? words[1] : ""};
-  if (!contains(std::array{"run", "hunt", "report"}, options.command)) return options;
+  if (!contains(std::array{"run", "hunt", "report", "compare"}, options.command)) return options;
   try {
     const po::options_description described = describe(options.command);
     po::command_line_parser parser(Words(words.begin() + 2, words.end()));
@@ -259,7 +277,8 @@ Options parse_options(const Words& words) {
   }
   read_values(given, options);
   if ((options.operands.empty() && options.command != "list") ||
-      (options.operands.size() > 1 && options.command == "init")) {
+      (options.operands.size() > 1 && (options.command == "init" || options.command == "compare")) ||
+      (options.command == "compare" && options.reference.empty())) {
     throw Error(cat(command->name, " needs ", command->operands, "\n", usage));
   }
   return options;

@@ -26,6 +26,11 @@ struct Options {
   bool strict = false;
   bool verbose = false;
 
+  // Of compare.
+  std::string reference;
+  std::string inputs;
+  std::string precision;  // in JSON
+
   std::string language = "cpp";  // of init
 };
 

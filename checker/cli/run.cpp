@@ -1,13 +1,12 @@
 // run, hunt and report.
-#include <unistd.h>
-
-#include <fstream>
 #include <iostream>
 #include <mutex>
 
 #include "checker/causes/diagnosis.h"
 #include "checker/cli/commands.h"
+#include "checker/cli/conclusion.h"
 #include "checker/cli/outputs.h"
+#include "checker/models/comparison.h"
 #include "checker/support/progress.h"
 #include "ops/support/text.h"
 #include "reports/terminal.h"
@@ -17,36 +16,6 @@ namespace opcheck {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string hardware() {
-  std::ifstream info("/proc/cpuinfo");
-  std::string name = "unknown processor";
-  for (std::string line; std::getline(info, line) && name.starts_with("unknown");) {
-    if (line.starts_with("model name")) name = line.substr(line.find(':') + 2);
-  }
-  name = cat(name, ", ", counted(processor_count(), "core"));
-  std::error_code ignored;
-  for (const auto& gpu : fs::directory_iterator("/proc/driver/nvidia/gpus", ignored)) {
-    std::string model;
-    std::getline(std::ifstream(gpu.path() / "information").ignore(32, ':') >> std::ws, model);
-    name += ", " + model;
-  }
-  return name;
-}
-
-Terminal make_terminal(const Options& options) {
-  const bool interactive = isatty(STDOUT_FILENO) != 0 && environment("TERM") != "dumb";
-  return {std::cout,
-          {interactive, interactive && environment("NO_COLOR").empty(), options.verbose}};
-}
-
-int conclude(const Options& options, const Report& report, Terminal& terminal) {
-  const Verdict verdict = judge(report, {options.strict, options.command == "report"});
-  terminal.finish(report, verdict);
-  const std::vector<std::string> failures = write_reports(options, report, verdict);
-  for (const std::string& failure : failures) std::cerr << printable(failure) << "\n";
-  return failures.empty() ? verdict.exit_code : kExitBadInput;
-}
 
 // A character that cannot be shown cannot be pasted either, so the filter has ? in its place.
 std::string as_filter(const std::string& id) {
@@ -115,7 +84,7 @@ void require_memory(const Options& options, const Plan& plan) {
 Work work_for(const Options& options, const Plan& plan, size_t total, Terminal& terminal,
               std::mutex& printing) {
   const VerifyOptions verifying{
-      .diagnose = diagnose, .dump = options.dump, .memory = options.schedule.memory};
+      .diagnose = diagnose, .check_layers = check_layers, .dump = options.dump, .memory = options.schedule.memory};
   if (options.command == "run") {
     return [&, verifying](Problem& problem, const Target& target, Harness& harness) {
       const Progress progress(
@@ -178,6 +147,7 @@ int run_command(const Options& options) {
     if (!job.spec->order) result.defaulted.emplace_back("order");
     if (!target.hash.empty()) report.plugins[target.name.text] = target.hash;
     if (baseline) result.change = before.change(result);
+    if (!report.first_wrong_layer) report.first_wrong_layer = result.first_wrong_layer;
     terminal.add(report.cases.emplace_back(std::move(result)));
     terminal.progress(report.cases.size(), total);
   };
@@ -212,8 +182,7 @@ int report_command(const Options& options) {
   }
   require_safe_outputs(options, report);
   Terminal terminal = make_terminal(options);
-  terminal.progress(0, report.cases.size());
-  for (const CaseResult& result : report.cases) terminal.add(result);
+  terminal.add_all(report);
   return conclude(options, report, terminal);
 }
 

@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kWorkersKept = 6;
 constexpr double kLoadingSeconds = 120;  // importing a framework is no kernel call
+constexpr double kTracingSeconds = 1800;
 
 Descriptor arena_file() {
   std::optional<Descriptor> given = callers("OPCHECK_CALLER_ARENA");
@@ -151,9 +152,22 @@ Support Harness::connect() {
           .replaced_inputs = words_in(reply, "replaced_inputs"),
           .differences = words_in(reply, "differences"),
           .was_loaded_wrongly = reply.value("was_loaded_wrongly", false),
+          .has_layers = reply.value("has_layers", false),
           .is_unavailable = reply.value("is_unavailable", false),
           .has_guards = reply.value("has_guards", true),
           .unguarded = reply.value("unguarded", "")};
+}
+
+std::string Harness::ask(const std::string& question) {
+  if (!connected_) support_ = connect();
+  try {
+    return workers_.back()
+        .worker->ask(Message::parse(question), std::max(timeout_, kTracingSeconds))
+        .dump();
+  } catch (const WorkerLost&) {
+    restart();
+    throw;
+  }
 }
 
 void Harness::restart() {

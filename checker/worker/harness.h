@@ -63,6 +63,9 @@ class Harness {
   Observation call(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
                    const CallPlan& plan = {});
 
+  // A question for the Python that has the kernel, and its answer, in JSON. Throws Error.
+  std::string ask(const std::string& question);
+
   // The next call gets a new process.
   void restart();
 

@@ -70,12 +70,11 @@ std::unique_ptr<Worker> start_worker(const ImplementationName& name, int arena,
   return std::make_unique<Worker>(command, arena);
 }
 
-std::shared_ptr<References> python_references() {
-  return std::make_shared<References>(
-      [importers = std::make_shared<Importers>()](const std::string& framework,
-                                                  const std::string& question) {
-        return importers->ask(framework, question);
-      });
+AskPython python_importers() {
+  return [importers = std::make_shared<Importers>()](const std::string& framework,
+                                                     const std::string& question) {
+    return importers->ask(framework, question);
+  };
 }
 
 }  // namespace opcheck

@@ -14,6 +14,6 @@ std::unique_ptr<Worker> start_worker(const ImplementationName& name, int arena,
                                      const std::filesystem::path& library = {});
 
 // They start a Python when one is first needed, and so must be used first on the main thread.
-std::shared_ptr<References> python_references();
+AskPython python_importers();
 
 }  // namespace opcheck

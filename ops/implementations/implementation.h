@@ -87,6 +87,7 @@ struct Support {
   std::vector<std::string> replaced_inputs;  // it gets the reference's in place of its own
   std::vector<std::string> differences;      // a sentence on each of its own that differs
   bool was_loaded_wrongly = false;           // some of those should have been equal
+  bool has_layers = false;                   // both are made of PyTorch modules
 
   bool is_unavailable = false;  // it has nothing since its device is there, but fails to open
   bool has_guards = true;       // it works on the arena's memory, or on a copy of all of it

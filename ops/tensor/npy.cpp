@@ -89,7 +89,7 @@ NpyArray decode_array(std::string_view code, std::string data, const Shape& shap
           dtype, has_integers && !as_bits ? width : 0};
 }
 
-NpyArray parse_npy(std::string_view bytes, DType raw, bool as_bits) {
+NpyHeader parse_npy_header(std::string_view bytes) {
   if (!bytes.starts_with(kMagic))
     throw Error("it is not a .npy file; save it with numpy.save, or as .npz or .safetensors");
   if (bytes.size() < 12) throw Error("it ends inside its header");
@@ -104,12 +104,15 @@ NpyArray parse_npy(std::string_view bytes, DType raw, bool as_bits) {
   type = type.substr(1, type.find(type[0], 1) - 1);
   const bool big_endian = type.starts_with('>');
   if (type.find_first_of("<>|=") == 0) type.remove_prefix(1);
+  return {std::string(type), parse_shape(field(header, "shape")), big_endian,
+          field(header, "fortran_order").starts_with("True"), start + length};
+}
+
+NpyArray parse_npy(std::string_view bytes, DType raw, bool as_bits) {
+  auto [type, shape, big_endian, fortran, header_bytes] = parse_npy_header(bytes);
   element_type(type, raw);
   const size_t width = type[1] - '0';
-
-  Shape shape = parse_shape(field(header, "shape"));
-  const bool fortran = field(header, "fortran_order").starts_with("True");
-  std::string data(bytes.substr(start + length));
+  std::string data(bytes.substr(header_bytes));
   for (size_t at = 0; big_endian && at + width <= data.size(); at += width) {
     std::reverse(&data[at], &data[at] + width);
   }

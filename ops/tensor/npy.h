@@ -17,6 +17,17 @@ struct NpyArray {
   size_t integer_bytes = 0;    // of each element, if they were read as integers
 };
 
+struct NpyHeader {
+  std::string code;  // of the element type, such as "f4"
+  Shape shape;
+  bool is_big_endian = false;
+  bool is_fortran = false;
+  size_t bytes = 0;
+};
+
+// `bytes` need only begin the file.
+NpyHeader parse_npy_header(std::string_view bytes);
+
 // NumPy saves bf16 and fp8 as raw bytes. Two are read as bf16; one is read as `raw`, if that is an
 // fp8 type. With `as_bits`, integers are the bits of `raw`.
 NpyArray parse_npy(std::string_view bytes, DType raw, bool as_bits = false);

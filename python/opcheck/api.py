@@ -1,51 +1,21 @@
-"""check and hunt. The program runs as a child, and this process serves its kernel calls."""
+"""check and hunt."""
 
-import contextlib
-import ctypes
-import json
-import os
-import socket
-import subprocess
 import tempfile
-import unittest
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from opcheck import frameworks
 from opcheck.calling import lies_under, parameters_of
-from opcheck.child import Child
 from opcheck.holdings import holdings_of
 from opcheck.importing.nests import leaves
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport
 from opcheck.isolation import turns
-from opcheck.program import program_path
+from opcheck.running import SpecError, UnverifiedWarning, verified_report
 from opcheck.spec import gpu_of, is_on_gpu, is_tensor, make_spec, name_of, reference_spec, title_of
-from opcheck.worker import Answer, Given, Server, serve
-
-_ISOLATED_SECONDS = 60.0
-_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
-
-
-class SpecError(ValueError):
-    """The arguments do not make a case."""
-
-
-class NotVerified(AssertionError):
-    """The function failed, or got no verdict. `report` is the JSON report."""
-
-    report: dict[str, Any]
-
-
-class Skipped(NotVerified, unittest.SkipTest):
-    """Nothing could run here. pytest and unittest count the test as skipped."""
-
-
-class UnverifiedWarning(UserWarning):
-    """The function passed, but a part of it was not judged."""
-
+from opcheck.worker import Given
 
 def check(
     function: Callable[..., Any],
@@ -84,7 +54,7 @@ def hunt(
     return _run(["hunt", *limits], function, reference, framework, isolate, case)
 
 
-def _bind(function: Callable[..., Any], framework: str | None, case: dict[str, Any]) -> Reference:
+def bound_reference(function: Callable[..., Any], framework: str | None, case: dict[str, Any]) -> Reference:
     """Takes the arguments out of the case. Those that are given as shapes stay."""
     inputs = case.pop("inputs", None)
     if not callable(function) or "define" in case:
@@ -154,7 +124,7 @@ def _prepare(
         given.framework = framework or frameworks.recognise(function, inputs or {})
         given.exempt = _take_own_names(case, [x.name for x in held], inputs or {}, stated)
         return given, make_spec(function, case, folder)
-    given.reference = bound = _bind(reference, framework, case)
+    given.reference = bound = bound_reference(reference, framework, case)
     given.framework = bound.framework
     given.exempt = _take_own_names(case, [x.name for x in held], bound.names(), stated)
     has_dtype = "dtype" in case or "dtype" in case.get("sweep", {})
@@ -185,28 +155,12 @@ def _run(
         except (TypeError, ValueError, CannotImport) as error:
             raise SpecError(str(error)) from None
         (folder / "case.json").write_text(spec)
-        command = [*words, "case.json", f"--impl=caller:{title_of(function)}", "--json=report"]
-        with _answering(given, isolate) as (arena, answer):
-            code = _serve(command, folder, arena, answer)
-        text = (folder / "output").read_text(errors="replace")
-        if code not in (0, 1, 3) or not (folder / "report").exists():
-            raise SpecError(text)
-        report: dict[str, Any] = json.loads((folder / "report").read_text())
-    if code == 0 and _is_verified(report):
-        for gap in _gaps(report, given):
-            warnings.warn(f"{title_of(function)}: {gap}", UnverifiedWarning, stacklevel=3)
-        return report
-    is_skipped = all(each["status"] == "skipped" for each in report["cases"])
-    failure = (Skipped if is_skipped else NotVerified)(f"\n{text.rstrip()}")
-    failure.report = report
-    raise failure
-
-
-def _is_verified(report: dict[str, Any]) -> bool:
-    """Where SIGCHLD is ignored, every exit code reads as 0."""
-    counts = report["summary"]
-    has_gaps = counts["failed"] or counts["inconclusive"] or "interrupted" in report
-    return counts["passed"] > 0 and not has_gaps
+        command = [*words, "case.json", f"--impl=caller:{title_of(function)}"]
+        command += ["--jobs=1", "--timeout=1e9"]  # A call in this process cannot be stopped.
+        report = verified_report(command, folder, given, isolate)
+    for gap in _gaps(report, given):
+        warnings.warn(f"{title_of(function)}: {gap}", UnverifiedWarning, stacklevel=3)
+    return report
 
 
 def _gaps(report: dict[str, Any], given: Given) -> list[str]:
@@ -223,36 +177,3 @@ def _gaps(report: dict[str, Any], given: Given) -> list[str]:
     if all(each.get("empty") and "hunt" not in each for each in passed):
         gaps.append("all its results are empty")
     return list(dict.fromkeys(gaps))
-
-
-@contextlib.contextmanager
-def _answering(given: Given, isolate: bool | float) -> Iterator[tuple[int, Answer]]:
-    """Gives the arena, and what answers the program's requests."""
-    # A Python that was built for old systems lacks os.memfd_create, though the C library has it.
-    with open(ctypes.CDLL(None).memfd_create(b"opcheck", _CLOSE_ON_EXEC), "rb") as arena:
-        seconds = _ISOLATED_SECONDS if isolate is True else isolate
-        server = Child(arena.fileno(), given, seconds) if isolate else Server(arena.fileno(), given)
-        with contextlib.closing(server):
-            yield arena.fileno(), server.answer
-
-
-def _serve(words: Sequence[str], folder: Path, arena: int, answer: Answer) -> int:
-    ours, theirs = socket.socketpair()
-    with ours, open(folder / "output", "w") as out:
-        with theirs:
-            shared = {"SOCKET": theirs.fileno(), "ARENA": arena, "WROTE_SPEC": 1}
-            # A call in this process cannot be stopped, so it has no time limit.
-            child = subprocess.Popen(
-                [program_path(), *words, "--jobs=1", "--timeout=1e9"],
-                cwd=folder,
-                env=os.environ | {f"OPCHECK_CALLER_{key}": str(n) for key, n in shared.items()},
-                pass_fds=tuple(shared.values()),
-                stdout=out,
-                stderr=out,
-            )
-        try:
-            serve(ours, answer)
-            return child.wait()
-        finally:
-            child.kill()
-            child.wait()

@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from opcheck.isolation import turns
-from opcheck.worker import Given, Server
+from opcheck.worker import Given, Server, is_about_layers
 
 _LOADING_SECONDS = 120
 
@@ -42,7 +42,7 @@ class Child:
         self._running: tuple[Any, Connection] | None = None  # the process, and the way to it
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        if "ask" in request:
+        if "ask" in request and not is_about_layers(request):
             return self._here.answer(request)
         try:
             process, pipe = self._running = self._running or self._start()

@@ -40,6 +40,11 @@ def serve(channel: socket.socket, answer: Answer) -> None:
             channel.sendall(len(data).to_bytes(4, "little") + data)
 
 
+def is_about_layers(request: dict[str, Any]) -> bool:
+    """Such a question goes to the process that has the kernel, as well as the reference."""
+    return str(request.get("ask")).startswith("model_")
+
+
 @functools.cache
 def _load_for_good(name: str) -> type[Framework]:
     """Searching a framework for garbage takes a fifth of its import, and it never becomes any."""
@@ -69,6 +74,7 @@ class Given:
     gpu: int | None = None  # the one that the examples lie on
     is_trained: bool = False  # an example requires a gradient
     exempt: tuple[str, ...] = ()  # the kernel's own parameters that need no gradient
+    model: Any = None  # of `compare`: a model, or a dict of what one recorded
 
 
 class Server:
@@ -83,9 +89,12 @@ class Server:
         self._function = given.function
         self._framework: Framework | None = None
         self._is_own = False
+        self._models: Any = None
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         with turns.lock:
+            if is_about_layers(request):
+                return self._answer_about_layers(request)
             if "ask" in request:
                 return self._references.answer(request)
             if "open" in request:
@@ -93,6 +102,26 @@ class Server:
             with isolated() as effects:
                 reply = self._call(request)
         return reply | {"contaminated": True} if effects.contaminated else reply
+
+    def _answer_about_layers(self, request: dict[str, Any]) -> dict[str, Any]:
+        if request["ask"] == "model_progress":
+            print(f"opcheck: {request['text']}", file=sys.stderr, flush=True)
+            return {}
+        if request["ask"] == "model_close":
+            self._models = None
+            return {}
+        if self._models is None:
+            try:
+                frameworks.load("torch")
+            except (ImportError, Unsupported) as error:
+                return {"error": f"{sys.executable} has no usable torch: {error}"}
+            from opcheck.models.service import Models
+
+            self._models = Models(self._given.reference, self._given.model)
+        with isolated():
+            kernel = self._framework and self._framework.kernel
+            answer: dict[str, Any] = self._models.answer(request, kernel)
+        return answer
 
     def close(self) -> None:
         with turns.lock:

@@ -64,7 +64,7 @@ class KernelOfReference(Kernel):
         attributes: dict[str, Any],
     ) -> None:
         super().__init__(function, request, attributes)
-        self._reference = reference
+        self.reference = reference
         self._importer = reference.importer
         reference.state.snapshot.restore()
         fixed = case.get("fixed") or []
@@ -128,7 +128,20 @@ class KernelOfReference(Kernel):
             "replaced_inputs": match.replaced,
             "differences": match.differences,
             "was_loaded_wrongly": match.was_loaded_wrongly,
+            "has_layers": min(len(reference.state.modules), len(match.state.modules)) > 1,
         }
+
+    @property
+    def modules(self) -> list[Any]:
+        return self._match.state.modules
+
+    def is_given(self, name: str) -> bool:
+        """Whether the kernel gets the values of this input, and has no copy of its own."""
+        return name not in self.reference.held or name in self._match.pairs
+
+    def observe_once(self, slots: Sequence[Any]) -> Seen:
+        """The results of one call, which gets copies of the arguments to write to."""
+        return Seen(self._binding.observe(self._binding.with_copies(slots)).results)
 
     def close(self) -> None:
         self._match.state.snapshot.restore()
@@ -144,7 +157,7 @@ class KernelOfReference(Kernel):
             if self._is_stateful or self._is_stale:
                 self.close()
             self._is_stale = False
-            for label in self._reference.caches:
+            for label in self.reference.caches:
                 self._match.state.snapshot.restore_only(label)
         self._is_in_a_call = True
         try:
@@ -226,7 +239,7 @@ class KernelOfReference(Kernel):
         return changes
 
     def _lacking(self, name: str) -> Exception:
-        if name.startswith(tuple(f"{root}_" for root in self._reference.arguments())):
+        if name.startswith(tuple(f"{root}_" for root in self.reference.arguments())):
             return WrongResult(
                 f"the reference leaves {name} in its arguments, but the kernel does not"
             )

@@ -111,6 +111,15 @@ class Script:
         self._rules: list[str] = []
         self._marks = 0
         self.is_in_backward = False
+        self.values: dict[str, Value] = {}  # by name, those that have their dtype in the text too
+
+    def place_of(self, name: str) -> SourcePlace:
+        return self._places.get(name, SourcePlace())
+
+    def _noted(self, value: Value) -> Value:
+        if not value.weak:
+            self.values.setdefault(value.text, value)
+        return value
 
     def name(self, formula: str) -> str:
         if re.fullmatch(r"\w+", formula):
@@ -130,7 +139,8 @@ class Script:
         if dtype in FLOATS and not weak and all(x.weak or x.dtype not in FLOATS for x in known):
             formula = formula if formula.startswith("cast(") else f"cast({formula}, {dtype})"
         varies = any(each.varies for each in known)
-        return Value(self.name(formula), tuple(shape), dtype, varies, differentiable, weak)
+        name = self.name(formula)
+        return self._noted(Value(name, tuple(shape), dtype, varies, differentiable, weak))
 
     def full(self, shape: Sequence[int], number: Any, dtype: str) -> Value:
         number = float(number) if dtype in FLOATS else bool(number) if dtype == "bool" else number
@@ -160,9 +170,8 @@ class Script:
         overflow = ", overflow='saturate'" * (dtype in self._saturating)
         formula = f"round_to({x}, {dtype}{overflow})" if dtype in FLOATS[4:] else str(x)
         differentiable = x.differentiable and dtype in FLOATS
-        return Value(
-            self.name(f"cast({formula}, {dtype})"), x.shape, dtype, x.varies, differentiable
-        )
+        name = self.name(f"cast({formula}, {dtype})")
+        return self._noted(Value(name, x.shape, dtype, x.varies, differentiable))
 
     def strong(self, x: Value) -> Value:
         """`x`, with its dtype in the text too."""
@@ -209,6 +218,7 @@ class Script:
             else f"{name} = cast({x}, {x.dtype})"
             for name, x in results.items()
         ]
+        self.values |= results
         needed = {*re.findall(r"\w+", " ".join(last)), *self._assumed, *self._rules}
         kept = self._statements_for(needed)
         read = set(re.findall(r"\w+", " ".join(self._statements_for(set(self._assumed)))))

@@ -118,6 +118,30 @@ def _describe(reference: Reference, file: Path, limit: int) -> dict[str, Any]:
     return {"inputs": reference.inputs, "attrs": reference.attributes, "examples": entries}
 
 
+def tensors_in(request: dict[str, Any], framework: str, key: str = "slots") -> list[Any]:
+    """New ones, from the request's file. None stands for an absent input."""
+    importer, data = importing.load(framework), path_of(request["data"]).read_bytes()
+    return [
+        x and importer.from_bytes(data[x["offset"] : x["end"]], LONG_NAMES[x["dtype"]], x["shape"])
+        for x in request[key]
+    ]
+
+
+def given_tensors(reference: Reference, request: dict[str, Any]) -> list[Any]:
+    """The request's inputs, each on the device of its example."""
+    importer, examples = reference.importer, reference.examples
+    on_gpu = [each.tensor for each in examples.values() if is_on_gpu(each.tensor)]
+
+    def placed(name: str, tensor: Any) -> Any:
+        if reference.needs_gpu:
+            return importer.on_gpu(tensor)
+        like = [examples[name].tensor] if name in examples else on_gpu
+        return importer.placed_like(tensor, like[0]) if like else tensor
+
+    pairs = zip(request["slots"], tensors_in(request, reference.framework), strict=True)
+    return [entry and placed(entry["name"], tensor) for entry, tensor in pairs]
+
+
 class _Question:
     """One that runs the reference."""
 
@@ -126,7 +150,6 @@ class _Question:
         self._importer = reference.importer
         self._request = request
         self._file = path_of(request["data"])
-        self._data = self._file.read_bytes()
         self._names = [each and each["name"] for each in request["slots"]]
         self._binding = ReferenceBinding(reference, request["counts"], request["attrs"])
 
@@ -146,23 +169,8 @@ class _Question:
             reference.needs_gpu = True
             return answer()
 
-    def _tensor(self, entry: dict[str, Any]) -> Any:
-        data = self._data[entry["offset"] : entry["end"]]
-        return self._importer.from_bytes(data, LONG_NAMES[entry["dtype"]], entry["shape"])
-
     def _tensors(self) -> list[Any]:
-        """New ones, each on the device of its example."""
-        examples = self._reference.examples
-        on_gpu = [each.tensor for each in examples.values() if is_on_gpu(each.tensor)]
-
-        def placed(entry: dict[str, Any]) -> Any:
-            tensor = self._tensor(entry)
-            if self._reference.needs_gpu:
-                return self._importer.on_gpu(tensor)
-            like = [examples[entry["name"]].tensor] if entry["name"] in examples else on_gpu
-            return self._importer.placed_like(tensor, like[0]) if like else tensor
-
-        return [each and placed(each) for each in self._request["slots"]]
+        return given_tensors(self._reference, self._request)
 
     def _probe(self) -> dict[str, Any]:
         taken, most = self._reference.names(), self._request["most_steps"]
@@ -221,7 +229,7 @@ class _Question:
             return [values[each["name"]] for each in cotangents]
 
         with self._binding.lending(self._tensors()) as slots:
-            seeds = [self._tensor(each) for each in cotangents]
+            seeds = tensors_in(self._request, self._reference.framework, "cotangents")
             found = self._importer.gradients(differentiable, slots, wanted, seeds)
             gradients = dict(zip(wanted, found, strict=True))
             results = [gradients.get(i) for i in range(len(slots))]

@@ -6,6 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.weak import WeakIdKeyDictionary
+
 from opcheck.importing.script import Script, Value, literal
 
 View = Callable[[Value], Value]
@@ -34,14 +37,15 @@ class Place:
 class Memory:
     def __init__(self, script: Script) -> None:
         self._script = script
-        # Each tensor is kept alive, so that no other gets its id or its storage.
-        self._places: dict[int, tuple[Any, Place]] = {}
-        self._cells: dict[int, Cell] = {}
+        # No tensor is kept alive, so a trace takes no more memory than a call.
+        self._places = WeakIdKeyDictionary()
+        self._cells: dict[StorageWeakRef, Cell] = {}
 
     def place_of(self, tensor: Any) -> Place | None:
-        if id(tensor) in self._places:
-            return self._places[id(tensor)][1]
-        cell = self._cells.get(tensor.untyped_storage()._cdata)
+        place: Place | None = self._places.get(tensor)
+        if place is not None:
+            return place
+        cell = self._cells.get(StorageWeakRef(tensor.untyped_storage()))
         if cell is None:
             return None
         return self.add_strided(tensor, cell, is_detached=True)
@@ -49,17 +53,18 @@ class Memory:
     def add(self, tensor: Any, value: Value, owns_storage: bool = True) -> Place:
         cell = Cell(value, tensor.stride(), tensor.storage_offset())
         if owns_storage:
-            self._cells[tensor.untyped_storage()._cdata] = cell
+            self._cells[StorageWeakRef(tensor.untyped_storage())] = cell
         return self._keep(tensor, Place(cell))
 
     def add_view(
         self, tensor: Any, of: Place, view: View, is_reshape: bool, detaches: bool
-    ) -> None:
+    ) -> Value:
         place = Place(
             of.cell, (*of.views, view), of.is_detached or detaches, of.is_reshape and is_reshape
         )
         place.known = of.cell.version, view(self._undetached(of))
         self._keep(tensor, place)
+        return place.known[1]
 
     def add_strided(self, tensor: Any, cell: Cell, is_detached: bool) -> Place:
         """A view that only its strides describe."""
@@ -78,7 +83,7 @@ class Memory:
         return self._keep(tensor, Place(cell, (view,), is_detached, False))
 
     def _keep(self, tensor: Any, place: Place) -> Place:
-        self._places[id(tensor)] = tensor, place
+        self._places[tensor] = place
         return place
 
     def _undetached(self, place: Place) -> Value:
@@ -97,7 +102,7 @@ class Memory:
         return self._script.detached(value) if place.is_detached else value
 
     def is_written(self, tensor: Any) -> bool:
-        return id(tensor) in self._places and self._places[id(tensor)][1].cell.is_written
+        return tensor in self._places and self._places[tensor].cell.is_written
 
     def rename(self, place: Place, new: Value) -> None:
         """The same values, with another gradient."""

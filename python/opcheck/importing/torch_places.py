@@ -13,8 +13,10 @@ _LIBRARIES = [os.path.dirname(torch.__file__)]
 
 
 class Locator:
-    def __init__(self, outermost: CodeType) -> None:
-        """The frames of `outermost`, and those that called it, are not looked at."""
+    def __init__(self, outermost: CodeType, paths: dict[Any, str]) -> None:
+        """The frames of `outermost`, and those that called it, are not looked at. `paths` are those
+        of the modules that are known beforehand."""
+        self._known = {id(module): path for module, path in paths.items()}
         self._outermost = outermost
         self._paths: dict[int, tuple[Any, dict[int, str]]] = {}  # of each model's modules
 
@@ -34,6 +36,8 @@ class Locator:
     def _path(self, modules: list[Any]) -> str:
         """Of the innermost module that is part of the outermost one."""
         model = modules[-1]
+        if id(model) in self._known:
+            return next(self._known[id(each)] for each in modules if id(each) in self._known)
         if id(model) not in self._paths:
             self._paths[id(model)] = model, {id(x): name for name, x in model.named_modules()}
         paths = self._paths[id(model)][1]

@@ -8,6 +8,7 @@ flow works; what it reads of them becomes an assumption of the text.
 import collections
 import contextlib
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -118,9 +119,11 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
 
 
 class Tracer(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, taken: Sequence[str]) -> None:
+    def __init__(self, taken: Sequence[str], paths: dict[Any, str] | None = None) -> None:
+        """`paths` are those of the modules, where the caller knows them."""
         super().__init__()
-        self.script = Script(taken, Locator(Tracer.run.__code__), _saturating_dtypes())
+        self.script = Script(taken, Locator(Tracer.run.__code__, paths or {}), _saturating_dtypes())
+        self._own_steps = itertools.count()
         self.rules = BackwardRules(self)
         self._memory = Memory(self.script)
         self._open: list[Any] = []  # the ops that are being decomposed
@@ -190,6 +193,19 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             tensor = like.clone()
         self._memory.add(tensor, value)
         return tensor
+
+    def with_own_step(self, tensor: Any) -> tuple[Any, str | None]:
+        """A view of the tensor whose value has a name of its own in the text, and that name."""
+        if dtype_name(tensor.dtype) not in SHORT_NAMES or self.value_of(tensor).weak:
+            return tensor, None
+        number, script = next(self._own_steps), self.script
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            alias = tensor.view_as(tensor)
+
+        def view(x: Value) -> Value:
+            return script.step(f"recorded({x}, '{number}')", x.shape, x.dtype, [x])
+
+        return alias, self._memory.add_view(alias, self._place_of(tensor), view, True, False).text
 
     def set_value(self, tensor: Any, value: Value) -> None:
         self._memory.rename(self._place_of(tensor), value)

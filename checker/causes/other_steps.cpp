@@ -1,0 +1,136 @@
+// The reference with one of its steps changed, as a port of a model may have it.
+#include <numbers>
+
+#include "checker/causes/hypothesis.h"
+#include "ops/support/text.h"
+#include "reports/wording.h"
+
+namespace opcheck {
+namespace {
+
+Values with_constant(const Symptom& symptom, const Inputs& inputs, int constant, double value) {
+  return evaluate_with(symptom, inputs, [&](int id, const Arrays&) {
+    return id == constant ? Values::constant({}, value) : Values();
+  });
+}
+
+// By Gauss-Newton steps, which keep its sign. NaN if they lead nowhere.
+double fitted_constant(const Symptom& symptom, int constant, double& evaluations) {
+  constexpr int kMostSteps = 12;
+  const double given = symptom.graph()[constant].number;
+  const Inputs& inputs = symptom.invocation.inputs;
+  double value = given;
+  for (int i = 0; i < kMostSteps && evaluations > 0; ++i, evaluations -= 2) {
+    const double step = 1e-4 * std::copysign(std::max(std::abs(value), std::abs(given)), given);
+    const Values here = with_constant(symptom, inputs, constant, value);
+    const Values there = with_constant(symptom, inputs, constant, value + step);
+    const double change =
+        step * best_factor(map(std::minus(), symptom.got(), here), map(std::minus(), there, here),
+                           symptom.expected().rms_error);
+    if (!is_finite(change)) return kNaN;
+    const double next = (value + change) * given > 0 ? value + change : 0;
+    if (std::abs(next - std::exchange(value, next)) < std::abs(step) / 100) break;
+  }
+  return value;
+}
+
+std::string constant_text(const Node& user, double given, double found) {
+  const bool is_eps = user.is_addition() && given > 0 && given < 0.01;
+  const std::string what = is_eps ? "eps" : (user.is("multiply") ? "a scale" : "a constant");
+  return cat(what, " is ", found == 0 && is_eps ? "missing or far smaller" : figure(found, 6),
+             ", where the reference has ", figure(given, 6), ".");
+}
+
+// What to call the step that is left out if `node` only passes on its argument `kept`.
+std::string omitted_text(const Symptom& symptom, const Node& node, size_t kept) {
+  if (node.is("where")) return "a mask";
+  const Graph& graph = symptom.graph();
+  const Node& other = graph[graph.behind_views(node.arguments[1 - kept])];
+  const std::string step = node.is("multiply") ? "the multiplication by " : "the addition of ";
+  if (other.is("input"))
+    return step + symptom.order().inputs[static_cast<size_t>(other.number)].name;
+  if (other.is("constant")) return step + figure(other.number, 6);
+  return node.is("multiply") ? "a multiplication" : "an addition";
+}
+
+}  // namespace
+
+std::vector<Hypothesis> constant_hypotheses(const Symptom& symptom) {
+  constexpr double kLeastEvaluations = 48;
+  const Graph& graph = symptom.graph();
+  std::map<int, int> users;  // by constant, the first
+  for (const int id : symptom.nodes()) {
+    if (!graph[id].is(Family::kArithmetic) || graph[id].discrete) continue;
+    for (const int argument : graph[id].arguments) {
+      if (std::isnormal(graph.constant_at(argument).value_or(0)))
+        users.try_emplace(graph.behind_views(argument), id);
+    }
+  }
+  std::vector<Hypothesis> all;
+  double evaluations = std::max(symptom.affordable(), kLeastEvaluations);
+  for (const auto& [constant, user] : users) {
+    const double given = graph[constant].number;
+    const double fitted = fitted_constant(symptom, constant, evaluations);
+    if (!is_finite(fitted)) continue;
+    std::vector<double> values(std::abs(fitted) < std::abs(given) / 20 ? 1 : 0);
+    for (const int digits : {1, 2, 3, 6}) values.push_back(std::stod(figure(fitted, digits)));
+    values.erase(std::ranges::unique(values).begin(), values.end());
+    for (const double value : values) {
+      all.push_back({{.cause = {"other_attribute", constant_text(graph[user], given, value)},
+                      .node = user},
+                     [&symptom, id = constant, value](const Inputs& inputs) {
+                       return with_constant(symptom, inputs, id, value);
+                     }});
+    }
+  }
+  return all;
+}
+
+std::vector<Hypothesis> omission_hypotheses(const Symptom& symptom) {
+  std::vector<Hypothesis> all;
+  for (const int id : symptom.nodes()) {
+    const Node& node = symptom.graph()[id];
+    if (node.discrete || !node.is_any({"add", "accumulate", "multiply", "where"})) continue;
+    for (size_t kept = node.is("where") ? 1 : 0; kept < node.arguments.size(); ++kept) {
+      const Graph& graph = symptom.graph();
+      const Node& rest = graph[graph.behind_views(node.arguments[kept])];
+      // Another value of a constant says more than its absence.
+      const bool has_constant = !node.is("where") && graph.constant_at(node.arguments[1 - kept]);
+      if (rest.is("constant") || has_constant) continue;
+      all.push_back({{.cause = {"missing_terms", omitted_text(symptom, node, kept) + " is left out."},
+                      .node = id},
+                     [&symptom, id, kept](const Inputs& inputs) {
+                       return evaluate_with(symptom, inputs, [&](int at, const Arrays& x) {
+                         return at == id ? x[kept] : Values();
+                       });
+                     }});
+    }
+  }
+  return all;
+}
+
+std::vector<Hypothesis> activation_hypotheses(const Symptom& symptom) {
+  using Function = double (*)(double);
+  const std::vector<std::pair<const char*, Function>> functions{
+      {"missing", [](double x) { return x; }},
+      {"ReLU", [](double x) { return std::max(x, 0.0); }},
+      {"SiLU", [](double x) { return x / (1 + std::exp(-x)); }},
+      {"GELU", [](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }},
+      {"x * sigmoid(1.702 * x)", [](double x) { return x / (1 + std::exp(-1.702 * x)); }}};
+  const std::vector<size_t> slots = symptom.input_slots();
+  const auto is_sum = [&](int id) { return symptom.graph()[id].is(Family::kSum); };
+  const auto computes = [&](int id) {
+    return !symptom.graph()[id].is_move() && !symptom.graph()[id].is(Family::kLeaf);
+  };
+  if (slots.size() != 1 || symptom.order().inputs[slots[0]].shape != symptom.slot().shape ||
+      std::ranges::any_of(symptom.nodes(), is_sum) ||
+      std::ranges::none_of(symptom.nodes(), computes))
+    return {};
+  return collect(functions, [slot = slots[0]](const auto& each) {
+    return Hypothesis{
+        {{"other_attribute", cat("the activation function is ", each.first, ".")}},
+        [slot, function = each.second](const Inputs& inputs) { return map(function, inputs[slot]); }};
+  });
+}
+
+}  // namespace opcheck

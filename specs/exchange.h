@@ -1,0 +1,43 @@
+// One question for Python, and the file that holds its tensors and those of the answer.
+#pragma once
+
+#include "ops/tensor/storage.h"
+#include "specs/references.h"
+#include "specs/writing.h"
+
+namespace opcheck {
+
+class Exchange {
+ public:
+  // `source` says which function the question is about, in JSON.
+  Exchange(const char* ask, const std::string& source);
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange();
+
+  // Appends a tensor to one of the question's lists.
+  void add(const char* list, const std::string& name, const Values& values, DType dtype);
+  // With `widened`, floats go as f64. An input without values gets harmless ones.
+  void add_inputs(const Signature& signature, const Arrays& values, bool widened);
+  // The inputs of one order, by slot. Those past order 0's are the cotangents.
+  void add_call(const Program& program, int order, const Arrays& inputs, bool widened);
+
+  Json send(const AskPython& ask, const std::string& framework);
+  // The same for the tensors that it is answered with; none if the function raised.
+  Arrays results(const AskPython& ask, const std::string& framework);
+  // A tensor of the answer.
+  std::pair<Values, DType> tensor(const Json& entry);
+
+  Json question;
+
+ private:
+  TensorView view_at(size_t offset, DType dtype, const Shape& shape);
+
+  std::string path_;
+  std::string bytes_;
+};
+
+// Throws Error if the answer is one.
+Json without_error(Json answer);
+
+}  // namespace opcheck
