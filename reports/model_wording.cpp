@@ -22,7 +22,8 @@ void add_wrong_layers(const Report& report, std::vector<std::string>& lines) {
     std::string line = "The first wrong layer is " + result.name;
     if (check != result.checks.end() && check->order > 0) line += ", in the backward pass";
     if (check != result.checks.end() && !check->source.empty()) line += " (" + check->source + ")";
-    lines.push_back(line + (result.causes.empty() ? "." : ": " + result.causes[0].text));
+    const std::string cause = result.causes.empty() ? "" : result.causes[0].text;
+    lines.push_back(line + (cause.empty() ? "." : ": " + cause.substr(0, cause.find('\n'))));
   }
   if (!others.empty()) lines.push_back("Also wrong, each on its own inputs: " + some_of(others));
 }

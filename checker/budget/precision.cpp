@@ -52,6 +52,7 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
       !program.graph().has_step_dtypes && !allowed.intermediate && c.mode != Mode::kEager;
   precision.flush = allowed.flush.value_or(false);
   precision.fast_functions = allowed.fast_functions.value_or(false);
+  precision.absolute_sigmoids = allowed.absolute_sigmoids;
   precision.logsumexp = allowed.logsumexp.value_or(false);
   const std::vector<std::string>& steps = program.graph().step_names();
   for (const auto& [name, own] : c.step_precision) {

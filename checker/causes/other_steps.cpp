@@ -41,11 +41,16 @@ std::string constant_text(const Node& user, double given, double found) {
              ", where the reference has ", figure(given, 6), ".");
 }
 
+// Behind the steps that change no value.
+const Node& origin_of(const Graph& graph, int id) {
+  const Node& node = graph[graph.behind_views(id)];
+  return node.is_any({"cast", "rounded_again"}) ? origin_of(graph, node.arguments[0]) : node;
+}
+
 // What to call the step that is left out if `node` only passes on its argument `kept`.
 std::string omitted_text(const Symptom& symptom, const Node& node, size_t kept) {
   if (node.is("where")) return "a mask";
-  const Graph& graph = symptom.graph();
-  const Node& other = graph[graph.behind_views(node.arguments[1 - kept])];
+  const Node& other = origin_of(symptom.graph(), node.arguments[1 - kept]);
   const std::string step = node.is("multiply") ? "the multiplication by " : "the addition of ";
   if (other.is("input"))
     return step + symptom.order().inputs[static_cast<size_t>(other.number)].name;

@@ -103,12 +103,12 @@ std::vector<std::string> blame_weights(const Model& model, std::vector<LayerChec
     if (!each.failed()) each.check.message = "it is within budget on these inputs, but a weight differs";
     each.check.status = Status::kFailed;
   }
-  std::vector<std::string> notes;
+  std::vector<std::string> harmless;
   for (int step = 0; step < trace.size(); ++step) {
     if (!trace[step].difference.empty() && !blamed.contains(step))
-      notes.push_back("No result shows it, but " + trace[step].difference);
+      harmless.push_back(trace[step].label);
   }
-  return notes;
+  return harmless;
 }
 
 }  // namespace opcheck

@@ -16,8 +16,8 @@ std::vector<int> suspects_in(const Model& model, const Span& span);
 // which a cause names, or else all the suspects that no passing check has gone through.
 void assign_layers(const Model& model, std::vector<LayerCheck>& checks);
 
-// Names the weights that differ from the reference's, in the checks that read them. Gives notes on
-// those that do no harm.
+// Names the weights that differ from the reference's, in the checks that read them. Gives the names
+// of those that do no harm.
 std::vector<std::string> blame_weights(const Model& model, std::vector<LayerCheck>& checks);
 
 }  // namespace opcheck

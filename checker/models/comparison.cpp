@@ -75,7 +75,11 @@ ModelComparison compare_model(Recording& recording, DType dtype, int order,
       std::ranges::any_of(checks, &LayerCheck::failed) ? doubt_about_trace(model, results) : "";
   if (!doubt.empty()) return {{overall(Status::kInconclusive, doubt)}};
   PlainRun plain = check_plain_run(model, results, checks);
-  std::vector<std::string> notes = blame_weights(model, checks);
+  std::vector<std::string> notes;
+  if (const std::vector<std::string> harmless = blame_weights(model, checks); !harmless.empty()) {
+    notes.push_back("These weights differ from the reference's, but no result shows it: " +
+                    some_of(harmless, 6));
+  }
   append(checks, std::move(plain.checks));
   assign_layers(model, checks);
   for (LayerCheck& each : checks) {

@@ -106,7 +106,7 @@ std::string contents_text(const Recording& recording) {
 
 bool is_covered(const Model& model, int step) {
   while (!model.is_cut(step) && model.trace[step].only_moves) step = model.trace[step].reads[0];
-  return model.is_cut(step) || model.trace[step].is_input();
+  return model.is_cut(step) || model.trace[step].is_input() || model.trace[step].reads.empty();
 }
 
 void add_missing_results(const Model& model, const Unplaced& unplaced, ModelCoverage& coverage) {

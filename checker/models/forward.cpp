@@ -27,6 +27,9 @@ class Walk {
     for (const RecordedEntry& entry : model.recording.entries) {
       if (!claims_.contains(entry.tensor)) unplaced.add(entry);
     }
+    for (int step = 0; trace_[step].is_input(); ++step) {
+      if (trace_[step].is_argument) unplaced.remove(trace_[step].tensor);
+    }
   }
 
   std::vector<LayerCheck> run() {
@@ -153,12 +156,15 @@ class Walk {
     return result;
   }
 
-  bool means_something_else(int step, const Point& point, const Points& proposals) {
+  bool means_something_else(int step, const Point& point, Points proposals) {
+    // Where little was recorded, the next tensor may lie far ahead.
+    proposals.insert(named_.upper_bound(step), named_.end());
     std::vector<int> witnesses;
     std::set<int> tensors{point.tensor};
     for (const auto& [later, _] : steps_after(step, proposals.rbegin()->first + 1)) {
-      if (witnesses.size() < kMostWitnesses && proposals.contains(later) &&
-          tensors.insert(proposals.at(later).tensor).second)
+      if (witnesses.size() == kMostWitnesses || (!witnesses.empty() && later > step + (2 * kWindow)))
+        break;
+      if (proposals.contains(later) && tensors.insert(proposals.at(later).tensor).second)
         witnesses.push_back(later);
     }
     const auto distances = [&] {

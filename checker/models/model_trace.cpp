@@ -170,14 +170,16 @@ Signature ModelTrace::signature_of(const Span& span, const SpanOptions& options)
                                 steps_[step].dtype, options.differentiated.contains(step)});
     rounds.push_back(options.rounded_again.contains(step));
   }
-  op.define = [inner, rounds, labels = names_of(op.inputs)](const Arguments& given) {
+  op.define = [inner, rounds, at_ends = options.rounds_cotangents, labels = names_of(op.inputs)](const Arguments& given) {
     Arguments renamed{.graph = given.graph};
     for (size_t i = 0; i < labels.size(); ++i) {
       const Expr x = given[labels[i]];
-      // A division by one changes nothing, and has the error of one rounding.
-      renamed.tensors[inner.inputs[i].name] = {rounds[i] ? elementwise("divide", {x, 1.0}) : x};
+      renamed.tensors[inner.inputs[i].name] = {rounds[i] ? elementwise("rounded_again", {x}) : x};
     }
-    return inner.define(renamed);
+    std::vector<Expr> results = inner.define(renamed);
+    for (size_t i = 0; at_ends && i < results.size(); ++i)
+      results[i] = elementwise("rounded_again", {results[i]}, static_cast<double>(i + 1));
+    return results;
   };
   signature.op = std::make_shared<const Op>(std::move(op));
   return signature;

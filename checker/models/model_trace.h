@@ -53,6 +53,7 @@ struct SpanOptions {
   std::set<int> rounded_again;  // inputs that the model may have had with another rounding
   std::set<int> recorded;       // steps that are marked, under their names, for compare_recorded
   std::set<int> differentiated;
+  bool rounds_cotangents = false;
 };
 
 class ModelTrace {

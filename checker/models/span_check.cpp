@@ -12,27 +12,54 @@
 namespace opcheck {
 namespace {
 
-// The inputs whose recorded values may differ by a rounding from those that the model used. A
-// compiler keeps f32 in registers, and an engine converts its weights itself.
-std::set<int> inexact_inputs(const Model& model, const Span& span) {
-  std::set<int> inexact;
+// What a right layer may do beyond what a kernel may, on exactly the recorded values.
+struct Leeway {
+  std::set<int> rounded_again;  // inputs
+  bool rounds_cotangents = false;
+  bool has_narrow_buffers = false;  // they were converted to the model's dtype with its parameters
+  // Engines compute sigmoid and tanh to an absolute error, which is lost in the next product's own.
+  bool absolute_sigmoids = false;
+
+  bool rounds_again() const { return !rounded_again.empty() || rounds_cotangents; }
+};
+
+// A compiler keeps f32 in registers, and an engine converts its weights itself. Three terms or more
+// may be added in any order, and so with partial sums as large as each of them.
+Leeway leeway_of(const Model& model, const SpanQuestion& question) {
+  const Span& span = question.span;
+  const auto is_point = [&](int step) { return model.is_cut(step); };
+  const bool may_be_a_sum =
+      model.trace.products_in(span.steps) == 0 && std::ranges::count_if(span.inputs, is_point) > 2;
+  Leeway leeway{.rounds_cotangents =
+                    question.order > 0 && (span.targets.size() > 2 || !model.recording.is_exact),
+                .absolute_sigmoids = true};
   for (const int step : span.inputs) {
     const ModelStep& own = model.trace[step];
-    const bool is_exact = own.is_input() ? own.is_exact : model.points.at(step).is_exact;
-    if (!is_exact && is_float(own.dtype) && !is_minifloat(own.dtype)) inexact.insert(step);
+    const bool is_exact =
+        own.is_input() ? own.is_exact : model.points.at(step).is_exact && !may_be_a_sum;
+    if (!is_exact && is_float(own.dtype) && !is_minifloat(own.dtype))
+      leeway.rounded_again.insert(step);
   }
-  return inexact;
+  return leeway;
 }
 
-Case case_of(const Model& model, const SpanQuestion& question, std::set<int> rounded_again) {
+// A buffer that the reference keeps wider than the model's dtype, and whose counterpart is unknown.
+bool may_be_narrower(const Model& model, int step) {
+  const ModelStep& own = model.trace[step];
+  return own.is_input() && !own.is_exact && own.difference.empty() && is_float(own.dtype) &&
+         byte_size(own.dtype) > byte_size(model.trace.dtype());
+}
+
+Case case_of(const Model& model, const SpanQuestion& question, const Leeway& leeway) {
   const Span& span = question.span;
-  SpanOptions options{[&](int step) { return model.label_of(step); }, std::move(rounded_again),
-                      question.passed};
+  SpanOptions options{[&](int step) { return model.label_of(step); }, leeway.rounded_again,
+                      question.passed, {}, leeway.rounds_cotangents};
   for (size_t i = 0; question.order > 0 && i < span.inputs.size(); ++i) {
     if (question.got[i]) options.differentiated.insert(span.inputs[i]);
   }
   Case c{.signature = model.trace.signature_of(span, options),
          .precision = {{"", model.settings.precision}}};
+  c.precision[""].absolute_sigmoids = leeway.absolute_sigmoids;
   // A model may store in its own dtype what the reference keeps wider.
   const DType own = model.trace.dtype();
   for (size_t i = 0; i < span.targets.size(); ++i) {
@@ -45,8 +72,13 @@ Case case_of(const Model& model, const SpanQuestion& question, std::set<int> rou
   return c;
 }
 
-Arrays inputs_of(const Model& model, const SpanQuestion& question) {
-  Arrays inputs = collect(question.span.inputs, [&](int step) { return model.recorded_at(step); });
+Arrays inputs_of(const Model& model, const SpanQuestion& question, const Leeway& leeway) {
+  Arrays inputs = collect(question.span.inputs, [&](int step) {
+    const Values values = model.recorded_at(step);
+    return leeway.has_narrow_buffers && may_be_narrower(model, step)
+               ? stored_as(values, model.trace.dtype())
+               : values;
+  });
   std::ranges::copy(question.cotangents, std::back_inserter(inputs));
   return inputs;
 }
@@ -54,10 +86,11 @@ Arrays inputs_of(const Model& model, const SpanQuestion& question) {
 // One comparison of a span.
 class Attempt {
  public:
-  Attempt(const Model& model, const SpanQuestion& question, std::set<int> rounded_again)
+  Attempt(const Model& model, const SpanQuestion& question, Leeway leeway)
       : model_(model),
         question_(question),
-        case_(case_of(model, question, std::move(rounded_again))),
+        leeway_(std::move(leeway)),
+        case_(case_of(model, question, leeway_)),
         problem_(case_) {}
 
   double memory() const { return memory_needed(problem_.program(), question_.order); }
@@ -65,7 +98,7 @@ class Attempt {
 
   void compare() {
     const Program& program = problem_.program();
-    call_ = {.order = question_.order, .inputs = inputs_of(model_, question_)};
+    call_ = {.order = question_.order, .inputs = inputs_of(model_, question_, leeway_)};
     call_.standard =
         problem_.dataset(model_.settings.device).standard_for(call_.order, call_.inputs);
     std::map<int, Values> passed;
@@ -137,6 +170,7 @@ class Attempt {
 
   const Model& model_;
   const SpanQuestion& question_;
+  Leeway leeway_;
   Case case_;
   Problem problem_;
   Invocation call_;
@@ -156,18 +190,25 @@ std::vector<LayerCheck> unchecked(const SpanQuestion& question, const std::strin
 
 // The budget without further roundings of the inputs is tighter and cheaper, so it comes first.
 std::vector<LayerCheck> compared(const Model& model, const SpanQuestion& question) {
-  const std::set<int> inexact = inexact_inputs(model, question.span);
-  auto attempt = std::make_unique<Attempt>(model, question, std::set<int>());
+  Leeway leeway = leeway_of(model, question);
+  auto attempt = std::make_unique<Attempt>(model, question, Leeway());
   if (attempt->memory() > model.settings.memory) {
     return unchecked(question, cat("it needs about ", figure(attempt->memory() / 1e9),
                                    " GB, past the memory limit of ",
                                    figure(model.settings.memory / 1e9), " GB"));
   }
   attempt->compare();
-  const bool is_tight = !attempt->failed() && !inexact.empty();
-  if (attempt->failed() && !inexact.empty()) {
-    attempt = std::make_unique<Attempt>(model, question, inexact);
+  const bool is_tight = !attempt->failed() && leeway.rounds_again();
+  if (attempt->failed()) {
+    attempt = std::make_unique<Attempt>(model, question, leeway);
     attempt->compare();
+  }
+  leeway.has_narrow_buffers = std::ranges::any_of(
+      question.span.inputs, [&](int step) { return may_be_narrower(model, step); });
+  if (attempt->failed() && leeway.has_narrow_buffers) {
+    auto narrow = std::make_unique<Attempt>(model, question, leeway);
+    narrow->compare();
+    if (!narrow->failed()) attempt = std::move(narrow);
   }
   std::vector<LayerCheck> checks = attempt->checks();
   for (LayerCheck& each : checks) each.check.is_rough = each.check.is_rough || is_tight;
@@ -215,7 +256,7 @@ std::vector<LayerCheck> check_span(const Model& model, const SpanQuestion& quest
 
 Arrays exact_gradients(const Model& model, const SpanQuestion& question) {
   const Program program(case_of(model, question, {}).signature);
-  return evaluate(program.graph(), program.at_order(1).roots(), inputs_of(model, question));
+  return evaluate(program.graph(), program.at_order(1).roots(), inputs_of(model, question, {}));
 }
 
 }  // namespace opcheck

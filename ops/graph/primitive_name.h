@@ -19,10 +19,11 @@ class PrimitiveName {
       "integer_multiply", "iota", "left_shift", "less", "less_equal", "log", "log10", "log1p",
       "log2", "log_softmax", "max", "maximum", "multiply", "multiply_no_nan", "negate",
       "normaliser", "pad", "permute", "power", "recorded", "remainder", "reshape", "right_shift",
-      "round", "round_to", "rounded_on_the_way", "saved_normaliser", "scatter_add", "scatter_max",
-      "second_is_larger", "sigmoid", "sigmoid_slope", "sin", "sinh", "slice", "softmax", "softplus",
-      "sort", "squared_deviation", "stable_argsort", "stop_gradient", "straight_through", "sum",
-      "table", "tan", "tanh", "tanh_factor", "tanh_slope", "tensor_power", "to_integer", "where",
+      "round", "round_to", "rounded_again", "rounded_on_the_way", "saved_normaliser", "scatter_add",
+      "scatter_max", "second_is_larger", "sigmoid", "sigmoid_slope", "sin", "sinh", "slice",
+      "softmax", "softplus", "sort", "squared_deviation", "stable_argsort", "stop_gradient",
+      "straight_through", "sum", "table", "tan", "tanh", "tanh_factor", "tanh_slope",
+      "tensor_power", "to_integer", "where",
   });
   // clang-format on
 

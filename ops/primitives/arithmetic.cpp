@@ -195,6 +195,20 @@ Primitives arithmetic_primitives() {
                               return cuda::computed({"a"}, x, node.dtype);
                             }},
        .degree = Degree::kLinear},
+      // The same number, which a kernel may have rounded in another way. So may it the gradient.
+      // `number` only keeps several of one argument apart.
+      {.name = "rounded_again",
+       .example = "rounded_again(x) * y",
+       .family = Family::kArithmetic,
+       .along = kEachElement,
+       .type = promoted_to_float,
+       .value = first_value,
+       .derivative = Derivative{[](Expr y, Expr g, size_t) {
+         return elementwise("rounded_again", {g}, y.node().number);
+       }},
+       .error = one_rounding,
+       .cuda = CudaStep{"a"},
+       .in_language = true},
       alias("stop_gradient", "x * stop_gradient(y)", kEachElement, {}),
       // If the graph has a GradientRule for its `number`, that rule replaces this derivative. Whole
       // numbers can get a gradient in this way, so it is never discrete.

@@ -19,8 +19,10 @@ OwnError function_error(const Step& step, const Approximation& fast, const More&
   const double u = precision.compute.unit();
   // Vector libraries flush their subnormal results, and clamp exp's argument to stay above them.
   const double tiny = precision.compute.smallest_normal();
+  const double least = precision.absolute_sigmoids && step.node.is_any({"sigmoid", "tanh"}) ? 1 : 0;
   const auto random = [=](double x, double y) {
-    const double usual = y == 0 ? 0 : std::max(limits::kFunctionRoundings * u * std::abs(y), tiny);
+    const double size = std::max(std::abs(y), least);
+    const double usual = size == 0 ? 0 : std::max(limits::kFunctionRoundings * u * size, tiny);
     return quadrature(usual, more(x, y));
   };
   const Approximation rough = precision.fast_functions ? fast : Approximation{};

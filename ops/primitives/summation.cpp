@@ -244,6 +244,10 @@ OwnError convolution_error(const Step& step) {
       .bias = {everywhere, everywhere},
       .truncated = step.precision.rounding != Rounding::kNearest,
       .core = core_sums_of(step)};
+  if (const Values swing = swing_of_partial_sums(step.x[0], step.x[1], node)) {
+    terms.norm = map([](double q, double s) { return q > 0 && is_finite(s) ? std::max(q, s) : q; },
+                     terms.norm, swing);
+  }
   if (terms.core) {
     terms.signs = convolved(converted<double>(signs_of(step.x[0])),
                             converted<double>(signs_of(step.x[1])), node.shape, node.convolution());

@@ -148,6 +148,18 @@ function drawMatrix() {
       JSON.parse(key).map((name) => html("th", { scope: "row", class: "id" }, name)), order[across].map((column) => matrixCell(groups.get(column)))))));
 }
 
+function drawModel() {
+  const open = (point) => {
+    const each = cases.find((x) => x.name === (point.layer || "(the model)"));
+    location.hash = encodeURIComponent(each.id);
+  };
+  const passes = [0, 1].map((order) => report.model.depth.filter((point) => point.order === order));
+  byId("model").append(...report.model_lines.map((line, i) => html("p", i === 0 ? { class: "answer" } : {}, line)),
+    ...passes.map((points) => depthPlot(points, open)).filter(Boolean));
+  byId("model").hidden = false;
+  byId("conformance").hidden = true;
+}
+
 function followLink() {
   const linked = cases.filter((each) => `#${encodeURIComponent(each.id)}` === location.hash);
   if (!linked.length) return filter();
@@ -169,5 +181,6 @@ byId("filters").onsubmit = (event) => event.preventDefault();
 byId("filters").onreset = () => setTimeout(filter);
 byId("more").onclick = showMore;
 addEventListener("hashchange", followLink);
-drawMatrix();
+if (report.model) drawModel();
+else drawMatrix();
 followLink();

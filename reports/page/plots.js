@@ -85,3 +85,50 @@ function convergence(all) {
     label(38, 16, `1e${y.high}`, "end"), label(38, 130, `1e${y.low}`, "end"),
     label(42, 144, `1e${x.low}`), label(156, 144, "step"), label(270, 144, `1e${x.high}`)]);
 }
+
+// One mark for each tensor of a pass through a model. `open` is called with the point that is clicked.
+function depthPlot(all, open) {
+  const isShown = (x) => x > 0 && Number.isFinite(x);
+  const points = all.filter((point) => isShown(point.own_error) || point.status === "failed");
+  const values = points.flatMap((point) => [point.own_error, point.budget, point.total_error]).filter(isShown);
+  if (!values.length) return null;
+  const [width, height, left, right, top, bottom] = [1100, 310, 46, 1090, 26, 270];
+  const high = Math.ceil(Math.log10(values.reduce((a, b) => Math.max(a, b))));
+  const low = Math.max(high - 18, Math.min(high - 1, Math.floor(Math.log10(values.reduce((a, b) => Math.min(a, b))))));
+  const y = (value) => isShown(value) ? bottom + ((top - bottom) * Math.max(0, Math.log10(value) - low)) / (high - low) : top;
+  const step = (right - left) / points.length;
+  const x = (i) => left + (i + 0.5) * step;
+  const parts = [];
+  for (let power = low; power <= high; power += Math.ceil((high - low) / 10)) {
+    parts.push(svg("path", { d: `M${left} ${y(10 ** power)}H${right}`, class: "axis" }), label(left - 4, y(10 ** power) + 4, `1e${power}`, "end"));
+  }
+  let block, free = 0;
+  points.forEach((point, i) => {
+    const name = point.layer.match(/[^.]*\.?\d+(?=\.|$)/)?.[0] ?? point.layer.split(".").at(-1);
+    if (name !== block && x(i) > free && x(i) + 6 * name.length < width) {
+      parts.push(svg("path", { d: `M${x(i)} ${bottom}v5`, class: "limit" }), label(x(i), bottom + 17, name, "start"));
+      free = x(i) + 7 * name.length + 10;
+    }
+    block = name;
+  });
+  const having = (key) => points.map((point, i) => [x(i), point[key]]).filter(([, value]) => isShown(value));
+  const reach = Math.min(8, Math.max(1.5, step / 2));
+  parts.push(svg("path", { d: having("budget").map(([at, value]) => `M${at - reach} ${y(value)}h${2 * reach}`).join(""), class: "budget" }),
+    svg("polyline", { points: having("total_error").map(([at, value]) => `${at},${y(value)}`).join(" "), class: "total" }));
+  points.forEach((point, i) => {
+    const isWrong = point.status === "failed";
+    const dot = svg("circle", { cx: x(i), cy: y(point.own_error), r: isWrong ? 5 : 2, class: `${isWrong ? "hot" : "cool"} link` },
+      svg("title", {}, `${point.tensor}: own error ${figure(point.own_error, 2)}, budget ${figure(point.budget, 2)}`));
+    dot.onclick = () => open(point);
+    parts.push(dot);
+  });
+  const isBackward = all[0].order > 0;
+  parts.push(svg("circle", { cx: left + 4, cy: 9, r: 2, class: "cool" }), label(left + 12, 13, "own error", "start"),
+    svg("circle", { cx: left + 94, cy: 9, r: 5, class: "hot" }), label(left + 104, 13, "wrong", "start"),
+    svg("path", { d: `M${left + 160} 9h12`, class: "budget" }), label(left + 178, 13, "budget", "start"),
+    isBackward ? [] : [svg("path", { d: `M${left + 240} 9h16`, class: "total" }), label(left + 262, 13, "error that has piled up", "start")]);
+  const figureOfPass = plot(width, height - 16, `The ${isBackward ? "backward" : "forward"} pass, from left to right. Each error is a root mean square, relative to its tensor. ` +
+    "A layer's own error is measured on the inputs that it really had. A few wrong elements can fail a layer that lies below its budget here.", parts.flat());
+  figureOfPass.className = "depth";
+  return figureOfPass;
+}

@@ -1,5 +1,6 @@
 """Liger's kernels as shipped, against Transformers and PyTorch, in Triton's interpreter."""
 
+import copy
 import os
 from unittest import mock
 
@@ -14,6 +15,7 @@ import opcheck
 pytest.importorskip("triton")
 gemma = pytest.importorskip("transformers.models.gemma.modeling_gemma")
 llama = pytest.importorskip("transformers.models.llama.modeling_llama")
+small_models = pytest.importorskip("small_models")
 with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
     liger = pytest.importorskip("liger_kernel.transformers")
     ops = pytest.importorskip("liger_kernel.ops")
@@ -96,3 +98,20 @@ def test_fused_linear_cross_entropy_gives_no_gradient_to_a_head_that_is_trained_
     case = {"reference": reference, "inputs": (normal(96, 32) / 6, normal(6, 32), LABELS)}
     passes(kernel, **case, no_grad=["weight"])
     fails("dweight, with dx not wanted.*all zeros", kernel, **case)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_patched_model_layer_by_layer(dtype):
+    reference = small_models.llama(2)
+    model = copy.deepcopy(reference)
+    for layer in model.model.layers:
+        for name, new in (
+            ("input_layernorm", liger.LigerRMSNorm(64)),
+            ("post_attention_layernorm", liger.LigerRMSNorm(64)),
+            ("mlp", liger.LigerSwiGLUMLP(model.config)),
+        ):
+            new.load_state_dict(layer.get_submodule(name).state_dict())
+            setattr(layer, name, new)
+    small_models.agrees(model.to(dtype), reference, small_models.IDS, order=1)
+    model.model.layers[1].input_layernorm.offset = 0.05
+    small_models.is_wrong_in("model.layers.1.input_layernorm", model, reference, small_models.IDS)

@@ -37,7 +37,12 @@ class Locator:
         """Of the innermost module that is part of the outermost one."""
         model = modules[-1]
         if id(model) in self._known:
-            return next(self._known[id(each)] for each in modules if id(each) in self._known)
+            # A module that several layers share counts as part of the one that calls it.
+            path = ""
+            for each in reversed(modules):
+                own = self._known.get(id(each), "")
+                path = own if not path or own.startswith(f"{path}.") else path
+            return path
         if id(model) not in self._paths:
             self._paths[id(model)] = model, {id(x): name for name, x in model.named_modules()}
         paths = self._paths[id(model)][1]

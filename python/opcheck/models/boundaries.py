@@ -1,7 +1,8 @@
 """Sees the tensors that go into and come out of each submodule, and names them.
 
     layers.0.mlp          what that module returned; "layers.0.mlp:1" is its second tensor
-    layers.0.mlp:input    its first argument; "layers.0.mlp:input1" is the second
+    layers.0.mlp:input    its first argument, whatever that is called
+    layers.0:input.mask   another argument; "layers.0:input.pair.1" is a part of one
     layers.0.act#2        what its second call returned
 
 torch.compile traces the hooks, so they keep to plain Python.
@@ -98,19 +99,22 @@ class Watch:
         for module, is_input, notes in self._events:
             path = self._paths[module]
             calls[path, is_input] += 1
-            for i, note in enumerate(_as_declared(module, notes)):
-                place = f":input{i or ''}" if is_input else f":{i}" * (i > 0)
+            counts: collections.Counter[Any] = collections.Counter()
+            for key, note in notes:
+                part, counts[key] = counts[key], counts[key] + 1
+                place = f":{part}" * (part > 0)
+                if is_input:
+                    place = f":input{_argument_name(module, key)}{f'.{part}' * (part > 0)}"
                 if note is not None:
                     found[Boundary(path, calls[path, is_input], place)] = note
         return found
 
 
-def _as_declared(module: Any, notes: list[tuple[Any, Any]]) -> list[Any]:
-    """In the order of the parameters, whether an argument was passed by position or by keyword."""
-    if any(isinstance(key, str) for key, _ in notes):
-        names = [each.name for each in parameters_of(module.forward) or []]
-        places = {name: i for i, name in enumerate(names)}
-        notes = sorted(
-            notes, key=lambda x: x[0] if isinstance(x[0], int) else places.get(x[0], len(names))
-        )
-    return [note for _, note in notes]
+def _argument_name(module: Any, key: int | str) -> str:
+    """The same whether it was passed by position or by keyword. Empty for the first."""
+    if key == 0:
+        return ""
+    parameters = parameters_of(module.forward) or []
+    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    name = names[key] if isinstance(key, int) and key < len(names) else key
+    return "" if [name] == names[:1] else f".{name}"

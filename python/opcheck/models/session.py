@@ -20,7 +20,7 @@ from opcheck.loading import path_of, users_traceback
 from opcheck.models import engines
 from opcheck.models.boundaries import Boundary, Watch, paths_of
 from opcheck.models.recorder import with_calls_joined
-from opcheck.models.store import Store, can_be_stored
+from opcheck.models.store import Store, can_be_stored, storable
 from opcheck.models.torch_model import Run, TorchModel, paired_results, usual_dtype
 from opcheck.models.tracing import traced_model
 from opcheck.models.weights import Weight, paired_weights
@@ -51,7 +51,7 @@ class Session(ABC):
         """`names` and `tensors` are by slot, and None for an input that is absent."""
         self.reference = reference
         self.names = list(names)
-        self.tensors = list(tensors)
+        self.tensors = [x if x is None else x.detach() for x in tensors]
         self.store = Store()
         self.own_results: dict[str, int] = {}
         self.shapes: dict[Boundary, Any] = {}  # of the reference's tensors
@@ -93,20 +93,20 @@ class Session(ABC):
         watch = Watch(paths_of(reference.state.modules), lambda x: (x, x.shape))
         tensors = self.disposable(self.tensors)
         before = dict(zip(self.names, self.tensors, strict=True))
-        with reference.importer.scope(False), torch.no_grad(), watch.hooked():  # noqa: SIM117
-            with self._binding.lending(tensors) as slots:
-                seen = self._binding.observe(slots)
-                seen.state = {
-                    name: x
-                    for name, x in seen.state.items()
-                    if can_be_stored(x)
-                    and not self.is_constant(name)
-                    and not (name in before and reference.importer.equal(before[name], x))
-                }
-                results = seen.results | seen.by_output()
-                self.own_results = {
-                    name: self.store.add_copy(x) for name, x in results.items() if can_be_stored(x)
-                }
+        with contextlib.ExitStack() as stack:
+            for context in reference.importer.scope(False), torch.no_grad(), watch.hooked():
+                stack.enter_context(context)
+            seen = self._binding.observe(stack.enter_context(self._binding.lending(tensors)))
+
+            def has_changed(name: str, x: Any) -> bool:
+                is_compared = before.get(name) is not None and not self.is_constant(name)
+                return name in seen.rebound or (
+                    is_compared and not reference.importer.equal(before[name], x)
+                )
+
+            seen.state = {name: x for name, x in seen.state.items() if has_changed(name, x)}
+            results = storable(seen.results | seen.by_output())
+            self.own_results = {name: self.store.add_copy(x) for name, x in results.items()}
         self.shapes = watch.notes()
 
     def _trace(self, dtype: Any) -> dict[str, Any]:

@@ -7,12 +7,23 @@ from typing import Any
 import torch
 
 from opcheck.frameworks.base import SHORT_NAMES
+from opcheck.holdings import is_number
 from opcheck.spec import dtype_name
 
 
 def can_be_stored(thing: Any) -> bool:
     is_dense = isinstance(thing, torch.Tensor) and thing.layout == torch.strided
     return is_dense and dtype_name(thing.dtype) in SHORT_NAMES
+
+
+def storable(values: dict[str, Any]) -> dict[str, Any]:
+    """The tensors that can be stored, and a tensor for each Python number."""
+    numbers = {
+        name: torch.tensor(x, dtype=torch.float64 if isinstance(x, float) else None, device="cpu")
+        for name, x in values.items()
+        if is_number(x)
+    }
+    return {name: x for name, x in (values | numbers).items() if can_be_stored(x)}
 
 
 class Store:

@@ -13,7 +13,7 @@ from opcheck.importing.importer import Seen
 from opcheck.importing.nests import is_changed_name
 from opcheck.models.boundaries import Boundary, paths_of
 from opcheck.models.recorder import Recorded, Recorder
-from opcheck.models.store import Store, can_be_stored
+from opcheck.models.store import Store, storable
 from opcheck.triton_patches.interpreter import patched_interpreter
 
 # While it lasts, gives what makes the call, and the tensors that should get a gradient.
@@ -82,8 +82,8 @@ class TorchModel:
         with self._scope(order), recording, self._calling() as (call, trained):
             with recorder.forward_pass():
                 seen = call()
-            values = {name: x for name, x in seen.by_output().items() if can_be_stored(x)}
-            own = {k: x for k, x in values.items() if k in seen.results or k in self._shapes}
+            values = seen.by_output().items()
+            own = storable({k: x for k, x in values if k in seen.results or k in self._shapes})
             pairs = paired_results(self._shapes, own)
             run.results = {name: Recorded(store.add_copy(own[key])) for name, key in pairs.items()}
             run.others = {k: store.add_copy(x) for k, x in own.items() if k not in pairs.values()}

@@ -109,10 +109,18 @@ def paired_weights(ours: dict[str, Held], theirs: Sequence[Held]) -> dict[str, W
         taken = {each.held for each in found.values() if not each.difference}
         others = [each for each in theirs if each not in taken]
         for key, held in ours.items():
-            if key in found or held.tensor.numel() < 2 or bool((held.tensor == held.tensor.flatten()[0]).all()):
+            if key in found or held.tensor.numel() == 0:
                 continue
+            # Weights that are all ones or zeros can be told apart only by their order.
+            is_blank = bool((held.tensor == held.tensor.flatten()[0]).all())
             for other in others:
+                if is_blank and (other.is_parameter, other.tensor.shape) != (
+                    held.is_parameter,
+                    held.tensor.shape,
+                ):
+                    continue
                 if (part := _part_of(held.tensor, other.tensor)) is not None:
                     found[key] = Weight(other, part)
+                    others = [each for each in others if not (is_blank and each is other)]
                     break
     return found
