@@ -103,7 +103,7 @@ void Terminal::add(const CaseResult& result) {
 }
 
 void Terminal::add_all(const Report& report) {
-  constexpr int kMostLayers = 5;
+  constexpr int kMostLayers = 3;
   progress(0, report.cases.size());
   if (!report.model || options_.verbose) {
     for (const CaseResult& result : report.cases) add(result);

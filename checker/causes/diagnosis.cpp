@@ -51,7 +51,9 @@ Fit fit_of(const Symptom& symptom, const Values& predicted, const Hypothesis& hy
       },
       symptom.got(), predicted, expected.value, expected.rms_error);
   fit.holds = hypothesis.is_chaotic ? over <= 0.15 * size : over == 0 && fit.residual <= size + 16;
-  fit.holds = fit.holds || (hypothesis.may_flip && fit.residual < 0.15 * fit.before);
+  fit.holds = fit.holds || (hypothesis.may_flip && fit.residual < 0.15 * fit.before) ||
+              (hypothesis.changes_rounding && fit.residual < 0.01 * fit.before &&
+               over <= 0.05 * size);
   return fit;
 }
 

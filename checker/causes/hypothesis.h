@@ -66,6 +66,8 @@ struct Hypothesis {
   double cost = 1;  // in evaluations of the graph
   // It quantises, so a code that flips in each block may leave a small part of the error.
   bool may_flip = false;
+  // It changes the size of the rounding errors too, so a small part of the error may be left.
+  bool changes_rounding = false;
 };
 
 std::vector<Hypothesis> attribute_hypotheses(const Symptom& symptom);

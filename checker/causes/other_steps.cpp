@@ -86,6 +86,7 @@ std::vector<Hypothesis> constant_hypotheses(const Symptom& symptom) {
                      [&symptom, id = constant, value](const Inputs& inputs) {
                        return with_constant(symptom, inputs, id, value);
                      }});
+      all.back().changes_rounding = std::abs(value) > std::abs(given) && graph[user].is("multiply");
     }
   }
   return all;

@@ -21,16 +21,21 @@ std::string common_module(const ModelTrace& trace, const std::vector<int>& steps
   return common;
 }
 
-// The lines in the file of the last step.
+// The range of lines in each of the first few files.
 std::string source_text(const ModelTrace& trace, const std::vector<int>& steps) {
-  const std::string& file = trace[steps.back()].place.file;
-  std::set<int64_t> lines;
+  constexpr size_t kMostFiles = 3;
+  std::vector<std::string> files;
+  std::map<std::string, std::set<int64_t>> lines;
   for (const int step : steps) {
-    if (trace[step].place.file == file) lines.insert(trace[step].place.line);
+    const SourcePlace& place = trace[step].place;
+    if (place.file.empty()) continue;
+    if (files.size() < kMostFiles && !contains(files, place.file)) files.push_back(place.file);
+    lines[place.file].insert(place.line);
   }
-  if (file.empty()) return "";
-  return lines.size() == 1 ? cat(file, ":", *lines.begin())
-                           : cat(file, ":", *lines.begin(), "-", *lines.rbegin());
+  return join(collect(files, [&](const std::string& file) {
+    const std::set<int64_t>& own = lines.at(file);
+    return cat(file, ":", *own.begin(), own.size() > 1 ? cat("-", *own.rbegin()) : "");
+  }));
 }
 
 }  // namespace

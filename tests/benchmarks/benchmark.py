@@ -1,8 +1,8 @@
 """Measures opcheck against its baselines, side by side, and prints Markdown tables.
 
 Times of opcheck are of the whole process, with every default check on. Each figure is the best of
-a few runs. Arguments choose among the parts: speed, models, growth and attention, which are the
-default, and largest and quantised.
+a few runs. Arguments choose among the parts: speed, models, growth, attention and compare, which are
+the default, and largest and quantised.
 """
 
 import json
@@ -269,13 +269,22 @@ def attention():
     print(f"Attention to order 3, f32, 8 heads of 1,024 by 64: {Opcheck(case).memory():.1f} GB.")
 
 
-def quantised():
+def run_file(name):
     sys.path.append(str(BUILD / "lib/opcheck/python"))
-    runpy.run_path(str(Path(__file__).with_name("quantised.py")), run_name="__main__")
+    runpy.run_path(str(Path(__file__).with_name(name)), run_name="__main__")
+
+
+def compare():
+    run_file("model_speed.py")
+
+
+def quantised():
+    run_file("quantised.py")
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (speed, models, growth, attention, largest, quantised)}
-    for part in sys.argv[1:] or list(parts)[:4]:
+    usual = speed, models, growth, attention, compare
+    parts = {each.__name__: each for each in (*usual, largest, quantised)}
+    for part in sys.argv[1:] or [each.__name__ for each in usual]:
         parts[part]()
         print(flush=True)

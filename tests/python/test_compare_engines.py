@@ -151,7 +151,7 @@ def test_onnx(tmp_path):
     assert len(report["cases"]) > 40
     wrong = changed(reference, "model.layers.1.self_attn", scaling=4.0)
     file = exported(Logits(wrong), IDS, tmp_path / "b.onnx")
-    is_wrong_in("model.layers.1.self_attn", file, reference, IDS, saying="a scale is 4")
+    is_wrong_in("model.layers.1.self_attn", file, reference, IDS, saying="16 times the right")
 
 
 def test_an_onnx_file_with_another_eps(tmp_path):
