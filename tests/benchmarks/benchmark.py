@@ -16,7 +16,7 @@ from pathlib import Path
 
 BUILD = Path(os.environ.get("OPCHECK_BUILD", "build")).resolve()
 PLUGIN = str(BUILD / "tests/kernels/forward.so")
-KERNELS = Path(__file__).with_name("kernels.py").resolve()
+KERNELS = Path(__file__).with_name("timed_kernels.py").resolve()
 os.environ.setdefault("OPCHECK_PYTHON", sys.executable)
 
 

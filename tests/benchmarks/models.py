@@ -23,7 +23,8 @@ def show(title, model, reference, inputs, **keywords):
     start = time.perf_counter()
     report = report_of(model, reference=reference, inputs=inputs, **keywords)
     checks = [check for layer in report["cases"] for check in layer["checks"]]
-    used = max(check["worst_ratio"] or 0 for check in checks)
+    # A rough check has passed a tighter budget than its own.
+    used = max((x["worst_ratio"] or 0 for x in checks if not x.get("rough")), default=0)
     verdict = "does not pass" if "text" in report else "passes"
     seconds = time.perf_counter() - start
     print(f"| {title} | {verdict} | {len(checks)} | {used:.0%} | {seconds:.0f} s |", flush=True)
