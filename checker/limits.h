@@ -174,6 +174,12 @@ constexpr double kPlainRunLargestError = 4;
 constexpr double kUnfaithfulTrace = 1e-3;
 constexpr double kUnfaithfulNarrowTrace = 0.1;
 
+// Audits.
+
+// A failure counts if the test's own reference passes too, or lies this many times nearer to the
+// trace than the kernel does. Otherwise the trace may be at fault.
+constexpr double kNearerReference = 2;
+
 // Hunts.
 
 // On values unlike a reference's example, a failure must be kUnlikeBudgets times over its budget.

@@ -3,6 +3,7 @@
 #include "embedded/reports/page/page.html.h"
 #include "embedded/reports/page/page.js.h"
 #include "embedded/reports/page/plots.js.h"
+#include "reports/audit_wording.h"
 #include "reports/formats.h"
 #include "reports/json_model.h"
 #include "reports/model_wording.h"
@@ -54,6 +55,7 @@ std::string data_of(const Report& report, const Verdict& verdict) {
   }
   add("],\"exit_code\":" + std::to_string(verdict.exit_code) +
       ",\"model_lines\":" + json_line(model_summary(report)) +
+      ",\"audit_lines\":" + json_line(audit_summary(report, true)) +
       ",\"gaps\":" + json_line(verdict.gaps) + "}");
   return text;
 }

@@ -98,6 +98,26 @@ void fields(Visitor& v, HuntSummary& x) {
 }
 
 template <class Visitor>
+void fields(Visitor& v, TestTolerance& x) {
+  v.optional("atol", x.atol);
+  v.optional("rtol", x.rtol);
+  v.optional("ratio", x.ratio);
+}
+
+template <class Visitor>
+void fields(Visitor& v, Audit& x) {
+  v.always("function", x.function);
+  v.always("place", x.place);
+  v.always("verdict", x.verdict);
+  v.always("held", x.held);
+  v.optional("tolerance", x.tolerance);
+  v.optional("tightest", x.tightest);
+  v.optional("accepted", x.accepted);
+  v.optional("needed", x.needed);
+  v.optional("accepts_zeros", x.accepts_zeros);
+}
+
+template <class Visitor>
 void fields(Visitor& v, CaseResult& x) {
   v.always("id", x.id);
   v.always("name", x.name);
@@ -125,6 +145,7 @@ void fields(Visitor& v, CaseResult& x) {
   v.always("causes", x.causes);
   v.optional("inputs", x.inputs);
   v.optional("hunt", x.hunt);
+  v.optional("audit", x.audit);
   v.optional("first_wrong_layer", x.first_wrong_layer);
 }
 

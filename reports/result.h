@@ -115,6 +115,29 @@ struct HuntSummary {
   std::vector<Finding> further;
 };
 
+// A test's tolerance. It has `atol` and `rtol`, or a `ratio`, or neither if it is not known.
+struct TestTolerance {
+  double atol = kNoFigure;
+  double rtol = kNoFigure;
+  double ratio = kNoFigure;  // the root mean square of the difference, over that of the reference
+};
+
+// One comparison of an audited test.
+struct Audit {
+  std::string function;  // the test's id without its parameters
+  std::string place;     // of the comparison, such as "test_norm.py:31"
+  // right, wrong or unchecked. If the kernel is right and the comparison failed: too_tight,
+  // reference_inaccurate or other_failure.
+  std::string verdict;
+  bool held = false;  // the test's own comparison
+  TestTolerance tolerance;
+  TestTolerance tightest;  // that a right kernel would still meet
+  // The relative error of a typical element that each of the two accepts.
+  double accepted = kNoFigure;
+  double needed = kNoFigure;
+  bool accepts_zeros = false;
+};
+
 struct CaseResult {
   std::string id;
   std::string name;
@@ -144,6 +167,7 @@ struct CaseResult {
       substituted;  // inputs that had other values than the user's in that call
   std::optional<HuntSummary> hunt;
   std::optional<std::string> first_wrong_layer;  // of a kernel that is made of modules
+  std::optional<Audit> audit;
 };
 
 struct Shard {
@@ -192,6 +216,7 @@ struct Report : ReportHead {
   std::vector<CaseResult> cases;
 
   int64_t count(Status status) const;
+  bool is_audit() const { return !cases.empty() && cases.front().audit && cases.back().audit; }
 };
 
 }  // namespace opcheck

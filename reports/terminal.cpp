@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "reports/audit_wording.h"
 #include "reports/model_wording.h"
 #include "reports/wording.h"
 
@@ -66,7 +67,7 @@ void Terminal::add(const CaseResult& result) {
   constexpr std::array kWords{"PASS", "FAIL", "INCONCLUSIVE", "SKIP", "KNOWN"};
   const Status status = result.status;
   failures_ += status == Status::kFailed ? 1 : 0;
-  if (status == Status::kSkipped) ++skips_[result.reason];
+  if (status == Status::kSkipped && !result.audit) ++skips_[result.reason];
   const bool is_routine =
       (status == Status::kPassed || status == Status::kSkipped) && result.change.empty();
   if (is_routine && options_.interactive && !options_.verbose && total_ > kFewCases) return;
@@ -80,7 +81,7 @@ void Terminal::add(const CaseResult& result) {
   if (!result.change.empty())
     out_ << (result.change == "fixed" ? "  (fixed)" : "  (newly failing)");
   out_ << "\n";
-  const bool is_explained = status != Status::kPassed && status != Status::kSkipped;
+  const bool is_explained = status != Status::kSkipped && (status != Status::kPassed || result.audit);
   std::vector<std::string> lines = is_explained ? explanation(result) : std::vector<std::string>{};
   for (const std::string& line :
        result.hunt ? hunt_lines(*result.hunt, options_.verbose) : std::vector<std::string>{})
@@ -103,17 +104,18 @@ void Terminal::add(const CaseResult& result) {
 }
 
 void Terminal::add_all(const Report& report) {
-  constexpr int kMostLayers = 3;
+  constexpr int kMostShown = 3;
   progress(0, report.cases.size());
-  if (!report.model || options_.verbose) {
+  if (!(report.model || report.is_audit()) || options_.verbose) {
     for (const CaseResult& result : report.cases) add(result);
     return;
   }
-  // The summary names every wrong layer.
+  // The summary names all the others.
   for (const Status status : {Status::kFailed, Status::kInconclusive}) {
+    if (report.is_audit() && status != Status::kFailed) continue;
     int shown = 0;
     for (const CaseResult& result : report.cases) {
-      if (result.status == status && shown++ < kMostLayers) add(result);
+      if (result.status == status && shown++ < kMostShown) add(result);
     }
   }
 }
@@ -146,6 +148,8 @@ void Terminal::finish(const Report& report, const Verdict& verdict) {
   for (const std::string& id : report.gone) out_ << "GONE  " << printable(id) << "\n";
   out_ << "\n";
   for (const std::string& line : model_summary(report)) out_ << printable(line) << "\n";
+  for (const std::string& line : audit_summary(report, options_.verbose))
+    out_ << printable(line) << "\n";
   for (const auto& [reason, count] : skips_)
     out_ << grouped(count) << " skipped: " << printable(reason) << "\n";
   for (const std::string& gap : verdict.gaps)

@@ -18,7 +18,7 @@ class Terminal {
   Terminal(std::ostream& out, TerminalOptions options) : out_(out), options_(options) {}
 
   void add(const CaseResult& result);
-  // The cases of a finished run. Of a model's layers, only the first few that did not pass.
+  // The cases of a finished run. Of a model or an audit, only the first few that did not pass.
   void add_all(const Report& report);
   void progress(size_t done, size_t total);
   // What a long case is doing. In a log it is a line on `log`, so that results stay apart.

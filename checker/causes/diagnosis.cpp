@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "checker/causes/advice.h"
+#include "checker/causes/allowance.h"
 #include "checker/causes/evidence.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/quotient.h"
@@ -250,9 +251,16 @@ std::vector<Cause> explain_values(const Verification& verification, const Invoca
 
 }  // namespace
 
-std::optional<Explanation> explain_recorded(const Symptom& symptom) {
+std::optional<Explanation> explain_recorded(Problem& problem, Device device, Harness& harness,
+                                            const Invocation& call, size_t output) {
+  const Target target{.device = device};
+  const Verification verification{problem, target, harness,
+                                  std::vector<Invocation>(call.order + 1)};
+  const Symptom symptom{verification, call, output};
   const Witnesses none;
-  return Explainer(symptom, none).run_on_recorded_values();
+  std::optional<Explanation> found = Explainer(symptom, none).run_on_recorded_values();
+  if (found && found->remedy && !coverage_of(symptom, *found->remedy).passes) found->remedy.reset();
+  return found;
 }
 
 Diagnosis diagnose(const Verification& verification, const VerifyOptions& options) {

@@ -12,5 +12,7 @@ int report_command(const Options& options);
 int list_command(const Options& options);
 int trace_command(const Options& options);
 int init_command(const Options& options);
+// For the pytest plug-in, until its standard input ends.
+int serve_audit();
 
 }  // namespace opcheck

@@ -51,9 +51,7 @@ Allowances read_precision_option(const std::string& text) {
   const Json precision = Json::parse(text, nullptr, false);
   if (!precision.is_object())
     throw Error(cat(R"(--precision takes a JSON object, such as {"multiply": "tf32"}, but is )", text));
-  const Json spec{{"cases", {{{"op", "relu"}, {"inputs", {{"x", {1}}}}, {"precision", precision}}}}};
-  const Case c = parse_spec(dumped(spec), "precision", {.is_from_front_end = true}).at(0);
-  return c.precision.at("");
+  return allowances_of(precision);
 }
 
 void add_inputs_file(const std::string& path, Exchange& request) {

@@ -34,6 +34,7 @@ Options options_of(const std::vector<std::string>& words) try {
 
 int dispatch(const std::vector<std::string>& words) {
   if (words.size() == 2 && words[1] == "worker") return serve();
+  if (words.size() == 2 && words[1] == "auditor") return serve_audit();
   // Where a launcher has left this signal ignored, no child's exit status could be read.
   static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
   // A closed pipe or a file size limit must not cost the reports.

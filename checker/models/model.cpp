@@ -1,8 +1,15 @@
 #include "checker/models/model.h"
 
 #include "ops/graph/evaluate.h"
+#include "specs/spec.h"
 
 namespace opcheck {
+
+Allowances allowances_of(const Json& precision) {
+  const Json spec{{"cases", {{{"op", "relu"}, {"inputs", {{"x", {1}}}}, {"precision", precision}}}}};
+  const Case c = parse_spec(dumped(spec), "precision", {.is_from_front_end = true}).at(0);
+  return c.precision.contains("") ? c.precision.at("") : Allowances();
+}
 
 Values Model::values_of(const Point& point, int step) const {
   return point.arrangement.applied(recording.values(point.tensor), trace[step].shape.value_or(Shape()));

@@ -27,6 +27,9 @@ struct ModelSettings {
   std::function<void(int order, const std::string& layer, double done)> on_layer;
 };
 
+// From the value of a spec's key "precision". Throws Error.
+Allowances allowances_of(const Json& precision);
+
 struct Model {
   const ModelTrace& trace;
   Recording& recording;

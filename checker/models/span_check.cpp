@@ -2,7 +2,6 @@
 
 #include "checker/budget/cost.h"
 #include "checker/causes/advice.h"
-#include "checker/causes/allowance.h"
 #include "checker/causes/diagnosis.h"
 #include "checker/checks/recorded.h"
 #include "ops/graph/evaluate.h"
@@ -154,18 +153,15 @@ class Attempt {
   }
 
   void explain(size_t output, LayerCheck& own) {
-    const Target target{.device = model_.settings.device};
-    const Verification verification{problem_, target, model_.harness,
-                                    std::vector<Invocation>(call_.order + 1)};
-    const Symptom symptom{verification, call_, output};
-    const std::optional<Explanation> found = explain_recorded(symptom);
+    const std::optional<Explanation> found =
+        explain_recorded(problem_, model_.settings.device, model_.harness, call_, output);
     if (!found) return;
+    const Program& program = problem_.program();
     Cause& cause = own.causes.emplace_back(found->cause);
-    if (call_.order > 0 && cause.text.starts_with(symptom.slot().name))
+    if (call_.order > 0 && cause.text.starts_with(program.at_order(1).outputs[output].name))
       cause.text.replace(0, 1, "the gradient of ");
-    if (found->remedy && coverage_of(symptom, *found->remedy).passes)
-      cause.allow = precision_line(found->remedy->precision);
-    own.cause_step = model_.trace.step_of(symptom.graph(), found->node);
+    if (found->remedy) cause.allow = precision_line(found->remedy->precision);
+    own.cause_step = model_.trace.step_of(program.graph(), found->node);
   }
 
   const Model& model_;

@@ -299,7 +299,12 @@ class Rewriter {
         if (passes || node.is("contract")) under_product_[argument] = true;
       }
     }
+    const std::vector<int> settled = graph.needed_by(graph.derivatives);
     for (const int id : order) {
+      if (std::ranges::binary_search(settled, id)) {
+        forms_[id] = {&graph, id};
+        continue;
+      }
       const NamedStep step(graph, graph[id].step);
       forms_[id] = rewritten({&graph, id});
       if (graph.has_step_dtypes && is_float(graph[id].dtype) &&

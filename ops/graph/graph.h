@@ -107,6 +107,8 @@ class Graph {
   // The graph was written for data on which these are all true, and holds for no other.
   std::vector<int> assumptions;
   std::map<double, GradientRule> gradient_rules;  // by the `number` of a "custom_gradient" node
+  // Results of `vjp`. They are derived from a standard form, and must keep their own.
+  std::vector<int> derivatives;
 
   const std::vector<std::string>& step_names() const { return step_names_; }
 

@@ -1,7 +1,9 @@
-// The functions with which a definition states a backward rule of its own:
+// `vjp`, and the functions with which a definition states a backward rule of its own:
 //
 //   y = custom_gradient(round(x), [x], 0)    the rule with the number 0 gives x its gradient
 //   rule = backward(y, [cotangent(y)])       which is the cotangent of y itself
+#include "ops/graph/derivative.h"
+#include "ops/graph/forms.h"
 #include "ops/support/text.h"
 #include "ops/text/functions.h"
 
@@ -43,12 +45,34 @@ Value backward_function(Call call) {
   return {y};
 }
 
+Value vjp_function(Call call) {
+  const Value::List& outputs = call.arguments[0].list();
+  const Value::List& cotangents = call.arguments[1].list();
+  const Expr x = call.tensor(2);
+  if (outputs.size() != cotangents.size())
+    throw Error(cat("this needs one cotangent for each output: ", outputs.size()));
+  if (!x.node().is("input") || !is_float(x.node().dtype))
+    throw Error("x must be one of the op's floating-point inputs");
+  std::vector<Expr> both;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Expr y = outputs[i].tensor(call.graph);
+    both.insert(both.end(), {y, expand(cotangents[i].tensor(call.graph), y.shape())});
+  }
+  both = in_standard_form(both);
+  std::vector<std::pair<Expr, Expr>> seeds;
+  for (size_t i = 0; i < both.size(); i += 2) seeds.emplace_back(both[i], both[i + 1]);
+  const Expr gradient = pull_back(seeds, {x})[0];
+  call.graph.derivatives.push_back(gradient.id);
+  return {gradient};
+}
+
 }  // namespace
 
 void add_gradient_rules(Table& table) {
   table["custom_gradient"] = {{"y", "targets", "number"}, custom_gradient_function};
   table["cotangent"] = {{"y"}, [](Call call) { return Value{cotangent_of(call.tensor(0))}; }};
   table["backward"] = {{"y", "gradients"}, backward_function};
+  table["vjp"] = {{"outputs", "cotangents", "x"}, vjp_function};
 }
 
 }  // namespace opcheck

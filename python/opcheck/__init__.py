@@ -4,8 +4,42 @@ def test_rms_norm():
     opcheck.check(my_rms_norm, reference=torch_rms_norm, inputs=(x, weight))
 """
 
-from opcheck.api import check, hunt
-from opcheck.comparing import compare
-from opcheck.running import NotVerified, Skipped, SpecError, UnverifiedWarning
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["NotVerified", "Skipped", "SpecError", "UnverifiedWarning", "check", "compare", "hunt"]
+if TYPE_CHECKING:
+    from opcheck.api import check, hunt
+    from opcheck.asserting import assert_close, record
+    from opcheck.comparing import compare
+    from opcheck.running import NotVerified, Skipped, SpecError, UnverifiedWarning
+
+__all__ = [
+    "NotVerified",
+    "Skipped",
+    "SpecError",
+    "UnverifiedWarning",
+    "assert_close",
+    "check",
+    "compare",
+    "hunt",
+    "record",
+]
+
+_MODULES = {
+    "check": "api",
+    "hunt": "api",
+    "assert_close": "asserting",
+    "record": "asserting",
+    "compare": "comparing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Every run of pytest imports this package for its plug-in, so the rest waits until it is used."""
+    if name not in __all__:
+        raise AttributeError(f"module 'opcheck' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"opcheck.{_MODULES.get(name, 'running')}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -160,6 +160,14 @@ function drawModel() {
   byId("conformance").hidden = true;
 }
 
+function drawAudit() {
+  const open = (each) => (location.hash = encodeURIComponent(each.id));
+  byId("audit").append(html("p", { class: "answer" }, report.audit_lines.at(-1)), tolerancePlot(cases, open) ?? "",
+    html("pre", {}, report.audit_lines.slice(0, -1).join("\n")));
+  byId("audit").hidden = false;
+  byId("conformance").hidden = true;
+}
+
 function followLink() {
   const linked = cases.filter((each) => `#${encodeURIComponent(each.id)}` === location.hash);
   if (!linked.length) return filter();
@@ -182,5 +190,6 @@ byId("filters").onreset = () => setTimeout(filter);
 byId("more").onclick = showMore;
 addEventListener("hashchange", followLink);
 if (report.model) drawModel();
+else if (report.audit_lines.length) drawAudit();
 else drawMatrix();
 followLink();

@@ -132,3 +132,39 @@ function depthPlot(all, open) {
   figureOfPass.className = "depth";
   return figureOfPass;
 }
+
+// Comparisons that fall on the same spot share a dot, which leads to the worst of them.
+function tolerancePlot(cases, open) {
+  const shown = cases.filter(({ audit }) => audit.needed > 0 && audit.accepted > 0);
+  if (!shown.length) return null;
+  const [width, height, left, right, top, bottom] = [760, 440, 70, 740, 30, 396];
+  const scale = (values, from, to) => {
+    const low = Math.floor(Math.log10(values.reduce((a, b) => Math.min(a, b))));
+    const high = Math.floor(Math.log10(values.reduce((a, b) => Math.max(a, b)))) + 1;
+    const ticks = Array.from({ length: high - low + 1 }, (_, i) => low + i).filter((_, i) => i % Math.ceil((high - low) / 12) === 0);
+    return { low, high, ticks, at: (value) => Math.round(from + ((to - from) * (Math.log10(value) - low)) / (high - low)) };
+  };
+  const x = scale(shown.map(({ audit }) => audit.needed), left, right);
+  const y = scale([...shown.map(({ audit }) => audit.accepted), 10 ** x.low, 10 ** x.high / 2], bottom, top);
+  const parts = [
+    ...x.ticks.flatMap((p) => [svg("path", { d: `M${x.at(10 ** p)} ${top}V${bottom}`, class: "axis" }), label(x.at(10 ** p), bottom + 14, `1e${p}`)]),
+    ...y.ticks.flatMap((p) => [svg("path", { d: `M${left} ${y.at(10 ** p)}H${right}`, class: "axis" }), label(left - 4, y.at(10 ** p) + 4, `1e${p}`, "end")]),
+    svg("path", { d: `M${left} ${y.at(10 ** x.low)}L${right} ${y.at(10 ** x.high)}`, class: "limit" }),
+    label((left + right) / 2, height - 8, "the error that a right kernel needs"),
+    fill(label(0, 0, "the error that the test accepts"), { transform: `translate(14 ${(top + bottom) / 2}) rotate(-90)` }, []),
+    svg("circle", { cx: left + 4, cy: 9, r: 3, class: "cool" }), label(left + 12, 13, "right", "start"),
+    svg("circle", { cx: left + 64, cy: 9, r: 5, class: "hot" }), label(left + 74, 13, "wrong", "start"),
+    svg("path", { d: `M${left + 130} 9h16`, class: "limit" }), label(left + 152, 13, "a tolerance that just fits", "start")];
+  const dots = new Map();
+  for (const each of shown) {
+    const [cx, cy, isWrong] = [x.at(each.audit.needed), y.at(each.audit.accepted), each.status === "failed"];
+    if (dots.has(`${cx} ${cy}`)) continue;
+    const dot = svg("circle", { cx, cy, r: isWrong ? 5 : 3, class: `${isWrong ? "hot" : "cool"} link` }, svg("title", {}, `${each.id}: ${each.reason}`));
+    dot.onclick = () => open(each);
+    dots.set(`${cx} ${cy}`, dot);
+  }
+  const whole = plot(width, height, "Each dot is a comparison, and each error is relative to a typical element. " +
+    "The higher a dot lies above the dashes, the larger the faults that its test would miss.", [...parts, ...[...dots.values()].reverse()]);
+  whole.className = "depth";
+  return whole;
+}

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.weak import WeakIdKeyDictionary
 
 from opcheck.importing.script import Script, Value, literal
@@ -39,13 +38,13 @@ class Memory:
         self._script = script
         # No tensor is kept alive, so a trace takes no more memory than a call.
         self._places = WeakIdKeyDictionary()
-        self._cells: dict[StorageWeakRef, Cell] = {}
+        self._cells = WeakIdKeyDictionary()  # by storage
 
     def place_of(self, tensor: Any) -> Place | None:
         place: Place | None = self._places.get(tensor)
         if place is not None:
             return place
-        cell = self._cells.get(StorageWeakRef(tensor.untyped_storage()))
+        cell = self._cells.get(tensor.untyped_storage())
         if cell is None:
             return None
         return self.add_strided(tensor, cell, is_detached=True)
@@ -53,7 +52,7 @@ class Memory:
     def add(self, tensor: Any, value: Value, owns_storage: bool = True) -> Place:
         cell = Cell(value, tensor.stride(), tensor.storage_offset())
         if owns_storage:
-            self._cells[StorageWeakRef(tensor.untyped_storage())] = cell
+            self._cells[tensor.untyped_storage()] = cell
         return self._keep(tensor, Place(cell))
 
     def add_view(

@@ -2,7 +2,7 @@
 
 import ctypes
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 
@@ -24,6 +24,12 @@ def storable(values: dict[str, Any]) -> dict[str, Any]:
         if is_number(x)
     }
     return {name: x for name, x in (values | numbers).items() if can_be_stored(x)}
+
+
+def write_elements(tensor: Any, file: IO[bytes]) -> None:
+    """In row-major order."""
+    dense = tensor.cpu().resolve_neg().contiguous()
+    file.write((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
 
 
 class Store:
@@ -58,7 +64,5 @@ class Store:
         ]
 
     def write(self, number: int, file: Path) -> None:
-        """Its elements, in row-major order."""
-        dense = self._tensors[number].cpu().contiguous()
         with file.open("wb") as out:
-            out.write((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
+            write_elements(self._tensors[number], out)

@@ -9,7 +9,7 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from opcheck.versions import require_supported
@@ -38,7 +38,10 @@ def _interpreted_function_class() -> Any:
     return getattr(sys.modules.get(_INTERPRETER), "InterpretedFunction", None)
 
 
-def _mend_launches(stack: contextlib.ExitStack, interpreted: Any, notes: set[str]) -> None:
+def _mend_launches(
+    stack: contextlib.ExitStack, interpreted: Any, notes: set[str], wrap: Callable[[Any], Any]
+) -> None:
+    @wrap
     def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
         if warmup:
             return
@@ -84,13 +87,14 @@ def _mend_autotuning(stack: contextlib.ExitStack, interpreted: Any, notes: set[s
 
 
 @contextlib.contextmanager
-def patched_interpreter() -> Iterator[list[str]]:
-    """Gives a list, which afterwards holds notes if a kernel ran in the interpreter."""
+def patched_interpreter(wrap: Callable[[Any], Any] = lambda run: run) -> Iterator[list[str]]:
+    """Gives a list, which afterwards holds notes if a kernel ran in the interpreter. `wrap` is
+    applied to the function that launches a kernel."""
     notes: set[str] = set()
     ordered: list[str] = []
     with contextlib.ExitStack() as stack:
         if (interpreted := _interpreted_function_class()) is not None:
-            _mend_launches(stack, interpreted, notes)
+            _mend_launches(stack, interpreted, notes, wrap)
             _mend_autotuning(stack, interpreted, notes)
         yield ordered
     ordered += [each for each in (_NOTE, _TF32_NOTE, _AUTOTUNING_NOTE) if each in notes]

@@ -1,0 +1,38 @@
+"""pytest --opcheck. Without one of its options, it imports no framework and adds no hook."""
+
+from typing import Any
+
+_MARKER = (
+    "opcheck(precision=None, exempt=None): what this test's kernel may do, such as "
+    'precision={"multiply": "tf32"}; or the reason why --opcheck should not check it'
+)
+
+
+def pytest_addoption(parser: Any) -> None:
+    group = parser.getgroup("opcheck", "checking the tests' comparisons with opcheck")
+    group.addoption(
+        "--opcheck",
+        action="store_true",
+        help="Check each comparison of tensors again. A wrong kernel fails its test.",
+    )
+    group.addoption(
+        "--opcheck-warn", action="store_true", help="The same, but no test changes its outcome."
+    )
+    for name, what in ("json", "a JSON report"), ("html", "one page that opens offline"):
+        text = f"Write {what}. Without --opcheck, it implies --opcheck-warn."
+        group.addoption(f"--opcheck-{name}", metavar="FILE", help=text)
+    parser.addini(
+        "opcheck_comparisons",
+        "Further comparison functions, each by its name or as module.name.",
+        type="args",
+    )
+    parser.addini("opcheck_memory", "The memory limit for one comparison, in GB. Default: 4.")
+
+
+def pytest_configure(config: Any) -> None:
+    config.addinivalue_line("markers", _MARKER)
+    given = config.option
+    if given.opcheck or given.opcheck_warn or given.opcheck_json or given.opcheck_html:
+        from opcheck.audit.pytest_session import register
+
+        register(config)
