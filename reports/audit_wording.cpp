@@ -48,7 +48,8 @@ struct Group {
     for (const CaseResult* each : cases) widest = std::fmax(widest, excess_of(*each->audit));
     return std::tuple(
         count([](const CaseResult& x) { return x.status == Status::kFailed; }) > 0,
-        count([](const CaseResult& x) { return x.status == Status::kPassed && !x.audit->held; }) > 0,
+        count([](const CaseResult& x) { return x.status == Status::kPassed && !x.audit->held; }) >
+            0,
         count([](const CaseResult& x) { return x.audit->accepts_zeros; }) > 0,
         count([](const CaseResult& x) { return x.status == Status::kInconclusive; }) > 0, widest);
   }
@@ -92,7 +93,8 @@ void add_group(const Group& group, std::vector<std::string>& lines) {
   }
   for (const auto& [remark, count] : remarks)
     lines.push_back("  " + grouped(count) + " " + remark.second);
-  for (const auto& [dtype, audits] : right) lines.push_back("  " + dtype + ": " + right_line(audits));
+  for (const auto& [dtype, audits] : right)
+    lines.push_back("  " + dtype + ": " + right_line(audits));
 }
 
 std::string totals(const Report& report) {
@@ -103,11 +105,11 @@ std::string totals(const Report& report) {
     }
     return cases;
   }()};
-  std::string text =
-      counted(std::ssize(all.cases), "comparison") + ": " + grouped(report.count(Status::kPassed)) +
-      " right, " + grouped(report.count(Status::kFailed)) + " wrong, " +
-      grouped(report.count(Status::kInconclusive) + report.count(Status::kSkipped)) +
-      " not checked.";
+  std::string text = counted(std::ssize(all.cases), "comparison") + ": " +
+                     grouped(report.count(Status::kPassed)) + " right, " +
+                     grouped(report.count(Status::kFailed)) + " wrong, " +
+                     grouped(report.count(Status::kInconclusive) + report.count(Status::kSkipped)) +
+                     " not checked.";
   std::vector<double> excesses;
   for (const CaseResult* each : all.cases) {
     if (std::isfinite(excess_of(*each->audit))) excesses.push_back(excess_of(*each->audit));

@@ -54,9 +54,8 @@ std::string data_of(const Report& report, const Verdict& verdict) {
     add((&result == report.cases.data() ? "" : ",") + json_line(each));
   }
   add("],\"exit_code\":" + std::to_string(verdict.exit_code) +
-      ",\"model_lines\":" + json_line(model_summary(report)) +
-      ",\"audit_lines\":" + json_line(audit_summary(report, true)) +
-      ",\"gaps\":" + json_line(verdict.gaps) + "}");
+      ",\"model_lines\":" + json_line(model_summary(report)) + ",\"audit_lines\":" +
+      json_line(audit_summary(report, true)) + ",\"gaps\":" + json_line(verdict.gaps) + "}");
   return text;
 }
 

@@ -202,12 +202,12 @@ struct ReportHead {
   std::string program_version;
   std::optional<uint64_t> seed;  // of the command line
   std::string hardware;
-  std::map<std::string, std::string> plugins;  // SHA-256, by name
-  std::vector<Shard> shards;                   // those that it holds; none for a whole run
-  std::vector<std::string> requested;          // each --impl
-  std::vector<std::string> unselected;         // filters and operands that give no case
-  std::string interrupted;                     // why the run stopped early
-  std::vector<std::string> gone;               // ids of the baseline
+  std::map<std::string, std::string> plugins;    // SHA-256, by name
+  std::vector<Shard> shards;                     // those that it holds; none for a whole run
+  std::vector<std::string> requested;            // each --impl
+  std::vector<std::string> unselected;           // filters and operands that give no case
+  std::string interrupted;                       // why the run stopped early
+  std::vector<std::string> gone;                 // ids of the baseline
   std::optional<std::string> first_wrong_layer;  // its path in the reference; empty for the root
   std::optional<ModelSummary> model;
 };

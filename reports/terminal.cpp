@@ -81,7 +81,8 @@ void Terminal::add(const CaseResult& result) {
   if (!result.change.empty())
     out_ << (result.change == "fixed" ? "  (fixed)" : "  (newly failing)");
   out_ << "\n";
-  const bool is_explained = status != Status::kSkipped && (status != Status::kPassed || result.audit);
+  const bool is_explained =
+      status != Status::kSkipped && (status != Status::kPassed || result.audit);
   std::vector<std::string> lines = is_explained ? explanation(result) : std::vector<std::string>{};
   for (const std::string& line :
        result.hunt ? hunt_lines(*result.hunt, options_.verbose) : std::vector<std::string>{})

@@ -145,8 +145,7 @@ std::string layer_title(const std::string& path) { return path.empty() ? "(the m
 
 std::string some_of(const std::vector<std::string>& names, size_t most) {
   std::string text;
-  for (size_t i = 0; i < std::min(names.size(), most); ++i)
-    text += (i == 0 ? "" : ", ") + names[i];
+  for (size_t i = 0; i < std::min(names.size(), most); ++i) text += (i == 0 ? "" : ", ") + names[i];
   if (names.size() <= most) return text;
   return text + " and " + grouped(static_cast<int64_t>(names.size() - most)) + " more";
 }

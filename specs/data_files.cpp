@@ -232,7 +232,8 @@ size_t chosen_tensor(const TensorInFile& wanted, const std::vector<std::string>&
 TensorFile::TensorFile(std::filesystem::path path) : path_(std::move(path)) {
   reader_ = in_file(path_, [&]() -> std::shared_ptr<const Reader> {
     if (!has_several(path_)) return std::make_shared<NpyFiles>(path_);
-    if (lower_case(path_.extension().string()) == ".npz") return std::make_shared<NpzArchive>(path_);
+    if (lower_case(path_.extension().string()) == ".npz")
+      return std::make_shared<NpzArchive>(path_);
     return std::make_shared<Safetensors>(path_);
   });
   names_ = reader_->names;

@@ -102,8 +102,8 @@ std::pair<Values, DType> Exchange::tensor(const Json& entry) {
 }
 
 TensorView Exchange::view_at(size_t offset, DType dtype, const Shape& shape) {
-  return {reinterpret_cast<std::byte*>(bytes_.data()) + offset, dtype, shape,
-          dense_strides(shape), true};
+  return {reinterpret_cast<std::byte*>(bytes_.data()) + offset, dtype, shape, dense_strides(shape),
+          true};
 }
 
 Json without_error(Json answer) {

@@ -14,13 +14,16 @@
 namespace opcheck {
 namespace {
 
-DType dtype_in(const Json& name) { return parse_dtype(name.get<std::string>()).value_or(DType::kF32); }
+DType dtype_in(const Json& name) {
+  return parse_dtype(name.get<std::string>()).value_or(DType::kF32);
+}
 
 Values tensor_in(std::string& data, const Json& entry) {
   const DType dtype = dtype_in(entry.at("dtype"));
   const Shape shape = entry.at("shape");
   const size_t offset = entry.at("offset");
-  ensure(offset + (element_count(shape) * byte_size(dtype)) <= data.size(), "a tensor is cut short");
+  ensure(offset + (element_count(shape) * byte_size(dtype)) <= data.size(),
+         "a tensor is cut short");
   return load_to_keep({reinterpret_cast<std::byte*>(data.data()) + offset, dtype, shape,
                        dense_strides(shape), true});
 }
@@ -58,7 +61,8 @@ struct Reading {
     for (const Json& name : json.at("computed")) computed.push_back(dtype_in(name));
     // To compute in fewer bits than both the inputs and the result have is a fault.
     steps = narrowest_of({result, wider_of(narrowest_of(computed), given)});
-    if (steps == DType::kF64 && !(result == DType::kF64 && given == DType::kF64)) steps = DType::kF32;
+    if (steps == DType::kF64 && !(result == DType::kF64 && given == DType::kF64))
+      steps = DType::kF32;
     signature.dtype = narrowest_of({steps, given});
     if (is_float(result) && is_float(dtype_in(json.at("own").at("dtype"))))
       signature.dtypes["out"] = result;
@@ -141,23 +145,25 @@ void add_cause(Trial& trial, const Reading& reading, Harness& harness, CaseResul
   if (found->remedy) result.causes[0].allow = marker_for(found->remedy->precision);
 }
 
-CaseResult checked(CaseResult result, const Json& json, const Reading& reading,
-                   const Json& request, Harness& harness) {
+CaseResult checked(CaseResult result, const Json& json, const Reading& reading, const Json& request,
+                   Harness& harness) {
   const Allowances stated = allowances_of(request.at("precision"));
   const double memory = request.at("memory");
   result.dtype = dtype_name(reading.result);
   result.device = device_names().at(static_cast<size_t>(reading.device));
   auto trial = std::make_unique<Trial>(reading, stated);
   if (const double needed = memory_needed(trial->problem.program(), 0); needed > memory) {
-    return without_verdict(result, Status::kInconclusive,
-                           cat("it needs more than the memory limit of ", figure(memory / 1e9), " GB"));
+    return without_verdict(
+        result, Status::kInconclusive,
+        cat("it needs more than the memory limit of ", figure(memory / 1e9), " GB"));
   }
   trial->compare(reading);
   const std::optional<Allowances> wider = in_kernels_dtype(reading, stated);
   if (trial->check.status == Status::kFailed && wider) {
     trial = std::make_unique<Trial>(reading, *wider);
     trial->compare(reading);
-    result.notes.push_back(cat("the budget lets the kernel round to ", dtype_name(reading.signature.dtype),
+    result.notes.push_back(cat("the budget lets the kernel round to ",
+                               dtype_name(reading.signature.dtype),
                                " also where the reference is wider"));
   }
   Check& check = trial->check;
@@ -169,8 +175,9 @@ CaseResult checked(CaseResult result, const Json& json, const Reading& reading,
     return without_verdict(result, check.status, "rounding could hide any fault on these inputs");
   }
   if (check.status == Status::kFailed && !trace_is_confirmed(*trial, reading)) {
-    return without_verdict(result, Status::kInconclusive,
-                           "the test's reference differs from its own trace as much as the kernel does");
+    return without_verdict(
+        result, Status::kInconclusive,
+        "the test's reference differs from its own trace as much as the kernel does");
   }
   measure_tolerance(expected, reading.own, audit);
   result.status = check.status;
@@ -180,8 +187,9 @@ CaseResult checked(CaseResult result, const Json& json, const Reading& reading,
     audit.held = request.at("held") == true;
     add_cause(*trial, reading, harness, result);
   } else {
-    audit.verdict = audit.held ? "right"
-                               : why_it_failed(audit.tolerance, reading.got, reading.own, expected.value);
+    audit.verdict = audit.held
+                        ? "right"
+                        : why_it_failed(audit.tolerance, reading.got, reading.own, expected.value);
   }
   result.reason = audit_line(audit);
   return result;
@@ -195,11 +203,12 @@ CaseResult blank_result(const Json& request) {
           .impl = "pytest",
           .device = "cpu",
           .repro = request.at("repro"),
-          .audit = Audit{.function = request.at("function"),
-                         .place = request.at("place"),
-                         .held = request.at("held") != false,
-                         .tolerance = {tolerance.value("atol", kNoFigure), tolerance.value("rtol", kNoFigure),
-                                       tolerance.value("ratio", kNoFigure)}}};
+          .audit = Audit{
+              .function = request.at("function"),
+              .place = request.at("place"),
+              .held = request.at("held") != false,
+              .tolerance = {tolerance.value("atol", kNoFigure), tolerance.value("rtol", kNoFigure),
+                            tolerance.value("ratio", kNoFigure)}}};
 }
 
 }  // namespace
@@ -207,10 +216,12 @@ CaseResult blank_result(const Json& request) {
 CaseResult audit_comparison(const Json& request, Harness& harness) {
   const CaseResult blank = blank_result(request);
   allowances_of(request.at("precision"));  // A mistake there is an error, not a reason.
-  if (request.contains("skipped")) return without_verdict(blank, Status::kSkipped, request["skipped"]);
+  if (request.contains("skipped"))
+    return without_verdict(blank, Status::kSkipped, request["skipped"]);
   std::string data = read_file(request.at("data").get<std::string>());
   const auto result_of = [&](const Json& json) {
-    if (json.contains("unchecked")) return without_verdict(blank, Status::kInconclusive, json["unchecked"]);
+    if (json.contains("unchecked"))
+      return without_verdict(blank, Status::kInconclusive, json["unchecked"]);
     try {
       return checked(blank, json, Reading(json, data), request, harness);
     } catch (const Error& error) {

@@ -55,7 +55,8 @@ double accepted_by(const TestTolerance& tolerance, double typical) {
 bool meets(const TestTolerance& tolerance, const Values& got, const Values& own) {
   if (!std::isnan(tolerance.ratio)) return relative_error(got, own) < tolerance.ratio;
   const auto is_outside = [tolerance](double g, double v) {
-    return g != v && !(is_finite(v) && std::abs(g - v) <= tolerance.atol + (tolerance.rtol * std::abs(v)));
+    return g != v &&
+           !(is_finite(v) && std::abs(g - v) <= tolerance.atol + (tolerance.rtol * std::abs(v)));
   };
   return !std::isnan(tolerance.atol) && count_if(is_outside, got, own) == 0;
 }
@@ -64,7 +65,8 @@ bool meets(const TestTolerance& tolerance, const Values& got, const Values& own)
 
 void measure_tolerance(const Expected& expected, const Values& own, Audit& audit) {
   const double typical = typical_size(own);
-  const Values own_errors = map([](double a, double b) { return std::abs(a - b); }, own, expected.value);
+  const Values own_errors =
+      map([](double a, double b) { return std::abs(a - b); }, own, expected.value);
   if (std::isnan(audit.tolerance.ratio)) {
     const Values needs = map(std::plus(), Criterion{&expected}.allowed(), own_errors);
     audit.tightest = tightest_pair(needs, own, typical);
@@ -75,15 +77,17 @@ void measure_tolerance(const Expected& expected, const Values& own, Audit& audit
   }
   audit.accepted = accepted_by(audit.tolerance, typical);
   audit.needed = accepted_by(audit.tightest, typical);
-  audit.accepts_zeros = typical > 0 && meets(audit.tolerance, Values::constant(own.shape(), 0), own);
+  audit.accepts_zeros =
+      typical > 0 && meets(audit.tolerance, Values::constant(own.shape(), 0), own);
 }
 
 std::string why_it_failed(const TestTolerance& tolerance, const Values& got, const Values& own,
                           const Values& exact) {
   if (meets(tolerance, got, own)) return "other_failure";
   const auto is_lost = [](double x, double v) { return !is_finite(x) && is_finite(v); };
-  const bool is_worse = count_if(is_lost, own, exact) > count_if(is_lost, got, exact) ||
-                        relative_error(own, exact) > limits::kNearerReference * relative_error(got, exact);
+  const bool is_worse =
+      count_if(is_lost, own, exact) > count_if(is_lost, got, exact) ||
+      relative_error(own, exact) > limits::kNearerReference * relative_error(got, exact);
   const bool would_do = tolerance_text(tolerance).empty() || meets(tolerance, got, exact);
   return is_worse && would_do ? "reference_inaccurate" : "too_tight";
 }

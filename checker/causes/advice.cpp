@@ -61,8 +61,8 @@ CaseResult tried(const Verification& verification, Case c, const VerifyOptions& 
 
 // The allowances go under each of `names`, or with none, hold for all.
 std::string tried_precision_line(const Verification& verification, const Allowances& allowed,
-                           const std::vector<std::string>& names,
-                           const VerifyOptions& options) try {
+                                 const std::vector<std::string>& names,
+                                 const VerifyOptions& options) try {
   Case c = verification.spec();
   Json spec = Json::parse(c.json);
   Json& precision = spec["cases"][0]["precision"];

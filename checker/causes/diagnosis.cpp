@@ -52,9 +52,9 @@ Fit fit_of(const Symptom& symptom, const Values& predicted, const Hypothesis& hy
       },
       symptom.got(), predicted, expected.value, expected.rms_error);
   fit.holds = hypothesis.is_chaotic ? over <= 0.15 * size : over == 0 && fit.residual <= size + 16;
-  fit.holds = fit.holds || (hypothesis.may_flip && fit.residual < 0.15 * fit.before) ||
-              (hypothesis.changes_rounding && fit.residual < 0.01 * fit.before &&
-               over <= 0.05 * size);
+  fit.holds =
+      fit.holds || (hypothesis.may_flip && fit.residual < 0.15 * fit.before) ||
+      (hypothesis.changes_rounding && fit.residual < 0.01 * fit.before && over <= 0.05 * size);
   return fit;
 }
 
@@ -115,11 +115,11 @@ class Explainer {
     if (largest_size(std::identity(), symptom_.got()) == 0)
       return Explanation{{"zeros", symptom_.slot().name + " is all zeros."}};
     if (std::optional<Explanation> cut = unpromoted_sums(symptom_, witnesses_)) return cut;
-    test_families({attribute_hypotheses, gelu_hypotheses, quantisation_hypotheses,
-                   transposition_hypotheses, scale_hypotheses, narrow_input_hypotheses,
-                   missing_term_hypotheses, fitted_attribute_hypotheses, narrow_step_hypotheses,
-                   accumulator_hypotheses},
-                  0.05);
+    test_families(
+        {attribute_hypotheses, gelu_hypotheses, quantisation_hypotheses, transposition_hypotheses,
+         scale_hypotheses, narrow_input_hypotheses, missing_term_hypotheses,
+         fitted_attribute_hypotheses, narrow_step_hypotheses, accumulator_hypotheses},
+        0.05);
     if (!best_ && !zeroed) test_where_it_fails();
     if (best_) return best_;
     if (zeroed) return Explanation{*zeroed};

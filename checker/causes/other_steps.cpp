@@ -81,11 +81,11 @@ std::vector<Hypothesis> constant_hypotheses(const Symptom& symptom) {
     for (const int digits : {1, 2, 3, 6}) values.push_back(std::stod(figure(fitted, digits)));
     values.erase(std::ranges::unique(values).begin(), values.end());
     for (const double value : values) {
-      all.push_back({{.cause = {"other_attribute", constant_text(graph[user], given, value)},
-                      .node = user},
-                     [&symptom, id = constant, value](const Inputs& inputs) {
-                       return with_constant(symptom, inputs, id, value);
-                     }});
+      all.push_back(
+          {{.cause = {"other_attribute", constant_text(graph[user], given, value)}, .node = user},
+           [&symptom, id = constant, value](const Inputs& inputs) {
+             return with_constant(symptom, inputs, id, value);
+           }});
       all.back().changes_rounding = std::abs(value) > std::abs(given) && graph[user].is("multiply");
     }
   }
@@ -103,13 +103,14 @@ std::vector<Hypothesis> omission_hypotheses(const Symptom& symptom) {
       // Another value of a constant says more than its absence.
       const bool has_constant = !node.is("where") && graph.constant_at(node.arguments[1 - kept]);
       if (rest.is("constant") || has_constant) continue;
-      all.push_back({{.cause = {"missing_terms", omitted_text(symptom, node, kept) + " is left out."},
-                      .node = id},
-                     [&symptom, id, kept](const Inputs& inputs) {
-                       return evaluate_with(symptom, inputs, [&](int at, const Arrays& x) {
-                         return at == id ? x[kept] : Values();
-                       });
-                     }});
+      all.push_back(
+          {{.cause = {"missing_terms", omitted_text(symptom, node, kept) + " is left out."},
+            .node = id},
+           [&symptom, id, kept](const Inputs& inputs) {
+             return evaluate_with(symptom, inputs, [&](int at, const Arrays& x) {
+               return at == id ? x[kept] : Values();
+             });
+           }});
     }
   }
   return all;
@@ -133,9 +134,10 @@ std::vector<Hypothesis> activation_hypotheses(const Symptom& symptom) {
       std::ranges::none_of(symptom.nodes(), computes))
     return {};
   return collect(functions, [slot = slots[0]](const auto& each) {
-    return Hypothesis{
-        {{"other_attribute", cat("the activation function is ", each.first, ".")}},
-        [slot, function = each.second](const Inputs& inputs) { return map(function, inputs[slot]); }};
+    return Hypothesis{{{"other_attribute", cat("the activation function is ", each.first, ".")}},
+                      [slot, function = each.second](const Inputs& inputs) {
+                        return map(function, inputs[slot]);
+                      }};
   });
 }
 

@@ -19,7 +19,8 @@ int serve_audit() {
     ReportJson answer;
     try {
       const CaseResult result = audit_comparison(Json::parse(line), harness);
-      answer = {{"case", case_json(result)}, {"text", printable(join(explanation(result), "\n"), true)}};
+      answer = {{"case", case_json(result)},
+                {"text", printable(join(explanation(result), "\n"), true)}};
     } catch (const Error& error) {
       answer = {{"error", error.what()}};
     }

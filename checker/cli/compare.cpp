@@ -50,7 +50,8 @@ Allowances read_precision_option(const std::string& text) {
   if (text.empty()) return {};
   const Json precision = Json::parse(text, nullptr, false);
   if (!precision.is_object())
-    throw Error(cat(R"(--precision takes a JSON object, such as {"multiply": "tf32"}, but is )", text));
+    throw Error(
+        cat(R"(--precision takes a JSON object, such as {"multiply": "tf32"}, but is )", text));
   return allowances_of(precision);
 }
 
@@ -67,7 +68,8 @@ ModelComparison compare_sides(const Options& options, const Sides& sides, const 
                               ModelSettings& settings, DType& dtype) {
   const int order = options.reading.order.value_or(0);
   if (order > 1) throw Error(cat("compare takes order 0 or 1, but it is ", order, "."));
-  const Json source{{"file", path_text(sides.reference.file)}, {"function", sides.reference.function}};
+  const Json source{{"file", path_text(sides.reference.file)},
+                    {"function", sides.reference.function}};
   Exchange request("model_record", dumped(source));
   request.question["order"] = order;
   if (!sides.onnx.empty()) request.question["onnx"] = path_text(sides.onnx);
@@ -78,7 +80,8 @@ ModelComparison compare_sides(const Options& options, const Sides& sides, const 
   if (recording.on_gpu) settings.device = Device::kCuda;
   dtype = options.reading.dtype ? *options.reading.dtype : recording.dtype();
   if (is_minifloat(dtype))
-    throw Error(cat("a model computes in f64, f32, f16 or bf16, but not in ", dtype_name(dtype), "."));
+    throw Error(
+        cat("a model computes in f64, f32, f16 or bf16, but not in ", dtype_name(dtype), "."));
   Harness harness(options.schedule.timeout);
   return compare_model(recording, dtype, order, settings, harness);
 }
@@ -99,14 +102,14 @@ int compare_command(const Options& options) {
                            activity = cat(static_cast<int>(100 * done), "% of the ",
                                           order == 0 ? "forward" : "backward", " pass, at ", layer);
                          }};
-  const Progress progress(std::chrono::seconds(terminal.is_interactive() ? 1 : 10),
-                          [&](const std::string&) {
-                            if (sides.has_caller()) {
-                              ask("caller", dumped({{"ask", "model_progress"}, {"text", activity}}));
-                            } else {
-                              terminal.activity(sides.title, activity, std::cerr);
-                            }
-                          });
+  const Progress progress(
+      std::chrono::seconds(terminal.is_interactive() ? 1 : 10), [&](const std::string&) {
+        if (sides.has_caller()) {
+          ask("caller", dumped({{"ask", "model_progress"}, {"text", activity}}));
+        } else {
+          terminal.activity(sides.title, activity, std::cerr);
+        }
+      });
   Report report{{.program_version = OPCHECK_VERSION, .hardware = hardware()}};
   DType dtype = DType::kF32;
   catch_interrupts();

@@ -197,7 +197,8 @@ void read_values(const Given& given, Options& options) {
   if (given.has("shard")) options.selection.shard = parse_shard(given.text("shard"));
   options.schedule.jobs = given.number<int>("jobs").value_or(processor_count());
   options.schedule.gpu_jobs = given.number<int>("gpu-jobs").value_or(4);
-  options.reading = {std::make_shared<References>(python_importers()), given.number<int>("order", true)};
+  options.reading = {std::make_shared<References>(python_importers()),
+                     given.number<int>("order", true)};
   options.reading.is_from_front_end = !environment("OPCHECK_CALLER_WROTE_SPEC").empty();
   if (const std::string file = environment("OPCHECK_CALLER_CHANGES"); !file.empty())
     options.reading.changes = read_file(file);
@@ -277,7 +278,8 @@ Options parse_options(const Words& words) {
   }
   read_values(given, options);
   if ((options.operands.empty() && options.command != "list") ||
-      (options.operands.size() > 1 && (options.command == "init" || options.command == "compare")) ||
+      (options.operands.size() > 1 &&
+       (options.command == "init" || options.command == "compare")) ||
       (options.command == "compare" && options.reference.empty())) {
     throw Error(cat(command->name, " needs ", command->operands, "\n", usage));
   }

@@ -24,8 +24,9 @@ bool is_same_file(const fs::path& a, const fs::path& b) {
 
 // The format of a report of ours, "spec", "source or data file", or nothing.
 std::string kind_of(const fs::path& file) {
-  constexpr std::array kSources{".c",  ".cc", ".cpp", ".cxx", ".cu",  ".h",   ".hpp",        ".cuh",
-                                ".py", ".so", ".a",   ".o",   ".npy", ".npz", ".safetensors", ".onnx"};
+  constexpr std::array kSources{".c",   ".cc",  ".cpp",         ".cxx", ".cu", ".h",
+                                ".hpp", ".cuh", ".py",          ".so",  ".a",  ".o",
+                                ".npy", ".npz", ".safetensors", ".onnx"};
   std::error_code ignored;
   if (!fs::is_regular_file(file, ignored) || access(file.c_str(), R_OK) != 0) return "";
   if (contains(kSources, lower_case(file.extension().string()))) return "source or data file";

@@ -83,8 +83,10 @@ void require_memory(const Options& options, const Plan& plan) {
 
 Work work_for(const Options& options, const Plan& plan, size_t total, Terminal& terminal,
               std::mutex& printing) {
-  const VerifyOptions verifying{
-      .diagnose = diagnose, .check_layers = check_layers, .dump = options.dump, .memory = options.schedule.memory};
+  const VerifyOptions verifying{.diagnose = diagnose,
+                                .check_layers = check_layers,
+                                .dump = options.dump,
+                                .memory = options.schedule.memory};
   if (options.command == "run") {
     return [&, verifying](Problem& problem, const Target& target, Harness& harness) {
       const Progress progress(

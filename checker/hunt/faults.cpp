@@ -72,8 +72,10 @@ Failure Faults::explained(const Failure& failing, const Failure& small) const {
   if (small.variant.sizes == failing.variant.sizes) return failure;
   // A tensor of one element says little about a cause: there every fault is a factor, or a zero.
   const Failure before{
-      .result =
-          trials_.run(failing.variant, {.diagnose = verifying_.diagnose, .check_layers = verifying_.check_layers}).value_or(CaseResult{})};
+      .result = trials_
+                    .run(failing.variant,
+                         {.diagnose = verifying_.diagnose, .check_layers = verifying_.check_layers})
+                    .value_or(CaseResult{})};
   std::vector<Cause>& causes = failure.result.causes;
   if (first_cause(failure) != first_cause(before) &&
       (!before.result.causes.empty() || failure.is_about_values())) {

@@ -240,7 +240,8 @@ std::string Space::describe(const Variant& variant) const {
   if (const auto found = program(variant)) {
     for (const Slot& slot : found->at_order(0).inputs) {
       // A module's parameters keep their shapes.
-      if (slot.present() && !source_of(case_, slot).is_held) parts.push_back(cat(slot.name, " ", shape_text(slot.shape)));
+      if (slot.present() && !source_of(case_, slot).is_held)
+        parts.push_back(cat(slot.name, " ", shape_text(slot.shape)));
     }
   }
   for (size_t i = 0; i < factors_.size(); ++i) {

@@ -105,7 +105,8 @@ std::vector<std::string> blame_weights(const Model& model, std::vector<LayerChec
     }
     if (lines.empty()) continue;
     each.causes = {{"other_weights", join(lines, "\n")}};
-    if (!each.failed()) each.check.message = "it is within budget on these inputs, but a weight differs";
+    if (!each.failed())
+      each.check.message = "it is within budget on these inputs, but a weight differs";
     each.check.status = Status::kFailed;
   }
   std::vector<std::string> harmless;

@@ -29,7 +29,8 @@ void add_to_its_layer(const LayerCheck& each, std::map<std::string, size_t>& pla
                       std::vector<CaseResult>& layers) {
   const std::string name = layer_title(each.layer.value_or(""));
   const auto [place, is_new] = places.try_emplace(name, layers.size());
-  CaseResult& layer = is_new ? layers.emplace_back(CaseResult{.name = name}) : layers[place->second];
+  CaseResult& layer =
+      is_new ? layers.emplace_back(CaseResult{.name = name}) : layers[place->second];
   layer.order = std::max(layer.order, each.check.order);
   layer.checks.push_back(each.check);
   if (each.check.status != Status::kPassed && layer.status != Status::kFailed)
@@ -90,7 +91,8 @@ ModelComparison compare_model(Recording& recording, DType dtype, int order,
   }
   ModelComparison found = by_layer(checks);
   if (plain.differs)
-    notes.emplace_back("Recording changed the model's results, so a run without it was checked too.");
+    notes.emplace_back(
+        "Recording changed the model's results, so a run without it was checked too.");
   const auto is_gradient = [](const LayerCheck& each) { return each.check.order > 0; };
   if (order > 0 && std::ranges::none_of(checks, is_gradient)) {
     if (found.first_wrong_layer) {
@@ -109,11 +111,11 @@ ModelComparison compare_model(Recording& recording, DType dtype, int order,
 Findings check_layers(const Verification& verification, const Invocation& call, double memory) try {
   const Case& c = verification.spec();
   const int order = std::min(call.order, 1);
-  const ModelSettings settings{
-      c.precision.contains("") ? c.precision.at("") : Allowances(), verification.target.device,
-      memory, [](int, const std::string& layer, double) {
-        Progress::report([&] { return "the layer " + layer; });
-      }};
+  const ModelSettings settings{c.precision.contains("") ? c.precision.at("") : Allowances(),
+                               verification.target.device, memory,
+                               [](int, const std::string& layer, double) {
+                                 Progress::report([&] { return "the layer " + layer; });
+                               }};
   Exchange request("model_record", "null");
   request.add_call(verification.program(), 0, call.inputs, false);
   request.question["order"] = order;
@@ -128,8 +130,11 @@ Findings check_layers(const Verification& verification, const Invocation& call, 
   assign_layers(model, checks);
   const ModelComparison found = by_layer(checks);
   if (!found.first_wrong_layer) return {};
-  Findings own{.wrong_layer = {{*found.first_wrong_layer, {}, trace.products_in(
-                                    trace.span_to(trace.results(), [](int) { return false; }).steps)}}};
+  Findings own{
+      .wrong_layer = {
+          {*found.first_wrong_layer,
+           {},
+           trace.products_in(trace.span_to(trace.results(), [](int) { return false; }).steps)}}};
   for (const LayerCheck& each : checks) {
     if (!each.failed()) continue;
     if (own.checks.empty()) own.wrong_layer->causes = each.causes;

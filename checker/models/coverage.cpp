@@ -129,11 +129,11 @@ void add_missing_results(const Model& model, const Unplaced& unplaced, ModelCove
   const std::string last = model.label_of(model.points.rbegin()->first);
   const std::vector<std::string> expected = expected_matches(model, unplaced, tail.steps);
   if (has_no_result && !expected.empty()) {
-    LayerCheck& lost = coverage.lost.emplace(LayerCheck{
-        .step = steps.front(),
-        .span = {tail.inputs, {steps.front()}},
-        .check = {"reference", 0, "after " + last, Status::kFailed, kInfinity},
-        .layer = first_block(model, steps)});
+    LayerCheck& lost = coverage.lost.emplace(
+        LayerCheck{.step = steps.front(),
+                   .span = {tail.inputs, {steps.front()}},
+                   .check = {"reference", 0, "after " + last, Status::kFailed, kInfinity},
+                   .layer = first_block(model, steps)});
     lost.check.message = cat("the recording goes on, but ", counted(std::ssize(expected), "tensor"),
                              " of the right size no longer match, such as ",
                              some_of(expected, kMostShown), ". So the fault lies after this one");
@@ -142,7 +142,8 @@ void add_missing_results(const Model& model, const Unplaced& unplaced, ModelCove
   std::vector<int> all(trace.size());
   std::iota(all.begin(), all.end(), 0);
   const int products = trace.products_in(tail.steps);
-  if (products > limits::kMostUncoveredProducts || (has_no_result && model.recording.is_from_hooks) ||
+  if (products > limits::kMostUncoveredProducts ||
+      (has_no_result && model.recording.is_from_hooks) ||
       (has_no_result && 2 * products >= trace.products_in(all))) {
     coverage.gap = cat("the recording matches too little of the reference: nothing after ", last,
                        ". ", contents_text(model.recording));
@@ -160,9 +161,10 @@ ModelCoverage coverage_of_model(const Model& model, const Unplaced& unplaced, in
     if (!is_copy && listed.insert(entry.tensor).second) coverage.unmatched.push_back(entry.name);
   }
   if (model.points.empty()) {
-    coverage.gap = cat("no recorded tensor matches a step of the reference. Was it made from the "
-                       "same inputs and weights? ",
-                       contents_text(recording));
+    coverage.gap =
+        cat("no recorded tensor matches a step of the reference. Was it made from the "
+            "same inputs and weights? ",
+            contents_text(recording));
     coverage.unmatched.clear();
     return coverage;
   }
@@ -177,7 +179,8 @@ ModelCoverage coverage_of_model(const Model& model, const Unplaced& unplaced, in
 
 std::optional<std::string> where_matches_stop(const Model& model, const Unplaced& unplaced,
                                               const Span& span) {
-  if (model.trace.products_in(span.steps) < 2 || expected_matches(model, unplaced, span.steps).empty())
+  if (model.trace.products_in(span.steps) < 2 ||
+      expected_matches(model, unplaced, span.steps).empty())
     return std::nullopt;
   return first_block(model, steps_after_last_match(model, span));
 }

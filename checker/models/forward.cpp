@@ -90,7 +90,8 @@ class Walk {
     if (found.failed() && took_another_branch(found.step)) {
       found.check = {"reference", 0, found.check.tensor, Status::kInconclusive};
       found.check.message =
-          "on the model's values, the reference's control flow takes another branch than on its own";
+          "on the model's values, the reference's control flow takes another branch than on its "
+          "own";
     } else if (found.failed() && failures_++ < kMostCauses) {
       found = check(found.step, point, true);
     }
@@ -162,7 +163,8 @@ class Walk {
     std::vector<int> witnesses;
     std::set<int> tensors{point.tensor};
     for (const auto& [later, _] : steps_after(step, proposals.rbegin()->first + 1)) {
-      if (witnesses.size() == kMostWitnesses || (!witnesses.empty() && later > step + (2 * kWindow)))
+      if (witnesses.size() == kMostWitnesses ||
+          (!witnesses.empty() && later > step + (2 * kWindow)))
         break;
       if (proposals.contains(later) && tensors.insert(proposals.at(later).tensor).second)
         witnesses.push_back(later);
@@ -189,9 +191,11 @@ class Walk {
     const std::map<int, bool> later = steps_after(step, end);
     std::vector<int> steps;
     for (const auto& [each, is_behind_product] : later) {
-      if (unplaced_.suits(each) && is_behind_product && !named_.contains(each)) steps.push_back(each);
+      if (unplaced_.suits(each) && is_behind_product && !named_.contains(each))
+        steps.push_back(each);
     }
-    const Matches now = supposing(step, point, [&] { return unplaced_.matches(steps, model_.points); });
+    const Matches now =
+        supposing(step, point, [&] { return unplaced_.matches(steps, model_.points); });
     return std::ranges::any_of(now.near, [&](const auto& entry) {
       const auto& [at, match] = entry;
       double known = limits::kNear;
@@ -203,7 +207,8 @@ class Walk {
   }
 
   // Gives the step of the first related tensor, if any, that explains later ones.
-  std::optional<int> take_a_guess(const Matches& found, int end, const std::vector<int>* among = nullptr) {
+  std::optional<int> take_a_guess(const Matches& found, int end,
+                                  const std::vector<int>* among = nullptr) {
     size_t tried = 0;
     for (const auto& [step, match] : found.related) {
       if (among != nullptr && !std::ranges::binary_search(*among, step)) continue;

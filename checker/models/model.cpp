@@ -6,13 +6,15 @@
 namespace opcheck {
 
 Allowances allowances_of(const Json& precision) {
-  const Json spec{{"cases", {{{"op", "relu"}, {"inputs", {{"x", {1}}}}, {"precision", precision}}}}};
+  const Json spec{
+      {"cases", {{{"op", "relu"}, {"inputs", {{"x", {1}}}}, {"precision", precision}}}}};
   const Case c = parse_spec(dumped(spec), "precision", {.is_from_front_end = true}).at(0);
   return c.precision.contains("") ? c.precision.at("") : Allowances();
 }
 
 Values Model::values_of(const Point& point, int step) const {
-  return point.arrangement.applied(recording.values(point.tensor), trace[step].shape.value_or(Shape()));
+  return point.arrangement.applied(recording.values(point.tensor),
+                                   trace[step].shape.value_or(Shape()));
 }
 
 Values Model::recorded_at(int step) const {

@@ -35,8 +35,8 @@ bool only_moves(const ModelStep& step) {
   const bool is_one_call = open != std::string::npos && open == formula.rfind('(') &&
                            formula.ends_with(')') &&
                            formula.find_first_of("+*/@") == std::string::npos;
-  constexpr std::array kMoves{"reshape", "transpose", "swapaxes", "broadcast_to", "cast",
-                              "stop_gradient"};
+  constexpr std::array kMoves{"reshape",      "transpose", "swapaxes",
+                              "broadcast_to", "cast",      "stop_gradient"};
   return step.is_alias || (formula.ends_with(".T") && formula.find(' ') == std::string::npos) ||
          (is_one_call && contains(kMoves, formula.substr(0, open)));
 }
@@ -91,12 +91,14 @@ void ModelTrace::add(ModelStep step) {
   }
   if (!step.is_input()) {
     const std::string& formula = step.formula;
-    step.is_constant = std::ranges::all_of(step.reads, [&](int x) { return steps_[x].is_constant; });
+    step.is_constant =
+        std::ranges::all_of(step.reads, [&](int x) { return steps_[x].is_constant; });
     step.is_alias = numbers_.contains(formula);
     step.only_moves = only_moves(step);
     step.has_product = formula.find('@') != std::string::npos || formula.starts_with("conv") ||
                        formula.find("einsum(") != std::string::npos;
-    if (formula.starts_with("assume(") && !formula.ends_with("None)")) assumptions_.push_back(size());
+    if (formula.starts_with("assume(") && !formula.ends_with("None)"))
+      assumptions_.push_back(size());
     if (formula.starts_with("backward(")) rules_[step.reads.at(0)] = size();
   }
   numbers_[step.name] = size();
@@ -132,7 +134,8 @@ Span ModelTrace::with_rules(const Span& span, const std::function<bool(int)>& is
 }
 
 int ModelTrace::products_in(const std::vector<int>& steps) const {
-  return static_cast<int>(std::ranges::count_if(steps, [&](int x) { return steps_[x].has_product; }));
+  return static_cast<int>(
+      std::ranges::count_if(steps, [&](int x) { return steps_[x].has_product; }));
 }
 
 Op ModelTrace::defined(const Span& span, const std::set<int>& recorded) const {
@@ -170,7 +173,8 @@ Signature ModelTrace::signature_of(const Span& span, const SpanOptions& options)
                                 steps_[step].dtype, options.differentiated.contains(step)});
     rounds.push_back(options.rounded_again.contains(step));
   }
-  op.define = [inner, rounds, at_ends = options.rounds_cotangents, labels = names_of(op.inputs)](const Arguments& given) {
+  op.define = [inner, rounds, at_ends = options.rounds_cotangents,
+               labels = names_of(op.inputs)](const Arguments& given) {
     Arguments renamed{.graph = given.graph};
     for (size_t i = 0; i < labels.size(); ++i) {
       const Expr x = given[labels[i]];

@@ -59,7 +59,8 @@ EntriesByStep entries_by_name(const ModelTrace& trace, const Recording& recordin
 Points named_points(const ModelTrace& trace, const Recording& recording) {
   Points points;
   for (const auto& [step, entry] : entries_by_name(trace, recording)) {
-    points[step] = {trace[step].label, entry->tensor, entry->gradient, {}, true, recording.is_exact};
+    points[step] = {trace[step].label, entry->tensor, entry->gradient, {}, true,
+                    recording.is_exact};
     // The step that computed it may have other users, such as a residual connection.
     int source = step;
     while (trace[source].is_alias && (source == step || !points.contains(source)))

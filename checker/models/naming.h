@@ -5,8 +5,8 @@
 
 namespace opcheck {
 
-// A name is only a claim: a module that is fused with the next keeps its name, but returns something
-// else. So each of these points is still to be confirmed by its values.
+// A name is only a claim: a module that is fused with the next keeps its name, but returns
+// something else. So each of these points is still to be confirmed by its values.
 Points named_points(const ModelTrace& trace, const Recording& recording);
 
 }  // namespace opcheck

@@ -71,7 +71,10 @@ class DistanceSum {
 
 Values Arrangement::applied(const Values& recorded, const Shape& shape) const {
   if (!of_recorded.empty())
-    return recorded.reshaped(long_sizes(recorded.shape())).permuted(of_recorded).dense().reshaped(shape);
+    return recorded.reshaped(long_sizes(recorded.shape()))
+        .permuted(of_recorded)
+        .dense()
+        .reshaped(shape);
   if (of_step.empty()) return recorded.reshaped(shape);
   return recorded.reshaped(reordered(long_sizes(shape), of_step))
       .permuted(inverse_order(of_step))

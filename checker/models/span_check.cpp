@@ -51,8 +51,11 @@ bool may_be_narrower(const Model& model, int step) {
 
 Case case_of(const Model& model, const SpanQuestion& question, const Leeway& leeway) {
   const Span& span = question.span;
-  SpanOptions options{[&](int step) { return model.label_of(step); }, leeway.rounded_again,
-                      question.passed, {}, leeway.rounds_cotangents};
+  SpanOptions options{[&](int step) { return model.label_of(step); },
+                      leeway.rounded_again,
+                      question.passed,
+                      {},
+                      leeway.rounds_cotangents};
   for (size_t i = 0; question.order > 0 && i < span.inputs.size(); ++i) {
     if (question.got[i]) options.differentiated.insert(span.inputs[i]);
   }
@@ -123,13 +126,13 @@ class Attempt {
     for (size_t i = 0; i < question_.got.size(); ++i) {
       if (!question_.got[i]) continue;
       const Expected& expected = call_.expected[i];
-      LayerCheck& own = all.emplace_back(LayerCheck{
-          .step = (question_.order == 0 ? span.targets : span.inputs)[i],
-          .check = *check++,
-          .own_error = relative_error(call_.seen.outputs[i], expected.value),
-          .budget = limits::kRootMeanSquare *
-                    relative_error(map(std::plus(), expected.value, expected.rms_error),
-                                   expected.value)});
+      LayerCheck& own = all.emplace_back(
+          LayerCheck{.step = (question_.order == 0 ? span.targets : span.inputs)[i],
+                     .check = *check++,
+                     .own_error = relative_error(call_.seen.outputs[i], expected.value),
+                     .budget = limits::kRootMeanSquare *
+                               relative_error(map(std::plus(), expected.value, expected.rms_error),
+                                              expected.value)});
       if (own.failed() && question_.wants_cause && all.size() <= kMostExplained) explain(i, own);
     }
     return all;
@@ -215,7 +218,8 @@ std::vector<LayerCheck> compared(const Model& model, const SpanQuestion& questio
 Span after(const ModelTrace& trace, const Span& span, int input) {
   std::set<int> reached;
   const auto passes_on = [&](int step) {
-    return step == input || (reached.contains(step) && !std::ranges::binary_search(span.inputs, step));
+    return step == input ||
+           (reached.contains(step) && !std::ranges::binary_search(span.inputs, step));
   };
   for (const int step : span.steps) {
     if (step > input && std::ranges::any_of(trace[step].reads, passes_on)) reached.insert(step);

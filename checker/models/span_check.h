@@ -24,7 +24,8 @@ struct LayerCheck {
 struct SpanQuestion {
   Span span;
   int order = 0;
-  // What the model gave: by target, or for order 1 by input. A gradient that is absent is not asked.
+  // What the model gave: by target, or for order 1 by input. A gradient that is absent is not
+  // asked.
   Arrays got;
   Arrays cotangents;     // by target
   std::set<int> passed;  // steps inside the span whose recorded values it should go on from

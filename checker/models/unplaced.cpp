@@ -42,7 +42,8 @@ void Unplaced::add(const RecordedEntry& entry) {
   if (!values) return;
   Sketch sketch(values);
   if (sketch.is_featureless()) {
-    if (count_if([](double v) { return std::isnan(v); }, values) > 0) not_finite_.insert(entry.tensor);
+    if (count_if([](double v) { return std::isnan(v); }, values) > 0)
+      not_finite_.insert(entry.tensor);
     return;
   }
   // The gradient of a module's argument is only that module's share of the step's.

@@ -31,7 +31,8 @@ struct Precision {
   bool wide_scaling = false;  // a quantiser scales in `compute`, whatever `intermediate` is
   bool flush = false;
   bool fast_functions = false;
-  bool absolute_sigmoids = false;  // sigmoid and tanh may err by roundings of 1, however small they are
+  bool absolute_sigmoids =
+      false;  // sigmoid and tanh may err by roundings of 1, however small they are
   bool logsumexp = false;
 
   // In a graph with step dtypes, these follow each step's dtype, unless the case states them.

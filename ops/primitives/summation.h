@@ -26,8 +26,8 @@ OwnError total_error(const Step& step, const Terms& terms);
 // factor `moved_in`, which a kernel may as well apply to their sum.
 Values bias_of_rows(const Values& a, const Values& b, const Format& format, double moved_in);
 
-// For a convolution's result: the norm of terms that would, in a random order, take the partial sums
-// as far as a kernel's own order does. No array if it is no more than that of the real terms.
+// For a convolution's result: the norm of terms that would, in a random order, take the partial
+// sums as far as a kernel's own order does. No array if it is no more than that of the real terms.
 Values swing_of_partial_sums(const Values& image, const Values& filter, const Node& node);
 
 }  // namespace opcheck

@@ -2,7 +2,8 @@
 // positive weights first and its negative ones last, and a photograph is nearly constant within a
 // window. So the partial sums swing far out before they cancel, which no random order would do.
 //
-// For a window whose pixels are all m, the partial sum after k terms is m times that of the weights.
+// For a window whose pixels are all m, the partial sum after k terms is m times that of the
+// weights.
 #include "ops/primitives/summation.h"
 
 namespace opcheck {
@@ -50,13 +51,16 @@ Values swing_of_partial_sums(const Values& image, const Values& filter, const No
   const int64_t outputs = filter.shape()[0];
   const Shape rows{outputs, filter.size() / outputs};
   // With the channels outermost, and with them innermost.
-  const Values swing =
-      map([](double a, double b) { return std::max(a, b); }, mean_square_swing(filter.reshaped(rows)),
-          mean_square_swing(filter.permuted(order_with_last(filter.shape().size(), 1)).reshaped(rows)));
-  const Values squares = sum_over(map([](double w) { return w * w; }, filter.reshaped(rows)), axis_bit(1));
-  if (count_if([](double s, double q) { return 2 * s > q; }, swing, squares.reshaped({outputs})) == 0)
+  const Values swing = map(
+      [](double a, double b) { return std::max(a, b); }, mean_square_swing(filter.reshaped(rows)),
+      mean_square_swing(filter.permuted(order_with_last(filter.shape().size(), 1)).reshaped(rows)));
+  const Values squares =
+      sum_over(map([](double w) { return w * w; }, filter.reshaped(rows)), axis_bit(1));
+  if (count_if([](double s, double q) { return 2 * s > q; }, swing, squares.reshaped({outputs})) ==
+      0)
     return {};
-  const Shape grouped{node.shape[0], how.groups, outputs / how.groups, element_count(spatial(node.shape))};
+  const Shape grouped{node.shape[0], how.groups, outputs / how.groups,
+                      element_count(spatial(node.shape))};
   return map([](double level, double s) { return std::sqrt(2 * level * s); },
              squared_levels(image, filter.shape(), node).expanded(grouped),
              swing.reshaped({1, how.groups, outputs / how.groups, 1}).expanded(grouped))

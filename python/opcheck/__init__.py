@@ -35,7 +35,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Every run of pytest imports this package for its plug-in, so the rest waits until it is used."""
+    """Every run of pytest imports this package, so its modules wait until they are used."""
     if name not in __all__:
         raise AttributeError(f"module 'opcheck' has no attribute {name!r}")
     return getattr(importlib.import_module(f"opcheck.{_MODULES.get(name, 'running')}"), name)

@@ -17,6 +17,7 @@ from opcheck.running import SpecError, UnverifiedWarning, verified_report
 from opcheck.spec import gpu_of, is_on_gpu, is_tensor, make_spec, name_of, reference_spec, title_of
 from opcheck.worker import Given
 
+
 def check(
     function: Callable[..., Any],
     *,
@@ -54,7 +55,9 @@ def hunt(
     return _run(["hunt", *limits], function, reference, framework, isolate, case)
 
 
-def bound_reference(function: Callable[..., Any], framework: str | None, case: dict[str, Any]) -> Reference:
+def bound_reference(
+    function: Callable[..., Any], framework: str | None, case: dict[str, Any]
+) -> Reference:
     """Takes the arguments out of the case. Those that are given as shapes stay."""
     inputs = case.pop("inputs", None)
     if not callable(function) or "define" in case:

@@ -1,7 +1,8 @@
 """Measures opcheck against its baselines, side by side, and prints Markdown tables.
 
 Times of opcheck are of the whole process, with every default check on. Each figure is the best of
-a few runs. Arguments choose among the parts: speed, models, growth, attention and compare, which are
+a few runs. Arguments choose among the parts: speed, models, growth, attention and compare, which
+are
 the default, and largest and quantised.
 """
 

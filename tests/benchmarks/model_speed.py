@@ -73,7 +73,9 @@ def depth():
         reference = hf.AutoModel.from_config(config, dtype=torch.float32).eval()
         works.append(comparison(copy.deepcopy(reference), reference, ids))
         sizes.append(recorded_size(reference, ids))
-    print("\n| Layers | Time | Memory beyond the two models | Recorded tensors |\n|---|---|---|---|")
+    print(
+        "\n| Layers | Time | Memory beyond the two models | Recorded tensors |\n|---|---|---|---|"
+    )
     memories = [extra_memory(work) for work in works]
     for layers, time, memory, size in zip((6, 60), best(*works), memories, sizes, strict=True):
         row(str(layers), f"{time:.1f} s", f"{memory:.2f} GB", f"{size:.2f} GB")

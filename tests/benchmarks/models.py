@@ -82,9 +82,8 @@ def sound():
 def backward():
     print("| Model | Verdict | Tensors | Most of a budget used | Time |\n|---|---|---|---|---|")
     for title, (_, _, make_input) in MODELS.items():
-        for name, dtype in DTYPES.items():
-            model = load(title, dtype, "sdpa")
-            show(f"{title}, {name}", model, load(title), (make_input(),), order=1)
+        model = load(title, torch.float32, "sdpa")
+        show(f"{title}, f32", model, load(title), (make_input(),), order=1)
 
 
 @contextlib.contextmanager
@@ -103,7 +102,9 @@ def with_last_zeroed(x):
 
 def on_rotation(module, change):
     def hook(_, arguments, keywords):
-        return arguments, keywords | {"position_embeddings": change(*keywords["position_embeddings"])}
+        return arguments, keywords | {
+            "position_embeddings": change(*keywords["position_embeddings"])
+        }
 
     return module.register_forward_pre_hook(hook, with_kwargs=True)
 
@@ -125,7 +126,9 @@ SLIPS = {
     "rotation the other way": ("self_attn", lambda m: on_rotation(m, lambda c, s: (c, -s))),
     "last position repeated": (
         "self_attn",
-        lambda m: on_rotation(m, lambda *x: tuple(torch.cat([y[:, :-1], y[:, -2:-1]], 1) for y in x)),
+        lambda m: on_rotation(
+            m, lambda *x: tuple(torch.cat([y[:, :-1], y[:, -2:-1]], 1) for y in x)
+        ),
     ),
     "eps of 1e-6": ("input_layernorm", lambda m: mock.patch.object(m, "variance_epsilon", 1e-6)),
     "1 + weight in a norm": (
@@ -207,11 +210,16 @@ def slips():
                 report = report_of(model, reference=reference, inputs=(ids,))
                 ours = outputs_of(model, ids)
             others = [first_to_fail(ours, exact, each) for each in baselines]
-            found = [report["first_wrong_layer"] == f"{layer}.{part}" and report["summary"]["failed"] == 1]
+            found = [
+                report["first_wrong_layer"] == f"{layer}.{part}"
+                and report["summary"]["failed"] == 1
+            ]
             found += [f"{each}.".startswith(f"{layer}.") for each in others]
             totals = [a + b for a, b in zip(totals, found, strict=True)]
             names = [report["first_wrong_layer"], *others]
-            cells = ["yes" if is_found else x or "no" for is_found, x in zip(found, names, strict=True)]
+            cells = [
+                "yes" if is_found else x or "no" for is_found, x in zip(found, names, strict=True)
+            ]
             print(f"| {title} | {layer} | {' | '.join(cells)} |", flush=True)
         print(f"| Located, of {3 * len(SLIPS)} | | {' | '.join(map(str, totals))} |")
 
@@ -219,7 +227,9 @@ def slips():
 def smallest():
     """The factor is applied before the result is rounded. Each step halves its excess over 1."""
     ids, reference = tokens(SMOLLM, 16), hidden_states(torch.float32, "eager")
-    print("| Smallest relative fault found in mlp.up_proj | First layer | Last layer |\n|---|---|---|")
+    print(
+        "| Smallest relative fault found in mlp.up_proj | First layer | Last layer |\n|---|---|---|"
+    )
     for name, dtype in DTYPES.items():
         model, found = hidden_states(dtype, "sdpa"), {}
         paths = [f"layers.{i}.mlp.up_proj" for i in (0, len(model.layers) - 1)]

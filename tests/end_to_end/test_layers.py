@@ -9,7 +9,19 @@ ALLOWED["cpp"] = {"ops", "checker"}
 # Each includes only those before it.
 SUBFOLDERS = {
     "ops": ["support", "tensor", "graph", "library", "text", "implementations", "primitives"],
-    "checker": ["support", "budget", "worker", "data", "checks", "causes", "models", "audit", "run", "hunt", "cli"],
+    "checker": [
+        "support",
+        "budget",
+        "worker",
+        "data",
+        "checks",
+        "causes",
+        "models",
+        "audit",
+        "run",
+        "hunt",
+        "cli",
+    ],
 }
 
 

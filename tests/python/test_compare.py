@@ -102,7 +102,10 @@ class FusedBlock(nn.Module):
         self.ln, self.out, self.activation = block.norm, block.down, activation
         self.both = nn.Linear(32, 96)
         self.both.load_state_dict(
-            {k: torch.cat([x, block.up.state_dict()[k]]) for k, x in block.gate.state_dict().items()}
+            {
+                k: torch.cat([x, block.up.state_dict()[k]])
+                for k, x in block.gate.state_dict().items()
+            }
         )
 
     def forward(self, x):
@@ -326,7 +329,11 @@ def test_the_model_is_called_twice_whatever_the_verdict():
     reference = Blocks()
     for factor, check in (1, agrees), (2, lambda *x: is_wrong_in("blocks.0", *x)):
         calls = []
-        check(hooked(reference, "blocks.0", lambda y, k=factor, c=calls: c.append(1) or y * k), reference, X)
+        check(
+            hooked(reference, "blocks.0", lambda y, k=factor, c=calls: c.append(1) or y * k),
+            reference,
+            X,
+        )
         assert len(calls) == 2
 
 

@@ -180,7 +180,9 @@ def test_the_command(tmp_path, monkeypatch):
     monkeypatch.setenv("OPCHECK_PYTHON", sys.executable)
     source = Path(__file__).with_name("small_models.py").read_text()
     Path("model.py").write_text(source[source.index("class Block(") :].split("\nX = ")[0])
-    Path("model.py").write_text("import torch\nfrom torch import nn\n" + Path("model.py").read_text())
+    Path("model.py").write_text(
+        "import torch\nfrom torch import nn\n" + Path("model.py").read_text()
+    )
     np.savez("inputs.npz", x=X.double().numpy())
     saved(dump_of(Blocks(), X), Path("right.npz"))
     saved(dump_of(changed(Blocks(), "blocks.2", act=nn.GELU("tanh")), X), Path("wrong"))

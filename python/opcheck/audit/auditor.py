@@ -13,6 +13,7 @@ from typing import IO, Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from opcheck.audit.arrays import as_tensors
 from opcheck.audit.comparisons import Comparison
 from opcheck.audit.formula import Formula, Reading
 from opcheck.audit.gradients import watching_gradients
@@ -25,7 +26,6 @@ from opcheck.audit.steps import Unchecked
 from opcheck.audit.tape import Tape
 from opcheck.frameworks.base import SHORT_NAMES
 from opcheck.importing.script import CannotImport
-from opcheck.models.engines import as_torch
 from opcheck.models.store import write_elements
 from opcheck.spec import dtype_name
 
@@ -55,21 +55,6 @@ class Finding:
     def held(self) -> bool:
         """Whether the comparison did, as the test saw it."""
         return self.case["status"] != "failed" if self.is_raised else bool(self.request["held"])
-
-
-def _tensor_behind(array: Any) -> Any:
-    """The view of a tensor's memory that a NumPy array is, or else a new tensor."""
-    base = array
-    while base is not None and not torch.is_tensor(base):
-        base = getattr(base, "base", None)
-    size = array.itemsize
-    if base is None or base.element_size() != size or min(array.strides, default=0) < 0:
-        return as_torch(array)
-    offset = (array.ctypes.data - base.untyped_storage().data_ptr()) // size
-    strides = tuple(each // size for each in array.strides)
-    if array.shape == base.shape and offset == base.storage_offset() and strides == base.stride():
-        return base
-    return base.as_strided(array.shape, strides, offset)
 
 
 def _callers() -> set[CodeType]:
@@ -124,7 +109,11 @@ class Auditor:
     def recording(self) -> Iterator[None]:
         active.append(self)
         try:
-            with watching_kernels(self.tape, self._memory / 2), watching_gradients(self.tape), self.tape:
+            with (
+                watching_kernels(self.tape, self._memory / 2),
+                watching_gradients(self.tape),
+                self.tape.running(),
+            ):
                 yield
         finally:
             active.pop()
@@ -139,7 +128,8 @@ class Auditor:
         test.count += 1
         file = frame.f_code.co_filename
         is_inside = self._root and file.startswith(self._root + os.sep)
-        place = f"{file[len(self._root) + 1 :] if is_inside else os.path.basename(file)}:{frame.f_lineno}"
+        file = os.path.relpath(file, self._root) if is_inside else os.path.basename(file)
+        place = f"{file}:{frame.f_lineno}"
         request = {
             "id": f"{test.id or place}#{test.count}",
             "function": test.id.partition("[")[0] or frame.f_code.co_name,
@@ -176,8 +166,7 @@ class Auditor:
                 answer = self.program.ask(request | {"data": os.devnull, "readings": readings})
         return Finding(request, answer["case"], answer["text"])
 
-    def _side(self, thing: Any) -> Side:
-        tensor = _tensor_behind(thing) if type(thing).__name__ == "ndarray" else thing
+    def _side(self, tensor: Any) -> Side:
         if not torch.is_tensor(tensor):
             raise NoReference("one side is a Python number or a list, whose history is not known")
         if not has_memory(tensor):
@@ -190,11 +179,14 @@ class Auditor:
     def _readings(self, comparison: Comparison, file: IO[bytes]) -> list[dict[str, Any]]:
         if self.tape.failure:
             raise Unchecked(self.tape.failure)
-        sides = self._side(comparison.actual), self._side(comparison.expected)
+        actual, expected = as_tensors([comparison.actual, comparison.expected], self.tape.in_numpy)
+        sides = self._side(actual), self._side(expected)
         require_room([each.value for each in sides], self._memory)
         callers, exports, readings = _callers(), list(self.tape.exports), []
         with _apart_from_the_test():
-            for reference, kernel in references(*sides, comparison.is_ordered, exports, self._memory):
+            for reference, kernel in references(
+                *sides, comparison.is_ordered, exports, self._memory
+            ):
                 try:
                     reading = Formula(reference, kernel, callers).reading(self._memory)
                     readings.append(_entry_of(reading, file))

@@ -17,10 +17,14 @@ import torch
 from opcheck.audit.tape import is_users_file
 from opcheck.triton_patches.interpreter import replace
 
-_USUAL_NAMES = re.compile(r"(?!_*test).*(all_?close|(assert|check)\w*(close|near|almost_?equal))", re.I)
+_USUAL_NAMES = re.compile(
+    r"(?!_*test).*(all_?close|(assert|check)\w*(close|near|almost_?equal))", re.I
+)
 _EXPECTED = re.compile(r"ref|expect|desir|gold|want|truth|baseline|target", re.I)
-_LIBRARIES = ("torch.allclose", "torch.isclose", "torch.Tensor.allclose", "torch.Tensor.isclose", "torch.testing.assert_close",
-              "numpy.allclose", "numpy.testing.assert_allclose")  # fmt: skip
+_LIBRARIES = (
+    "torch.allclose", "torch.isclose", "torch.Tensor.allclose", "torch.Tensor.isclose",
+    "torch.testing.assert_close", "numpy.allclose", "numpy.testing.assert_allclose",
+)  # fmt: skip
 
 
 @dataclass
@@ -70,15 +74,21 @@ def strict_pairs(actual: Any, expected: Any) -> list[tuple[Any, Any]]:
     return [(actual, expected)] if 0 not in actual.shape else []
 
 
-def _like_allclose(input: Any, other: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = 0) -> None:
+def _like_allclose(
+    input: Any, other: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = 0
+) -> None:
     """The signature of the built-in comparisons, which have none."""
 
 
 def _arguments_of(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    signature = inspect.signature(_like_allclose if inspect.isroutine(function) and not inspect.isfunction(function) else function)
+    signature = inspect.signature(
+        _like_allclose
+        if inspect.isroutine(function) and not inspect.isfunction(function)
+        else function
+    )
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
-    named = {}
+    named: dict[str, Any] = {}
     for name, value in bound.arguments.items():
         kind = signature.parameters[name].kind
         if kind is inspect.Parameter.VAR_POSITIONAL:
@@ -104,7 +114,11 @@ def _comparisons_in(function: Any, args: Any, kwargs: Any, frame: FrameType) -> 
         named = _arguments_of(function, args, kwargs)
     except (TypeError, ValueError):
         return []
-    data = [key for key, x in named.items() if is_tensor_like(x) or isinstance(x, list | tuple | Mapping)]
+    data = [
+        key
+        for key, x in named.items()
+        if is_tensor_like(x) or isinstance(x, list | tuple | Mapping)
+    ]
     if len(data) == 1:  # The other may be a number.
         keys = [key for key, x in named.items() if key in data or isinstance(x, numbers.Number)]
         data = keys[:2] if data[0] in keys[:2] else []
@@ -125,8 +139,8 @@ def _has_held(result: Any) -> bool:
 
 
 class Comparators:
-    """Wraps comparison functions. Where one calls another, only the inner one counts, since that has
-    the real tolerance; its place is that of the outer one's call."""
+    """Wraps comparison functions. Where one calls another, only the inner one counts, since that
+    has the real tolerance; its place is that of the outer one's call."""
 
     def __init__(
         self,
@@ -166,7 +180,9 @@ class Comparators:
         for name, thing in list(vars(owner).items()):
             function = thing.__func__ if isinstance(thing, staticmethod | classmethod) else thing
             is_named = name in self._names or _USUAL_NAMES.match(name)
-            is_project = inspect.isfunction(function) and not function.__module__.startswith(("opcheck", "unittest"))
+            is_project = inspect.isfunction(function) and not function.__module__.startswith(
+                ("opcheck", "unittest")
+            )
             if id(function) in self._wrappers or (is_named and is_project):
                 self._wrap(owner, name)
 
@@ -202,7 +218,9 @@ class Comparators:
 
         return compare
 
-    def _listed(self, function: Any, args: Any, kwargs: Any, place: FrameType, result: Any) -> list[Comparison]:
+    def _listed(
+        self, function: Any, args: Any, kwargs: Any, place: FrameType, result: Any
+    ) -> list[Comparison]:
         found = _comparisons_in(function, args, kwargs, place)
         self._calls += len(found)
         for each in found:

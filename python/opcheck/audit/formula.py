@@ -48,7 +48,7 @@ def _bits(dtype: Any) -> float:
 
 def _float_copies(value: Value, through_views: bool = False) -> list[Value]:
     """As long as they are floats."""
-    found = []
+    found: list[Value] = []
     for each in copies_behind(value, through_views):
         if found and not (each.form.dtype.is_floating_point and value.form.dtype.is_floating_point):
             break
@@ -57,7 +57,7 @@ def _float_copies(value: Value, through_views: bool = False) -> list[Value]:
 
 
 def _call_whole(op: Any, *args: Any, **kwargs: Any) -> Any:
-    spelling = WHOLE_OPS.get(op._schema.name.removeprefix("aten::"))
+    spelling = WHOLE_OPS.get(op.__name__.partition(".")[0])
     return spelling(*args, **kwargs) if spelling else call_op(op, *args, **kwargs)
 
 
@@ -77,16 +77,16 @@ class Formula:
         self._result_dtype = self._own_dtype_of_result()
 
     def _find_variables(self) -> None:
-        """What depends on a variable is computed even if it is shared, or it would have no slope."""
+        """What depends on one is computed even if it is shared, or it would have no slope."""
         for value in self._reference.own_history(self._kernel):
             if isinstance(value.step, GradientStep):
                 self._variables.add(value.step.uses[0].value)
         self._varying |= self._variables
         for value in self._reference.history:
             step = value.step
-            if step.run or step.kind is Kind.GRADIENT:
-                if any(use.flows and use.value in self._varying for use in step.uses):
-                    self._varying.add(value)
+            has_formula = step.run or step.kind is Kind.GRADIENT
+            if has_formula and any(use.flows and use.value in self._varying for use in step.uses):
+                self._varying.add(value)
 
     def _is_input(self, use: Use) -> bool:
         value, step = use.value, use.value.step
@@ -116,20 +116,24 @@ class Formula:
     def _roundings(self) -> dict[Value, Any]:
         """The dtypes that inputs were converted to before the kernel got them, by their origins."""
         history = self._kernel.history
-        leaves = {x for leaf in history if leaf.step.kind is Kind.LEAF for x in _float_copies(leaf, True)}
+        leaves = {
+            x for leaf in history if leaf.step.kind is Kind.LEAF for x in _float_copies(leaf, True)
+        }
         found: dict[Value, Any] = {}
         for value in history:
             dtype, source = value.form.dtype, value.step.copy_of
             if source is None or not _bits(dtype) < _bits(source.form.dtype) < math.inf:
                 continue
             is_harmless = dtype.itemsize > 1 and _bits(dtype) >= _bits(self._result_dtype)
-            if value.step not in self._reference.steps and (is_harmless or value in leaves or self._is_tests(value.step)):
+            if value.step not in self._reference.steps and (
+                is_harmless or value in leaves or self._is_tests(value.step)
+            ):
                 origin = _float_copies(source, True)[-1]
                 found[origin] = min(found.get(origin, dtype), dtype, key=_bits)
         return found
 
     def _given(self, limit: float) -> tuple[list[Any], list[list[Any]]]:
-        """Each input as the kernel had it, and the dtypes that the reference converted it through."""
+        """Each input as the kernel had it, and the dtypes that the reference gave it in turn."""
         shared, conversions = [], []
         for value in self._inputs:
             copies = _float_copies(value)
@@ -189,16 +193,20 @@ class Formula:
     def _order(self) -> int:
         orders: dict[Value, int] = {}
         for value in self._values:
-            before = max((orders.get(use.value, 0) for use in value.step.uses), default=0)
-            is_added = len(value.step.uses) % 2 == 0
-            orders[value] = max(before, 1) if value.step.kind is Kind.GRADIENT and is_added else before + (value.step.kind is Kind.GRADIENT)
+            step = value.step
+            own = [orders.get(use.value, 0) for use in step.uses]
+            orders[value] = max(own, default=0)
+            if isinstance(step, GradientStep):
+                orders[value] = 1 + max(own[1 : 1 + step.output_count])
         return orders[self._reference.value]
 
     def reading(self, limit: float) -> Reading:
         """`limit` is in bytes."""
         if len(self._values) > MOST_STEPS:
             raise Unchecked(f"the reference is past the limit of {MOST_STEPS:,} steps")
-        if any(use.flows and use.value in self._varying for x in self._variables for use in x.step.uses):
+        if any(
+            use.flows and use.value in self._varying for x in self._variables for use in x.step.uses
+        ):
             raise Unchecked("it combines the gradients of a tensor and of one that is made from it")
         require_room(self._values, limit)
         own, got = torch.broadcast_tensors(self._reference.tensor, self._kernel.tensor)
@@ -209,7 +217,9 @@ class Formula:
             if x.step.copy_of is None and not x.step.is_view and x.step.kind is not Kind.SOURCE
         }
         got = got.to(self._result_dtype)
-        return Reading(trace.statements, inputs, own, got, list(computed), self._order(), self._source())
+        return Reading(
+            trace.statements, inputs, own, got, list(computed), self._order(), self._source()
+        )
 
 
 def _gradient(tracer: Tracer, step: GradientStep, x: Any, given: list[Any]) -> Any:

@@ -55,7 +55,9 @@ class _Pass:
         leaves = [x.variable for x in nodes if hasattr(x, "variable")]
         self.variables = list(inputs) or [*leaves, *(x for x in retained if x.grad_fn in nodes)]
         has_rules = any(isinstance(x, BackwardCFunction) or "CppNode" in x.name() for x in nodes)
-        has_hooks = tape.has_hooks or any(x._backward_hooks or x._post_accumulate_grad_hooks for x in leaves)
+        has_hooks = tape.has_hooks or any(
+            x._backward_hooks or x._post_accumulate_grad_hooks for x in leaves
+        )
         self.is_derivative = not (has_rules or has_hooks) and _is_plain(self.variables)
         self._outputs = [Use(memory.use(x, reads=False).value, True) for x in outputs]
         if not self.is_derivative:
@@ -63,7 +65,9 @@ class _Pass:
         self._seeds = [Use(memory.use(x).value, x.requires_grad) for x in cotangents]
         self._own = [Use(memory.use(x).value, True) for x in self.variables]
         self._before = [
-            [memory.use(x.grad)] if accumulates and (x.is_leaf or x.retains_grad) and x.grad is not None else []
+            [memory.use(x.grad)]
+            if accumulates and (x.is_leaf or x.retains_grad) and x.grad is not None
+            else []
             for x in self.variables
         ]
 
@@ -79,7 +83,9 @@ class _Pass:
                     step.behind += tuple(x.value for x in self._outputs)
                 continue
             uses = (self._own[i], *self._outputs, *self._seeds, *self._before[i])
-            step = GradientStep(Kind.GRADIENT, uses, site=self._site, output_count=len(self._outputs))
+            step = GradientStep(
+                Kind.GRADIENT, uses, site=self._site, output_count=len(self._outputs)
+            )
             base = memory.add_result(gradient, step)
             if self._before[i]:
                 memory.write(gradient, base, step)
@@ -98,7 +104,9 @@ def watching_gradients(tape: Tape) -> Iterator[None]:
                 inputs = rest[2] if len(rest) > 2 else keywords.get("inputs", ())
                 alive = [x for each in retained if (x := each()) is not None]
                 if _is_plain(inputs):
-                    seen = _Pass(tape, outputs, cotangents, inputs, alive, keywords["accumulate_grad"])
+                    seen = _Pass(
+                        tape, outputs, cotangents, inputs, alive, keywords["accumulate_grad"]
+                    )
         if seen is None:
             return call()
         with tape.paused() if seen.is_derivative else contextlib.nullcontext():

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
+from opcheck.audit.calls import tensors_in
 from opcheck.audit.memory import has_memory
 from opcheck.audit.steps import Kind, Step
-from opcheck.audit.tape import Tape, tensors_in
+from opcheck.audit.tape import Tape
 from opcheck.triton_patches.interpreter import patched_interpreter, replace
 
 # Compiled code outlives the test that compiled it, and so has to look for the tape.
@@ -49,10 +51,14 @@ def _kernel(tape: Tape, handed: list[Any], limit: float) -> Iterator[list[Any]]:
         assert step is not None
         for x, use in zip(handed, uses, strict=True):
             old = before.get(x.untyped_storage()._cdata)
-            if old is None or use.value.step.kind is Kind.BLANK or not torch.equal(old, _bytes_of(x)):
+            # A kernel that fails to write leaves its output as it was made.
+            is_output = use.value.step.kind is Kind.BLANK or use.value.step.is_uniform
+            if is_output or old is None or not torch.equal(old, _bytes_of(x)):
                 tape.memory.write_unseen(x, step)
         for x in returned:
-            if has_memory(x) and all(x.untyped_storage() is not y.untyped_storage() for y in handed):
+            if has_memory(x) and all(
+                x.untyped_storage() is not y.untyped_storage() for y in handed
+            ):
                 tape.memory.add_result(x, step)
 
 
@@ -67,7 +73,7 @@ def _as_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
             returned += tensors_in(result)
         return result
 
-    return run
+    return torch._disable_dynamo(run)  # type: ignore[no-any-return]
 
 
 def _watch_triton(stack: contextlib.ExitStack) -> None:
@@ -77,7 +83,13 @@ def _watch_triton(stack: contextlib.ExitStack) -> None:
         replace(stack, compiled, "run", _as_kernel(compiled.run))
 
 
+def _is_in_another_mode(**_: Any) -> bool:
+    modes = _get_current_dispatch_mode_stack()
+    return any(not isinstance(each, Tape) and not each.is_infra_mode() for each in modes)
+
+
 def _watch_compiler(stack: contextlib.ExitStack) -> None:
+    from torch._dynamo import convert_frame
     from torch._dynamo.output_graph import OutputGraph
 
     compile_graph = OutputGraph.call_user_compiler
@@ -86,6 +98,9 @@ def _watch_compiler(stack: contextlib.ExitStack) -> None:
         return _as_kernel(compile_graph(*args, **kwargs))
 
     replace(stack, OutputGraph, "call_user_compiler", call_user_compiler)
+    # PyTorch 2.7 compiles nothing under any mode, and a mode cannot ask it to.
+    if not hasattr(TorchDispatchMode, "ignore_compile_internals"):
+        replace(stack, convert_frame, "is_in_torch_dispatch_mode", _is_in_another_mode)
 
 
 def _watch_exports(stack: contextlib.ExitStack, tape: Tape) -> None:
@@ -94,12 +109,15 @@ def _watch_exports(stack: contextlib.ExitStack, tape: Tape) -> None:
         def export(tensor: Any, *args: Any, **kwargs: Any) -> Any:
             if tape.is_running():
                 tape.note_export(tensor)
+                tape.in_numpy.extend([tensor] * (method.__name__ == "numpy"))
             return method(tensor, *args, **kwargs)
 
         return export
 
     for name in "numpy", "data_ptr", "__dlpack__":
-        replace(stack, torch.Tensor, name, watched(getattr(torch.Tensor, name)))
+        replace(
+            stack, torch.Tensor, name, torch._disable_dynamo(watched(getattr(torch.Tensor, name)))
+        )
 
 
 @contextlib.contextmanager

@@ -69,6 +69,9 @@ def has_memory(tensor: Any) -> bool:
         and not (tensor.is_nested or tensor.is_meta or tensor.is_quantized)
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         and torch._C._has_storage(tensor)
+        # Autograd's zeros have none, and FSDP frees that of live tensors.
+        and not tensor._is_zerotensor()
+        and (tensor.untyped_storage().nbytes() > 0 or tensor.numel() == 0)
     )
 
 

@@ -1,4 +1,4 @@
-"""One process of the program, which checks all comparisons. checker/audit/audit.h has the request."""
+"""The one process that checks all comparisons. checker/audit/audit.h describes a request."""
 
 import json
 import subprocess
@@ -24,7 +24,11 @@ class Program:
         if self._child is None:
             pipe = subprocess.PIPE
             self._child = subprocess.Popen(
-                [program_path(), "auditor"], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, encoding="utf-8"
+                [program_path(), "auditor"],
+                stdin=pipe,
+                stdout=pipe,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
             )
             self._head = self._answer()
         return self._child
@@ -62,11 +66,14 @@ class Program:
 
 
 def render(report: dict[str, Any], options: Sequence[str]) -> tuple[int, str]:
-    """Writes the files that the options of `opcheck report` name. Gives its exit code and output."""
+    """Runs `opcheck report` with these options, and gives its exit code and output."""
     with tempfile.TemporaryDirectory(prefix="opcheck-") as folder:
         file = Path(folder, "audit.json")
         file.write_text(json.dumps(report))
         done = subprocess.run(
-            [program_path(), "report", file, *options], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"
+            [program_path(), "report", file, *options],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
         )
     return done.returncode, done.stdout

@@ -36,7 +36,9 @@ class Summary:
         if session.config.option.collectonly:
             return
         cases = sorted(self._cases, key=lambda each: each["id"].rpartition("#")[0])
-        is_cut = exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail or session.shouldstop
+        is_cut = (
+            exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail or session.shouldstop
+        )
         more = {"interrupted": "pytest stopped"} if is_cut else {}
         code, self._text = render(self._program.report(cases, **more), self._options)
         has_verdict = any(each["status"] in ("passed", "failed") for each in cases)

@@ -22,11 +22,22 @@ Wrapper = Generator[None, Any, Any]
 def _test_of(item: Any) -> Test:
     """The marker that is nearest to the test wins."""
     file = os.path.relpath(item.path, item.config.invocation_params.dir)
-    test = Test(item.nodeid, shlex.join(["pytest", "--opcheck", f"{file}::{item.nodeid.partition('::')[2]}"]))
+    test = Test(
+        item.nodeid,
+        shlex.join(["pytest", "--opcheck", f"{file}::{item.nodeid.partition('::')[2]}"]),
+    )
     for marker in reversed(list(item.iter_markers("opcheck"))):
-        precision, exempt = marker.kwargs.get("precision", {}), marker.kwargs.get("exempt", test.exempt)
+        precision, exempt = (
+            marker.kwargs.get("precision", {}),
+            marker.kwargs.get("exempt", test.exempt),
+        )
         has_reason = isinstance(exempt, str) and (exempt or "exempt" not in marker.kwargs)
-        if marker.args or marker.kwargs.keys() - {"precision", "exempt"} or not has_reason or not isinstance(precision, Mapping):
+        if (
+            marker.args
+            or marker.kwargs.keys() - {"precision", "exempt"}
+            or not has_reason
+            or not isinstance(precision, Mapping)
+        ):
             raise SpecError('the opcheck marker takes precision={...} or exempt="a reason"')
         test.precision = {**test.precision, **json.loads(json.dumps(precision, default=dtype_name))}
         test.exempt = exempt
@@ -38,7 +49,9 @@ class Tests:
         """With `decides`, a wrong kernel fails its test."""
         self._root = str(config.rootpath)
         self._auditor = auditor = Auditor(program, memory, self._root)
-        self._comparators = Comparators(auditor.tape.is_running, self._see, config.getini("opcheck_comparisons"))
+        self._comparators = Comparators(
+            auditor.tape.is_running, self._see, config.getini("opcheck_comparisons")
+        )
         config.add_cleanup(self._comparators.close)
         self._decides = decides
         self._errors: list[str] = []  # in the test's settings
@@ -59,10 +72,19 @@ class Tests:
             self._comparators.wrap_named()
         except (ImportError, AttributeError, ValueError) as error:
             raise pytest.UsageError(f"opcheck_comparisons: {error}") from None
-        files = {x: str(getattr(x, "__dict__", {}).get("__file__")) for x in list(sys.modules.values())}
-        owners = [x for x, file in files.items() if file.startswith(self._root) and "site-packages" not in file]
+        files = {
+            x: str(getattr(x, "__dict__", {}).get("__file__")) for x in list(sys.modules.values())
+        }
+        owners: list[Any] = [
+            x
+            for x, file in files.items()
+            if file.startswith(self._root) and "site-packages" not in file
+        ]
         for item in session.items:
-            owners += [getattr(item, "module", None), *getattr(getattr(item, "cls", None), "__mro__", ())[:-1]]
+            owners += [
+                getattr(item, "module", None),
+                *getattr(getattr(item, "cls", None), "__mro__", ())[:-1],
+            ]
         self._comparators.wrap_those_of(dict.fromkeys(x for x in owners if x is not None))
 
     @contextlib.contextmanager
@@ -125,6 +147,10 @@ class Tests:
         if lines and self._decides and report.passed and not hasattr(report, "wasxfail"):
             report.outcome, report.longrepr = "failed", "\n".join(lines)
         elif errors or report.failed:
-            lines += [f"opcheck, at {x.request['place']}: {x.text}" for x in findings if not x.held and x.case["status"] == "passed"]
+            lines += [
+                f"opcheck, at {x.request['place']}: {x.text}"
+                for x in findings
+                if not x.held and x.case["status"] == "passed"
+            ]
             report.sections += [("opcheck", "\n".join(lines))] * bool(lines)
         return report

@@ -81,4 +81,4 @@ def has_same_bits(a: Any, b: Any) -> bool:
     def bits(x: Any) -> Any:
         return x.detach().flatten().contiguous().view(torch.uint8)
 
-    return a.shape == b.shape and a.dtype == b.dtype and torch.equal(bits(a), bits(b))
+    return bool(a.shape == b.shape and a.dtype == b.dtype and torch.equal(bits(a), bits(b)))

@@ -37,7 +37,7 @@ class Side:
         return [*copies_behind(self.value, through_views=True)][-1]
 
     def is_variable(self, value: Value) -> bool:
-        """Such a value is an input, unless it is the side itself, as after a step of an optimiser."""
+        """That is an input, unless it is the side itself, as after a step of an optimiser."""
         return value.step.kind is Kind.LEAF and value not in copies_behind(self.value, True)
 
     def own_history(self, other: "Side") -> list[Value]:
@@ -58,11 +58,21 @@ class Side:
         """Whether it is more than a literal, or an input under another name."""
         own = set(self.own_history(other))
         origin = [*copies_behind(self.value)][-1]
-        # A view of an input is the formula of a kernel that moves data.
-        moves = origin.step.is_view and self.origin.step in other.steps
-        return origin in own and (moves or self.origin.step.kind is not Kind.SOURCE)
+        if origin not in own:
+            return False
+        if self.origin.step in other.steps:
+            return True  # A view of an input is the formula of a kernel that moves data.
+        step = self.origin.step
+        if not step.uses:
+            return step.kind is Kind.BLANK
+        return any(
+            x not in own or not (x.step.uses or x.step.is_uniform or x.step.kind is Kind.BLANK)
+            for x in self.history
+        )
 
     def is_reproduced(self, limit: float) -> bool:
+        if self.origin.step.run is None:
+            return True
         return has_same_bits(replayed([self.value], limit)[0], self.tensor)
 
 
@@ -97,7 +107,7 @@ def references(
     comparison does not say which side is the expected one."""
     pairs = [(expected, actual), (actual, expected)]
     plain = [(a, b) for a, b in pairs if not a.has_kernel(b)]
-    explained = [(a, b) for a, b in plain if not a.is_computed(b) or a.is_reproduced(limit)]
+    explained = [(a, b) for a, b in plain if a.is_reproduced(limit)]
     if not explained:
         raise NoReference("both sides come from kernels, so there is no reference")
     if len(explained) == 1:

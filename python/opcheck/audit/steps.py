@@ -77,6 +77,7 @@ class Step:
     copy_of: Value | None = None  # it has the same elements, perhaps in another dtype
     is_view: bool = False  # of its first input
     is_random: bool = False
+    is_uniform: bool = False  # it fills a new tensor with one number
     behind: tuple[Value, ...] = ()  # further values that it may have come from
     number: int = field(default_factory=now)
 
@@ -86,7 +87,7 @@ class Step:
 
 @dataclass(eq=False, slots=True)
 class GradientStep(Step):
-    """Its uses are the variable, the outputs, their cotangents, and any gradient that it adds to."""
+    """It uses the variable, the outputs, their cotangents, and any gradient that it adds to."""
 
     output_count: int = 0
 

@@ -27,7 +27,15 @@ def _flash(
 
 
 def _with_bias(
-    q: Any, k: Any, v: Any, bias: Any, _: bool, __: float = 0, is_causal: bool = False, *___: Any, **more: Any
+    q: Any,
+    k: Any,
+    v: Any,
+    bias: Any,
+    _: bool,
+    __: float = 0,
+    is_causal: bool = False,
+    *___: Any,
+    **more: Any,
 ) -> list[Any]:
     return _attention(q, k, v, bias, is_causal, more.get("scale"))
 

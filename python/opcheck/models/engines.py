@@ -12,7 +12,7 @@ from opcheck.spec import dtype_name
 
 
 def as_torch(tensor: Any) -> Any:
-    """None for a dtype that PyTorch lacks. An array keeps its memory, which may be a mapped file."""
+    """None for a dtype that PyTorch lacks. An array keeps its memory."""
     if isinstance(tensor, torch.Tensor):
         return tensor
     import numpy
@@ -61,7 +61,9 @@ def run_onnx(file: Path, arguments: dict[str, Any]) -> tuple[dict[str, Any], dic
         import onnx
         import onnxruntime
     except ImportError as error:
-        raise CannotImport(f"an ONNX file needs the packages onnx and onnxruntime: {error}") from None
+        raise CannotImport(
+            f"an ONNX file needs the packages onnx and onnxruntime: {error}"
+        ) from None
 
     def outputs_of(source: Path | bytes, options: Any) -> dict[str, Any]:
         options.log_severity_level = 3

@@ -1,4 +1,4 @@
-"""Records one call of a PyTorch model: the tensors at its modules' boundaries, and their gradients."""
+"""Records one call of a PyTorch model: the tensors between its modules, and their gradients."""
 
 import contextlib
 import sys

@@ -14,7 +14,9 @@ from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport, users_line
 from opcheck.importing.service import given_tensors, tensors_in
 from opcheck.loading import load_file, path_of, users_traceback
-from opcheck.models.session import EngineSession, KernelSession, ModelSession, Session
+from opcheck.models.compare_sessions import EngineSession, ModelSession
+from opcheck.models.kernel_session import KernelSession
+from opcheck.models.session import Session
 from opcheck.models.torch_model import usual_dtype
 
 
@@ -33,7 +35,9 @@ def _loaded(request: dict[str, Any]) -> Reference:
     tensors = [x.to(dtype) if dtype and x.is_floating_point() else x for x in tensors]
     inputs: Any = dict(zip(names, tensors, strict=True))
     taken = [each.name for each in parameters_of(getattr(function, "forward", function)) or []]
-    if all(re.fullmatch(r"arr_\d+", x) for x in names) or (len(names) == 1 and names[0] not in taken):
+    if all(re.fullmatch(r"arr_\d+", x) for x in names) or (
+        len(names) == 1 and names[0] not in taken
+    ):
         inputs = tuple(tensors)
     return Reference.on_examples(function, "torch", inputs, {})
 

@@ -48,6 +48,7 @@ def test_both_custom_op(x, dtype, fault):
 def test_both_numpy(x, fault):
     assert_allclose(silu(x, fault).numpy(), F.silu(x).detach().cpu().numpy(), **WIDE)
     np.testing.assert_allclose(silu(x, fault).numpy()[1:, ::2], F.silu(x).numpy()[1:, ::2], **WIDE)
+    assert_allclose(silu(x, fault).numpy().astype("f8"), np.array(F.silu(x).numpy()), **WIDE)
     assert_allclose(np.tanh(x.numpy()) * np.float32(fault), x.tanh().numpy(), **WIDE)
 
 
@@ -183,13 +184,15 @@ def test_both_backward_rule_and_hook_of_the_reference(x, fault):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: F.scaled_dot_product_attention(*x.view(1, 2, 8, 64).expand(3, -1, -1, -1, -1), is_causal=True),
+        lambda x: F.scaled_dot_product_attention(
+            *x.view(1, 2, 8, 64).expand(3, -1, -1, -1, -1), is_causal=True
+        ),
         lambda x: F.group_norm(x.view(4, 4, 64), 2),
         lambda x: F.batch_norm(x, torch.zeros(64), torch.ones(64), training=True),
         lambda x: F.cross_entropy(x, torch.arange(16), label_smoothing=0.1),
         lambda x: F.max_pool2d(F.conv2d(x.view(1, 4, 16, 16), x[:2, :36].view(2, 4, 3, 3)), 2),
         lambda x: x[x > 0].cumsum(0),
-        lambda x: torch.mm(x, x.T, out=torch.empty(0)).unsqueeze_(0),
+        lambda x: torch.mm(x, x.T, out=torch.empty(0)).unsqueeze_(0).transpose_(0, 1),
         lambda x: x.T[3:],
     ],
     ids=range(8),
@@ -292,6 +295,9 @@ def test_unchecked_literals(x, tmp_path):
     torch.save(F.silu(x).half(), tmp_path / "saved")
     assert torch.allclose(F.silu(x), torch.load(tmp_path / "saved").float(), **WIDE)
     assert_allclose(F.silu(x).numpy(), x.numpy() / (1.001 + np.exp(-x.numpy())), **WIDE)
+    rows = unseen(lambda x: x.softmax(1))(x).sum(1)
+    assert_close(rows, torch.ones_like(rows))
+    assert_close(rows / 2, torch.ones(16) / 2)
     assert_close(silu(x + 20) - 20, x, **WIDE)
 
 
