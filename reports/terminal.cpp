@@ -155,6 +155,7 @@ void Terminal::finish(const Report& report, const Verdict& verdict) {
     out_ << grouped(count) << " skipped: " << printable(reason) << "\n";
   for (const std::string& gap : verdict.gaps)
     out_ << painted("not verified: ", Status::kInconclusive) << printable(gap) << "\n";
+  if (report.is_audit()) return;  // Its summary has the totals.
   Status overall = verdict.exit_code == kExitFailed ? Status::kFailed : Status::kInconclusive;
   if (verdict.exit_code == kExitVerified) overall = Status::kPassed;
   out_ << painted(tally(report), overall) << "\n" << std::flush;

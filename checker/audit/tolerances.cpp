@@ -68,7 +68,10 @@ void measure_tolerance(const Expected& expected, const Values& own, Audit& audit
   const Values own_errors =
       map([](double a, double b) { return std::abs(a - b); }, own, expected.value);
   if (std::isnan(audit.tolerance.ratio)) {
-    const Values needs = map(std::plus(), Criterion{&expected}.allowed(), own_errors);
+    // Even an exact result has a budget of a few subnormals.
+    const double floor = std::min(1e-25 * typical, 1e-30);
+    const Values needs = map([floor](double a, double b) { return a + b > floor ? a + b : 0; },
+                             Criterion{&expected}.allowed(), own_errors);
     audit.tightest = tightest_pair(needs, own, typical);
   } else {
     const double need =

@@ -2,8 +2,7 @@
 
 Times of opcheck are of the whole process, with every default check on. Each figure is the best of
 a few runs. Arguments choose among the parts: speed, models, growth, attention and compare, which
-are
-the default, and largest and quantised.
+are the default, and largest and quantised.
 """
 
 import json

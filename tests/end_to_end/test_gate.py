@@ -26,9 +26,8 @@ def test_specs_and_reports_fit_their_schemas(opcheck):
         specs.validate(json.loads(re.sub(r"//.*", "", file.read_text())))
     assert not specs.is_valid({"cases": [{"op": "relu", "dtpye": "f16"}]})
     reports = json.loads((opcheck.root / "reports/report.schema.json").read_text())
-    jsonschema.validate(
-        json.loads((opcheck.root / "tests/golden/report.json").read_text()), reports
-    )
+    for file in opcheck.root.glob("tests/golden/*report.json"):
+        jsonschema.validate(json.loads(file.read_text()), reports)
     spec = opcheck.spec(*map(opcheck.matmul, ["one_nan", "wrong_order_1", "abort", "forward"]))
     for case in opcheck.cases("hunt", spec, "--trials", 3, code=1):
         specs.validate(case["spec"])

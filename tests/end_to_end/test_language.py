@@ -75,6 +75,8 @@ def test_narrow_integers_wrap(opcheck, dtype):
             ["y = custom_gradient(x, [x], 0)", "out = backward(y, [x, x])"],
             "one gradient for each target",
         ),
+        (["out = vjp([x], [x, x], x)"], "one cotangent for each output"),
+        (["y = x * 2", "out = vjp([y * y], [1], y)"], "floating-point inputs"),
         (["out = repeat(x, -1)"], "negative"),
         (["out = full([2 ** 30, 2 ** 30], 1.0)"], "limit"),
     ],
@@ -83,6 +85,15 @@ def test_a_bad_statement_is_refused_with_its_cause(opcheck, statements, message)
     op = {"inputs": ["x"], "outputs": ["out"], "define": statements}
     spec = opcheck.spec({"op": "f", "inputs": {"x": [3, 4]}}, ops={"f": op})
     assert message in opcheck("run", spec, code=2).splitlines()[0]
+
+
+def test_a_backward_kernel_is_defined_by_its_forward_formula(opcheck):
+    define = ["out = vjp([x * x * x, sum(x)], [g, 10], x)"]
+    ops = {"f": {"inputs": ["x", "g"], "outputs": ["out"], "define": define}}
+    case = {"op": "f", "inputs": {"x": {"values": [0.5, 2]}, "g": {"values": [4, -1]}}}
+    for out, code in ([13, -2], 0), ([3, -12], 1):
+        spec = opcheck.spec(case | {"expect": {"out": {"values": out}}}, ops=ops)
+        opcheck("run", spec, code=code)
 
 
 def test_a_backward_rule_in_a_definition(opcheck):

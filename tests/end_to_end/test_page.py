@@ -96,3 +96,26 @@ def test_only_the_first_failures_of_many_have_plots(opcheck):
     data = Path("page").read_text().split('type="application/json">')[1].split("</script>")[0]
     plotted = [any("heat_map" in k for k in c["checks"]) for c in json.loads(data)["cases"]]
     assert plotted == [True] * 200 + [False] * 100
+
+
+DOTS = """
+    const dots = [...document.querySelectorAll("circle.link")];
+    dots.find((each) => each.classList.contains("hot")).dispatchEvent(new Event("click"));
+    followLink();
+    const all = (kind) => [...document.querySelectorAll(kind)].map((each) => each.textContent);
+    return {dots: dots.length, answer: all(".answer"), images: all("img"),
+            linked: all("details[open] summary .id")};"""
+
+
+def test_the_dot_of_a_wrong_layer_leads_to_its_evidence(opcheck):
+    opcheck("report", opcheck.root / "tests/golden/model_report.json", "--html", "r.html", code=1)
+    seen = in_browser(DOTS)
+    assert seen["dots"] > 10 and seen["linked"] == ["blocks.1.act@Blocks"]
+    assert seen["answer"][0].startswith("The first wrong layer is blocks.1.act")
+
+
+def test_the_dot_of_a_wrong_comparison_leads_to_its_evidence(opcheck):
+    opcheck("report", opcheck.root / "tests/golden/audit_report.json", "--html", "r.html", code=1)
+    seen = in_browser(DOTS)
+    assert seen["dots"] == 2 and seen["linked"] == ["test_silu.py::test_silu[<img src=x>]#1"]
+    assert seen["answer"][0].startswith("3 comparisons: 1 right") and seen["images"] == []

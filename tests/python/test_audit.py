@@ -180,3 +180,10 @@ def test_assert_close():
     assert not {"numpy", "data_ptr"} & vars(torch.Tensor).keys()
     with pytest.raises(opcheck.SpecError, match=r"inside `with opcheck.record\(\):`"):
         opcheck.assert_close(x, x)
+
+
+def test_a_result_that_must_be_exact_needs_no_tolerance(suite):
+    source = "from opaque import unseen\ndef test(): assert unseen(torch.relu)(X).allclose(X.relu())"
+    (case,) = suite(source, "--opcheck").cases
+    assert case["audit"]["tightest"] == {"atol": 0, "rtol": 0}
+    assert "the result must be exact" in case["reason"]
