@@ -8,6 +8,7 @@ It is also the pytest plug-in that chooses a few small parameter sets of each te
 """
 
 import collections
+import contextlib
 import json
 import math
 import os
@@ -19,6 +20,10 @@ import sys
 import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
+
+import pytest
+
+from opcheck.triton_patches.interpreter import patched_interpreter
 
 LIGER = """attn_res cross_entropy dyt embedding fused_add_rms_norm fused_linear_cross_entropy
     fused_linear_jsd fused_moe fused_neighborhood_attention geglu group_norm grpo_loss jsd kl_div
@@ -99,10 +104,19 @@ def pytest_configure(config):
     import fla.utils  # noqa: F401
     import torch
 
-    for module in [x for name, x in sys.modules.items() if name.startswith("fla.")]:
+    for module in [
+        x for name, x in sys.modules.items() if name.startswith("fla.") or "conftest" in name
+    ]:
         for name, value in ("device", "cpu"), ("device_torch_lib", torch.cpu):
             if vars(module).get(name) in ("cuda", torch.cuda):
                 setattr(module, name, value)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A run without opcheck gets the same interpreter, which is quicker with the patches."""
+    with contextlib.nullcontext() if item.config.option.opcheck_json else patched_interpreter():
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):
@@ -152,6 +166,12 @@ def show_verdicts(cases):
     )
     figures = [len(cases), *(counts[x] for x in ("skipped", "passed", "failed", "inconclusive"))]
     figures += [round(excess), sum("accepts_zeros" in each for each in audits)]
+    for line, count in collections.Counter(
+        f"{x['audit']['place']}: {x['reason']}"
+        for x in cases
+        if "both sides" not in x["reason"] and x["status"] != "passed"
+    ).items():
+        print(count, line, file=sys.stderr)
     print("|---" * 7 + f"|\n| {' | '.join(map(str, figures))} |")
 
 
@@ -160,7 +180,7 @@ def liger_files(names):
 
 
 def liger(folder):
-    how = folder, liger_files(LIGER.split()), "300000 4", ["-k", "not dtensor"]
+    how = folder, liger_files(LIGER.split()), "300000 4", ["-n", "2", "-k", "not dtensor"]
     (cases, audited), (_, plain) = run(*how), run(*how, audits=False)
     show_verdicts(cases)
     both = audited.keys() & plain.keys()

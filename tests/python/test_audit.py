@@ -173,6 +173,8 @@ def test_assert_close():
         opcheck.assert_close(in_half(x), x.tanh(), precision={"intermediate": torch.float16})
         with pytest.raises(opcheck.NotVerified, match=r"not checked: .*literal"):
             opcheck.assert_close(x.sum(), torch.tensor(1.0))
+        with pytest.raises(opcheck.NotVerified, match="compares a tensor with itself"):
+            opcheck.assert_close(*[x.exp()] * 2)
         with pytest.raises(AssertionError, match=r"shapes differ: \[1, 8\] and \[8\]"):
             opcheck.assert_close(x.sum(0, keepdim=True), x.sum(0))
         with pytest.raises(opcheck.SpecError, match="tf33"):
@@ -183,7 +185,9 @@ def test_assert_close():
 
 
 def test_a_result_that_must_be_exact_needs_no_tolerance(suite):
-    source = "from opaque import unseen\ndef test(): assert unseen(torch.relu)(X).allclose(X.relu())"
+    source = (
+        "from opaque import unseen\ndef test(): assert unseen(torch.relu)(X).allclose(X.relu())"
+    )
     (case,) = suite(source, "--opcheck").cases
     assert case["audit"]["tightest"] == {"atol": 0, "rtol": 0}
     assert "the result must be exact" in case["reason"]

@@ -105,6 +105,8 @@ def references(
 ) -> list[tuple[Side, Side]]:
     """Each side that may be the reference, with the other as its kernel. Without `is_ordered`, the
     comparison does not say which side is the expected one."""
+    if actual.value is expected.value:
+        raise NoReference("it compares a tensor with itself")
     pairs = [(expected, actual), (actual, expected)]
     plain = [(a, b) for a, b in pairs if not a.has_kernel(b)]
     explained = [(a, b) for a, b in plain if a.is_reproduced(limit)]
