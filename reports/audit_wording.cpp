@@ -22,7 +22,7 @@ std::string times_text(double excess) {
 
 std::string fit_text(const TestTolerance& tolerance, const TestTolerance& tightest, double excess) {
   const std::string own = tolerance_text(tolerance);
-  const std::string advice = "a right kernel would meet " + tolerance_text(tightest);
+  std::string advice = "a right kernel would meet " + tolerance_text(tightest);
   if (std::isnan(excess)) return advice;
   if (std::isinf(excess)) return own + " is not needed, since the result must be exact";
   if (is_too_wide(excess)) return own + " is " + times_text(excess) + " too wide; " + advice;

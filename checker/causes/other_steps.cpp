@@ -20,7 +20,8 @@ double fitted_constant(const Symptom& symptom, int constant, double& evaluations
   const double given = symptom.graph()[constant].number;
   const Inputs& inputs = symptom.invocation.inputs;
   double value = given;
-  for (int i = 0; i < kMostSteps && evaluations > 0; ++i, evaluations -= 2) {
+  for (int i = 0; i < kMostSteps && evaluations > 0; ++i) {
+    evaluations -= 2;
     const double step = 1e-4 * std::copysign(std::max(std::abs(value), std::abs(given)), given);
     const Values here = with_constant(symptom, inputs, constant, value);
     const Values there = with_constant(symptom, inputs, constant, value + step);

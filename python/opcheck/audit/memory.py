@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from opcheck.audit.steps import Form, Kind, Site, Step, Use, Value, form_of
+from opcheck.audit.steps import Form, Kind, Site, Step, Use, Value, form_of, now
 
 # Takes a view of a tensor, with a function that calls an op.
 View = Callable[[Any, Callable[..., Any]], Any]
@@ -60,6 +60,10 @@ class _Storage:
     # By form, and by form and address: autograd hands one tensor on as several objects.
     aliases: dict[Any, Alias] = field(default_factory=dict)
     bases: list[Alias] = field(default_factory=list)
+
+    def __del__(self, now: Callable[[], int] = now) -> None:
+        for each in self.bases:
+            each.current().end = now()
 
 
 def has_memory(tensor: Any) -> bool:
@@ -136,7 +140,8 @@ class Memory:
         """Copies the base's value now, unless a replay could compute it."""
         value = base.current()
         if value.step.kind is Kind.BLANK and is_read:
-            value = base.value = Value(Step(Kind.KERNEL, behind=value.step.behind), 0, base.form)
+            step = Step(Kind.KERNEL, behind=value.step.behind, number=value.step.number)
+            value = base.value = Value(step, 0, base.form)
         form = base.form
         size = math.prod(form.shape) * form.dtype.itemsize
         if value.step.run is not None or value.copy is not None or size > self._room:
@@ -153,6 +158,7 @@ class Memory:
 
     def write(self, tensor: Any, base: Alias, step: Step, index: int = 0) -> None:
         """Other bases in the same memory are forgotten, since nothing tells what became of them."""
+        base.current().end = now()
         base.value = Value(step, index, base.form)
         storage = self._storage_of(tensor)
         if len(storage.bases) > 1:

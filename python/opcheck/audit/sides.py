@@ -71,16 +71,32 @@ class Side:
         )
 
     def is_reproduced(self, limit: float) -> bool:
-        if self.origin.step.run is None:
-            return True
         return has_same_bits(replayed([self.value], limit)[0], self.tensor)
+
+
+def _oldest_alive(kernel: Side, reference: Side) -> list[Value]:
+    """An extension does not show which tensors it reads. But it cannot have read what was gone by
+    then, so whatever was computed from that alone is an input."""
+    steps = [x.step for x in kernel.own_history(reference)]
+    times = [x.number for x in steps if x.kind in (Kind.BLANK, Kind.KERNEL) and not x.uses]
+    if not times:
+        return []
+    time, found = min(times), []
+    seen: set[Value] = set()  # those that were alive, or follow from one that was
+    for value in reference.history:
+        if any(use.value in seen for use in value.step.uses):
+            seen.add(value)
+        elif value.step.number < time < value.end and not value.step.is_view:
+            seen.add(value)
+            found.append(value)
+    return [each for each in found if each is not reference.origin]
 
 
 def _with_exports(side: Side, other: Side, exports: Sequence[tuple[int, Value]]) -> Side:
     """Memory that left PyTorch may have gone to a kernel, unless it is the reference's result."""
     results = {*copies_behind(other.value, through_views=True)}
     handed = [x for _, x in exports if results.isdisjoint(copies_behind(x, through_views=True))]
-    return Side(side.tensor, side.value, handed)
+    return Side(side.tensor, side.value, [*handed, *_oldest_alive(side, other)])
 
 
 def _comes_from_outside(side: Side, other: Side, exports: Sequence[tuple[int, Value]]) -> bool:

@@ -6,6 +6,7 @@ holds no values but copies of those that could not be computed again.
 
 import enum
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType
@@ -59,6 +60,7 @@ class Value:
     index: int  # among the step's results
     form: Form
     copy: Any = None  # of a value that is no op's, once something has read it
+    end: float = math.inf  # when its memory was freed or overwritten
 
 
 @dataclass(frozen=True, slots=True)

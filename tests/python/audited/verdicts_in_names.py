@@ -71,6 +71,23 @@ def test_both_extension(x, fault):
 
 
 @both
+def test_both_extension_on_prepared_inputs(fault):
+    a, b = (torch.randn(32, 32).mul(3).bfloat16() for _ in "ab")
+    product = unseen(lambda a, b: a.float() @ b.float() * (1 + (fault - 1) / 200))
+    assert_close(product(a, b), a.float() @ b.float(), **WIDE)
+
+
+@both
+def test_both_extension_in_place(fault):
+    x = torch.randn(99)
+    copy, expected = x.clone(), x.tanh()
+    for each in copy, x:
+        with torch._C._DisableTorchDispatch():
+            each.tanh_().mul_(fault)
+        assert_close(expected, each, **WIDE)
+
+
+@both
 def test_both_compiled(x, fault):
     graphs = []
     kernel = torch.compile(
