@@ -117,5 +117,6 @@ def test_the_dot_of_a_wrong_layer_leads_to_its_evidence(opcheck):
 def test_the_dot_of_a_wrong_comparison_leads_to_its_evidence(opcheck):
     opcheck("report", opcheck.root / "tests/golden/audit_report.json", "--html", "r.html", code=1)
     seen = in_browser(DOTS)
-    assert seen["dots"] == 2 and seen["linked"] == ["test_silu.py::test_silu[<img src=x>]#1"]
+    # The right comparison and the wrong one fall on the same spot.
+    assert seen["dots"] == 1 and seen["linked"] == ["test_silu.py::test_silu[<img src=x>]#1"]
     assert seen["answer"][0].startswith("3 comparisons: 1 right") and seen["images"] == []
