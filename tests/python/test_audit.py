@@ -185,9 +185,7 @@ def test_assert_close():
 
 
 def test_a_result_that_must_be_exact_needs_no_tolerance(suite):
-    source = (
-        "from opaque import unseen\ndef test(): assert unseen(torch.relu)(X).allclose(X.relu())"
-    )
+    source = "from opaque import *\ndef test(): assert unseen(torch.sign)(X).allclose(X.sign())"
     (case,) = suite(source, "--opcheck").cases
     assert case["audit"]["tightest"] == {"atol": 0, "rtol": 0}
     assert "the result must be exact" in case["reason"]

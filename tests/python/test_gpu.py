@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import opcheck
-from opcheck import api
+from opcheck import running
 from opcheck.frameworks import torch_device, torch_ops
 from opcheck.worker import Given, Server
 
@@ -108,7 +108,7 @@ def test_a_device_error_in_a_frameworks_own_op_is_no_skip(gpu, monkeypatch, mess
     monkeypatch.setattr(torch_ops, "matmul", fail)
     if lasts:
         monkeypatch.setattr(torch.cuda, "synchronize", fail)
-    monkeypatch.setattr(api, "Server", lambda arena, *_: Server(arena, Given("torch")))
+    monkeypatch.setattr(running, "Server", lambda arena, *_: Server(arena, Given("torch")))
     case = case_of(fail, device="cuda", framework="torch", **MATMUL)
     verdicts = {"crashed": "failed", "unavailable": "inconclusive", "unsupported": "skipped"}
     assert case["status"] == verdicts[status]
