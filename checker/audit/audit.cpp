@@ -146,13 +146,12 @@ void add_cause(Trial& trial, const Reading& reading, Harness& harness, CaseResul
 }
 
 CaseResult checked(CaseResult result, const Json& json, const Reading& reading, const Json& request,
-                   Harness& harness) {
-  const Allowances stated = allowances_of(request.at("precision"));
+                   const Allowances& stated, Harness& harness) {
   const double memory = request.at("memory");
   result.dtype = dtype_name(reading.result);
   result.device = device_names().at(static_cast<size_t>(reading.device));
   auto trial = std::make_unique<Trial>(reading, stated);
-  if (const double needed = memory_needed(trial->problem.program(), 0); needed > memory) {
+  if (memory_needed(trial->problem.program(), 0) > memory) {
     return without_verdict(
         result, Status::kInconclusive,
         cat("it needs more than the memory limit of ", figure(memory / 1e9), " GB"));
@@ -215,7 +214,7 @@ CaseResult blank_result(const Json& request) {
 
 CaseResult audit_comparison(const Json& request, Harness& harness) {
   const CaseResult blank = blank_result(request);
-  allowances_of(request.at("precision"));  // A mistake there is an error, not a reason.
+  const Allowances stated = allowances_of(request.at("precision"));
   if (request.contains("skipped"))
     return without_verdict(blank, Status::kSkipped, request["skipped"]);
   std::string data = read_file(request.at("data").get<std::string>());
@@ -223,7 +222,7 @@ CaseResult audit_comparison(const Json& request, Harness& harness) {
     if (json.contains("unchecked"))
       return without_verdict(blank, Status::kInconclusive, json["unchecked"]);
     try {
-      return checked(blank, json, Reading(json, data), request, harness);
+      return checked(blank, json, Reading(json, data), request, stated, harness);
     } catch (const Error& error) {
       return without_verdict(blank, Status::kInconclusive, error.what());
     }

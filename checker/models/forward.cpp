@@ -72,13 +72,21 @@ class Walk {
     return steps;
   }
 
-  LayerCheck check(int step, const Point& point, bool wants_cause) {
+  // Runs `work` as if the step had this point.
+  template <class Work>
+  auto supposing(int step, const Point& point, const Work& work) {
     model_.points[step] = point;
-    LayerCheck found = check_span(model_, {.span = model_.span_to({step}),
-                                           .got = {model_.recorded_at(step)},
-                                           .wants_cause = wants_cause})[0];
+    auto result = work();
     model_.points.erase(step);
-    return found;
+    return result;
+  }
+
+  LayerCheck check(int step, const Point& point, bool wants_cause) {
+    return supposing(step, point, [&] {
+      return check_span(model_, {.span = model_.span_to({step}),
+                                 .got = {model_.recorded_at(step)},
+                                 .wants_cause = wants_cause})[0];
+    });
   }
 
   void keep(int step, const Point& point) {
@@ -146,15 +154,6 @@ class Walk {
     }
     reached.erase(first);
     return reached;
-  }
-
-  // Runs `work` as if the step had this point.
-  template <class Work>
-  auto supposing(int step, const Point& point, const Work& work) {
-    model_.points[step] = point;
-    auto result = work();
-    model_.points.erase(step);
-    return result;
   }
 
   bool means_something_else(int step, const Point& point, Points proposals) {

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opcheck.audit.memory import Alias, Memory, View, blank_step, has_memory
+from opcheck.audit.memory import Alias, Memory, View, blank_step, empty_of, has_memory
 from opcheck.audit.steps import Form, Kind, Site, Step, Use, Value, form_of
 
 _BLANKS = {
@@ -44,10 +44,6 @@ def tensors_in(thing: Any) -> list[Any]:
     found: list[Any] = []
     _mapped(thing, torch.Tensor, found.append)
     return found
-
-
-def _empty(form: Form) -> Any:
-    return torch.empty_strided(form.shape, form.strides, dtype=form.dtype, device=form.device)
 
 
 @dataclass(frozen=True)
@@ -93,7 +89,7 @@ def _view_by(op: Any, rest: Sequence[Any], kwargs: dict[str, Any], index: int) -
 
 def _filled(arguments: Any, inputs: list[Any]) -> Any:
     def fill(each: Any) -> Any:
-        return inputs[each.index] if isinstance(each, _Slot) else _empty(each)
+        return inputs[each.index] if isinstance(each, _Slot) else empty_of(each)
 
     return _mapped(arguments, _Slot | Form, fill)
 

@@ -17,18 +17,8 @@ from torch.autograd.function import BackwardCFunction
 from opcheck.audit.memory import has_memory
 from opcheck.audit.steps import GradientStep, Kind, Use, now
 from opcheck.audit.tape import Tape
+from opcheck.frameworks.torch_gradients import nodes_behind
 from opcheck.triton_patches.interpreter import replace
-
-
-def _nodes_behind(outputs: Sequence[Any]) -> set[Any]:
-    found = {x.grad_fn for x in outputs} - {None}
-    waiting = list(found)
-    while waiting:
-        for node, _ in waiting.pop().next_functions:
-            if node is not None and node not in found:
-                found.add(node)
-                waiting.append(node)
-    return found
 
 
 def _is_plain(tensors: Sequence[Any]) -> bool:
@@ -51,7 +41,7 @@ class _Pass:
         self._start, self._site = now(), tape.site()
         self._cotangents = cotangents
         self._accumulates = accumulates
-        nodes = _nodes_behind(outputs)
+        nodes = set(nodes_behind(outputs))
         leaves = [x.variable for x in nodes if hasattr(x, "variable")]
         self.variables = list(inputs) or [*leaves, *(x for x in retained if x.grad_fn in nodes)]
         has_rules = any(isinstance(x, BackwardCFunction) or "CppNode" in x.name() for x in nodes)

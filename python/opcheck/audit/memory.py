@@ -11,6 +11,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from opcheck.audit.steps import Form, Kind, Site, Step, Use, Value, form_of, now
+from opcheck.importing.torch_lending import has_values
 
 # Takes a view of a tensor, with a function that calls an op.
 View = Callable[[Any, Callable[..., Any]], Any]
@@ -68,9 +69,7 @@ class _Storage:
 
 def has_memory(tensor: Any) -> bool:
     return bool(
-        type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        and tensor.layout == torch.strided
-        and not (tensor.is_nested or tensor.is_meta or tensor.is_quantized)
+        has_values(tensor)
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         and torch._C._has_storage(tensor)
         # Autograd's zeros have none, and FSDP frees that of live tensors.
@@ -170,11 +169,14 @@ class Memory:
         self.write(tensor, self.alias_of(tensor).path()[0], step)
 
 
+def empty_of(form: Form) -> Any:
+    return torch.empty_strided(form.shape, form.strides, dtype=form.dtype, device=form.device)
+
+
 def blank_step(form: Form, site: Site, behind: tuple[Value, ...] = ()) -> Step:
     """A replay marks its elements, so that a result which holds any is not reproduced."""
 
     def run(_: list[Any], __: Any) -> list[Any]:
-        memory = torch.empty_strided(form.shape, form.strides, dtype=form.dtype, device=form.device)
-        return [memory.fill_(math.nan if form.dtype.is_floating_point else 0)]
+        return [empty_of(form).fill_(math.nan if form.dtype.is_floating_point else 0)]
 
     return Step(Kind.BLANK, (), run, site, behind=behind)
