@@ -89,6 +89,7 @@ foreach(pattern *.json *.npy half_list_add.c)
   opcheck_ship(specs share/opcheck ${pattern})
 endforeach()
 opcheck_ship(reports share/opcheck *.json)
+include(cmake/emulator.cmake)
 include(cmake/modules.cmake)
 include(cmake/package.cmake)
 

@@ -4,6 +4,7 @@ file(GLOB caller_sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_library(opcheck_caller SHARED ${caller_sources}
   checker/worker/answer.cpp checker/worker/guards.cpp checker/worker/mapping.cpp
   checker/support/process.cpp checker/worker/protocol.cpp
+  ops/implementations/cuda/emulated_gpu.cpp ops/implementations/cuda/emulation.cpp
   ops/implementations/cuda/mirror.cpp ops/implementations/plugin/kernel_call.cpp
   ops/support/text.cpp ops/tensor/dtype.cpp ops/tensor/shape.cpp)
 set_target_properties(opcheck_caller PROPERTIES EXPORT_NAME caller CXX_VISIBILITY_PRESET hidden

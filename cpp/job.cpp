@@ -8,6 +8,7 @@
 #include "checker/worker/answer.h"
 #include "cpp/job_spec.h"
 #include "cpp/last_words.h"
+#include "ops/implementations/cuda/emulation.h"
 #include "ops/implementations/cuda/mirror.h"
 #include "ops/support/text.h"
 
@@ -54,24 +55,32 @@ class JobServer {
   Message answer(const Message& request) {
     if (request.contains("open")) return open(request["open"]);
     const CallFunction kernel = [this](const Call& call) { return call_function(call); };
-    if (!is_on_gpu_) return calls_.answer(request, kernel);
-    return calls_.answer(request, [&](const Call& call) { return mirror_->call(call, kernel); });
+    if (runner_ == nullptr) return calls_.answer(request, kernel);
+    return calls_.answer(request, [&](const Call& call) { return runner_->call(call, kernel); });
   }
 
  private:
   Message open(const Message& request) {
     calls_.open(request);
-    is_on_gpu_ = request["device"] == "cuda";
-    if (is_on_gpu_ && !mirror_) {
-      const fs::path module = environment("OPCHECK_CUDA_MODULE", kTree / "lib/opcheck/cuda.so");
-      mirror_.emplace(cuda::Site{module}, true);
-    }
-    if (const std::optional<Support> lack = is_on_gpu_ ? mirror_->open() : std::nullopt)
-      return support_message(*lack);
+    if (const std::optional<Support> lack = open_device(request["device"])) return support_message(*lack);
     const bool is_jvp = calls_.naming().is_forward;
     const int highest = highest_order(is_jvp ? job_.jvps | 1 : job_.orders);
     return {{"highest_order", highest},
             {"reason", "this check has no " + function_name(highest + 1, is_jvp)}};
+  }
+
+  // A test that was linked with the real runtime would not launch on the emulator.
+  std::optional<Support> open_device(const std::string& device) {
+    const cuda::Site site = cuda::Site::in(kTree / "lib/opcheck");
+    runner_ = nullptr;
+    if (device == "cpu") return std::nullopt;
+    if (device == "emulated" && dlopen(site.emulator.filename().c_str(), RTLD_NOW | RTLD_NOLOAD) == nullptr)
+      return Support{-1, "to be emulated, this test must be linked with opcheck::cudart in place of the CUDA runtime"};
+    std::unique_ptr<cuda::Runner>& runner = runners_[device];
+    if (!runner && device == "cuda") runner = std::make_unique<cuda::Mirror>(site, true);
+    if (!runner) runner = std::make_unique<cuda::Emulation>(site);
+    runner_ = runner.get();
+    return runner->open();
   }
 
   Outcome call_function(const Call& call) {
@@ -84,8 +93,8 @@ class JobServer {
 
   const opcheck_job& job_;
   CallServer calls_;
-  std::optional<cuda::Mirror> mirror_;
-  bool is_on_gpu_ = false;
+  std::map<std::string, std::unique_ptr<cuda::Runner>> runners_;  // by device
+  cuda::Runner* runner_ = nullptr;                                // of the open case
 };
 
 Finished run_and_serve(Command command, const opcheck_job& job) {

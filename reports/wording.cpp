@@ -207,7 +207,7 @@ std::vector<std::string> explanation(const CaseResult& result) {
   add_inputs(lines, result);
   bool is_first = true;
   for (const Cause& cause : result.causes) {
-    const auto says_it = [&](const std::string& line) { return line.ends_with(cause.text); };
+    const auto says_it = [&](const std::string& line) { return line.ends_with(cause.text) || (line + ".").ends_with(cause.text); };
     if (std::ranges::none_of(lines, says_it)) {
       add_lines(lines, cause.text,
                 std::exchange(is_first, false) ? "likely cause: " : "also fits: ", "  ");
@@ -237,7 +237,11 @@ std::string tally(const Report& report) {
       text += ", " + grouped(report.count(status)) + " " + status_name(status);
   }
   const int64_t known = report.count(Status::kKnownFailure);
-  return known > 0 ? text + ", " + counted(known, "known failure") : text;
+  if (known > 0) text += ", " + counted(known, "known failure");
+  const int64_t emulated = std::ranges::count_if(report.cases, [](const CaseResult& each) {
+    return each.device == "emulated" && each.status == Status::kPassed;
+  });
+  return emulated > 0 ? text + "; " + grouped(emulated) + " passed in emulation, not on a GPU" : text;
 }
 
 double budget_used(const CaseResult& result) {

@@ -42,7 +42,7 @@ const std::vector<std::string>& layout_names() {
 }
 
 const std::vector<std::string>& device_names() {
-  static const std::vector<std::string> names{"cpu", "cuda"};
+  static const std::vector<std::string> names{"cpu", "cuda", "emulated"};
   return names;
 }
 
@@ -106,6 +106,17 @@ ImplementationName parse_implementation(const std::string& text,
   throw Error(cat("unknown implementation \"", text, "\". ", suggestion(head, known),
                   "\nA kernel of your own is FILE.so, FILE.c, FILE.cpp, FILE.cu, aot:FILE:FUNCTION "
                   "or torch:FILE.py."));
+}
+
+// Our `cpu` and `onednn` run nowhere else, and CUDA code needs a GPU unless it is emulated.
+Device device_of(const Case& c, const ImplementationName& name) {
+  if (name.name == "cuda" || name.file.extension() == ".cu")
+    return c.device == Device::kEmulated ? Device::kEmulated : Device::kCuda;
+  return name.kind == ImplementationName::Kind::kBuiltIn ? Device::kCpu : c.device.value_or(Device::kCpu);
+}
+
+std::string result_id(const Case& c, const ImplementationName& name) {
+  return cat(c.id, "@", name.text, device_of(c, name) == Device::kEmulated ? " (emulated)" : "");
 }
 
 Settings settings_of(const Case& c) {

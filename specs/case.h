@@ -10,7 +10,8 @@
 namespace opcheck {
 
 enum class Layout : uint8_t { kDense, kPadded, kColumnMajor, kUnaligned, kBroadcast, kHugeStride };
-enum class Device : uint8_t { kCpu, kCuda };
+enum class Device : uint8_t { kCpu, kCuda, kEmulated };
+enum class Stream : uint8_t { kGiven, kDefault };
 enum class SameBits : uint8_t { kRepeat, kLayout, kTranspose };
 
 // The names in specs, in the order of each enum.
@@ -121,6 +122,7 @@ struct Case {
 
   std::vector<ImplementationName> implementations;  // empty: left to the default
   std::optional<Device> device;
+  Stream stream = Stream::kGiven;  // that a CUDA kernel launches on
   std::vector<std::string> flags;
 
   std::string json;                        // a whole spec that holds this case alone
@@ -128,6 +130,12 @@ struct Case {
 };
 
 Settings settings_of(const Case& c);
+
+// Where an implementation runs in this case.
+Device device_of(const Case& c, const ImplementationName& name);
+
+// "case@implementation". An emulated result says so, and so never passes for one on a GPU.
+std::string result_id(const Case& c, const ImplementationName& name);
 
 // The case that a spec with these inputs, attributes, dimensions, cotangents and further checks
 // gives. So all that follows from those is worked out and checked again. Throws Error.

@@ -236,7 +236,7 @@ const std::vector<std::string>& case_keys() {
       "sweep",         "order",       "no_grad",   "cotangents",
       "expect",        "tolerance",   "precision", "finite_difference",
       "layouts",       "same_bits",   "mode",      "impl",
-      "flags",         "device",      "seed",      "known_failure",
+      "flags",         "device", "stream",     "seed",      "known_failure",
       "may_overwrite", "accumulates", "saved",     "vary",
       "forward_mode",  "nan_rows",    "fixed"};
   return keys;

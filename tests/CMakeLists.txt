@@ -29,13 +29,10 @@ opcheck_test_module(opcheck_test_kernels kernels all kernels/matrix.cpp kernels/
 target_compile_options(opcheck_test_kernels PRIVATE -fno-sanitize=all)
 opcheck_link_variants(kernels)
 
-add_library(opcheck_interpreter OBJECT gpu/interpreter.cpp)
-target_link_libraries(opcheck_interpreter PUBLIC opcheck_ops)
-set_target_properties(opcheck_interpreter PROPERTIES POSITION_INDEPENDENT_CODE ON)
 opcheck_test_module(opcheck_simulation gpu simulation gpu/simulation.cpp)
-target_link_libraries(opcheck_simulation PRIVATE opcheck_interpreter)
+target_link_libraries(opcheck_simulation PRIVATE opcheck_ops)
 add_executable(opcheck_probes gpu/probes.cpp gpu/trial.cpp)
-target_link_libraries(opcheck_probes PRIVATE opcheck_interpreter)
+target_link_libraries(opcheck_probes PRIVATE opcheck_ops)
 add_executable(opcheck_check_on_gpu gpu/check.cpp)
 target_link_libraries(opcheck_check_on_gpu PRIVATE opcheck::check ${CMAKE_DL_LIBS})
 foreach(name probes check_on_gpu)
@@ -62,6 +59,10 @@ if(TARGET opcheck_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
   add_custom_target(opcheck_gpu_kernels ALL DEPENDS gpu/all.so)
 endif()
 
+if(TARGET opcheck_cuda AND CUDAToolkit_NVCC_EXECUTABLE)
+  add_subdirectory(emulator)
+endif()
+
 add_executable(opcheck_examples examples.cpp)
 set_target_properties(opcheck_examples PROPERTIES OUTPUT_NAME examples
                       RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}>)
@@ -71,7 +72,7 @@ add_custom_command(TARGET opcheck_examples POST_BUILD COMMAND opcheck_examples o
 
 file(GLOB unit_tests CONFIGURE_DEPENDS ops/*.cpp specs/*.cpp reports/*.cpp checker/*.cpp)
 add_executable(opcheck_tests ${unit_tests})
-target_link_libraries(opcheck_tests PRIVATE opcheck_checker opcheck_interpreter GTest::gmock_main)
+target_link_libraries(opcheck_tests PRIVATE opcheck_checker GTest::gmock_main)
 target_compile_definitions(opcheck_tests PRIVATE OPCHECK_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_include_directories(opcheck_tests SYSTEM PRIVATE ${OPCHECK_DLPACK_HEADERS})
 # The tests' own code takes no time worth optimising.

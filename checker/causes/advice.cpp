@@ -221,6 +221,12 @@ std::string precision_line(const Allowances& allowed) {
   return spec_line("precision", allowances_json(allowed));
 }
 
+std::string stream_line(const Verification& verification, const VerifyOptions& options) {
+  Case c = verification.spec();
+  c.stream = Stream::kDefault;
+  return tried(verification, c, options).status == Status::kPassed ? spec_line("stream", "default") : "";
+}
+
 std::string may_overwrite_line(const Verification& verification, const VerifyOptions& options) {
   const auto changed = [](const std::vector<Check>& checks) {
     std::set<std::string> names;

@@ -20,6 +20,9 @@ std::string precision_line(const Allowances& allowed);
 // For inputs that the kernel gives no gradient at all.
 std::string no_grad_line(const Verification& verification, const VerifyOptions& options);
 
+// For a launcher that takes no stream.
+std::string stream_line(const Verification& verification, const VerifyOptions& options);
+
 std::string may_overwrite_line(const Verification& verification, const VerifyOptions& options);
 
 // `read` are the results that are known to depend on what their memory held.

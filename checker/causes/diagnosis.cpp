@@ -4,6 +4,7 @@
 
 #include "checker/causes/advice.h"
 #include "checker/causes/allowance.h"
+#include "checker/causes/devices.h"
 #include "checker/causes/evidence.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/quotient.h"
@@ -266,6 +267,8 @@ std::optional<Explanation> explain_recorded(Problem& problem, Device device, Har
 Diagnosis diagnose(const Verification& verification, const VerifyOptions& options) {
   const Invocation& failure = verification.found.failure.value();
   const Outcome& outcome = failure.seen.outcome;
+  if (std::vector<Cause> found = device_causes(verification, failure, options); !found.empty())
+    return {found};
   switch (outcome.status) {
     case Outcome::Status::kCrashed: return {{{"crash", outcome.message}}};
     case Outcome::Status::kTimedOut: return {{{"timeout", outcome.message}}};

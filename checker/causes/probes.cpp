@@ -90,10 +90,7 @@ class Prober {
             {"unwritten",
              cat(grouped(unwritten), " of ", counted(kept.size(), "element"), " of ",
                  slots_[i].name, unwritten == 1 ? " is" : " are", " never written",
-                 pattern.empty() ? "." : ": " + pattern + ".",
-                 verification_.target.device == Device::kCuda && unwritten == kept.size()
-                     ? " A launch on another stream than the call's looks like this."
-                     : "")});
+                 pattern.empty() ? "." : ": " + pattern + ".")});
       }
     }
     if (!differing(*clean, *guards_only).empty()) {

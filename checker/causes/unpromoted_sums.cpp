@@ -5,6 +5,7 @@
 #include "ops/primitives/summation_cuts.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
+#include "ops/tensor/core_product.h"
 
 namespace opcheck {
 namespace {

@@ -97,6 +97,7 @@ Findings check_repeats(const Verification& verification, int order) {
   Findings found;
   for (int i = 0; i < limits::kRepeats && !found.failed(); ++i) {
     Invocation invocation = verification.prepare(verification.dataset(), order, "when repeated");
+    invocation.plan.emulation.is_reversed = i % 2 == 0;
     found += verification.call_claimed(invocation);
     invocation.causes = std::vector{
         Cause{"unrepeatable", "the same call gives other bits each time, all within budget."}};
@@ -156,7 +157,7 @@ Findings check_layouts_and_bits(const Verification& verification) {
 
 Findings check_later_calls(const Verification& verification) {
   Findings found = check_grad_modes(verification, verification.first[0]);
-  for (const auto check : {check_accumulation, check_interleaved, check_new_data,
+  for (const auto check : {check_emulated_choices, check_accumulation, check_interleaved, check_new_data,
                            check_layouts_and_bits, check_few_elements, check_autograd_layouts,
                            check_tails, check_nan_rows, check_guard_pages}) {
     if (!found.failed()) found += check(verification);

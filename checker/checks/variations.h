@@ -26,6 +26,8 @@ Findings check_autograd_layouts(const Verification& verification);
 Findings check_tails(const Verification& verification);
 // One row of an input holds NaN, and the results of the other rows must stay as they were.
 Findings check_nan_rows(const Verification& verification);
+// On the emulator: each autotuning configuration, threads in the reverse order, and other garbage.
+Findings check_emulated_choices(const Verification& verification);
 // Each tensor ends at a page that cannot be read.
 Findings check_guard_pages(const Verification& verification);
 

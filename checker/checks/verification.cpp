@@ -48,7 +48,8 @@ Findings Verification::call_claimed(Invocation& invocation) const {
 
 Findings Verification::examine(Invocation& invocation) const {
   const Observation& seen = invocation.seen;
-  const auto& [status, message] = seen.outcome;
+  const Outcome::Status status = seen.outcome.status;
+  const std::string& message = seen.outcome.message;
   const std::string order = cat("order ", invocation.order);
   if (status == Outcome::Status::kUnsupported) return {};
   if (status == Outcome::Status::kUnavailable) return {.gaps = {cat(order, ": ", message)}};

@@ -108,7 +108,8 @@ Findings check_trial_is_fair(const Verification& verification, const VerifyOptio
   // A reference says nothing of what the kernel takes. Its own checks do.
   const bool has_empty_input =
       std::ranges::any_of(failure->inputs, [](const Values& x) { return x && x.size() == 0; });
-  const auto& [status, message] = failure->seen.outcome;
+  const Outcome::Status status = failure->seen.outcome.status;
+  const std::string& message = failure->seen.outcome.message;
   const bool is_unclaimed = options.may_raise || (verification.program().op().origin &&
                                                   (failure->seen.is_deliberate || has_empty_input));
   if (!is_unclaimed || status != Outcome::Status::kError ||
@@ -189,7 +190,7 @@ CaseResult heading(const Verification& verification) {
     return std::ranges::any_of(call.seen.outputs,
                                [](const Values& x) { return x && x.size() > 0; });
   };
-  return {.id = cat(c.id, "@", target.name.text),
+  return {.id = result_id(c, target.name),
           .name = c.name,
           .op = c.signature.op->name,
           .impl = target.name.text,

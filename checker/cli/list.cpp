@@ -56,7 +56,7 @@ int list_command(const Options& options) {
       return cat(x.input, " ", shape_text(x.shape));
     };
     for (const Target& target : job.targets) {
-      std::cout << printable(cat(job.spec->id, "@", target.name.text, "  ", signature.op->name, " ",
+      std::cout << printable(cat(result_id(*job.spec, target.name), "  ", signature.op->name, " ",
                                  dtype_name(signature.dtype), "  ",
                                  join(collect(signature.inputs, text_of))))
                 << "\n";

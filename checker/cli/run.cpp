@@ -92,7 +92,7 @@ Work work_for(const Options& options, const Plan& plan, size_t total, Terminal& 
       const Progress progress(
           std::chrono::seconds(terminal.is_interactive() ? 1 : 10), [&](const std::string& text) {
             const std::scoped_lock lock(printing);
-            terminal.activity(cat(problem.spec().id, "@", target.name.text), text, std::cerr);
+            terminal.activity(result_id(problem.spec(), target.name), text, std::cerr);
           });
       return verify(problem, target, harness, verifying);
     };

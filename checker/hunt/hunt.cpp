@@ -13,6 +13,7 @@ namespace {
 constexpr int64_t kUsualTrials = 300;
 constexpr double kShrinkingSeconds = 30;
 constexpr size_t kMostFaults = 5;
+constexpr double kEmulatedShare = 1.0 / 16;  // of the work of a trial on the CPU
 constexpr int64_t kTrialsAfterAFault = 60;  // unless a time is given
 constexpr int64_t kCostOfARepeat = 8;       // of those trials
 constexpr int kMostUnmade = 200;            // in a row
@@ -48,7 +49,7 @@ class Hunter {
         options_(options),
         space_(c, harness.support(), harness.met_own_jvp()),
         trials_(space_, target, harness, verifying.memory),
-        explorer_(space_, c.seed),
+        explorer_(space_, c.seed, target.device == Device::kEmulated ? kEmulatedShare : 1),
         faults_(trials_, verifying,
                 std::clamp(options.seconds.value_or(kInfinity) / 4, 5.0, kShrinkingSeconds)),
         limit_(options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials)) {}

@@ -33,7 +33,7 @@ std::filesystem::path folder_of(const Case& c) {
 // Equal for the targets that are built alike.
 std::string build_key(const Case& c, const ImplementationName& name) {
   return cat(name.absolute_text(), "\n", join(c.flags, "\n"),
-             c.flags.empty() ? "" : folder_of(c).string());
+             c.flags.empty() ? "" : folder_of(c).string(), "\n", static_cast<int>(device_of(c, name)));
 }
 
 class Planner {
@@ -92,13 +92,13 @@ class Planner {
     if (selection_.device) c.device = selection_.device;
     std::vector<ImplementationName> names = given_.empty() ? c.implementations : given_;
     if (names.empty())
-      names = {parse_implementation(c.device == Device::kCuda ? "cuda" : "cpu", "")};
+      names = {parse_implementation(c.device.value_or(Device::kCpu) == Device::kCpu ? "cpu" : "cuda", "")};
     Job job{.position = position_};
     for (const ImplementationName& name : names) {
-      const std::string& id = plan_.ids.emplace_back(c.id + "@" + name.text);
+      const std::string& id = plan_.ids.emplace_back(result_id(c, name));
       const bool is_repeat = std::ranges::any_of(
           job.targets, [&](const Target& each) { return each.name.text == name.text; });
-      const bool is_used = is_selected(c.id, id) && !is_repeat;
+      const bool is_used = is_selected(c.id, c.id + "@" + name.text) && !is_repeat;
       add_input(name.file, is_used);
       if (!is_used) continue;
       job.targets.push_back({name});
@@ -140,14 +140,11 @@ void prepare_targets(Plan& plan) {
     for (Target& target : job.targets) {
       const ImplementationName name = target.name;
       const std::string key = build_key(c, name);
-      if (!prepared.contains(key)) prepared[key] = prepare(name, c.flags, folder_of(c));
+      if (!prepared.contains(key)) prepared[key] = prepare(name, c.flags, folder_of(c), device_of(c, name));
       target = prepared[key];
       target.name = name;
       if (plan.shard && !target.sources_hash.empty())
         plan.shard->builds[plan.users.at(key)] = target.sources_hash.substr(0, 16);
-      // The project's own implementations each have one device, and CUDA source implies its own.
-      if (name.kind != ImplementationName::Kind::kBuiltIn && c.device == Device::kCuda)
-        target.device = Device::kCuda;
     }
   }
 }

@@ -61,12 +61,18 @@ GuardedOutcome CallServer::call(const Message& request, const CallFunction& kern
   if (request.contains("naming")) take_naming(request["naming"]);
   arena_.cover(file_, request["arena"]);
   const auto tensors = [&](const char* key) { return read_tensors(request[key], arena_.data()); };
-  const Call call{request["call"],
+  Call call{request["call"],
                   tensors("inputs"),
                   tensors("outputs"),
                   tensors("saved"),
                   {arena_.data(), static_cast<size_t>(arena_.size())},
                   request["used"]};
+  call.uses_default_stream = request.value("default_stream", false);
+  if (request.contains("emulation")) {
+    const Message& settings = request["emulation"];
+    call.emulation = {.garbage = settings["garbage"], .is_reversed = settings["is_reversed"], .seconds = settings["seconds"]};
+    call.names = request["names"];
+  }
   if (!is_guarded_) return {kernel(call)};
   if (!request.contains("guard_page")) return {call_between_poison(call, naming_, kernel)};
   return call_against_guard_pages(call, naming_, kernel, request["guard_page"],

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "checker/support/process.h"
+#include "checker/worker/emulated_build.h"
 #include "ops/support/text.h"
 #include "ops/text/syntax.h"
 
@@ -53,11 +54,7 @@ Words compiler_for(const fs::path& source) {
 
 // Code for the A100 and the H100, and PTX for what came after, unless the flags choose.
 Words architectures(const Words& flags) {
-  const auto chooses = [](const std::string& flag) {
-    return flag.starts_with("-arch") || flag.starts_with("-gencode") ||
-           flag.starts_with("--gpu-architecture") || flag.starts_with("--generate-code");
-  };
-  if (std::ranges::any_of(flags, chooses)) return {};
+  if (std::ranges::any_of(flags, chooses_architecture)) return {};
   return {"-gencode=arch=compute_80,code=[sm_80,compute_80]",
           "-gencode=arch=compute_90,code=sm_90"};
 }
@@ -101,12 +98,15 @@ std::set<fs::path> files_of_rule(const std::string& rule, const fs::path& folder
 
 class Build {
  public:
-  Build(const ImplementationName& name, Words flags, fs::path folder)
+  Build(const ImplementationName& name, Words flags, fs::path folder, Device device)
       : name_(name),
         compiler_(compiler_for(name.file)),
         flags_(std::move(flags)),
         folder_(std::move(folder)),
-        is_cuda_(name.file.extension() == ".cu") {}
+        is_cuda_(name.file.extension() == ".cu"),
+        is_emulated_(is_cuda_ && device == Device::kEmulated) {
+    if (is_emulated_) flags_ = flags_for_emulation(flags_);
+  }
   Build(const Build&) = delete;
   Build& operator=(const Build&) = delete;
   ~Build() {
@@ -171,6 +171,7 @@ class Build {
   }
 
   [[noreturn]] void refuse(const Finished& finished) const {
+    if (is_emulated_) require_no_newer_feature(finished.output);
     throw Error(cat(name_.text, " does not compile:\n", finished.output));
   }
 
@@ -223,15 +224,26 @@ class Build {
   Words flags_;
   fs::path folder_;
   bool is_cuda_;
+  bool is_emulated_;
   fs::path cache_;
 };
 
+void add_stand_ins(Target& target, const fs::path& folder) {
+  const std::string source = stand_ins_for(target.library, target.name.text);
+  if (source.empty()) return;
+  const ImplementationName name{.text = "the stand-ins for NVIDIA's libraries",
+                                .file = cache_folder() / (sha256(source) + ".cpp")};
+  if (!fs::exists(name.file)) write_file(name.file, source);
+  Target built;
+  Build(name, {}, folder, Device::kCpu).make(built);
+  target.stand_ins = built.library;
+}
+
 }  // namespace
 
-Target prepare(const ImplementationName& name, const Words& flags, const fs::path& folder) {
+Target prepare(const ImplementationName& name, const Words& flags, const fs::path& folder, Device device) {
   using Kind = ImplementationName::Kind;
-  Target target{.name = name};
-  if (name.name == "cuda" || name.file.extension() == ".cu") target.device = Device::kCuda;
+  Target target{.name = name, .device = device};
   if (name.name == "onednn") {
     target.library = installed("lib/opcheck/onednn.so");
     if (!fs::exists(target.library)) target.missing = "this opcheck was built without oneDNN";
@@ -239,15 +251,15 @@ Target prepare(const ImplementationName& name, const Words& flags, const fs::pat
   if (name.file.empty()) return target;
   target.hash = sha256(read_file(name.file));
   if (name.kind == Kind::kFramework) return target;
-  if (!is_source(name.file)) {
-    target.library = name.file;
-    return target;
-  }
   try {
-    Build(name, flags, folder).make(target);
+    target.library = name.file;
+    if (is_source(name.file)) Build(name, flags, folder, device).make(target);
+    if (device == Device::kEmulated) add_stand_ins(target, folder);
+  } catch (const CannotEmulate& error) {
+    target.missing = error.what();
   } catch (const CannotStart& error) {
-    if (target.device != Device::kCuda) throw;
-    target.missing = cat("no CUDA toolkit: ", error.what());
+    if (name.file.extension() != ".cu") throw;
+    target.missing = cat("no CUDA toolkit: ", error.what(), " ", kWhereToGetNvcc);
   }
   return target;
 }

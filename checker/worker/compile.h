@@ -9,6 +9,7 @@ struct Target {
   ImplementationName name;
   Device device = Device::kCpu;
   std::filesystem::path library;     // of a plug-in or an aot kernel
+  std::filesystem::path stand_ins;   // see emulated_build.h
   std::string hash;                  // SHA-256 of the user's file
   std::string sources_hash;          // of all that it was built from, but for the system's files
   std::vector<std::string> defined;  // the kernels that its source defines, exported or not
@@ -21,7 +22,7 @@ struct Target {
 // Compiles source on demand, in `folder`. The cache is keyed by the compiler, the flags, and each
 // file that the compiler and the linker say that they read. Throws Error with the compiler's words.
 Target prepare(const ImplementationName& name, const std::vector<std::string>& flags,
-               const std::filesystem::path& folder);
+               const std::filesystem::path& folder, Device device);
 
 // As 64 hexadecimal digits.
 std::string sha256(std::string_view bytes);

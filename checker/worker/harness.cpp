@@ -30,13 +30,6 @@ Tensor as_bits(Tensor tensor) {
   return tensor;
 }
 
-std::vector<std::string> words_in(const Message& reply, const char* key) {
-  std::vector<std::string> words;
-  for (const Message& word : reply.value(key, Message()))
-    words.push_back(word.is_string() ? word.get<std::string>() : "");
-  return words;
-}
-
 // Whether two elements may share an address, as in an expanded tensor.
 bool may_overlap(const Strided& layout) {
   std::vector<std::pair<int64_t, int64_t>> axes;
@@ -267,6 +260,20 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
   return call;
 }
 
+// The emulator stops a little before the worker would be stopped, so that it can say where it was.
+void Harness::add_emulation(const Call& call, const CallPlan& plan, Message& message) const {
+  message["emulation"] = {{"garbage", plan.emulation.garbage},
+                          {"is_reversed", plan.emulation.is_reversed},
+                          {"seconds", 0.8 * timeout_}};
+  message["configuration"] = plan.configuration;
+  const DerivativeOrder& tensors = program_->at_order(call.order);
+  const std::vector<Slot> saved = saved_slots();
+  message["names"] = Message::array();
+  for (const auto* slots : {&tensors.inputs, call.order == 0 ? &saved : &tensors.outputs, &saved}) {
+    for (const Slot& slot : *slots) message["names"].push_back(slot.name);
+  }
+}
+
 Message Harness::question(const Call& call, const CallPlan& plan) {
   Message message;
   message["call"] = call.order;
@@ -278,6 +285,9 @@ Message Harness::question(const Call& call, const CallPlan& plan) {
   message["used"] = arena_.used();
   if (target_->is_plain_function())
     message["naming"] = naming(*case_, *program_, call.order, saved_slots());
+  if (target_->device != Device::kCpu && target_->name.fills_buffers())
+    message["default_stream"] = plan.uses_default_stream || case_->stream == Stream::kDefault;
+  if (target_->device == Device::kEmulated) add_emulation(call, plan, message);
   if (plan.grad_mode == GradMode::kNoGrad) message["no_grad"] = true;
   if (plan.grad_mode == GradMode::kTraining) message["trained"] = plan.trained;
   if (plan.guard_page == GuardPage::kNone) return message;
@@ -322,6 +332,9 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
     seen.result_dtypes = words_in(reply, "dtypes");
     seen.unchecked = words_in(reply, "unchecked");
     seen.attached = words_in(reply, "attached");
+    seen.chosen = words_in(reply, "chosen");
+    if (const Message count = reply.value("configurations", Message()); count.is_number_integer())
+      seen.configurations = count;
   } catch (const WorkerLost& lost) {
     seen.outcome = {lost.status, lost.what()};
   } catch (const Error& error) {
@@ -344,7 +357,8 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
   // Whatever it broke may lie in its own memory too. A CUDA error can outlast the call.
   const bool is_sound =
       seen.done() || seen.outcome.status == Outcome::Status::kUnsupported ||
-      (seen.outcome.status == Outcome::Status::kError && target_->device == Device::kCpu);
+      seen.outcome.status == Outcome::Status::kFaulted ||
+      (seen.outcome.status == Outcome::Status::kError && target_->device != Device::kCuda);
   if (!is_sound || std::ranges::count(seen.faults, "out_of_bounds", &MemoryFault::cause) > 0)
     restart();
   return seen;

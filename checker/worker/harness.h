@@ -28,6 +28,9 @@ struct CallPlan {
   GradMode grad_mode = GradMode::kOwn;      // of order 0
   std::vector<size_t> trained;              // input slots
   GuardPage guard_page = GuardPage::kNone;  // With one, there are results only if it was touched.
+  bool uses_default_stream = false;  // whatever the case says
+  emulator::Settings emulation;
+  int configuration = 0;  // that Triton's autotuners take on the emulator
 };
 
 struct Observation {
@@ -40,6 +43,8 @@ struct Observation {
   // Of a Python function.
   std::vector<std::string> unchecked;  // its trained parameters that are no inputs of the op
   std::vector<std::string> attached;   // results that carry a gradient, unlike the reference's
+  int configurations = 0;  // that the autotuner with the most of them has
+  std::vector<std::string> chosen;  // configurations, in words
   // Of a Python function that went wrong.
   std::vector<std::string> result_dtypes;
   bool is_deliberate = false;  // its own `assert` or `raise` did that
@@ -93,6 +98,7 @@ class Harness {
   std::vector<TensorView> lay_out_between(const CallPlan& plan);
   Call lay_out(int order, const std::vector<Values>& inputs, const std::vector<Values>& saved,
                const CallPlan& plan);
+  void add_emulation(const Call& call, const CallPlan& plan, Message& message) const;
   Message question(const Call& call, const CallPlan& plan);
 
   double timeout_;

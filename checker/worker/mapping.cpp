@@ -21,11 +21,4 @@ void Mapping::unmap() {
 
 Descriptor anonymous_file() { return {memfd_create("opcheck", MFD_CLOEXEC), "make shared memory"}; }
 
-int64_t span_of(const Shape& shape, const Shape& strides) {
-  if (element_count(shape) == 0) return 0;
-  int64_t span = 1;
-  for (size_t i = 0; i < shape.size(); ++i) span += (shape[i] - 1) * strides[i];
-  return span;
-}
-
 }  // namespace opcheck

@@ -40,7 +40,4 @@ class Mapping {
 // An arena in memory of its own.
 Descriptor anonymous_file();
 
-// From the first element to past the last, in elements.
-int64_t span_of(const Shape& shape, const Shape& strides);
-
 }  // namespace opcheck

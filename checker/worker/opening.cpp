@@ -47,6 +47,7 @@ Message opening(const Case& c, const Program& program, const Target& target, int
   if (target.is_plain_function()) {
     request["op"] = program.op().name;
     request["defined"] = target.defined;
+    request["stand_ins"] = path_text(target.stand_ins);
     request["guarded"] = target.name.fills_buffers() && target.device == Device::kCpu;
   } else {
     request["spec"] = signature_spec(c, program.signature());

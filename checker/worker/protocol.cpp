@@ -10,7 +10,7 @@ namespace {
 
 // In the order of Outcome::Status.
 constexpr std::array kStatusNames{"done",    "unsupported", "error",    "out_of_bounds",
-                                  "crashed", "unavailable", "timed_out"};
+                                  "crashed", "unavailable", "timed_out", "faulted"};
 constexpr uint32_t kLongestMessage = uint32_t{1} << 27;
 
 }  // namespace
@@ -73,8 +73,22 @@ Message support_message(const Support& support) {
 }
 
 Message outcome_message(const Outcome& outcome) {
-  return {{"status", kStatusNames.at(static_cast<size_t>(outcome.status))},
-          {"message", outcome.message}};
+  Message message{{"status", kStatusNames.at(static_cast<size_t>(outcome.status))},
+                  {"message", outcome.message}};
+  for (const DeviceFault& fault : outcome.faults)
+    message["faults"].push_back(Message::array({fault.cause, fault.text}));
+  if (!outcome.garbage_reads.empty()) message["garbage_reads"] = outcome.garbage_reads;
+  return message;
+}
+
+std::vector<std::string> words_in(const Message& list) {
+  std::vector<std::string> words;
+  for (const Message& word : list) words.push_back(word.is_string() ? word.get<std::string>() : "");
+  return words;
+}
+
+std::vector<std::string> words_in(const Message& message, const char* key) {
+  return words_in(message.value(key, Message()));
 }
 
 Outcome read_outcome(const Message& message) {
@@ -85,7 +99,13 @@ Outcome read_outcome(const Message& message) {
   };
   const auto* found = std::ranges::find(kStatusNames, text("status"));
   if (found == kStatusNames.end()) throw Error("the worker's reply is garbled");
-  return {static_cast<Outcome::Status>(found - kStatusNames.begin()), text("message")};
+  Outcome outcome{static_cast<Outcome::Status>(found - kStatusNames.begin()), text("message")};
+  for (const Message& each : message.value("faults", Message())) {
+    const std::vector<std::string> pair = words_in(each);
+    if (pair.size() == 2) outcome.faults.push_back({pair[0], pair[1]});
+  }
+  outcome.garbage_reads = words_in(message, "garbage_reads");
+  return outcome;
 }
 
 }  // namespace opcheck

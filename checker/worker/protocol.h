@@ -10,6 +10,11 @@
 // A "guard_page" (see mapping.h), with a "patience" in seconds, asks for the call of guards.h. Its
 // reply may add "overread": [tensor, place].
 //
+// On a device, a call says whether it is on the "default_stream". On the emulator it has the tensors'
+// "names" and the settings of the "emulation", and its reply may list "faults" as [cause, text], and
+// "garbage_reads". There a Python worker is told which "configuration" its autotuners are to take,
+// and replies how many "configurations" they have and which were "chosen".
+//
 // A reply has "contaminated": true if the call forked, or changed how its process rounds. That
 // worker serves no further case. A "file" is in the form of path_text.
 //
@@ -54,6 +59,10 @@ class Inbox {
 
 Message tensors_message(const std::vector<TensorView>& tensors, const std::byte* arena);
 std::vector<TensorView> read_tensors(const Message& message, std::byte* arena);
+
+// Whatever is no text gives an empty one.
+std::vector<std::string> words_in(const Message& list);
+std::vector<std::string> words_in(const Message& message, const char* key);
 
 Message support_message(const Support& support);
 

@@ -6,9 +6,12 @@
 #include <cstdio>
 
 #include "checker/worker/answer.h"
+#include "checker/worker/emulated_build.h"
 #include "checker/worker/worker.h"
 #include "ops/implementations/cpu/cpu.h"
 #include "ops/implementations/cuda/cuda.h"
+#include "ops/implementations/cuda/emulation.h"
+#include "ops/implementations/cuda/mirror.h"
 #include "ops/implementations/plugin/plugins.h"
 #include "ops/tensor/memory.h"
 #include "specs/spec.h"
@@ -18,16 +21,19 @@ namespace {
 
 std::unique_ptr<Implementation> make_implementation(const Message& request, const Naming& naming) {
   if (request["name"] == "cpu") return make_cpu();
-  // The tests name a simulation here.
-  const cuda::Site site{environment("OPCHECK_CUDA_MODULE", installed("lib/opcheck/cuda.so")),
-                        request["place"]};
-  if (request["name"] == "cuda") return cuda::make_cuda(site);
+  const cuda::Site site = cuda::Site::in(installed("lib/opcheck"), request["place"]);
+  const bool is_emulated = request["device"] == "emulated";
+  if (request["name"] == "cuda") return cuda::make_cuda(site, is_emulated);
+  // The emulator is loaded first, so that the kernels take it for the CUDA runtime.
+  std::unique_ptr<cuda::Runner> runner;
+  if (is_emulated) runner = std::make_unique<cuda::Emulation>(site);
+  if (request["device"] == "cuda") runner = std::make_unique<cuda::Mirror>(site, true);
+  load_stand_ins(path_from_text(request["stand_ins"]));
   const SharedLibrary library(path_from_text(request["file"]), request["label"],
                               request["defined"]);
   auto kernels = request["name"] == "aot" ? make_aot(library, request["function"])
                                           : make_plugin(library, naming);
-  return request["device"] == "cuda" ? cuda::on_gpu(std::move(kernels), site, true)
-                                     : std::move(kernels);
+  return runner ? cuda::on_device(std::move(kernels), std::move(runner)) : std::move(kernels);
 }
 
 std::atomic<bool>& has_forked() {

@@ -157,7 +157,8 @@ class Check {
   // How it is run. The order is that of the highest function, unless it is stated.
   Check& name(Name text) { return set("name", text); }
   Check& order(int highest) { return set("order", highest); }
-  Check& device(Name cpu_or_cuda) { return set("device", cpu_or_cuda); }
+  Check& device(Name cpu_cuda_or_emulated) { return set("device", cpu_cuda_or_emulated); }
+  Check& stream(Name given_or_default) { return set("stream", given_or_default); }
   Check& mode(Name fused_or_eager) { return set("mode", fused_or_eager); }
   Check& seed(uint64_t number) { return set("seed", number); }
   Check& nan_rows(bool on = true) { return set("nan_rows", on); }

@@ -1,6 +1,7 @@
 // How the checker sees every implementation: open a problem, then call its orders on tensors.
 #pragma once
 
+#include "emulator/report.h"
 #include "ops/library/program.h"
 #include "ops/tensor/storage.h"
 
@@ -36,6 +37,9 @@ struct Call {
   std::span<std::byte> arena;
   size_t used = 0;
   cuda::Gpu* gpu = nullptr;  // if they lie on one
+  bool uses_default_stream = false;  // The kernel takes no stream, so the whole device is waited for.
+  emulator::Settings emulation;
+  std::vector<std::string> names;  // of the inputs, the outputs and the saved ones, on the emulator
 
   // The project's own kernels compute in f32, or in f64 if a tensor is f64.
   DType working_dtype() const {
@@ -55,6 +59,12 @@ struct Call {
   }
 };
 
+// What the emulator has seen a kernel do wrong.
+struct DeviceFault {
+  std::string cause;
+  std::string text;
+};
+
 struct Outcome {
   enum class Status : uint8_t {
     kDone,
@@ -64,9 +74,12 @@ struct Outcome {
     kCrashed,
     kUnavailable,  // the device failed us, through no fault of the kernel's
     kTimedOut,
+    kFaulted,  // on the emulator
   };
   Status status = Status::kDone;
   std::string message;
+  std::vector<DeviceFault> faults;
+  std::vector<std::string> garbage_reads;  // as in emulator::Report
 };
 
 // What an implementation can do for a problem.

@@ -179,4 +179,11 @@ Axes broadcast_axes(const Shape& part, const Shape& whole) {
 
 std::string shape_text(const Shape& shape) { return cat("[", join(shape), "]"); }
 
+int64_t span_of(const Shape& shape, const Shape& strides) {
+  if (element_count(shape) == 0) return 0;
+  int64_t span = 1;
+  for (size_t i = 0; i < shape.size(); ++i) span += (shape[i] - 1) * strides[i];
+  return span;
+}
+
 }  // namespace opcheck

@@ -76,4 +76,7 @@ Axes broadcast_axes(const Shape& part, const Shape& whole);
 
 std::string shape_text(const Shape& shape);
 
+// From the first element to past the last, in elements.
+int64_t span_of(const Shape& shape, const Shape& strides);
+
 }  // namespace opcheck

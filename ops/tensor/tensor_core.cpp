@@ -54,6 +54,13 @@ void add_step(const CoreSums& sums, std::span<const double> row, Columns columns
         std::bit_cast<double>(std::bit_cast<uint64_t>(total[j] / scale[j]) >> dropped << dropped);
 }
 
+void add_steps(const CoreSums& sums, std::span<const double> row, Columns columns, Totals& total) {
+  for (int64_t k = 0; k < std::ssize(row); k += sums.core.terms) {
+    add_step(sums, row.subspan(k, std::min(sums.core.terms, std::ssize(row) - k)),
+             {columns.first + (k * columns.stride), columns.stride, columns.count}, total);
+  }
+}
+
 }  // namespace
 
 void multiply_row(const CoreSums& sums, std::span<const double> row, const double* matrix,
@@ -65,34 +72,21 @@ void multiply_row(const CoreSums& sums, std::span<const double> row, const doubl
   for (int64_t left = 0; left < width; left += kSideBySide) {
     const int64_t count = std::min(kSideBySide, width - left);
     for (int64_t start = 0; start < length; start += stretch) {
-      const int64_t end = std::min(start + stretch, length);
       Totals total{};
-      for (int64_t k = start; k < end; k += sums.core.terms) {
-        add_step(sums, row.subspan(k, std::min(sums.core.terms, end - k)),
-                 {matrix + (k * width) + left, width, count}, total);
-      }
+      add_steps(sums, row.subspan(start, std::min(stretch, length - start)),
+                {matrix + (start * width) + left, width, count}, total);
       for (int64_t j = 0; j < count; ++j)
         totals[left + j] = round_to(kF32, totals[left + j] + total[j]);
     }
   }
 }
 
-Values core_product(const CoreSums& sums, const Values& a, const Values& b) {
-  const int64_t height = a.shape()[1];
-  const int64_t length = a.shape()[2];
-  const int64_t width = b.shape()[2];
-  const Values rows = a.dense();
-  const Values matrices = b.dense();
-  Values result({a.shape()[0], height, width});
-  parallel_for(a.shape()[0] * height, 1 + (detail::kThreadGrain / (1 + (length * width))),
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t i = begin; i < end; ++i) {
-                   multiply_row(sums, std::span(rows.data() + (i * length), length),
-                                matrices.data() + (i / height * length * width),
-                                std::span(result.data() + (i * width), width));
-                 }
-               });
-  return result;
+void accumulate_row(const CoreSums& sums, std::span<const double> row, const double* matrix,
+                    std::span<double> totals) {
+  Totals total{};
+  std::ranges::copy(totals, total.begin());
+  add_steps(sums, row, {matrix, std::ssize(totals), std::ssize(totals)}, total);
+  std::copy_n(total.begin(), totals.size(), totals.begin());
 }
 
 }  // namespace opcheck

@@ -8,7 +8,9 @@
 // The parameters are those of Khattak and Mikaitis, "Accurate Models of NVIDIA Tensor Cores".
 #pragma once
 
-#include "ops/tensor/array.h"
+#include <array>
+#include <span>
+
 #include "ops/tensor/dtype.h"
 
 namespace opcheck {
@@ -39,7 +41,8 @@ struct CoreSums {
 void multiply_row(const CoreSums& sums, std::span<const double> row, const double* matrix,
                   std::span<double> totals);
 
-// [B, M, K] by [B, K, N].
-Values core_product(const CoreSums& sums, const Values& a, const Values& b);
+// The same as one mma instruction does it: on top of up to 32 totals, which are never promoted.
+void accumulate_row(const CoreSums& sums, std::span<const double> row, const double* matrix,
+                    std::span<double> totals);
 
 }  // namespace opcheck

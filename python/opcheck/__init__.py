@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from opcheck.api import check, hunt
     from opcheck.asserting import assert_close, record
     from opcheck.comparing import compare
+    from opcheck.emulation.switch import emulate_cuda
     from opcheck.running import NotVerified, Skipped, SpecError, UnverifiedWarning
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "assert_close",
     "check",
     "compare",
+    "emulate_cuda",
     "hunt",
     "record",
 ]
@@ -31,6 +33,7 @@ _MODULES = {
     "assert_close": "asserting",
     "record": "asserting",
     "compare": "comparing",
+    "emulate_cuda": "emulation.switch",
 }
 
 

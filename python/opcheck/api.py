@@ -1,5 +1,7 @@
 """check and hunt."""
 
+import contextlib
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -8,6 +10,7 @@ from typing import Any
 
 from opcheck import frameworks
 from opcheck.calling import lies_under, parameters_of
+from opcheck.emulation.switch import emulate_cuda, is_emulating
 from opcheck.holdings import holdings_of
 from opcheck.importing.nests import leaves
 from opcheck.importing.reference import Reference
@@ -135,6 +138,14 @@ def _prepare(
     return given, reference_spec(name_of(reference), case, folder)
 
 
+def _emulation_for(case: dict[str, Any]) -> contextlib.ExitStack:
+    """The reference may ask for a GPU too, so emulation begins before that is traced."""
+    if is_emulating() and "device" not in case.get("sweep", {}):
+        case.setdefault("device", "emulated")
+    is_needed = case.get("device") == "emulated" and "torch" in sys.modules
+    return emulate_cuda() if is_needed else contextlib.ExitStack()
+
+
 def _run(
     words: Sequence[str],
     function: Callable[..., Any],
@@ -150,7 +161,7 @@ def _run(
         raise SpecError(f"framework must be one of {', '.join(frameworks.NAMES)}")
     if not isinstance(isolate, int | float) or not 0 <= isolate < 1e6:
         raise SpecError("isolate must be True, False or the seconds that a call may take")
-    with tempfile.TemporaryDirectory(prefix="opcheck-") as name:
+    with tempfile.TemporaryDirectory(prefix="opcheck-") as name, _emulation_for(case):
         folder = Path(name)
         try:
             with turns.lock:

@@ -18,6 +18,11 @@ def pytest_addoption(parser: Any) -> None:
     group.addoption(
         "--opcheck-warn", action="store_true", help="The same, but no test changes its outcome."
     )
+    group.addoption(
+        "--opcheck-emulate",
+        action="store_true",
+        help="Pretend that there is a GPU, and run Triton's compiled kernels on the CPU.",
+    )
     for name, what in ("json", "a JSON report"), ("html", "one page that opens offline"):
         text = f"Write {what}. Without --opcheck, it implies --opcheck-warn."
         group.addoption(f"--opcheck-{name}", metavar="FILE", help=text)
@@ -27,6 +32,14 @@ def pytest_addoption(parser: Any) -> None:
         type="args",
     )
     parser.addini("opcheck_memory", "The memory limit for one comparison, in GB. Default: 4.")
+
+
+def pytest_load_initial_conftests(early_config: Any) -> None:
+    """A conftest.py may look for a GPU as soon as it is imported."""
+    if early_config.known_args_namespace.opcheck_emulate:
+        from opcheck.emulation.switch import emulate_cuda
+
+        early_config.add_cleanup(emulate_cuda().close)
 
 
 def pytest_configure(config: Any) -> None:

@@ -6,6 +6,8 @@ import traceback
 from typing import Any
 
 from opcheck.calling import CannotCompare, OutOfBounds, Unsupported, WrongResult
+from opcheck.emulation.launching import SHARED_BYTES_ON_HOPPER
+from opcheck.emulation.switch import is_emulating
 from opcheck.loading import users_traceback
 
 # How the frameworks say that they cannot differentiate something.
@@ -16,9 +18,15 @@ _NO_DERIVATIVE = re.compile(
     r"|forward[- ]mode (AD|autodiff)|forward AD|override the setup_context"
     r"|Cannot access data pointer|call numpy\(\) on Tensor that requires grad"
 )
+EMULATION_HINT = '"device": "emulated" runs Triton kernels on the CPU'
+# How code fails that takes a GPU for granted.
+NEEDS_GPU = re.compile(
+    r"0 active drivers|no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|driver .* too old"
+)
 # How Triton and Pallas say that there is no GPU, and what runs them without one.
 _WITHOUT_GPU = {
-    "0 active drivers": "Triton sees no GPU. Set TRITON_INTERPRET=1 before the kernel is defined",
+    "0 active drivers": f"Triton sees no GPU. {EMULATION_HINT}, and so does its interpreter if "
+    "TRITON_INTERPRET=1 is set before they are defined",
     "Only interpret mode is supported": "Pallas sees no GPU. Give pallas_call interpret=True",
 }
 _NO_MEMORY = re.compile(r"out of memory|OUT_OF_MEMORY|RESOURCE_EXHAUSTED|ALLOC_FAILED", re.I)
@@ -61,6 +69,15 @@ def _is_deliberate(error: Exception) -> bool:
     return last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
 
 
+def _is_for_newer_card(error: Exception) -> bool:
+    """Such a Triton kernel is not wrong, though the emulator cannot run it."""
+    if not is_emulating():
+        return False
+    if getattr(error, "name", None) == "shared memory":
+        return bool(getattr(error, "required", 0) <= SHARED_BYTES_ON_HOPPER)
+    return any(each in str(error) for each in ("not supported in this architecture", "SM90+"))
+
+
 def reply_on_gpu(error: Exception, lasting_error: str) -> dict[str, Any] | None:
     """None unless the device itself failed."""
     if lasting_error or _STICKY.search(str(error)):
@@ -76,6 +93,9 @@ def reply_to(error: Exception, order: int, is_frameworks_own: bool) -> dict[str,
         return {"status": "out_of_bounds", "message": str(error)}
     if isinstance(error, CannotCompare):
         return {"status": "unavailable", "message": str(error)}
+    if _is_for_newer_card(error):
+        reason = f"it needs a newer card than an A100: {str(error).splitlines()[-1]}"
+        return {"status": "unsupported", "message": reason}
     for words, remedy in _WITHOUT_GPU.items():
         if str(error).startswith(words):
             return {"status": "unsupported", "message": remedy}

@@ -1,9 +1,11 @@
 """Serves kernel calls for a Python function. checker/worker/protocol.h gives the protocol."""
 
+import contextlib
 import functools
 import gc
 import json
 import mmap
+import os
 import socket
 import sys
 from collections.abc import Callable
@@ -13,6 +15,8 @@ from typing import Any
 
 from opcheck import frameworks
 from opcheck.calling import Kernel, Unavailable, Unsupported, parameters_of, ruled_out
+from opcheck.emulation.launching import Session, collecting
+from opcheck.emulation.switch import emulate_cuda
 from opcheck.frameworks.base import LONG_NAMES, Framework, Place
 from opcheck.importing.kernel import KernelOfReference
 from opcheck.importing.reference import Reference
@@ -20,7 +24,7 @@ from opcheck.importing.script import CannotImport
 from opcheck.importing.service import References
 from opcheck.isolation import isolated, turns
 from opcheck.loading import load_file, users_traceback
-from opcheck.refusals import reply_on_gpu, reply_to
+from opcheck.refusals import EMULATION_HINT, NEEDS_GPU, reply_on_gpu, reply_to
 
 _SOCKET = 3
 _ARENA = 4
@@ -90,6 +94,7 @@ class Server:
         self._framework: Framework | None = None
         self._is_own = False
         self._models: Any = None
+        self._emulation = contextlib.ExitStack()
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         with turns.lock:
@@ -100,7 +105,7 @@ class Server:
             if "open" in request:
                 return self._open(request["open"])
             with isolated() as effects:
-                reply = self._call(request)
+                reply = self._emulate(request) if "emulation" in request else self._call(request)
         return reply | {"contaminated": True} if effects.contaminated else reply
 
     def _answer_about_layers(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -127,6 +132,7 @@ class Server:
         with turns.lock:
             if self._framework is not None:
                 self._framework.kernel.close()
+            self._emulation.close()
 
     def _open(self, request: dict[str, Any]) -> dict[str, Any]:
         self.close()
@@ -134,6 +140,8 @@ class Server:
         if self._given.gpu is not None:
             request["place"] = self._given.gpu
         case = json.loads(request["spec"])["cases"][0]
+        if request["device"] == "emulated" and self._function is None:
+            os.environ.pop("TRITON_INTERPRET", None)
         try:
             # A caller's process is not ours to change.
             backend = _load_for_good(name) if self._function is None else frameworks.load(name)
@@ -146,6 +154,8 @@ class Server:
         if source is not None and source["framework"] not in (name, "caller"):
             source = None
         try:
+            if request["device"] == "emulated":
+                self._start_emulation(name, backend)
             function = self._find(name, request, case["op"], source)
             limits = {} if self._is_own else ruled_out(function, request["inputs"], case)
             function = backend.compile_source(function) if request["compiled"] else function
@@ -166,6 +176,8 @@ class Server:
         except (CannotImport, _NoFunction) as error:
             return {"error": f"{error}."}
         except Exception as error:
+            if NEEDS_GPU.search(str(error)):
+                return {"highest_order": -1, "reason": f"it needs a GPU to load. {EMULATION_HINT}"}
             return {"error": f"cannot load {request['label']}: {users_traceback(error)}"}
         return {
             "highest_order": backend.highest_order,
@@ -179,6 +191,20 @@ class Server:
             **limits,
             **kernel.support,
         }
+
+    def _start_emulation(self, name: str, backend: type[Framework]) -> None:
+        if self._is_own or not backend.can_be_emulated:
+            raise Unsupported(f"the emulator runs Triton's kernels, and not {name}'s own")
+        self._emulation = emulate_cuda()
+
+    def _emulate(self, request: dict[str, Any]) -> dict[str, Any]:
+        session = Session(**request["emulation"], configuration=request["configuration"])
+        with collecting(session):
+            reply = self._call(request)
+        if reply["status"] == "done":
+            notes = [reply["message"], session.note()]
+            reply["message"] = "; ".join(filter(None, notes))
+        return reply | session.reply()
 
     def _find(self, name: str, request: dict[str, Any], op: str, source: Any) -> Any:
         if self._function is not None:

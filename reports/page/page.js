@@ -10,6 +10,7 @@ const MOST_COLUMNS = 8;
 
 const cases = report.cases.slice().sort((a, b) => SEVERITY.indexOf(a.status) - SEVERITY.indexOf(b.status));
 for (const each of cases) {
+  if (each.device === "emulated") each.impl += " (emulated)";
   each.text = [each.id, each.op, each.change, ...(each.lines || []), ...each.causes.map((c) => c.cause)].join(" ").toLowerCase();
 }
 const distinct = (key) => [...new Set(cases.map((each) => each[key]))];

@@ -4,7 +4,7 @@
 #include <list>
 
 #include "ops/implementations/cuda/gpu.h"
-#include "tests/gpu/interpreter.h"
+#include "ops/implementations/cuda/lt_model.h"
 
 namespace opcheck::cuda {
 

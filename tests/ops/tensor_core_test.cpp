@@ -1,5 +1,5 @@
 // Sums worked out on paper from the cards' rules.
-#include "ops/tensor/tensor_core.h"
+#include "ops/tensor/core_product.h"
 
 #include "tests/support.h"
 

@@ -2,7 +2,10 @@
 
 #include <cstdlib>
 
+#include "ops/implementations/cuda/emulation.h"
 #include "ops/implementations/cuda/kernels.h"
+#include "ops/implementations/cuda/lt_model.h"
+#include "ops/implementations/cuda/mirror.h"
 #include "ops/support/text.h"
 
 namespace opcheck::cuda {
@@ -60,9 +63,11 @@ class Cuda : public Implementation {
         compute_into({context, output}, {"a"}, {results[i]});
       }
     }
+    const std::string paths = context.paths.empty() ? "generated kernels" : join(context.paths);
+    const bool is_modelled = call.gpu->is_emulated() && paths.find("cuBLASLt") != std::string::npos;
     return {Outcome::Status::kDone,
-            cat(context.paths.empty() ? "generated kernels" : join(context.paths), " on ",
-                call.gpu->name())};
+            cat(paths, " on ", call.gpu->name(),
+                is_modelled ? ", with a model of cuBLASLt in the library's place" : "")};
   }
 
  private:
@@ -79,10 +84,58 @@ class Cuda : public Implementation {
   Settings settings_;
 };
 
+class OnDevice : public Implementation {
+ public:
+  OnDevice(std::unique_ptr<Implementation> kernels, std::unique_ptr<Runner> runner)
+      : runner_(std::move(runner)), kernels_(std::move(kernels)) {}
+
+  // The kernels come first: one that is not exported is missing on any machine.
+  Support open(const Program* program, const Settings& settings) override {
+    const Support support = kernels_->open(program, settings);
+    return support.highest_order < 0 ? support : runner_->open().value_or(support);
+  }
+
+  Outcome call(const Call& call) override {
+    return runner_->call(call, [this](const Call& moved) { return kernels_->call(moved); });
+  }
+
+ private:
+  std::unique_ptr<Runner> runner_;
+  std::unique_ptr<Implementation> kernels_;
+};
+
+// Our own kernels need NVRTC, also on the emulator.
+class OwnEmulation : public Emulation {
+ public:
+  explicit OwnEmulation(const Site& site)
+      : Emulation(site, {[site](const std::string& text) { return load_module(site.module).to_ptx(text); },
+                         [](emulator::Emulator& emulator, const LtCall& call) {
+                           interpret_on(emulator, call, kA100);
+                           return true;
+                         }}),
+        module_(site.module) {}
+
+  std::optional<Support> open() override try {
+    load_module(module_);
+    return std::nullopt;
+  } catch (const NoGpu& error) {
+    return Support{-1, error.what()};
+  }
+
+ private:
+  std::filesystem::path module_;
+};
+
 }  // namespace
 
-std::unique_ptr<Implementation> make_cuda(const Site& site) {
-  return on_gpu(std::make_unique<Cuda>(), site, false);
+std::unique_ptr<Implementation> on_device(std::unique_ptr<Implementation> kernels,
+                                          std::unique_ptr<Runner> runner) {
+  return std::make_unique<OnDevice>(std::move(kernels), std::move(runner));
+}
+
+std::unique_ptr<Implementation> make_cuda(const Site& site, bool is_emulated) {
+  if (is_emulated) return on_device(std::make_unique<Cuda>(), std::make_unique<OwnEmulation>(site));
+  return on_device(std::make_unique<Cuda>(), std::make_unique<Mirror>(site, false));
 }
 
 }  // namespace opcheck::cuda

@@ -1,24 +1,15 @@
-// Implementations on a GPU. Without one, they say why they support nothing.
+// Implementations on a GPU or on the emulator. Without a GPU, they say why they support nothing.
 #pragma once
 
-#include <filesystem>
-#include <memory>
-
-#include "ops/implementations/implementation.h"
+#include "ops/implementations/cuda/runner.h"
 
 namespace opcheck::cuda {
 
-struct Site {
-  std::filesystem::path module;
-  int place = 0;
-};
-
 // The project's own kernels: cuBLASLt, and kernels that NVRTC compiles.
-std::unique_ptr<Implementation> make_cuda(const Site& site);
+std::unique_ptr<Implementation> make_cuda(const Site& site, bool is_emulated);
 
-// Gives `kernels` a copy of the arena on the device, poison and guard bands included, and copies it
-// back. If `late`, the copy arrives after a kernel on any other stream than the call's has started.
-std::unique_ptr<Implementation> on_gpu(std::unique_ptr<Implementation> kernels, const Site& site,
-                                       bool late);
+// Lets the runner make the calls of `kernels`.
+std::unique_ptr<Implementation> on_device(std::unique_ptr<Implementation> kernels,
+                                          std::unique_ptr<Runner> runner);
 
 }  // namespace opcheck::cuda

@@ -1,5 +1,5 @@
 // All that opcheck asks of a GPU. The module cuda.so supplies it, so that the program needs no part
-// of CUDA; the tests supply a simulation. Failures throw std::runtime_error.
+// of CUDA; emulated_gpu.h does without a card. Failures throw std::runtime_error.
 #pragma once
 
 #include <filesystem>
@@ -12,6 +12,12 @@
 
 namespace opcheck::cuda {
 
+// How a generated kernel is launched.
+constexpr unsigned kThreadsPerBlock = 128;
+inline unsigned blocks_for(const KernelArguments& arguments) {
+  return std::min<long long>((arguments.count + kThreadsPerBlock - 1) / kThreadsPerBlock, 1 << 20);
+}
+
 // Everything is ordered on one stream, which does not synchronise with the default one.
 class Gpu {
  public:
@@ -22,6 +28,8 @@ class Gpu {
 
   virtual std::string name() const = 0;
   virtual int id() const = 0;
+  // The emulator checks every access, so memory needs no guard bands there.
+  virtual bool is_emulated() const { return false; }
   virtual void* stream() = 0;
 
   // Aligned to 256 bytes, with all bits set. It must not outlive this object.
@@ -46,8 +54,9 @@ class Gpu {
 struct Module {
   // `place` chooses among the visible devices, in turn.
   std::unique_ptr<Gpu> (*open)(int place);
-  // These two need no device. The first gives a cubin; the second builds a call's descriptors.
+  // These need no device. They give a cubin, give PTX for sm_80, and build a call's descriptors.
   std::string (*compile)(const std::string& text, int architecture);
+  std::string (*to_ptx)(const std::string& text);
   void (*describe)(const LtCall& call);
 };
 

@@ -7,29 +7,11 @@
 #include "ops/support/text.h"
 
 namespace opcheck::cuda {
-namespace {
 
-class OnGpu : public Implementation {
- public:
-  OnGpu(std::unique_ptr<Implementation> kernels, const Site& site, bool late)
-      : mirror_(site, late), kernels_(std::move(kernels)) {}
-
-  // The kernels come first: one that is not exported is an error on any machine.
-  Support open(const Program* program, const Settings& settings) override {
-    const Support support = kernels_->open(program, settings);
-    return mirror_.open().value_or(support);
-  }
-
-  Outcome call(const Call& call) override {
-    return mirror_.call(call, [this](const Call& moved) { return kernels_->call(moved); });
-  }
-
- private:
-  Mirror mirror_;
-  std::unique_ptr<Implementation> kernels_;
-};
-
-}  // namespace
+Site Site::in(const std::filesystem::path& folder, int place) {
+  const char* named = std::getenv("OPCHECK_CUDA_MODULE");
+  return {named != nullptr && *named != 0 ? named : folder / "cuda.so", folder / "libopcheck-cudart.so", place};
+}
 
 // A first call may load its code, for which CUDA waits on every stream, so it is hardly held. The
 // later ones are held for as long as that one took, and more. A kernel that outlasts those holds
@@ -48,12 +30,12 @@ std::optional<Support> Mirror::open() try {
   if (!gpu_) gpu_ = load_module(site_.module).open(site_.place);
   return std::nullopt;
 } catch (const NoGpu& error) {
-  return Support{-1, error.what()};
+  return Support{-1, cat(error.what(), R"(. "device": "emulated" runs CUDA code on the CPU)")};
 } catch (const std::runtime_error& error) {
   return Support{.reason = cat("the GPU fails to open: ", error.what()), .is_unavailable = true};
 }
 
-Outcome Mirror::call(const Call& call, const std::function<Outcome(const Call&)>& kernel) try {
+Outcome Mirror::call(const Call& call, const Kernel& kernel) try {
   upload(call);
   const auto start = std::chrono::steady_clock::now();
   Outcome outcome = kernel(moved(call));
@@ -62,6 +44,7 @@ Outcome Mirror::call(const Call& call, const std::function<Outcome(const Call&)>
   if (!gpu_->release() && timing.first_seconds) ++timing.overruns;
   if (!timing.first_seconds) timing.first_seconds = taken.count();
   if (outcome.status == Outcome::Status::kUnavailable) return outcome;
+  if (call.uses_default_stream) gpu_->wait();
   gpu_->copy(call.arena.data(), memory_.get(), call.used);
   gpu_->wait();
   return outcome;
@@ -80,8 +63,10 @@ void Mirror::upload(const Call& call) {
     if (late_) staging_ = gpu_->allocate(call.arena.size());
     size_ = call.arena.size();
   }
-  gpu_->copy((late_ ? staging_ : memory_).get(), call.arena.data(), call.used);
-  if (!late_) return;
+  const bool holds = late_ && !call.uses_default_stream;
+  gpu_->copy((holds ? staging_ : memory_).get(), call.arena.data(), call.used);
+  if (call.uses_default_stream) gpu_->wait();
+  if (!holds) return;
   gpu_->fill(memory_.get(), 0xFF, call.used);
   gpu_->wait();
   gpu_->hold(timings_[call.order].hold_seconds());
@@ -105,11 +90,6 @@ const Module& load_module(const std::filesystem::path& file) {
   void* entry = handle != nullptr ? dlsym(handle, "opcheck_cuda_module") : nullptr;
   if (entry == nullptr) throw NoGpu(cat("no CUDA toolkit: ", dlerror()));
   return *reinterpret_cast<const Module* (*)()>(entry)();
-}
-
-std::unique_ptr<Implementation> on_gpu(std::unique_ptr<Implementation> kernels, const Site& site,
-                                       bool late) {
-  return std::make_unique<OnGpu>(std::move(kernels), site, late);
 }
 
 }  // namespace opcheck::cuda

@@ -1,20 +1,19 @@
 // The arena's copy on a GPU.
 #pragma once
 
-#include "ops/implementations/cuda/cuda.h"
 #include "ops/implementations/cuda/gpu.h"
+#include "ops/implementations/cuda/runner.h"
 
 namespace opcheck::cuda {
 
-class Mirror {
+// Gives the kernel a copy of the arena on the device, poison and guard bands included, and copies it
+// back. If `late`, the copy arrives after a kernel on any other stream than the call's has started.
+class Mirror : public Runner {
  public:
-  // `late` is as for `on_gpu`.
   Mirror(Site site, bool late) : site_(std::move(site)), late_(late) {}
 
-  // Begins a case. Nothing if there is a GPU to run it on.
-  std::optional<Support> open();
-  // Gives `kernel` the same call on the device, and copies back what it left there.
-  Outcome call(const Call& call, const std::function<Outcome(const Call&)>& kernel);
+  std::optional<Support> open() override;
+  Outcome call(const Call& call, const Kernel& kernel) override;
 
  private:
   // What the calls of one order have shown of how long the inputs must be held back.

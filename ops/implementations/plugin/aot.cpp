@@ -1,4 +1,3 @@
-#include "ops/implementations/cuda/gpu.h"
 #include "ops/implementations/plugin/plugins.h"
 #include "ops/support/text.h"
 
@@ -40,7 +39,7 @@ class Aot : public Implementation {
     }
     const int code =
         kernel_(static_cast<int>(data.size()), data.data(), ranks.data(), shapes.data(),
-                dtypes.data(), call.gpu != nullptr ? call.gpu->stream() : nullptr, nullptr);
+                dtypes.data(), stream_of(call), nullptr);
     return code == 0 ? Outcome{}
                      : Outcome{Outcome::Status::kError, cat(function_, " returned ", code)};
   }

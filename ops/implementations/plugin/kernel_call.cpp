@@ -39,7 +39,7 @@ std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views, const
 // Scratch memory for one call: all bits set, which is NaN in every format, between guard bands.
 class Scratch {
  public:
-  explicit Scratch(cuda::Gpu* gpu) : gpu_(gpu) {}
+  explicit Scratch(const Call& call) : gpu_(call.gpu), waits_(call.uses_default_stream) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() { open_guards(); }
@@ -48,6 +48,7 @@ class Scratch {
     try {
       if (bytes > kMaxElements) return nullptr;
       const std::scoped_lock lock(mutex_);
+      if (gpu_ != nullptr && gpu_->is_emulated()) return unguarded_.emplace_back(gpu_->allocate(bytes)).get();
       Block& block = blocks_.emplace_back(std::string(bytes + (3 * kGuard), kGuardByte), 0, bytes);
       block.start = (2 * kGuard) - (reinterpret_cast<uintptr_t>(block.memory.data()) % kGuard);
       void* first = std::memset(&block.memory[block.start], 0xFF, bytes);
@@ -60,6 +61,7 @@ class Scratch {
       block.mirror = gpu_->allocate(bytes + (2 * kGuard));
       gpu_->fill(block.mirror.get(), kGuardByte, kGuard);
       gpu_->fill(block.mirror.get() + kGuard + bytes, kGuardByte, kGuard);
+      if (waits_) gpu_->wait();
       return block.mirror.get() + kGuard;
     } catch (const cuda::OutOfMemory&) {
       has_run_out_ = true;
@@ -76,6 +78,7 @@ class Scratch {
     open_guards();
     for (Block& block : blocks_) {
       if (block.mirror) {
+        if (waits_) gpu_->wait();
         gpu_->copy(&block.memory[block.start - kGuard], block.mirror.get(),
                    block.size + (2 * kGuard));
         gpu_->wait();
@@ -107,8 +110,10 @@ class Scratch {
   };
 
   cuda::Gpu* gpu_;
+  bool waits_;  // for the whole device, since the kernel is not on our stream
   std::mutex mutex_;
   std::list<Block> blocks_;
+  std::vector<std::shared_ptr<std::byte>> unguarded_;
   std::atomic<bool> has_run_out_ = false;  // of the GPU's memory
 };
 
@@ -146,6 +151,10 @@ void allow_access(const void* first, size_t bytes) {
   if (function != nullptr) function(first, bytes);
 }
 
+void* stream_of(const Call& call) {
+  return call.gpu != nullptr && !call.uses_default_stream ? call.gpu->stream() : nullptr;
+}
+
 Outcome call_kernel(const std::function<int(const opcheck_call*)>& kernel, const std::string& label,
                     const Call& call, const Naming& naming) {
   const std::vector<opcheck_tensor> inputs = describe(call.inputs, call.gpu);
@@ -160,7 +169,7 @@ Outcome call_kernel(const std::function<int(const opcheck_call*)>& kernel, const
   dimensions.reserve(naming.dimensions.size());
   for (const auto& [name, size] : naming.dimensions) dimensions.push_back({name.c_str(), size});
 
-  Scratch scratch(call.gpu);
+  Scratch scratch(call);
   std::map<int32_t, void*> spares;
   std::mutex spares_mutex;
   const std::function<void*(int32_t)> writable = [&](int32_t slot) -> void* {
@@ -187,7 +196,7 @@ Outcome call_kernel(const std::function<int(const opcheck_call*)>& kernel, const
       .outputs = outputs.data(),
       .saved = saved.data(),
       .attrs = attributes.data(),
-      .stream = call.gpu != nullptr ? call.gpu->stream() : nullptr,
+      .stream = stream_of(call),
       .message = state.message.data(),
       .message_size = state.message.size(),
       .scratch = [](const opcheck_call* self,

@@ -24,6 +24,9 @@ struct Naming {
   bool is_forward = false;  // the outputs of higher orders are no gradients
 };
 
+// The cudaStream_t that the kernel is to launch on.
+void* stream_of(const Call& call);
+
 // `label` names the function in messages.
 Outcome call_kernel(const std::function<int(const opcheck_call*)>& kernel, const std::string& label,
                     const Call& call, const Naming& naming);

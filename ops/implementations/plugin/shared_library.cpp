@@ -34,6 +34,8 @@ std::vector<Elf64_Shdr> sections_of(std::ifstream& file) {
   return records_at<Elf64_Shdr>(file, header[0].e_shoff, header[0].e_shnum);
 }
 
+}  // namespace
+
 std::vector<std::string> defined_functions(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   std::vector<std::string> names;
@@ -53,8 +55,6 @@ std::vector<std::string> defined_functions(const std::filesystem::path& path) {
   }
   return names;
 }
-
-}  // namespace
 
 std::vector<std::string> imports_of(const std::filesystem::path& library) {
   std::ifstream file(library, std::ios::binary);

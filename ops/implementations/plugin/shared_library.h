@@ -25,6 +25,9 @@ class SharedLibrary {
   std::vector<std::string> functions_;  // every one that its symbol tables define
 };
 
+// Exported or not. The library is not loaded for this.
+std::vector<std::string> defined_functions(const std::filesystem::path& path);
+
 // The libraries and the symbols that a library cannot do without. It is not loaded for this.
 std::vector<std::string> imports_of(const std::filesystem::path& library);
 

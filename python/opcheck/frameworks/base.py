@@ -58,6 +58,7 @@ class Framework(ABC):
     has_mutable_copies = False  # it gets copies of its inputs, and can write to them
     has_training_mode = False  # `evaluate` heeds `varied` at order 0
     has_no_grad_mode = False
+    can_be_emulated = False
     unguarded = "its tensors are copies, without guard bands"
 
     def __init__(self, kernel: Kernel, request: dict[str, Any], is_own: bool) -> None:
@@ -67,6 +68,7 @@ class Framework(ABC):
         self.is_own = is_own
         self.result_dtypes: list[str] = []  # of the last call of order 0
         self.on_gpu: bool = request["device"] == "cuda"
+        self.is_emulated: bool = request["device"] == "emulated"
         self.place: int = request["place"]
         self.tf32: bool = request["tf32"]
         self.used = 0  # bytes of the arena, in this call

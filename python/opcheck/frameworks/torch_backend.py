@@ -64,6 +64,7 @@ class Backend(TapeFramework):
     sees_strides = True
     has_guards = True
     has_no_grad_mode = True
+    can_be_emulated = True
 
     @staticmethod
     def dtype_named(name: str) -> Any:
@@ -98,7 +99,7 @@ class Backend(TapeFramework):
                 from opcheck.frameworks.torch_compiling import without_limits
 
                 stack.enter_context(without_limits())
-            self.notes = stack.enter_context(patched_interpreter())
+            self.notes = [] if self.is_emulated else stack.enter_context(patched_interpreter())
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self.on_gpu:
                 stack.enter_context(torch_device.running_on(self.device, self.tf32))

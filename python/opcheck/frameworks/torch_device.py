@@ -7,13 +7,14 @@ from typing import Any
 import torch
 
 from opcheck.calling import Unavailable, Unsupported
+from opcheck.refusals import EMULATION_HINT
 
 
 def open_gpu(place: int) -> str:
     # The count comes from the driver's management library, and opens nothing.
     count = torch.cuda.device_count()
     if count == 0:
-        raise Unsupported("PyTorch sees no CUDA device")
+        raise Unsupported(f"PyTorch sees no CUDA device. {EMULATION_HINT}")
     device = f"cuda:{place % count}"
     try:
         torch.zeros(1, device=device).item()

@@ -18,6 +18,8 @@ from opcheck.importing.nests import call_of, changed_name, is_changed_name
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport, users_line
 from opcheck.loading import load_file, path_of, users_traceback
+from opcheck.emulation.switch import emulate_cuda
+from opcheck.refusals import NEEDS_GPU
 from opcheck.spec import dtype_name, is_on_gpu, strides_of
 
 
@@ -71,6 +73,14 @@ class References:
         return _made(kernel, problem) if _is_problem(problem) else kernel
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        answer = self._answer(request)
+        # A file that was written for a GPU gives the same formula on a pretended one.
+        if self._given is None and NEEDS_GPU.search(answer.get("error", "")):
+            emulate_cuda()
+            return self._answer(request)
+        return answer
+
+    def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
         try:
             reference = self.find(request["reference"])
             if request["ask"] == "describe":

@@ -37,28 +37,41 @@ void load_builtins() {
   dlopen(std::filesystem::path(nvrtc.dli_fname).replace_filename(name).c_str(), RTLD_NOW);
 }
 
-std::string compile(const std::string& text, int architecture) {
+Owned<nvrtcProgram> compiled(const std::string& text, const std::string& architecture) {
   load_builtins();
   nvrtcProgram program = nullptr;
   nvrtcResult status = nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr);
   if (status != NVRTC_SUCCESS)
     throw std::runtime_error(std::string("NVRTC: ") + nvrtcGetErrorString(status));
-  const Owned<nvrtcProgram> owned(program, [](nvrtcProgram each) { nvrtcDestroyProgram(&each); });
-  // A virtual architecture would give an empty cubin.
-  const std::string target = "--gpu-architecture=sm_" + std::to_string(architecture);
+  Owned<nvrtcProgram> owned(program, [](nvrtcProgram each) { nvrtcDestroyProgram(&each); });
+  const std::string target = "--gpu-architecture=" + architecture;
   const std::array options{target.c_str(), "--std=c++17", "--device-as-default-execution-space"};
   status = nvrtcCompileProgram(program, options.size(), options.data());
+  if (status == NVRTC_SUCCESS) return owned;
   size_t size = 0;
-  if (status == NVRTC_SUCCESS && nvrtcGetCUBINSize(program, &size) == NVRTC_SUCCESS && size > 0) {
-    std::string cubin(size, '\0');
-    nvrtcGetCUBIN(program, cubin.data());
-    return cubin;
-  }
   nvrtcGetProgramLogSize(program, &size);
   std::string log(size, '\0');
   nvrtcGetProgramLog(program, log.data());
   throw std::runtime_error(std::string("NVRTC: ") + nvrtcGetErrorString(status) + "\n" +
                            log.c_str());
+}
+
+std::string compile(const std::string& text, int architecture) {
+  const Owned<nvrtcProgram> program = compiled(text, "sm_" + std::to_string(architecture));
+  size_t size = 0;
+  nvrtcGetCUBINSize(program.get(), &size);
+  std::string cubin(size, '\0');
+  nvrtcGetCUBIN(program.get(), cubin.data());
+  return cubin;
+}
+
+std::string to_ptx(const std::string& text) {
+  const Owned<nvrtcProgram> program = compiled(text, "compute_80");
+  size_t size = 0;
+  nvrtcGetPTXSize(program.get(), &size);
+  std::string ptx(size, '\0');
+  nvrtcGetPTX(program.get(), ptx.data());
+  return ptx;
 }
 
 // Calls a function of the driver by its name.
@@ -153,7 +166,6 @@ class RealGpu : public Gpu {
   }
 
   void launch(const std::string& text, const KernelArguments& arguments) override {
-    constexpr unsigned kThreads = 128;
     cudaKernel_t& kernel = kernels_[text];
     if (kernel == nullptr) {
       const std::string& cubin = cubins_[text] =
@@ -164,9 +176,7 @@ class RealGpu : public Gpu {
     }
     KernelArguments copy = arguments;
     void* address = &copy;
-    const auto blocks =
-        static_cast<unsigned>(std::min<long long>((copy.count + kThreads - 1) / kThreads, 1 << 20));
-    check(cudaLaunchKernel(kernel, dim3(blocks), dim3(kThreads), &address, 0, stream_));
+    check(cudaLaunchKernel(kernel, dim3(blocks_for(copy)), dim3(kThreadsPerBlock), &address, 0, stream_));
   }
 
   bool multiply(const LtCall& call) override {
@@ -195,7 +205,7 @@ class RealGpu : public Gpu {
 
 OPCHECK_EXPORT const Module* opcheck_cuda_module() {
   static const Module module{
-      [](int place) -> std::unique_ptr<Gpu> { return std::make_unique<RealGpu>(place); }, compile,
+      [](int place) -> std::unique_ptr<Gpu> { return std::make_unique<RealGpu>(place); }, compile, to_ptx,
       [](const LtCall& call) { const LtDescriptors built(call); }};
   return &module;
 }

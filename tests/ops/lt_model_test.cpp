@@ -1,6 +1,6 @@
 // The interpreter vouches for the cuda implementation, so it is held to a product worked out on
 // paper.
-#include "tests/gpu/interpreter.h"
+#include "ops/implementations/cuda/lt_model.h"
 
 #include "tests/support.h"
 

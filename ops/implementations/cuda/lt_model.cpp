@@ -1,4 +1,4 @@
-#include "tests/gpu/interpreter.h"
+#include "ops/implementations/cuda/lt_model.h"
 
 #include <cstring>
 #include <numbers>
@@ -73,15 +73,19 @@ Values product_in(const Format& format, const Values& a, const Values& b) {
 }
 
 // For row or column `outer` of `count` in D, and the `block`-th of `blocks` along K.
-double scale_at(const void* scales, LtScale mode, int64_t outer, int64_t count, int64_t block,
-                int64_t blocks) {
+int64_t scale_place(LtScale mode, int64_t outer, int64_t count, int64_t block, int64_t blocks) {
   const std::array<int64_t, 4> places{0, outer, outer + (block * count),
                                       block + (outer / 128 * ((blocks + 3) / 4 * 4))};
-  return scales != nullptr ? static_cast<const float*>(scales)[places.at(static_cast<size_t>(mode))]
-                           : 1;
+  return places.at(static_cast<size_t>(mode));
 }
 
-Values scaled_product(const LtCall& call, const std::optional<Card>& card, const Values& a,
+double scale_at(const void* scales, LtScale mode, int64_t outer, int64_t count, int64_t block,
+                int64_t blocks) {
+  if (scales == nullptr) return 1;
+  return static_cast<const float*>(scales)[scale_place(mode, outer, count, block, blocks)];
+}
+
+Values product_with_scales(const LtCall& call, const std::optional<Card>& card, const Values& a,
                       const Values& b) {
   const int64_t m = call.d.rows;
   const int64_t n = call.d.columns;
@@ -204,7 +208,7 @@ void interpret(const LtCall& call, const std::optional<Card>& card) {
       load<double>(vector_at(writes_bias ? nullptr : call.bias, call.d.dtype, call.d.rows));
   const int64_t m = call.d.rows;
   const int64_t n = call.d.columns;
-  const Values product = scaled_product(call, card, a, b);
+  const Values product = product_with_scales(call, card, a, b);
   const Values z = generate({call.batch, m, n}, [&](int64_t i) {
     return (call.alpha * product[i]) + (c ? call.beta * c[i] : 0) + (bias ? bias[i / n % m] : 0);
   });
@@ -212,6 +216,28 @@ void interpret(const LtCall& call, const std::optional<Card>& card) {
   if (call.aux != nullptr) write_aux(call, z);
   store(map([&](double v) { return activation(call.epilogue, v, rough); }, z),
         view_of(call.d, call.batch));
+}
+
+void interpret_on(emulator::Emulator& emulator, LtCall call, const Card& card) {
+  require_valid(call);
+  const auto reach = [&](void*& data, int64_t bytes, bool writes) {
+    if (data != nullptr) data = emulator.view(data, bytes, writes);
+  };
+  const int64_t width = byte_size(call.d.dtype);
+  for (LtMatrix* x : {&call.a, &call.b, &call.c, &call.d}) {
+    const int64_t span = ((call.batch - 1) * x->batch_stride) + ((x->columns - 1) * x->leading) + x->rows;
+    if (x != &call.c || call.beta != 0) reach(x->data, span * byte_size(x->dtype), x == &call.d);
+  }
+  reach(call.bias, width * (call.epilogue == kBgradB ? call.d.columns : call.d.rows), call.epilogue >= kBgradA);
+  const int64_t last = ((call.d.columns - 1) * call.aux_leading) + call.d.rows;
+  reach(call.aux, call.epilogue == kReluAuxBias ? (last + 7) / 8 : last * width, true);
+  const int64_t blocks = call.a_mode >= LtScale::kVector128 ? (call.b.rows + 127) / 128 : 1;
+  const auto scale_bytes = [&](LtScale mode, int64_t count) {
+    return 4 * (1 + scale_place(mode, count - 1, count, blocks - 1, blocks));
+  };
+  reach(call.a_scale, scale_bytes(call.a_mode, call.d.rows), false);
+  reach(call.b_scale, scale_bytes(call.b_mode, call.d.columns), false);
+  interpret(call, card);
 }
 
 }  // namespace opcheck::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "checker/checks/verify.h"
+#include "checker/checks/verification.h"
+
+namespace opcheck {
+
+// The causes that only a GPU or the emulator has: a fault that the emulator saw, garbage that reaches
+// a result, the order of threads, and a launch on the wrong stream.
+std::vector<Cause> device_causes(const Verification& verification, const Invocation& failure,
+                                 const VerifyOptions& options);
+
+}  // namespace opcheck

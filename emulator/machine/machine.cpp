@@ -1,0 +1,79 @@
+#include "emulator/machine/machine.h"
+
+#include "ops/support/text.h"
+
+namespace opcheck::emulator {
+
+Region* Machine::region_at(uint64_t address, uint64_t bytes) {
+  Region* region = memory.find(address, bytes);
+  if (region == nullptr || !region->is_lent) return region;
+  Operation& operation = streams.current();
+  operation.uses_lent = true;
+  if (streams.current_follows(lent_ready)) return region;
+  throw Stopped(Fault::Kind::kStream,
+                cat(operation.name(), " runs on ",
+                    operation.stream == kDefaultStream ? "the default stream" : "another stream",
+                    " and does not wait for the call's stream, so ", region->name,
+                    " may not be ready"));
+}
+
+std::string Machine::deed_of(const Stamp& stamp, const std::string& place) const {
+  const Operation& operation = streams.operation_of(stamp.thread);
+  const bool is_atomic = stamp.usage.scope != Scope::kNone && !stamp.usage.is_volatile;
+  const std::string deed = cat(is_atomic ? " atomically" : "", stamp.usage.writes ? " writes" : " reads",
+                               place.empty() ? "" : " ", place);
+  const bool is_current = &operation == &streams.operations().back();
+  if (operation.kernel == nullptr) return (is_current ? "it" : operation.name()) + deed;
+  return cat(operation.thread_name(stamp.thread), is_current ? "" : " of " + operation.name(), deed,
+             " at ", operation.kernel->line_of(stamp.instruction));
+}
+
+void Machine::stop(Fault::Kind kind, const std::string& text) const {
+  throw Stopped(kind, cat("in ", streams.operations().back().name(), ", ", text));
+}
+
+void Machine::note_race(const Region& region, uint64_t address, const Stamp& earlier,
+                        const Stamp& later) {
+  const Operation& operation = streams.current();
+  if (races_.size() == kMostOfAKind || !races_.emplace(operation.kernel, later.instruction).second)
+    return;
+  const auto block_of = [&](const Stamp& stamp) {
+    return (stamp.thread - operation.first_thread) / operation.threads_per_block();
+  };
+  const char* lacking = "No barrier orders the two";
+  if (earlier.thread < operation.first_thread) {
+    lacking = "They run on streams that do not wait for each other";
+  } else if (block_of(earlier) != block_of(later)) {
+    lacking = "No __threadfence and atomic order the two blocks";
+  } else if (earlier.thread / kWarpSize == later.thread / kWarpSize) {
+    lacking = "No __syncwarp or barrier orders the two, and a warp's threads need not run in lockstep";
+  }
+  const std::string text = cat("in ", operation.name(), ", ", deed_of(earlier, region.place_of(address)),
+                               ", and ", deed_of(later, "it"), ". ", lacking);
+  report_.faults.push_back({Fault::Kind::kRace, text});
+}
+
+void Machine::note_garbage(const Stamp& stamp, const std::function<std::string()>& source) {
+  const Operation& operation = streams.current();
+  if (garbage_reads_.size() == kMostOfAKind ||
+      !garbage_reads_.emplace(operation.kernel, stamp.instruction).second)
+    return;
+  report_.garbage_reads.push_back(cat("in ", operation.name(), ", ", deed_of(stamp, source())));
+}
+
+// A missed barrier explains the races that came of it. Any other fault may come of a race.
+void Machine::note(Fault fault) {
+  if (std::exchange(has_stopped_, true)) return;
+  const auto place =
+      fault.kind == Fault::Kind::kBarrier ? report_.faults.begin() : report_.faults.end();
+  report_.faults.insert(place, std::move(fault));
+}
+
+Report Machine::take_report() {
+  has_stopped_ = false;
+  races_.clear();
+  garbage_reads_.clear();
+  return std::exchange(report_, {});
+}
+
+}  // namespace opcheck::emulator

@@ -1,0 +1,63 @@
+// What the emulator is told before it runs someone's CUDA code, and what it says afterwards.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace opcheck::emulator {
+
+// The choices that hardware leaves open. A right kernel gives a right result with each of them.
+struct Settings {
+  // What a read gives of memory that nothing has written.
+  uint8_t garbage = 0xFF;
+  // The last blocks and warps run first.
+  bool is_reversed = false;
+  // The lent tensors are ready only on the session's stream, and are read back on it.
+  bool needs_stream = false;
+  // The time that all launches together may take.
+  double seconds = 1e9;
+};
+
+struct Fault {
+  enum class Kind : uint8_t {
+    kRace,
+    kOutOfBounds,
+    kMisaligned,
+    kBarrier,
+    kLaunch,
+    kHang,
+    kStream,
+    kTrap,
+    // These two are limits of the emulator, and say nothing of the kernel.
+    kUnsupported,
+    kTooSlow,
+  };
+  Kind kind = Kind::kTrap;
+  std::string text;
+};
+
+// In the order of Fault::Kind.
+inline const char* kind_name(Fault::Kind kind) {
+  static const std::vector<const char*> names{"race",   "out_of_bounds", "misaligned", "barrier",
+                                              "launch", "timeout",         "stream",     "crash",
+                                              "unsupported", "too_slow"};
+  return names.at(static_cast<size_t>(kind));
+}
+
+struct Report {
+  std::vector<Fault> faults;
+  // Reads that gave garbage. Right kernels make such reads too, and then discard the value.
+  std::vector<std::string> garbage_reads;
+  int64_t launches = 0;
+};
+
+// Thrown for a fault after which a kernel cannot go on.
+class Stopped : public std::runtime_error {
+ public:
+  Stopped(Fault::Kind kind, const std::string& text) : std::runtime_error(text), kind(kind) {}
+  Fault::Kind kind;
+};
+
+}  // namespace opcheck::emulator
