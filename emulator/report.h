@@ -16,6 +16,10 @@ struct Settings {
   bool is_reversed = false;
   // The lent tensors are ready only on the session's stream, and are read back on it.
   bool needs_stream = false;
+  // A read that races with an earlier write gives garbage, and is no fault by itself. This is for
+  // Triton, whose spare threads repeat the loads of others and discard the values. A read that comes
+  // before the write is not looked at: in the reverse order it comes after.
+  bool spoils_racing_reads = false;
   // The time that all launches together may take.
   double seconds = 1e9;
 };
@@ -30,6 +34,7 @@ struct Fault {
     kHang,
     kStream,
     kTrap,
+    kUninitialised,
     // These two are limits of the emulator, and say nothing of the kernel.
     kUnsupported,
     kTooSlow,
@@ -41,7 +46,7 @@ struct Fault {
 // In the order of Fault::Kind.
 inline const char* kind_name(Fault::Kind kind) {
   static const std::vector<const char*> names{"race",   "out_of_bounds", "misaligned", "barrier",
-                                              "launch", "timeout",         "stream",     "crash",
+                                              "launch", "timeout",         "stream",     "crash", "uninitialised",
                                               "unsupported", "too_slow"};
   return names.at(static_cast<size_t>(kind));
 }
@@ -49,7 +54,7 @@ inline const char* kind_name(Fault::Kind kind) {
 struct Report {
   std::vector<Fault> faults;
   // Reads that gave garbage. Right kernels make such reads too, and then discard the value.
-  std::vector<std::string> garbage_reads;
+  std::vector<Fault> garbage_reads;
   int64_t launches = 0;
 };
 

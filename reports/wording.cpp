@@ -208,10 +208,9 @@ std::vector<std::string> explanation(const CaseResult& result) {
   bool is_first = true;
   for (const Cause& cause : result.causes) {
     const auto says_it = [&](const std::string& line) { return line.ends_with(cause.text) || (line + ".").ends_with(cause.text); };
-    if (std::ranges::none_of(lines, says_it)) {
-      add_lines(lines, cause.text,
-                std::exchange(is_first, false) ? "likely cause: " : "also fits: ", "  ");
-    }
+    const bool is_said = std::ranges::any_of(lines, says_it);
+    if (!is_said) add_lines(lines, cause.text, is_first ? "likely cause: " : "also fits: ", "  ");
+    is_first = false;
     if (!cause.allow.empty()) lines.push_back("  If it is intended, add  " + cause.allow);
   }
   std::vector<std::string> printed;

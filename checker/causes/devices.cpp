@@ -39,7 +39,7 @@ std::vector<Cause> causes_on_emulator(const Verification& verification, const In
   // A read that comes too early finds garbage too.
   if (!causes.empty() && contains(std::array{"race", "barrier", "timeout"}, causes[0].cause)) return causes;
   if (depends_on_garbage(verification, failure)) {
-    for (const std::string& read : outcome.garbage_reads) causes.push_back({"uninitialised", read + "."});
+    for (const DeviceFault& read : outcome.garbage_reads) causes.push_back({read.cause, read.text + "."});
   }
   if (!causes.empty() || failure.causes || !failure.seen.done()) return causes;
   CallPlan plan = failure.plan;

@@ -35,8 +35,8 @@ SizeKind size_kind(const Variant& variant, size_t factor) {
 
 }  // namespace
 
-Explorer::Explorer(const Space& space, uint64_t seed, double work_share)
-    : space_(space), work_share_(work_share), random_(seed), declines_(space) {
+Explorer::Explorer(const Space& space, uint64_t seed)
+    : space_(space), random_(seed), declines_(space) {
   declines_.add(space.as_written(), true);
   plan_changes();
 }
@@ -249,7 +249,7 @@ bool Explorer::fit(Variant& variant, std::optional<size_t> kept) {
     }
     const int64_t longest = variant.sizes.empty() ? 0 : std::ranges::max(variant.sizes);
     const double budget = longest > 1000 ? 6e7 : (count_ < kWarmUp ? 2e6 : 1e7);
-    if (work_of(program->graph(), program->at_order(0).roots()) <= work_share_ * budget) return true;
+    if (work_of(program->graph(), program->at_order(0).roots()) <= budget) return true;
     if (!cut_largest(variant, kept)) return true;
     if (attempt < 16) declines_.avoid(variant, random_);
   }

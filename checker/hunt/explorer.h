@@ -13,8 +13,7 @@ namespace opcheck {
 
 class Explorer {
  public:
-  // Its trials take this share of the usual work.
-  Explorer(const Space& space, uint64_t seed, double work_share = 1);
+  Explorer(const Space& space, uint64_t seed);
 
   // A variant that the op takes, if a few attempts find one.
   std::optional<Variant> next();
@@ -52,7 +51,6 @@ class Explorer {
   std::vector<Pair> pairs_of(const Variant& variant) const;
 
   const Space& space_;
-  double work_share_;
   std::mt19937_64 random_;  // The standard fixes its sequence.
   int64_t count_ = 0;
   std::set<Pair> tried_;

@@ -13,7 +13,6 @@ namespace {
 constexpr int64_t kUsualTrials = 300;
 constexpr double kShrinkingSeconds = 30;
 constexpr size_t kMostFaults = 5;
-constexpr double kEmulatedShare = 1.0 / 16;  // of the work of a trial on the CPU
 constexpr int64_t kTrialsAfterAFault = 60;  // unless a time is given
 constexpr int64_t kCostOfARepeat = 8;       // of those trials
 constexpr int kMostUnmade = 200;            // in a row
@@ -49,7 +48,7 @@ class Hunter {
         options_(options),
         space_(c, harness.support(), harness.met_own_jvp()),
         trials_(space_, target, harness, verifying.memory),
-        explorer_(space_, c.seed, target.device == Device::kEmulated ? kEmulatedShare : 1),
+        explorer_(space_, c.seed),
         faults_(trials_, verifying,
                 std::clamp(options.seconds.value_or(kInfinity) / 4, 5.0, kShrinkingSeconds)),
         limit_(options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials)) {}
@@ -100,10 +99,10 @@ class Hunter {
     }
   }
 
-  // Python can be a thousand times slower than its reference, as in an interpreter.
+  // Python and the emulator can be a thousand times slower than the reference.
   void note_time(const Variant& variant) {
-    if (target_.name.kind == ImplementationName::Kind::kFramework &&
-        is_finite(harness_.quickest_seconds()))
+    const bool may_be_slow = target_.name.kind == ImplementationName::Kind::kFramework || target_.device == Device::kEmulated;
+    if (may_be_slow && is_finite(harness_.quickest_seconds()))
       explorer_.note_time(variant, harness_.quickest_seconds());
   }
 

@@ -11,6 +11,7 @@ namespace {
 // In the order of Outcome::Status.
 constexpr std::array kStatusNames{"done",    "unsupported", "error",    "out_of_bounds",
                                   "crashed", "unavailable", "timed_out", "faulted"};
+constexpr std::array kFaultLists{std::pair("faults", &Outcome::faults), std::pair("garbage_reads", &Outcome::garbage_reads)};
 constexpr uint32_t kLongestMessage = uint32_t{1} << 27;
 
 }  // namespace
@@ -75,9 +76,9 @@ Message support_message(const Support& support) {
 Message outcome_message(const Outcome& outcome) {
   Message message{{"status", kStatusNames.at(static_cast<size_t>(outcome.status))},
                   {"message", outcome.message}};
-  for (const DeviceFault& fault : outcome.faults)
-    message["faults"].push_back(Message::array({fault.cause, fault.text}));
-  if (!outcome.garbage_reads.empty()) message["garbage_reads"] = outcome.garbage_reads;
+  for (const auto& [key, list] : kFaultLists) {
+    for (const DeviceFault& fault : outcome.*list) message[key].push_back(Message::array({fault.cause, fault.text}));
+  }
   return message;
 }
 
@@ -100,11 +101,12 @@ Outcome read_outcome(const Message& message) {
   const auto* found = std::ranges::find(kStatusNames, text("status"));
   if (found == kStatusNames.end()) throw Error("the worker's reply is garbled");
   Outcome outcome{static_cast<Outcome::Status>(found - kStatusNames.begin()), text("message")};
-  for (const Message& each : message.value("faults", Message())) {
-    const std::vector<std::string> pair = words_in(each);
-    if (pair.size() == 2) outcome.faults.push_back({pair[0], pair[1]});
+  for (const auto& [key, list] : kFaultLists) {
+    for (const Message& each : message.value(key, Message())) {
+      const std::vector<std::string> pair = words_in(each);
+      if (pair.size() == 2) (outcome.*list).push_back({pair[0], pair[1]});
+    }
   }
-  outcome.garbage_reads = words_in(message, "garbage_reads");
   return outcome;
 }
 

@@ -11,8 +11,8 @@
 // reply may add "overread": [tensor, place].
 //
 // On a device, a call says whether it is on the "default_stream". On the emulator it has the tensors'
-// "names" and the settings of the "emulation", and its reply may list "faults" as [cause, text], and
-// "garbage_reads". There a Python worker is told which "configuration" its autotuners are to take,
+// "names" and the settings of the "emulation", and its reply may list "faults" and "garbage_reads",
+// each as [cause, text]. There a Python worker is told which "configuration" its autotuners are to take,
 // and replies how many "configurations" they have and which were "chosen".
 //
 // A reply has "contaminated": true if the call forked, or changed how its process rounds. That

@@ -22,8 +22,10 @@ class Accessor {
     locate(lane);
     fetch(value);
     if (!is_shared_by_threads()) return;
-    for (Cell& cell : region_->shadow.cells(offset_, kBytes))
-      check(cell.read(warp_.clock(), lane, stamp_));
+    const std::span<Cell> cells = region_->shadow.cells(offset_, kBytes);
+    if (machine_.settings.spoils_racing_reads && stamp_.usage.scope == Scope::kNone)
+      return spoil_where_racing(lane, cells, value);
+    for (Cell& cell : cells) check(cell.read(warp_.clock(), lane, stamp_));
     if (stamp_.usage.scope != Scope::kNone) warp_.clock().observe(lane, data());
   }
 
@@ -144,6 +146,16 @@ class Accessor {
                    state == ByteState::kInFlight ? "an asynchronous copy has not yet filled,"
                                                  : "nothing has written,");
       });
+    }
+  }
+
+  void spoil_where_racing(int lane, std::span<const Cell> cells, Payload& value) {
+    const size_t width = kBytes / cells.size();
+    for (size_t i = 0; i < cells.size(); ++i) {
+      const std::optional<Stamp> rival = cells[i].rival_of_read(warp_.clock(), lane, stamp_);
+      if (!rival) continue;
+      std::fill_n(&value[i * width], width, std::byte{machine_.settings.garbage});
+      machine_.note_racing_read(*region_, region_->address + offset_, *rival, stamp_);
     }
   }
 

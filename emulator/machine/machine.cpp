@@ -32,11 +32,16 @@ void Machine::stop(Fault::Kind kind, const std::string& text) const {
   throw Stopped(kind, cat("in ", streams.operations().back().name(), ", ", text));
 }
 
-void Machine::note_race(const Region& region, uint64_t address, const Stamp& earlier,
-                        const Stamp& later) {
-  const Operation& operation = streams.current();
-  if (races_.size() == kMostOfAKind || !races_.emplace(operation.kernel, later.instruction).second)
-    return;
+// An unrolled loop has many instructions for one line.
+bool Machine::is_new(Places& places, const Stamp& stamp) {
+  const Kernel* kernel = streams.current().kernel;
+  const ptx::Location location = kernel != nullptr ? kernel->code[stamp.instruction].statement->location : ptx::Location();
+  return places.size() < kMostOfAKind && places.insert({kernel, location.own.line, location.outermost.line}).second;
+}
+
+Fault Machine::race_between(const Region& region, uint64_t address, const Stamp& earlier,
+                        const Stamp& later) const {
+  const Operation& operation = streams.operations().back();
   const auto block_of = [&](const Stamp& stamp) {
     return (stamp.thread - operation.first_thread) / operation.threads_per_block();
   };
@@ -48,17 +53,23 @@ void Machine::note_race(const Region& region, uint64_t address, const Stamp& ear
   } else if (earlier.thread / kWarpSize == later.thread / kWarpSize) {
     lacking = "No __syncwarp or barrier orders the two, and a warp's threads need not run in lockstep";
   }
-  const std::string text = cat("in ", operation.name(), ", ", deed_of(earlier, region.place_of(address)),
+  const std::string text = cat("a race in ", operation.name(), ": ", deed_of(earlier, region.place_of(address)),
                                ", and ", deed_of(later, "it"), ". ", lacking);
-  report_.faults.push_back({Fault::Kind::kRace, text});
+  return {Fault::Kind::kRace, text};
+}
+
+void Machine::note_race(const Region& region, uint64_t address, const Stamp& earlier, const Stamp& later) {
+  if (is_new(races_, later)) report_.faults.push_back(race_between(region, address, earlier, later));
+}
+
+void Machine::note_racing_read(const Region& region, uint64_t address, const Stamp& write, const Stamp& read) {
+  if (is_new(garbage_reads_, read)) report_.garbage_reads.push_back(race_between(region, address, write, read));
 }
 
 void Machine::note_garbage(const Stamp& stamp, const std::function<std::string()>& source) {
   const Operation& operation = streams.current();
-  if (garbage_reads_.size() == kMostOfAKind ||
-      !garbage_reads_.emplace(operation.kernel, stamp.instruction).second)
-    return;
-  report_.garbage_reads.push_back(cat("in ", operation.name(), ", ", deed_of(stamp, source())));
+  if (!is_new(garbage_reads_, stamp)) return;
+  report_.garbage_reads.push_back({Fault::Kind::kUninitialised, cat("in ", operation.name(), ", ", deed_of(stamp, source()))});
 }
 
 // A missed barrier explains the races that came of it. Any other fault may come of a race.

@@ -45,11 +45,16 @@ void Cell::forget_atomic_writes(const WarpClock& clock, bool keeps_own_warp) {
   }
 }
 
-std::optional<Stamp> Cell::read(const WarpClock& clock, int lane, const Stamp& stamp) {
+std::optional<Stamp> Cell::rival_of_read(const WarpClock& clock, int lane, const Stamp& stamp) const {
   if (!follows_write(clock, lane)) return write_;
   for (const Stamp& earlier : since_) {
     if (is_atomic_write(earlier) && races(clock, lane, earlier, stamp)) return earlier;
   }
+  return std::nullopt;
+}
+
+std::optional<Stamp> Cell::read(const WarpClock& clock, int lane, const Stamp& stamp) {
+  if (const std::optional<Stamp> rival = rival_of_read(clock, lane, stamp)) return rival;
   if (is_atomic(stamp)) forget_atomic_writes(clock, stamp.usage.is_volatile);
   if (!is_atomic(stamp) || stamp.usage.is_volatile) remember(clock, lane, stamp);
   return std::nullopt;

@@ -24,13 +24,13 @@ void launch_as_asked(Device& device, const std::string& ptx, const nlohmann::jso
 
 // The request is a JSON object with the fields of Settings, and "kernel", "grid", "block", "shared",
 // "is_cooperative", the number of "arguments", and the "memory" that the kernel may use as
-// [name, address, bytes]. The answer, which lasts until the thread's next call, has "faults" as
-// [kind, text], and "garbage_reads".
+// [name, address, bytes]. The answer, which lasts until the thread's next call, has "faults" and
+// "garbage_reads", each as [kind, text].
 OPCHECK_EMULATOR_API const char* opcheck_emulate_launch(const char* ptx, const char* request, void** arguments) {
   Device& device = Device::one();
   const std::scoped_lock lock(device.mutex);
   const nlohmann::json asked = nlohmann::json::parse(request);
-  device.begin({.garbage = asked.at("garbage"), .is_reversed = asked.at("is_reversed"), .seconds = asked.at("seconds")});
+  device.begin({.garbage = asked.at("garbage"), .is_reversed = asked.at("is_reversed"), .spoils_racing_reads = true, .seconds = asked.at("seconds")});
   try {
     launch_as_asked(device, ptx, asked, arguments);
   } catch (const Stopped& stopped) {
@@ -39,7 +39,7 @@ OPCHECK_EMULATOR_API const char* opcheck_emulate_launch(const char* ptx, const c
   const Report report = device.end();
   const auto pair_of = [](const Fault& x) { return nlohmann::json::array({kind_name(x.kind), x.text}); };
   thread_local std::string answer;
-  answer = nlohmann::json{{"faults", collect(report.faults, pair_of)}, {"garbage_reads", report.garbage_reads}}
+  answer = nlohmann::json{{"faults", collect(report.faults, pair_of)}, {"garbage_reads", collect(report.garbage_reads, pair_of)}}
                .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   return answer.c_str();
 }

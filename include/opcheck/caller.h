@@ -13,8 +13,9 @@ enum {
   OPCHECK_SKIPPED = 4
 };
 
-/* case[key][name][part] = json. The path ends early at a NULL. */
-typedef struct {
+/* case[key][name][part] = json. The path ends early at a NULL.
+ * It has a tag, since nvcc 13 crashes on a std::vector of a struct without one. */
+typedef struct opcheck_setting {
   const char* key;
   const char* name;
   const char* part;

@@ -79,7 +79,7 @@ struct Outcome {
   Status status = Status::kDone;
   std::string message;
   std::vector<DeviceFault> faults;
-  std::vector<std::string> garbage_reads;  // as in emulator::Report
+  std::vector<DeviceFault> garbage_reads;  // as in emulator::Report
 };
 
 // What an implementation can do for a problem.

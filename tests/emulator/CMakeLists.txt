@@ -38,3 +38,9 @@ opcheck_cuda_object(hazards "-gencode=arch=compute_80,code=[sm_80,compute_80]")
 add_library(opcheck_hazards MODULE hazards.o)
 set_target_properties(opcheck_hazards PROPERTIES PREFIX "" OUTPUT_NAME hazards LINKER_LANGUAGE CXX
                       LIBRARY_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}>)
+
+opcheck_cuda_object(check -gencode=arch=compute_80,code=compute_80)
+add_executable(opcheck_check_on_emulator check.o)
+target_link_libraries(opcheck_check_on_emulator PRIVATE opcheck::check opcheck::cudart)
+set_target_properties(opcheck_check_on_emulator PROPERTIES OUTPUT_NAME check_on_emulator LINKER_LANGUAGE CXX
+                      RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}>)

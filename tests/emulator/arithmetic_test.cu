@@ -169,6 +169,13 @@ void check_directions() {
 
 TEST(Arithmetic, RoundingDirections) { check_directions(); }
 
+// Of the two doubles around the exact result, the odd one rounds to a narrower type as that would.
+[[maybe_unused]] double fma_to_odd(float a, float b, float c) {
+  const auto fma = [](double x, double y, double z) { return std::fma(x, y, z); };
+  const double below = rounding<double>(FE_DOWNWARD, fma, a, b, c);
+  return bits_as<u64>(below) % 2 == 1 ? below : rounding<double>(FE_UPWARD, fma, a, b, c);
+}
+
 template <class T>
 void check_halves() {
   SAME(T, 65536, float(a));
@@ -178,7 +185,7 @@ void check_halves() {
   SAME(T, 65536, __hmax(__hneg(a), __habs(b)));
   SAME(T, 65536, __hmin_nan(a, b));
   SAME(T, 65536, __hlt(a, b) + 2 * __hgeu(a, c) + 4 * __hne(a, a) + 8 * __hisinf(a));
-  SAME(T, 65536, EITHER(__hfma(a, b, c), T(std::fma(double(float(a)), double(float(b)), double(float(c))))));
+  SAME(T, 65536, EITHER(__hfma(a, b, c), T(fma_to_odd(a, b, c))));
   SAME(float, 65536, T(a));
   SAME(double, 4096, T(double(float(a))));
 }

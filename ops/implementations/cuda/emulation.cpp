@@ -44,7 +44,7 @@ Outcome Emulation::call(const Call& call, const Kernel& kernel) {
   for (const emulator::Fault& fault : report.faults) {
     if (fault.kind < Kind::kUnsupported) outcome.faults.push_back({kind_name(fault.kind), fault.text});
   }
-  outcome.garbage_reads = report.garbage_reads;
+  for (const emulator::Fault& read : report.garbage_reads) outcome.garbage_reads.push_back({kind_name(read.kind), read.text});
   return outcome;
 }
 

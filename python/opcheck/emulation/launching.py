@@ -35,7 +35,7 @@ class Session:
     start: float = field(default_factory=time.monotonic)
     launches: int = 0
     faults: list[list[str]] = field(default_factory=list)  # each is a kind and a text
-    garbage_reads: list[str] = field(default_factory=list)
+    garbage_reads: list[list[str]] = field(default_factory=list)
     configurations: int = 0
     chosen: list[str] = field(default_factory=list)
 
@@ -54,7 +54,7 @@ class Session:
         """What it adds to a worker's reply, or replaces in it."""
         reply: dict[str, Any] = {
             "faults": [each for each in self.faults if each[0] not in _NOT_THE_KERNELS],
-            "garbage_reads": list(dict.fromkeys(self.garbage_reads))[:3],
+            "garbage_reads": list(dict.fromkeys(map(tuple, self.garbage_reads)))[:3],
             "configurations": self.configurations,
             "chosen": list(dict.fromkeys(self.chosen)),
         }

@@ -1,0 +1,48 @@
+"""Triton's compiled code on the emulator.
+
+The other tests set TRITON_INTERPRET, which Triton reads when it is imported. So these run in
+processes of their own.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+KERNELS = HERE / "emulated_kernels.py"
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "triton"))
+
+
+def test_a_suite_that_was_written_for_a_gpu(tmp_path):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    words = ["-q", "-p", "opcheck.pytest_plugin", "--opcheck-emulate", "--noconftest"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *words, HERE / "emulated_verdicts.py"],
+        env=environment | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_spec_whose_file_needs_a_gpu_to_load(opcheck, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    case = {"op": "triple", "impl": f"torch:{KERNELS}:tripled", "inputs": {"x": [100]}, "order": 1}
+    spec = opcheck.spec(
+        case | {"name": "emulated", "device": "emulated"},
+        case | {"name": "real", "device": "cuda"},
+        case | {"name": "own", "device": "emulated", "impl": "torch"},
+        ops={"triple": {"reference": f"torch:{KERNELS}:reference"}},
+    )
+    emulated, real, own = opcheck.cases("run", spec)
+    assert (emulated["status"], emulated["device"], emulated["order"]) == ("passed", "emulated", 1)
+    assert (real["status"], '"device": "emulated"' in real["reason"]) == ("skipped", True)
+    assert (own["status"], "not torch's own" in own["reason"]) == ("skipped", True)
