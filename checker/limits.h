@@ -3,7 +3,6 @@
 // right kernel fails, find the rounding that the graph lacks: this is not the place to make room.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 namespace opcheck::limits {
@@ -146,9 +145,6 @@ constexpr int kMostTailInputs = 4;
 constexpr int kMostGradientsAlone = 8;
 constexpr int kRepeats = 3;
 constexpr int kMostNanRowCalls = 16;
-// On the emulator, unwritten memory first reads as NaN, which a maximum or a comparison may hide.
-// These bytes make it zero, and large with either sign, in every type.
-constexpr std::array<uint8_t, 3> kOtherGarbage{0x00, 0x7B, 0xFB};
 // An error of this many budgets is not put down to another order of adding.
 constexpr double kBeyondReordering = 10;
 

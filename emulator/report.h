@@ -1,6 +1,7 @@
 // What the emulator is told before it runs someone's CUDA code, and what it says afterwards.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -8,18 +9,18 @@
 
 namespace opcheck::emulator {
 
+// In every type, these make a number NaN or -1, zero, and large with either sign. A maximum or a
+// comparison may hide some of them, but not all.
+constexpr std::array<uint8_t, 4> kGarbageBytes{0xFF, 0x00, 0x7B, 0xFB};
+
 // The choices that hardware leaves open. A right kernel gives a right result with each of them.
 struct Settings {
   // What a read gives of memory that nothing has written.
-  uint8_t garbage = 0xFF;
+  uint8_t garbage = kGarbageBytes[0];
   // The last blocks and warps run first.
   bool is_reversed = false;
   // The lent tensors are ready only on the session's stream, and are read back on it.
   bool needs_stream = false;
-  // A read that races with an earlier write gives garbage, and is no fault by itself. This is for
-  // Triton, whose spare threads repeat the loads of others and discard the values. A read that comes
-  // before the write is not looked at: in the reverse order it comes after.
-  bool spoils_racing_reads = false;
   // The time that all launches together may take.
   double seconds = 1e9;
 };

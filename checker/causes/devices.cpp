@@ -24,7 +24,7 @@ bool depends_on_garbage(const Verification& verification, const Invocation& fail
   if (failure.seen.outcome.garbage_reads.empty()) return false;
   CallPlan plan = failure.plan;
   if (!ends_alike(failure.seen, called_with(verification, failure, plan))) return false;
-  for (const uint8_t garbage : {emulator::Settings().garbage, limits::kOtherGarbage[0], limits::kOtherGarbage[1]}) {
+  for (const uint8_t garbage : emulator::kGarbageBytes) {
     plan.emulation.garbage = garbage;
     if (garbage != failure.plan.emulation.garbage && !ends_alike(failure.seen, called_with(verification, failure, plan)))
       return true;

@@ -12,9 +12,9 @@ Invocation varied(Invocation call, const std::string& how) {
 
 Findings check_other_garbage(const Verification& verification, const Invocation& before) {
   Findings found;
-  for (const uint8_t garbage : limits::kOtherGarbage) {
+  for (const uint8_t garbage : std::span(emulator::kGarbageBytes).subspan(1)) {
     if (before.seen.outcome.garbage_reads.empty() || found.failed()) break;
-    Invocation invocation = varied(before, "with other garbage for what is read too early");
+    Invocation invocation = varied(before, "with other garbage in unwritten memory");
     invocation.plan.emulation.garbage = garbage;
     found += verification.call_claimed(invocation);
   }

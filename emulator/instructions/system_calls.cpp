@@ -35,6 +35,7 @@ struct Caller {
 
 // The values lie one after another, each aligned to its size.
 u64 print(const Caller& caller) {
+  if (caller.warp.block().grid().replay_garbage) return 0;
   const std::string format = caller.text_at(caller.argument(0));
   uint64_t next = caller.argument(1);
   const auto take = [&](uint32_t bytes) {

@@ -13,7 +13,7 @@ template <uint32_t kBytes>
 class Accessor {
  public:
   Accessor(Warp& warp, const Access& access, bool writes)
-      : warp_(warp), machine_(warp.machine()), access_(access), stamp_(warp.stamp(0)) {
+      : warp_(warp), machine_(warp.machine()), grid_(warp.block().grid()), access_(access), stamp_(warp.stamp(0)) {
     stamp_.usage.writes = writes;
     stamp_.usage.is_blind = stamp_.usage.is_blind && writes;
   }
@@ -23,9 +23,11 @@ class Accessor {
     fetch(value);
     if (!is_shared_by_threads()) return;
     const std::span<Cell> cells = region_->shadow.cells(offset_, kBytes);
-    if (machine_.settings.spoils_racing_reads && stamp_.usage.scope == Scope::kNone)
-      return spoil_where_racing(lane, cells, value);
-    for (Cell& cell : cells) check(cell.read(warp_.clock(), lane, stamp_));
+    const uint32_t width = kBytes >> std::countr_zero(cells.size());
+    for (uint32_t i = 0, first = 0; i < cells.size(); ++i, first += width) {
+      if (grid_.replay_garbage && spoil_if_racing(value, first, width)) [[unlikely]] continue;
+      check(cells[i].read(warp_.clock(), lane, stamp_), first, width);
+    }
     if (stamp_.usage.scope != Scope::kNone) warp_.clock().observe(lane, data());
   }
 
@@ -94,7 +96,7 @@ class Accessor {
     } else if (is_shared) {
       region_ = warp_.block().shared_at(address, kBytes);
     } else if (is_in_window(address, kParameterWindow)) {
-      region_ = &warp_.block().grid().parameters;
+      region_ = &grid_.parameters;
     } else {
       region_ = machine_.region_at(address, kBytes);
     }
@@ -120,8 +122,19 @@ class Accessor {
                                                      place, ",")));
   }
 
-  void check(const std::optional<Stamp>& rival) {
-    if (rival) [[unlikely]] machine_.note_race(*region_, region_->address + offset_, *rival, stamp_);
+  void check(const std::optional<Stamp>& rival, uint32_t first, uint32_t count) {
+    if (rival) [[unlikely]] note_race(*rival, first, count);
+  }
+
+  // Only a plain read within one launch may turn out harmless.
+  void note_race(const Stamp& rival, uint32_t first, uint32_t count) {
+    machine_.note_race(*region_, region_->address + offset_ + first, rival, stamp_);
+    const auto& [read, write] = stamp_.usage.writes ? std::tie(rival, std::as_const(stamp_)) : std::tie(std::as_const(stamp_), rival);
+    if (read.usage.writes || read.usage.scope != Scope::kNone || rival.thread < machine_.streams.current().first_thread) {
+      grid_.has_certain_race = true;
+    } else if (!grid_.has_certain_race) {
+      grid_.racing_reads.add(read.instruction, racing_place(first), count, write.thread);
+    }
   }
 
   bool is_all(ByteState state) const {
@@ -149,14 +162,18 @@ class Accessor {
     }
   }
 
-  void spoil_where_racing(int lane, std::span<const Cell> cells, Payload& value) {
-    const size_t width = kBytes / cells.size();
-    for (size_t i = 0; i < cells.size(); ++i) {
-      const std::optional<Stamp> rival = cells[i].rival_of_read(warp_.clock(), lane, stamp_);
-      if (!rival) continue;
-      std::fill_n(&value[i * width], width, std::byte{machine_.settings.garbage});
-      machine_.note_racing_read(*region_, region_->address + offset_, *rival, stamp_);
+  uint64_t racing_place(uint32_t byte) const {
+    return RacingReads::place_of(region_->address + offset_ + byte, warp_.clock().first_of_block());
+  }
+
+  bool spoil_if_racing(Payload& value, uint32_t first, uint32_t count) const {
+    bool is_spoiled = false;
+    for (uint32_t i = first; i < first + count; ++i) {
+      if (!grid_.racing_reads.has(stamp_, racing_place(i))) continue;
+      value[i] = *grid_.replay_garbage;
+      is_spoiled = true;
     }
+    return is_spoiled;
   }
 
   bool changes(const Payload& value, uint32_t first, uint32_t count) const {
@@ -173,7 +190,8 @@ class Accessor {
       const std::span<Cell> cells = region_->shadow.cells(offset_, kBytes);
       const auto width = static_cast<uint32_t>(kBytes >> std::countr_zero(cells.size()));
       for (uint32_t i = 0; i < cells.size(); ++i)
-        check(cells[i].write(warp_.clock(), lane, stamp_, changes(value, i * width, width)));
+        check(cells[i].write(warp_.clock(), lane, stamp_, changes(value, i * width, width)), i * width, width);
+      if (!is_in_window(region_->address, kSharedWindow)) grid_.journal.note_write(*region_, offset_);
     }
     machine_.changes += std::memcmp(data(), value.data(), kBytes) != 0 ? 1 : 0;
     std::memcpy(data(), value.data(), kBytes);
@@ -182,6 +200,7 @@ class Accessor {
 
   Warp& warp_;
   Machine& machine_;
+  Grid& grid_;
   const Access& access_;
   Stamp stamp_;
   Region local_;

@@ -37,8 +37,9 @@ class Scheduler {
         count_(grid.launch.grid.count()),
         room_(grid.launch.resident_blocks()) {}
 
-  void run() {
-    while (started_ < count_ || !running_.empty()) {
+  // Gives the instructions executed. It gives up after `most` of them.
+  int64_t run(int64_t most = INT64_MAX) {
+    while ((started_ < count_ || !running_.empty()) && executed_ <= most) {
       if (running_.empty()) start_block();
       const uint64_t changes = machine_.changes;
       const size_t before = running_.size();
@@ -55,6 +56,7 @@ class Scheduler {
         require_progress();
       }
     }
+    return executed_;
   }
 
  private:
@@ -72,6 +74,7 @@ class Scheduler {
   void give_each_a_turn() {
     for (auto block = running_.begin(); block != running_.end();) {
       const int64_t executed = block->run();
+      executed_ += executed;
       waited_ += executed;
       stalled_ += executed;
       if (!(block++)->has_ended()) continue;
@@ -140,12 +143,40 @@ class Scheduler {
   uint64_t started_ = 0;
   std::list<Block> running_;
   std::list<Block> spare_;
+  int64_t executed_ = 0;
   int64_t waited_ = 0;   // instructions since a block began
   int64_t stalled_ = 0;  // since one ended
   uint64_t quiet_rounds_ = 0;
   size_t known_state_ = 0;
   Machine::Clock::time_point latest_end_ = Machine::Clock::now();
 };
+
+// Whether the launch ends as it did at first, in about as many instructions.
+bool replays_alike(Grid& grid, std::byte garbage, int64_t instructions) try {
+  grid.journal.restore_start();
+  grid.machine.memory.forget_accesses();
+  grid.history = {};
+  grid.replay_garbage = garbage;
+  const int64_t most = (2 * instructions) + kLongestWait;
+  return Scheduler(grid).run(most) <= most && !grid.has_certain_race && grid.journal.is_result_unchanged();
+} catch (const Stopped& stopped) {
+  if (stopped.kind == Fault::Kind::kTooSlow) throw;
+  return false;
+}
+
+// Only some of an address's readers are known at a time, so a replay may find more.
+bool are_races_harmless(Grid& grid, int64_t instructions) {
+  constexpr int kMostRounds = 8;
+  for (int round = 0; round < kMostRounds; ++round) {
+    const size_t known = grid.racing_reads.size();
+    for (const uint8_t garbage : kGarbageBytes) {
+      if (!replays_alike(grid, std::byte{garbage}, instructions)) return false;
+      if (grid.racing_reads.size() > known) break;
+    }
+    if (grid.racing_reads.size() == known) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -168,7 +199,18 @@ void run_launch(Machine& machine, Launch& launch) {
                    .size = launch.parameters.size(),
                    .data = launch.parameters.data(),
                    .is_read_only = true}};
-  Scheduler(grid).run();
+  const size_t before = machine.report().faults.size();
+  const int64_t instructions = Scheduler(grid).run();
+  if (grid.racing_reads.size() == 0 || grid.has_certain_race) return;
+  const size_t found = machine.report().faults.size();
+  grid.journal.keep_result();
+  try {
+    machine.withdraw_races(are_races_harmless(grid, instructions) ? before : found);
+  } catch (const Stopped&) {
+    machine.withdraw_races(before);  // There was no time to tell.
+    throw;
+  }
+  grid.journal.restore_result();
 }
 
 }  // namespace opcheck::emulator

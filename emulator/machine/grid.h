@@ -5,6 +5,7 @@
 #pragma once
 
 #include "emulator/machine/block.h"
+#include "emulator/machine/replay.h"
 
 namespace opcheck::emulator {
 
@@ -32,6 +33,12 @@ struct Grid {
   History history;
   bool has_polled = false;
   std::map<std::pair<int, int>, bool> beyond;
+
+  // See replay.h.
+  Journal journal;
+  RacingReads racing_reads;
+  bool has_certain_race = false;
+  std::optional<std::byte> replay_garbage;  // none in the first run
 
   // Whether the instruction can follow the barrier, and cannot lead back to it.
   bool lies_beyond(int instruction, int barrier);

@@ -39,9 +39,9 @@ bool Machine::is_new(Places& places, const Stamp& stamp) {
   return places.size() < kMostOfAKind && places.insert({kernel, location.own.line, location.outermost.line}).second;
 }
 
-Fault Machine::race_between(const Region& region, uint64_t address, const Stamp& earlier,
-                        const Stamp& later) const {
-  const Operation& operation = streams.operations().back();
+void Machine::note_race(const Region& region, uint64_t address, const Stamp& earlier, const Stamp& later) {
+  if (!is_new(races_, later)) return;
+  const Operation& operation = streams.current();
   const auto block_of = [&](const Stamp& stamp) {
     return (stamp.thread - operation.first_thread) / operation.threads_per_block();
   };
@@ -55,15 +55,12 @@ Fault Machine::race_between(const Region& region, uint64_t address, const Stamp&
   }
   const std::string text = cat("a race in ", operation.name(), ": ", deed_of(earlier, region.place_of(address)),
                                ", and ", deed_of(later, "it"), ". ", lacking);
-  return {Fault::Kind::kRace, text};
+  report_.faults.push_back({Fault::Kind::kRace, text});
 }
 
-void Machine::note_race(const Region& region, uint64_t address, const Stamp& earlier, const Stamp& later) {
-  if (is_new(races_, later)) report_.faults.push_back(race_between(region, address, earlier, later));
-}
-
-void Machine::note_racing_read(const Region& region, uint64_t address, const Stamp& write, const Stamp& read) {
-  if (is_new(garbage_reads_, read)) report_.garbage_reads.push_back(race_between(region, address, write, read));
+void Machine::withdraw_races(size_t kept) {
+  report_.faults.resize(kept);
+  if (kept == 0) races_.clear();
 }
 
 void Machine::note_garbage(const Stamp& stamp, const std::function<std::string()>& source) {

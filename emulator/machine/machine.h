@@ -31,7 +31,8 @@ class Machine {
   // Begins the text with the current operation's name.
   [[noreturn]] void stop(Fault::Kind kind, const std::string& text) const;
   void note_race(const Region& region, uint64_t address, const Stamp& earlier, const Stamp& later);
-  void note_racing_read(const Region& region, uint64_t address, const Stamp& write, const Stamp& read);
+  // Leaves only the first so many faults.
+  void withdraw_races(size_t kept);
   void note_garbage(const Stamp& stamp, const std::function<std::string()>& source);
   // One that stops a kernel. Only the first counts.
   void note(Fault fault);
@@ -45,7 +46,6 @@ class Machine {
   static constexpr size_t kMostOfAKind = 3;
   using Places = std::set<std::tuple<const Kernel*, uint64_t, uint64_t>>;  // with their lines
 
-  Fault race_between(const Region& region, uint64_t address, const Stamp& earlier, const Stamp& later) const;
   bool is_new(Places& places, const Stamp& stamp);
 
   Report report_;

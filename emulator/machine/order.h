@@ -94,6 +94,7 @@ class WarpClock {
       : history_(&history), streams_(&streams), block_(&block), first_(first) {}
 
   ThreadNumber first_thread() const { return first_; }
+  ThreadNumber first_of_block() const { return block_->first; }
   Time now() const { return history_->now(); }
   bool is_in_warp(ThreadNumber thread) const { return thread - first_ < kWarpSize; }
   bool is_in_block(ThreadNumber thread) const { return thread - block_->first < block_->threads; }

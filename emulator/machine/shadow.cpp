@@ -45,16 +45,11 @@ void Cell::forget_atomic_writes(const WarpClock& clock, bool keeps_own_warp) {
   }
 }
 
-std::optional<Stamp> Cell::rival_of_read(const WarpClock& clock, int lane, const Stamp& stamp) const {
+std::optional<Stamp> Cell::read(const WarpClock& clock, int lane, const Stamp& stamp) {
   if (!follows_write(clock, lane)) return write_;
   for (const Stamp& earlier : since_) {
     if (is_atomic_write(earlier) && races(clock, lane, earlier, stamp)) return earlier;
   }
-  return std::nullopt;
-}
-
-std::optional<Stamp> Cell::read(const WarpClock& clock, int lane, const Stamp& stamp) {
-  if (const std::optional<Stamp> rival = rival_of_read(clock, lane, stamp)) return rival;
   if (is_atomic(stamp)) forget_atomic_writes(clock, stamp.usage.is_volatile);
   if (!is_atomic(stamp) || stamp.usage.is_volatile) remember(clock, lane, stamp);
   return std::nullopt;
@@ -73,19 +68,19 @@ std::optional<Stamp> Cell::write(const WarpClock& clock, int lane, const Stamp& 
     }
     return std::nullopt;
   }
-  if (!clock.follows(write_, lane)) return write_;
+  std::optional<Stamp> rival;
   for (const Stamp& earlier : since_) {
-    if (races(clock, lane, earlier, stamp)) return earlier;
+    if (races(clock, lane, earlier, stamp)) rival = earlier;
   }
-  if (!is_atomic(stamp)) {
+  if (!clock.follows(write_, lane)) rival = write_;
+  if (is_atomic(stamp)) {
+    if (!stamp.usage.is_blind) forget_atomic_writes(clock, false);
+    remember(clock, lane, stamp);
+  } else {
+    *this = Cell();
     write_ = stamp;
-    twins_ = 0;
-    since_ = {};
-    return std::nullopt;
   }
-  if (!stamp.usage.is_blind) forget_atomic_writes(clock, false);
-  remember(clock, lane, stamp);
-  return std::nullopt;
+  return rival;
 }
 
 void Cell::prolong(const WarpClock& clock, int lane, const Stamp& stamp) {

@@ -16,8 +16,6 @@ class Cell {
   // These record an access, and return the earlier one that it races with, if there is one.
   std::optional<Stamp> read(const WarpClock& clock, int lane, const Stamp& stamp);
   std::optional<Stamp> write(const WarpClock& clock, int lane, const Stamp& stamp, bool changes);
-  // The same as `read`, but it records nothing.
-  std::optional<Stamp> rival_of_read(const WarpClock& clock, int lane, const Stamp& stamp) const;
   // The latest write ends only now.
   void prolong(const WarpClock& clock, int lane, const Stamp& stamp);
 

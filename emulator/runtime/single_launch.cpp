@@ -30,7 +30,7 @@ OPCHECK_EMULATOR_API const char* opcheck_emulate_launch(const char* ptx, const c
   Device& device = Device::one();
   const std::scoped_lock lock(device.mutex);
   const nlohmann::json asked = nlohmann::json::parse(request);
-  device.begin({.garbage = asked.at("garbage"), .is_reversed = asked.at("is_reversed"), .spoils_racing_reads = true, .seconds = asked.at("seconds")});
+  device.begin({.garbage = asked.at("garbage"), .is_reversed = asked.at("is_reversed"), .seconds = asked.at("seconds")});
   try {
     launch_as_asked(device, ptx, asked, arguments);
   } catch (const Stopped& stopped) {

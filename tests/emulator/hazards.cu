@@ -68,6 +68,19 @@ __global__ void barrier_before_reuse(Rows r) {
   r.finish(blockIdx.x, sum);
 }
 
+// Threads without an element of their own read the last one, while its owner writes it.
+__global__ void clamped_read(Rows r) {
+  float* row = r.out + blockIdx.x * r.n;
+  for (int i = threadIdx.x; i < r.n; i += kThreads) row[i] = r.x[blockIdx.x * r.n + i];
+  const float mean = r.whole_sum(blockIdx.x) / r.n;
+  __syncthreads();
+  for (int i = threadIdx.x; i < r.n + kThreads - 1; i += kThreads) {
+    const float value = __ldcg(row + min(i, r.n - 1));
+    if (i < r.n) row[i] = value - mean;
+    if (i >= r.n && r.is_faulty && value > 1e30F) r.flags[0] = 1;
+  }
+}
+
 // All lanes store the same value, which is no race by itself.
 __global__ void equal_stores(Rows r) {
   __shared__ float parts[2];
@@ -363,7 +376,7 @@ OPCHECK_EXPORT int opcheck_centre(const opcheck_call* raw) {
   const opcheck::KernelCall call(*raw);
 #define WAY(NAME, BLOCKS) {#NAME, {NAME, BLOCKS}}
   static const std::map<std::string, std::pair<void (*)(Rows), int>> kernels{
-      WAY(barrier_before_reading, 1), WAY(barrier_before_reuse, 1), WAY(equal_stores, 1), WAY(warp_in_lockstep, 1),
+      WAY(barrier_before_reading, 1), WAY(barrier_before_reuse, 1), WAY(clamped_read, 1), WAY(equal_stores, 1), WAY(warp_in_lockstep, 1),
       WAY(half_warps, 1), WAY(narrow_neighbours, 1), WAY(shared_atomics, 1), WAY(lost_update, 1),
       WAY(last_block_finishes<false>, 2), WAY(last_block_finishes<true>, 2), WAY(flag_between_blocks, 2),
       WAY(order_of_blocks, 2), WAY(atomics_of_one_block, 1), WAY(unwritten_shared, 1), WAY(unwritten_scratch, 1),

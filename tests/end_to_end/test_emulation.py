@@ -18,6 +18,7 @@ CENTRE = {
 HAZARDS = {
     "barrier_before_reading": ("race", "the shared variable parts"),
     "barrier_before_reuse": ("race", "the shared variable spare"),
+    "clamped_read": ("race", "byte 596 of out"),
     "equal_stores": ("race", "No barrier orders"),
     "warp_in_lockstep": ("race", "need not run in lockstep"),
     "half_warps": ("race", "No __syncwarp"),
@@ -69,7 +70,7 @@ def hazards(opcheck, ways, faulty, **keys):
 
 def test_right_kernels_raise_no_alarm(opcheck):
     cases = opcheck.cases("run", hazards(opcheck, HAZARDS | LACKING, False))
-    assert [(c["status"], c["device"]) for c in cases] == [("passed", "emulated")] * 36
+    assert [(c["status"], c["device"]) for c in cases] == [("passed", "emulated")] * 37
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
@@ -121,7 +122,7 @@ def test_a_starter_passes_and_a_hunt_finds_its_planted_fault(opcheck):
     source = Path("softmax.cu")
     source.write_text(source.read_text().replace("(count + 255) / 256", "1"))
     words = ("hunt", "softmax.json", "--device", "emulated", "--dtype", "f32", "--trials", 60)
-    assert "are never written" in opcheck(*words, code=1)
+    assert "found at: x [257, 1]" in opcheck(*words, code=1)
 
 
 def test_source_that_cannot_run_says_why(opcheck):
