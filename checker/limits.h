@@ -145,7 +145,7 @@ constexpr int kMostTailInputs = 4;
 constexpr int kMostGradientsAlone = 8;
 constexpr int kRepeats = 3;
 constexpr int kMostNanRowCalls = 16;
-// An error of this many budgets is not put down to another order of adding.
+// A difference of this many budgets is not put down to another order of adding.
 constexpr double kBeyondReordering = 10;
 
 // Models.

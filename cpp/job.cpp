@@ -62,7 +62,8 @@ class JobServer {
  private:
   Message open(const Message& request) {
     calls_.open(request);
-    if (const std::optional<Support> lack = open_device(request["device"])) return support_message(*lack);
+    if (const std::optional<Support> lack = open_device(request["device"]))
+      return support_message(*lack);
     const bool is_jvp = calls_.naming().is_forward;
     const int highest = highest_order(is_jvp ? job_.jvps | 1 : job_.orders);
     return {{"highest_order", highest},
@@ -74,8 +75,11 @@ class JobServer {
     const cuda::Site site = cuda::Site::in(kTree / "lib/opcheck");
     runner_ = nullptr;
     if (device == "cpu") return std::nullopt;
-    if (device == "emulated" && dlopen(site.emulator.filename().c_str(), RTLD_NOW | RTLD_NOLOAD) == nullptr)
-      return Support{-1, "to be emulated, this test must be linked with opcheck::cudart in place of the CUDA runtime"};
+    if (device == "emulated" &&
+        dlopen(site.emulator.filename().c_str(), RTLD_NOW | RTLD_NOLOAD) == nullptr)
+      return Support{-1,
+                     "to be emulated, this test must be linked with opcheck::cudart in place of "
+                     "the CUDA runtime"};
     std::unique_ptr<cuda::Runner>& runner = runners_[device];
     if (!runner && device == "cuda") runner = std::make_unique<cuda::Mirror>(site, true);
     if (!runner) runner = std::make_unique<cuda::Emulation>(site);

@@ -17,7 +17,7 @@ constexpr std::array<uint8_t, 4> kGarbageBytes{0xFF, 0x00, 0x7B, 0xFB};
 struct Settings {
   // What a read gives of memory that nothing has written.
   uint8_t garbage = kGarbageBytes[0];
-  // The last blocks and warps run first.
+  // The last blocks and warps run first, and of lanes that store to one place, the first wins.
   bool is_reversed = false;
   // The lent tensors are ready only on the session's stream, and are read back on it.
   bool needs_stream = false;
@@ -46,16 +46,17 @@ struct Fault {
 
 // In the order of Fault::Kind.
 inline const char* kind_name(Fault::Kind kind) {
-  static const std::vector<const char*> names{"race",   "out_of_bounds", "misaligned", "barrier",
-                                              "launch", "timeout",         "stream",     "crash", "uninitialised",
-                                              "unsupported", "too_slow"};
+  static const std::vector<const char*> names{
+      "race",   "out_of_bounds", "misaligned",    "barrier",     "launch",  "timeout",
+      "stream", "crash",         "uninitialised", "unsupported", "too_slow"};
   return names.at(static_cast<size_t>(kind));
 }
 
 struct Report {
   std::vector<Fault> faults;
-  // Reads that gave garbage. Right kernels make such reads too, and then discard the value.
-  std::vector<Fault> garbage_reads;
+  // What right kernels do too, and what is a fault only if the results depend on it: a read that
+  // gives garbage, and one store with which several threads put different values in one place.
+  std::vector<Fault> suspicions;
   int64_t launches = 0;
 };
 

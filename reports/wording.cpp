@@ -207,7 +207,9 @@ std::vector<std::string> explanation(const CaseResult& result) {
   add_inputs(lines, result);
   bool is_first = true;
   for (const Cause& cause : result.causes) {
-    const auto says_it = [&](const std::string& line) { return line.ends_with(cause.text) || (line + ".").ends_with(cause.text); };
+    const auto says_it = [&](const std::string& line) {
+      return line.ends_with(cause.text) || (line + ".").ends_with(cause.text);
+    };
     const bool is_said = std::ranges::any_of(lines, says_it);
     if (!is_said) add_lines(lines, cause.text, is_first ? "likely cause: " : "also fits: ", "  ");
     is_first = false;
@@ -240,7 +242,8 @@ std::string tally(const Report& report) {
   const int64_t emulated = std::ranges::count_if(report.cases, [](const CaseResult& each) {
     return each.device == "emulated" && each.status == Status::kPassed;
   });
-  return emulated > 0 ? text + "; " + grouped(emulated) + " passed in emulation, not on a GPU" : text;
+  return emulated > 0 ? text + "; " + grouped(emulated) + " passed in emulation, not on a GPU"
+                      : text;
 }
 
 double budget_used(const CaseResult& result) {

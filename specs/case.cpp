@@ -112,7 +112,8 @@ ImplementationName parse_implementation(const std::string& text,
 Device device_of(const Case& c, const ImplementationName& name) {
   if (name.name == "cuda" || name.file.extension() == ".cu")
     return c.device == Device::kEmulated ? Device::kEmulated : Device::kCuda;
-  return name.kind == ImplementationName::Kind::kBuiltIn ? Device::kCpu : c.device.value_or(Device::kCpu);
+  return name.kind == ImplementationName::Kind::kBuiltIn ? Device::kCpu
+                                                         : c.device.value_or(Device::kCpu);
 }
 
 std::string result_id(const Case& c, const ImplementationName& name) {

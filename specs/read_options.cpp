@@ -154,7 +154,8 @@ void read_options(const Draft& draft, const ResultNames& results, const Graph& g
   if (const Item* item = draft["flags"]) c.flags = read_flags(*item);
   if (const Item* item = draft["device"])
     c.device = static_cast<Device>(item->choice(device_names()));
-  if (const Item* item = draft["stream"]) c.stream = static_cast<Stream>(item->choice({"given", "default"}));
+  if (const Item* item = draft["stream"])
+    c.stream = static_cast<Stream>(item->choice({"given", "default"}));
   if (const Item* item = draft["seed"]) c.seed = read_seed(*item);
   if (const Item* item = draft["known_failure"]) {
     if (item->string().empty()) item->fail("say why this case is known to fail.");

@@ -230,15 +230,22 @@ std::string spec_of_problem(const fs::path& file) {
 }  // namespace
 
 const std::vector<std::string>& case_keys() {
-  static const std::vector<std::string> keys{
-      "name",          "op",          "inputs",    "dims",
-      "constraints",   "attrs",       "dtype",     "out_dtype",
-      "sweep",         "order",       "no_grad",   "cotangents",
-      "expect",        "tolerance",   "precision", "finite_difference",
-      "layouts",       "same_bits",   "mode",      "impl",
-      "flags",         "device", "stream",     "seed",      "known_failure",
-      "may_overwrite", "accumulates", "saved",     "vary",
-      "forward_mode",  "nan_rows",    "fixed"};
+  static const std::vector<std::string> keys{"name",          "op",
+                                             "inputs",        "dims",
+                                             "constraints",   "attrs",
+                                             "dtype",         "out_dtype",
+                                             "sweep",         "order",
+                                             "no_grad",       "cotangents",
+                                             "expect",        "tolerance",
+                                             "precision",     "finite_difference",
+                                             "layouts",       "same_bits",
+                                             "mode",          "impl",
+                                             "flags",         "device",
+                                             "stream",        "seed",
+                                             "known_failure", "may_overwrite",
+                                             "accumulates",   "saved",
+                                             "vary",          "forward_mode",
+                                             "nan_rows",      "fixed"};
   return keys;
 }
 

@@ -36,8 +36,8 @@ Precision precision_of(const Case& c, const Program& program, const Slot& result
   const bool has_fp8 = is_fp8(dtype) || precision.operand.fraction_bits < kBF16.fraction_bits ||
                        Quantisation(program.graph(), forward.roots()).multiplies_fp8();
   const bool tensor_cores =
-      allowed.promote_every || (device != Device::kCpu &&
-                                (precision.operand.fraction_bits < kF32.fraction_bits || has_fp8));
+      allowed.promote_every ||
+      (device != Device::kCpu && (precision.operand.fraction_bits < kF32.fraction_bits || has_fp8));
   precision.rounding =
       allowed.rounding.value_or(tensor_cores ? Rounding::kTruncateSums : Rounding::kNearest);
   precision.has_fp8 = has_fp8;

@@ -224,7 +224,8 @@ std::string precision_line(const Allowances& allowed) {
 std::string stream_line(const Verification& verification, const VerifyOptions& options) {
   Case c = verification.spec();
   c.stream = Stream::kDefault;
-  return tried(verification, c, options).status == Status::kPassed ? spec_line("stream", "default") : "";
+  return tried(verification, c, options).status == Status::kPassed ? spec_line("stream", "default")
+                                                                   : "";
 }
 
 std::string may_overwrite_line(const Verification& verification, const VerifyOptions& options) {

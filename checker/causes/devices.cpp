@@ -1,55 +1,74 @@
 #include "checker/causes/devices.h"
 
 #include "checker/causes/advice.h"
-#include "checker/checks/recorded.h"
 
 namespace opcheck {
 namespace {
 
-Observation called_with(const Verification& verification, const Invocation& call, const CallPlan& plan) {
+Observation called_with(const Verification& verification, const Invocation& call,
+                        const CallPlan& plan) {
   return verification.harness.call(call.order, call.inputs, call.saved, plan);
 }
 
-bool passes(const Invocation& call, const Observation& seen) {
-  return seen.done() && seen.faults.empty() && would_pass(call.standard, seen.outputs);
-}
-
 bool ends_alike(const Observation& a, const Observation& b) {
-  const auto are_equal = [](const Values& x, const Values& y) { return !x || count_if(differs, x, y) == 0; };
-  return a.outcome.status == b.outcome.status && std::ranges::equal(a.outputs, b.outputs, are_equal);
+  const auto are_equal = [](const Values& x, const Values& y) {
+    return !x || count_if(differs, x, y) == 0;
+  };
+  return a.outcome.status == b.outcome.status &&
+         std::ranges::equal(a.outputs, b.outputs, are_equal);
 }
 
 // The emulator repeats itself bit for bit, so any difference comes from the garbage.
 bool depends_on_garbage(const Verification& verification, const Invocation& failure) {
-  if (failure.seen.outcome.garbage_reads.empty()) return false;
+  if (!failure.seen.outcome.has_read_garbage()) return false;
   CallPlan plan = failure.plan;
   if (!ends_alike(failure.seen, called_with(verification, failure, plan))) return false;
   for (const uint8_t garbage : emulator::kGarbageBytes) {
     plan.emulation.garbage = garbage;
-    if (garbage != failure.plan.emulation.garbage && !ends_alike(failure.seen, called_with(verification, failure, plan)))
+    if (garbage != failure.plan.emulation.garbage &&
+        !ends_alike(failure.seen, called_with(verification, failure, plan)))
       return true;
   }
   return false;
 }
 
-std::vector<Cause> causes_on_emulator(const Verification& verification, const Invocation& failure) {
-  const Outcome& outcome = failure.seen.outcome;
-  std::vector<Cause> causes =
-      collect(outcome.faults, [](const DeviceFault& fault) { return Cause{fault.cause, fault.text + "."}; });
-  // A read that comes too early finds garbage too.
-  if (!causes.empty() && contains(std::array{"race", "barrier", "timeout"}, causes[0].cause)) return causes;
-  if (depends_on_garbage(verification, failure)) {
-    for (const DeviceFault& read : outcome.garbage_reads) causes.push_back({read.cause, read.text + "."});
-  }
-  if (!causes.empty() || failure.causes || !failure.seen.done()) return causes;
+// Two orders of adding may lie on either side of the budget, but not far apart.
+bool depends_on_order(const Verification& verification, const Invocation& failure) {
+  if (failure.causes || !failure.seen.done() || failure.expected.empty()) return false;
   CallPlan plan = failure.plan;
   plan.emulation.is_reversed = !plan.emulation.is_reversed;
   const Observation other = called_with(verification, failure, plan);
-  // Two orders of adding may lie on either side of the budget, but not far apart.
-  const auto is_gross = [](const Check& check) { return !(check.worst_ratio < limits::kBeyondReordering); };
-  const std::vector<Check> checks = compare_recorded(failure.standard, failure.seen.outputs).checks;
-  if (!passes(failure, other) || std::ranges::none_of(checks, is_gross)) return {};
-  return {{"race", "the result depends on the order in which blocks and warps run, though their accesses are atomic or volatile."}};
+  const auto is_far = [](double x, double y, double allowed) {
+    return differs(x, y) && !(std::abs(x - y) <= limits::kBeyondReordering * allowed);
+  };
+  bool are_far = false;
+  for (size_t i = 0; i < other.outputs.size(); ++i) {
+    const Values& own = failure.seen.outputs[i];
+    are_far = are_far ||
+              (own && count_if(is_far, own, other.outputs[i], failure.criterion(i).allowed()) > 0);
+  }
+  return are_far && ends_alike(failure.seen, called_with(verification, failure, failure.plan));
+}
+
+std::vector<Cause> causes_on_emulator(const Verification& verification, const Invocation& failure) {
+  std::vector<Cause> causes;
+  const auto add = [&](const std::vector<DeviceFault>& faults, const std::string& only = "") {
+    for (const DeviceFault& each : faults) {
+      if (only.empty() || each.cause == only) causes.push_back({each.cause, each.text + "."});
+    }
+  };
+  const Outcome& outcome = failure.seen.outcome;
+  add(outcome.faults);
+  // A read that comes too early finds garbage too, and a kernel that hangs is not run again.
+  if (!causes.empty() && contains(std::array{"race", "barrier", "timeout"}, causes[0].cause))
+    return causes;
+  if (depends_on_garbage(verification, failure)) add(outcome.suspicions, "uninitialised");
+  if (!causes.empty() || !depends_on_order(verification, failure)) return causes;
+  add(outcome.suspicions, "race");
+  if (!causes.empty()) return causes;
+  return {{"race",
+           "the result depends on the order in which threads run, though their accesses are atomic "
+           "or volatile."}};
 }
 
 // A card cannot say which stream a kernel ran on. One that does not wait for its inputs gives other
@@ -64,7 +83,9 @@ std::vector<Cause> causes_on_card(const Verification& verification, const Invoca
   if (!ready.done() || ends_alike(failure.seen, ready) ||
       !ends_alike(failure.seen, called_with(verification, failure, failure.plan)))
     return {};
-  return {{"stream", "the kernel does not wait for the call's stream, so it runs before its inputs are ready."}};
+  return {
+      {"stream",
+       "the kernel does not wait for the call's stream, so it runs before its inputs are ready."}};
 }
 
 }  // namespace
@@ -75,7 +96,8 @@ std::vector<Cause> device_causes(const Verification& verification, const Invocat
   std::vector<Cause> causes = verification.target.device == Device::kEmulated
                                   ? causes_on_emulator(verification, failure)
                                   : causes_on_card(verification, failure);
-  if (!causes.empty() && causes[0].cause == "stream") causes[0].allow = stream_line(verification, options);
+  if (!causes.empty() && causes[0].cause == "stream")
+    causes[0].allow = stream_line(verification, options);
   return causes;
 }
 

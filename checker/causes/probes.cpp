@@ -87,10 +87,9 @@ class Prober {
       } else {
         const std::string pattern = error_pattern(kept);
         causes.push_back(
-            {"unwritten",
-             cat(grouped(unwritten), " of ", counted(kept.size(), "element"), " of ",
-                 slots_[i].name, unwritten == 1 ? " is" : " are", " never written",
-                 pattern.empty() ? "." : ": " + pattern + ".")});
+            {"unwritten", cat(grouped(unwritten), " of ", counted(kept.size(), "element"), " of ",
+                              slots_[i].name, unwritten == 1 ? " is" : " are", " never written",
+                              pattern.empty() ? "." : ": " + pattern + ".")});
       }
     }
     if (!differing(*clean, *guards_only).empty()) {

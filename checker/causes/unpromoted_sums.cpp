@@ -4,8 +4,8 @@
 #include "checker/causes/evidence.h"
 #include "ops/primitives/summation_cuts.h"
 #include "ops/support/text.h"
-#include "reports/wording.h"
 #include "ops/tensor/core_product.h"
+#include "reports/wording.h"
 
 namespace opcheck {
 namespace {

@@ -13,7 +13,7 @@ Invocation varied(Invocation call, const std::string& how) {
 Findings check_other_garbage(const Verification& verification, const Invocation& before) {
   Findings found;
   for (const uint8_t garbage : std::span(emulator::kGarbageBytes).subspan(1)) {
-    if (before.seen.outcome.garbage_reads.empty() || found.failed()) break;
+    if (!before.seen.outcome.has_read_garbage() || found.failed()) break;
     Invocation invocation = varied(before, "with other garbage in unwritten memory");
     invocation.plan.emulation.garbage = garbage;
     found += verification.call_claimed(invocation);
@@ -31,11 +31,13 @@ Findings check_open_choices(const Verification& verification, const Invocation& 
 }
 
 Findings check_configuration(const Verification& verification, int order, int configuration) {
-  Invocation invocation = varied(verification.first[order], cat("with autotuning configuration ", configuration + 1));
+  Invocation invocation =
+      varied(verification.first[order], cat("with autotuning configuration ", configuration + 1));
   invocation.plan.configuration = configuration;
   Findings found = verification.call_claimed(invocation);
   if (!found.failed()) found += check_open_choices(verification, invocation);
-  if (found.failed()) found.hints.push_back("the configuration that fails: " + join(invocation.seen.chosen, "; "));
+  if (found.failed())
+    found.hints.push_back("the configuration that fails: " + join(invocation.seen.chosen, "; "));
   return found;
 }
 

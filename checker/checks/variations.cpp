@@ -157,9 +157,10 @@ Findings check_layouts_and_bits(const Verification& verification) {
 
 Findings check_later_calls(const Verification& verification) {
   Findings found = check_grad_modes(verification, verification.first[0]);
-  for (const auto check : {check_emulated_choices, check_accumulation, check_interleaved, check_new_data,
-                           check_layouts_and_bits, check_few_elements, check_autograd_layouts,
-                           check_tails, check_nan_rows, check_guard_pages}) {
+  for (const auto check :
+       {check_emulated_choices, check_accumulation, check_interleaved, check_new_data,
+        check_layouts_and_bits, check_few_elements, check_autograd_layouts, check_tails,
+        check_nan_rows, check_guard_pages}) {
     if (!found.failed()) found += check(verification);
   }
   return found;

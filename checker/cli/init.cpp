@@ -177,7 +177,8 @@ int init_command(const Options& options) {
                             : ". Check the kernel with:\n  ")
             << shell_word(options.program) << " run " << spec << "\n";
   if (language == "cuda")
-    std::cout << "or, without a GPU:\n  " << shell_word(options.program) << " run " << spec << " --device emulated\n";
+    std::cout << "or, without a GPU:\n  " << shell_word(options.program) << " run " << spec
+              << " --device emulated\n";
   return 0;
 }
 

@@ -76,7 +76,9 @@ po::options_description describe(const std::string& command) {
     add("dtype", one("TYPE"), "In place of the cases' own.");
   }
   if (runs) {
-    add("device", one("DEVICE"), "Where plug-ins and frameworks run: cpu, cuda, or emulated, which runs CUDA code on the CPU.");
+    add("device", one("DEVICE"),
+        "Where plug-ins and frameworks run: cpu, cuda, or emulated, which runs CUDA code on the "
+        "CPU.");
     add("seed", one("N"), "The seed of every case's data.");
     add("jobs,j", one("N"), "Cases at a time. Default: the number of processors.");
     add("gpu-jobs", one("N"), "How many of those may use GPUs. Default: 4.");
@@ -191,7 +193,8 @@ void read_values(const Given& given, Options& options) {
   if (given.has("device")) {
     const auto found = std::ranges::find(device_names(), lower_case(given.text("device")));
     if (found == device_names().end())
-      throw Error(cat("--device takes cpu, cuda or emulated, but is \"", given.text("device"), "\"."));
+      throw Error(
+          cat("--device takes cpu, cuda or emulated, but is \"", given.text("device"), "\"."));
     options.selection.device = static_cast<Device>(found - device_names().begin());
   }
   if (given.has("shard")) options.selection.shard = parse_shard(given.text("shard"));

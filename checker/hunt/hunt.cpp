@@ -101,7 +101,8 @@ class Hunter {
 
   // Python and the emulator can be a thousand times slower than the reference.
   void note_time(const Variant& variant) {
-    const bool may_be_slow = target_.name.kind == ImplementationName::Kind::kFramework || target_.device == Device::kEmulated;
+    const bool may_be_slow = target_.name.kind == ImplementationName::Kind::kFramework ||
+                             target_.device == Device::kEmulated;
     if (may_be_slow && is_finite(harness_.quickest_seconds()))
       explorer_.note_time(variant, harness_.quickest_seconds());
   }

@@ -33,7 +33,8 @@ std::filesystem::path folder_of(const Case& c) {
 // Equal for the targets that are built alike.
 std::string build_key(const Case& c, const ImplementationName& name) {
   return cat(name.absolute_text(), "\n", join(c.flags, "\n"),
-             c.flags.empty() ? "" : folder_of(c).string(), "\n", static_cast<int>(device_of(c, name)));
+             c.flags.empty() ? "" : folder_of(c).string(), "\n",
+             static_cast<int>(device_of(c, name)));
 }
 
 class Planner {
@@ -92,7 +93,8 @@ class Planner {
     if (selection_.device) c.device = selection_.device;
     std::vector<ImplementationName> names = given_.empty() ? c.implementations : given_;
     if (names.empty())
-      names = {parse_implementation(c.device.value_or(Device::kCpu) == Device::kCpu ? "cpu" : "cuda", "")};
+      names = {parse_implementation(
+          c.device.value_or(Device::kCpu) == Device::kCpu ? "cpu" : "cuda", "")};
     Job job{.position = position_};
     for (const ImplementationName& name : names) {
       const std::string& id = plan_.ids.emplace_back(result_id(c, name));
@@ -140,7 +142,8 @@ void prepare_targets(Plan& plan) {
     for (Target& target : job.targets) {
       const ImplementationName name = target.name;
       const std::string key = build_key(c, name);
-      if (!prepared.contains(key)) prepared[key] = prepare(name, c.flags, folder_of(c), device_of(c, name));
+      if (!prepared.contains(key))
+        prepared[key] = prepare(name, c.flags, folder_of(c), device_of(c, name));
       target = prepared[key];
       target.name = name;
       if (plan.shard && !target.sources_hash.empty())

@@ -62,15 +62,17 @@ GuardedOutcome CallServer::call(const Message& request, const CallFunction& kern
   arena_.cover(file_, request["arena"]);
   const auto tensors = [&](const char* key) { return read_tensors(request[key], arena_.data()); };
   Call call{request["call"],
-                  tensors("inputs"),
-                  tensors("outputs"),
-                  tensors("saved"),
-                  {arena_.data(), static_cast<size_t>(arena_.size())},
-                  request["used"]};
+            tensors("inputs"),
+            tensors("outputs"),
+            tensors("saved"),
+            {arena_.data(), static_cast<size_t>(arena_.size())},
+            request["used"]};
   call.uses_default_stream = request.value("default_stream", false);
   if (request.contains("emulation")) {
     const Message& settings = request["emulation"];
-    call.emulation = {.garbage = settings["garbage"], .is_reversed = settings["is_reversed"], .seconds = settings["seconds"]};
+    call.emulation = {.garbage = settings["garbage"],
+                      .is_reversed = settings["is_reversed"],
+                      .seconds = settings["seconds"]};
     call.names = request["names"];
   }
   if (!is_guarded_) return {kernel(call)};

@@ -241,7 +241,8 @@ void add_stand_ins(Target& target, const fs::path& folder) {
 
 }  // namespace
 
-Target prepare(const ImplementationName& name, const Words& flags, const fs::path& folder, Device device) {
+Target prepare(const ImplementationName& name, const Words& flags, const fs::path& folder,
+               Device device) {
   using Kind = ImplementationName::Kind;
   Target target{.name = name, .device = device};
   if (name.name == "onednn") {

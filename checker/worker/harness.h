@@ -28,7 +28,7 @@ struct CallPlan {
   GradMode grad_mode = GradMode::kOwn;      // of order 0
   std::vector<size_t> trained;              // input slots
   GuardPage guard_page = GuardPage::kNone;  // With one, there are results only if it was touched.
-  bool uses_default_stream = false;  // whatever the case says
+  bool uses_default_stream = false;         // whatever the case says
   emulator::Settings emulation;
   int configuration = 0;  // that Triton's autotuners take on the emulator
 };
@@ -43,8 +43,8 @@ struct Observation {
   // Of a Python function.
   std::vector<std::string> unchecked;  // its trained parameters that are no inputs of the op
   std::vector<std::string> attached;   // results that carry a gradient, unlike the reference's
-  int configurations = 0;  // that the autotuner with the most of them has
-  std::vector<std::string> chosen;  // configurations, in words
+  int configurations = 0;              // that the autotuner with the most of them has
+  std::vector<std::string> chosen;     // configurations, in words
   // Of a Python function that went wrong.
   std::vector<std::string> result_dtypes;
   bool is_deliberate = false;  // its own `assert` or `raise` did that

@@ -9,9 +9,10 @@ namespace opcheck {
 namespace {
 
 // In the order of Outcome::Status.
-constexpr std::array kStatusNames{"done",    "unsupported", "error",    "out_of_bounds",
+constexpr std::array kStatusNames{"done",    "unsupported", "error",     "out_of_bounds",
                                   "crashed", "unavailable", "timed_out", "faulted"};
-constexpr std::array kFaultLists{std::pair("faults", &Outcome::faults), std::pair("garbage_reads", &Outcome::garbage_reads)};
+constexpr std::array kFaultLists{std::pair("faults", &Outcome::faults),
+                                 std::pair("suspicions", &Outcome::suspicions)};
 constexpr uint32_t kLongestMessage = uint32_t{1} << 27;
 
 }  // namespace
@@ -77,7 +78,8 @@ Message outcome_message(const Outcome& outcome) {
   Message message{{"status", kStatusNames.at(static_cast<size_t>(outcome.status))},
                   {"message", outcome.message}};
   for (const auto& [key, list] : kFaultLists) {
-    for (const DeviceFault& fault : outcome.*list) message[key].push_back(Message::array({fault.cause, fault.text}));
+    for (const DeviceFault& fault : outcome.*list)
+      message[key].push_back(Message::array({fault.cause, fault.text}));
   }
   return message;
 }

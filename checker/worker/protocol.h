@@ -10,10 +10,10 @@
 // A "guard_page" (see mapping.h), with a "patience" in seconds, asks for the call of guards.h. Its
 // reply may add "overread": [tensor, place].
 //
-// On a device, a call says whether it is on the "default_stream". On the emulator it has the tensors'
-// "names" and the settings of the "emulation", and its reply may list "faults" and "garbage_reads",
-// each as [cause, text]. There a Python worker is told which "configuration" its autotuners are to take,
-// and replies how many "configurations" they have and which were "chosen".
+// On a device, a call says whether it is on the "default_stream". On the emulator it has the
+// tensors' "names" and the settings of the "emulation", and its reply may list "faults" and
+// "suspicions", each as [cause, text]. There a Python worker is told which "configuration" its
+// autotuners are to take, and replies how many "configurations" they have and which were "chosen".
 //
 // A reply has "contaminated": true if the call forked, or changed how its process rounds. That
 // worker serves no further case. A "file" is in the form of path_text.

@@ -31,15 +31,16 @@ const Approximation& Approximation::of(std::string_view opcode) {
 double Approximation::operator()(double argument) const {
   const double value = exact(argument);
   const auto nearest = static_cast<float>(value);
-  if (!std::isnormal(nearest) || nearest == value || (bits_of(nearest) & 0x7FFFFF) == 0) return value;
+  if (!std::isnormal(nearest) || nearest == value || (bits_of(nearest) & 0x7FFFFF) == 0)
+    return value;
   const double size = std::abs(value);
   // A sine's argument is divided by 2 pi first, which rounds it.
   const bool is_periodic = opcode == "sin" || opcode == "cos";
   const double lost = is_periodic ? std::abs(argument) * 0x1p-25 : 0;
   const double wrong = size + (noise_of(argument) * ((relative * size) + absolute + lost));
   const double power = as<double>(bits_of(size) >> 52 << 52);
-  return std::copysign(1.0, value) * std::clamp(wrong, absolute > 0 ? -1 : power,
-                                                absolute > 0 && size < 0.5 ? 1 : 2 * power);
+  return std::copysign(1.0, value) *
+         std::clamp(wrong, absolute > 0 ? -1 : power, absolute > 0 && size < 0.5 ? 1 : 2 * power);
 }
 
 }  // namespace opcheck::emulator

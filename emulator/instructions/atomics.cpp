@@ -15,8 +15,8 @@ Change float_addition(Decoder& s, const Type& type, Space space) {
   return [&type, least](u64 old, u64 b, u64) {
     u64 result = 0;
     for (int shift = 0; shift < 16 * type.elements; shift += 16) {
-      const double sum =
-          flushed(number_in(type, old >> shift), least) + flushed(number_in(type, b >> shift), least);
+      const double sum = flushed(number_in(type, old >> shift), least) +
+                         flushed(number_in(type, b >> shift), least);
       result |= bits_in(type, flushed(round_to(*type.format, sum), least)) << shift;
     }
     return result;
@@ -27,14 +27,17 @@ Change take_change(Decoder& s, const Type& type, Space space) {
   const Widen widen(type);
   if (s.take("exch")) return [](u64, u64 b, u64) { return b; };
   if (s.take("add"))
-    return type.is_float() ? float_addition(s, type, space) : [](u64 old, u64 b, u64) { return old + b; };
+    return type.is_float() ? float_addition(s, type, space)
+                           : [](u64 old, u64 b, u64) { return old + b; };
   require(!type.is_float());
   if (s.take("and")) return [](u64 old, u64 b, u64) { return old & b; };
   if (s.take("or")) return [](u64 old, u64 b, u64) { return old | b; };
   if (s.take("xor")) return [](u64 old, u64 b, u64) { return old ^ b; };
-  if (s.take("inc")) return [=](u64 old, u64 b, u64) { return widen(old) >= widen(b) ? 0 : old + 1; };
+  if (s.take("inc"))
+    return [=](u64 old, u64 b, u64) { return widen(old) >= widen(b) ? 0 : old + 1; };
   if (s.take("dec"))
-    return [=](u64 old, u64 b, u64) { return widen(old) == 0 || widen(old) > widen(b) ? b : old - 1; };
+    return
+        [=](u64 old, u64 b, u64) { return widen(old) == 0 || widen(old) > widen(b) ? b : old - 1; };
   s.usage().tolerates_stale = true;
   if (s.take("cas")) return [=](u64 old, u64 b, u64 c) { return widen(old) == widen(b) ? c : old; };
   return [=, wants_less = s.take_one({"min", "max"}) == 0](u64 old, u64 b, u64) {

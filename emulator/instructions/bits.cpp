@@ -146,7 +146,8 @@ Step move(Decoder& s) {
   if (parts == 1) return copying(to[0], from[0]);
   if (to.size() == 1) {
     const auto pack = [width, mask = low_bits(width)](u64 a, u64 b, u64 c, u64 d) {
-      return (a & mask) | (b & mask) << width | (c & mask) << (2 * width & 63) | d << (3 * width & 63);
+      return (a & mask) | (b & mask) << width | (c & mask) << (2 * width & 63) |
+             d << (3 * width & 63);
     };
     const auto part = [&](size_t i) { return i < parts ? from[i] : s.constant(0); };
     return lanewise(to[0], pack, part(0), part(1), part(2), part(3));

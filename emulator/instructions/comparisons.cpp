@@ -20,19 +20,22 @@ struct Relation {
 };
 
 Relation take_relation(Decoder& s) {
-  const int named = s.take_one({"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ", "leu",
-                                "gtu", "neu", "geu", "lo", "ls", "hi", "hs"});
+  const int named = s.take_one({"lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ",
+                                "leu", "gtu", "neu", "geu", "lo", "ls", "hi", "hs"});
   constexpr std::array kOutcomes{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 1, 3, 4, 6};
   const int bits = kOutcomes.at(named);
   return {(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0, (bits & 8) != 0};
 }
 
 // Sets a predicate by one element of the two sources.
-Step comparing(Decoder& s, Register out, const Type& type, Relation relation, double least, int element) {
+Step comparing(Decoder& s, Register out, const Type& type, Relation relation, double least,
+               int element) {
   const Register x = s.source(1, &type);
   const Register y = s.source(2, &type);
   if (!type.is_float()) {
-    const auto test = [=, widen = Widen(type)](u64 a, u64 b) { return relation.holds(widen.rank(a), widen.rank(b)); };
+    const auto test = [=, widen = Widen(type)](u64 a, u64 b) {
+      return relation.holds(widen.rank(a), widen.rank(b));
+    };
     return lanewise(out, test, x, y);
   }
   if (type.bits == 32) {
@@ -59,7 +62,9 @@ std::array<Register, 2> predicates_of(Decoder& s, const Type& type) {
                              : lanewise(both[1], std::bit_not(), both[0]));
   const int logic = s.take_any({"and", "or", "xor"});
   if (logic < 0) return both;
-  const auto combine = [logic](u64 a, u64 b) { return logic == 0 ? a & b : (logic == 1 ? a | b : a ^ b); };
+  const auto combine = [logic](u64 a, u64 b) {
+    return logic == 0 ? a & b : (logic == 1 ? a | b : a ^ b);
+  };
   for (const Register each : both) s.first(lanewise(each, combine, each, s.source(3)));
   return both;
 }
@@ -93,10 +98,12 @@ Step select_by_sign(Decoder& s) {
   const Type& type = s.take_type();
   const Type& deciding = s.take_type({"s32", "f32"});
   const auto choose = [&deciding, least = take_flush(s, deciding)](u64 a, u64 b, u64 c) {
-    const double number = deciding.is_float() ? flushed(number_in(deciding, c), least) : as<int32_t>(c);
+    const double number =
+        deciding.is_float() ? flushed(number_in(deciding, c), least) : as<int32_t>(c);
     return number >= 0 ? a : b;
   };
-  return lanewise(s.result(), choose, s.source(1, &type), s.source(2, &type), s.source(3, &deciding));
+  return lanewise(s.result(), choose, s.source(1, &type), s.source(2, &type),
+                  s.source(3, &deciding));
 }
 
 }  // namespace
@@ -107,7 +114,8 @@ Opcodes comparison_opcodes() {
       {"set", set_value},
       {"selp",
        [](Decoder& s) {
-         return lanewise<3>(s, [](u64 a, u64 b, u64 c) { return (c & 1) != 0 ? a : b; }, &s.take_type());
+         return lanewise<3>(
+             s, [](u64 a, u64 b, u64 c) { return (c & 1) != 0 ? a : b; }, &s.take_type());
        }},
       {"slct", select_by_sign},
   };

@@ -1,7 +1,7 @@
 // Branches and calls.
 //
-// Each function has registers of its own, which a call saves only if the function is running already.
-// Arguments and results are copied between the caller's frame and the callee's.
+// Each function has registers of its own, which a call saves only if the function is running
+// already. Arguments and results are copied between the caller's frame and the callee's.
 #include "emulator/instructions/decoder.h"
 #include "ops/support/text.h"
 
@@ -23,7 +23,8 @@ Step branch_by_table(Decoder& s) {
   return [targets, index = s.source(0)](Warp& warp, Mask lanes) {
     for_lanes(lanes, [&](int lane) {
       const auto chosen = static_cast<uint32_t>(warp.read(index)[lane]);
-      if (chosen >= targets.size()) warp.stop(Fault::Kind::kTrap, lane, "jumps past a table of branches");
+      if (chosen >= targets.size())
+        warp.stop(Fault::Kind::kTrap, lane, "jumps past a table of branches");
       warp.jump(bit_of(lane), targets[chosen]);
     });
   };
@@ -63,9 +64,11 @@ const Routine& routine_at(Warp& warp, int lane, u64 address) {
 void enter(Warp& warp, int lane, const CallSite& site) {
   const Routine& routine = routine_at(warp, lane, warp.read(site.target)[lane]);
   Stack& stack = warp.thread(lane).stack;
-  Stack::Call call{warp.here(), &routine, &site.results, warp.read(site.frame)[lane], stack.bytes.size()};
+  Stack::Call call{warp.here(), &routine, &site.results, warp.read(site.frame)[lane],
+                   stack.bytes.size()};
   if (std::ranges::count(stack.calls, &routine, &Stack::Call::routine) > 0) {
-    for (int i = 0; i < routine.registers; ++i) call.saved.push_back(warp.read(register_of(routine, i))[lane]);
+    for (int i = 0; i < routine.registers; ++i)
+      call.saved.push_back(warp.read(register_of(routine, i))[lane]);
   }
   // The return address takes room too.
   const uint64_t frame_bytes = routine.frame_bytes + sizeof(u64);
@@ -80,9 +83,10 @@ void enter(Warp& warp, int lane, const CallSite& site) {
 void leave(Warp& warp, int lane) {
   Stack& stack = warp.thread(lane).stack;
   const Stack::Call& call = stack.calls.back();
-  copy_between_frames(stack, call.callers_frame, *call.results, warp.read(call.routine->frame)[lane],
-                      call.routine->results);
-  for (int i = 0; i < std::ssize(call.saved); ++i) warp.write(register_of(*call.routine, i))[lane] = call.saved[i];
+  copy_between_frames(stack, call.callers_frame, *call.results,
+                      warp.read(call.routine->frame)[lane], call.routine->results);
+  for (int i = 0; i < std::ssize(call.saved); ++i)
+    warp.write(register_of(*call.routine, i))[lane] = call.saved[i];
   stack.shrink(call.callers_top);
   warp.jump(bit_of(lane), call.instruction + 1);
   stack.calls.pop_back();
@@ -92,8 +96,10 @@ void leave(Warp& warp, int lane) {
 Step call_function(Decoder& s) {
   s.take("uni");
   const auto list_at = [&](size_t i) {
-    if (i >= s.count() || s.operand(i).kind != ptx::Operand::Kind::kList) return std::vector<Extent>();
-    return collect(s.operand(i).parts, [&](const ptx::Operand& x) { return s.symbols().in_frame(x.name, s.scope()); });
+    if (i >= s.count() || s.operand(i).kind != ptx::Operand::Kind::kList)
+      return std::vector<Extent>();
+    return collect(s.operand(i).parts,
+                   [&](const ptx::Operand& x) { return s.symbols().in_frame(x.name, s.scope()); });
   };
   const size_t at = s.operand(0).kind == ptx::Operand::Kind::kList ? 1 : 0;
   const CallSite site{s.source(at), s.symbols().routine().frame, list_at(at + 1), list_at(0)};
@@ -101,7 +107,9 @@ Step call_function(Decoder& s) {
   const auto named = module.function_numbers.find(s.operand(at).name);
   if (named != module.function_numbers.end() && module.functions[named->second].scopes.empty())
     return system_call(named->first, site.arguments, site.results, site.frame);
-  return [site](Warp& warp, Mask lanes) { for_lanes(lanes, [&](int lane) { enter(warp, lane, site); }); };
+  return [site](Warp& warp, Mask lanes) {
+    for_lanes(lanes, [&](int lane) { enter(warp, lane, site); });
+  };
 }
 
 Step end_function(Decoder& s) {
@@ -120,8 +128,9 @@ Step trap(Decoder& s) {
 }  // namespace
 
 Opcodes control_opcodes() {
-  return {{"bra", branch},        {"brx", branch_by_table}, {"call", call_function}, {"ret", end_function},
-          {"exit", end_function}, {"trap", trap},           {"brkpt", trap}};
+  return {{"bra", branch},       {"brx", branch_by_table}, {"call", call_function},
+          {"ret", end_function}, {"exit", end_function},   {"trap", trap},
+          {"brkpt", trap}};
 }
 
 }  // namespace opcheck::emulator

@@ -26,8 +26,10 @@ std::optional<Direction> take_whole_direction(Decoder& s) {
 }
 
 Step between_integers(Decoder& s, const Type& to, const Type& from) {
-  if (!s.take("sat")) return lanewise<1>(s, [out = Widen(to), in = Widen(from)](u64 x) { return out(in(x)); });
-  return lanewise<1>(s, [&](u64 x) { return clamped_to(Widen(to), Widen(from)(x), from.is_signed()); });
+  if (!s.take("sat"))
+    return lanewise<1>(s, [out = Widen(to), in = Widen(from)](u64 x) { return out(in(x)); });
+  return lanewise<1>(
+      s, [&](u64 x) { return clamped_to(Widen(to), Widen(from)(x), from.is_signed()); });
 }
 
 // It always saturates. NaN gives 0, or the highest bit alone if either type has 64 bits.
@@ -53,10 +55,12 @@ Step from_integer(Decoder& s, const Type& to, const Type& from) {
   const Direction direction = s.take_direction().value_or(Direction::kNearest);
   const auto convert = [=, &to, &from, saturates = s.take("sat")](u64 bits) {
     const u64 x = Widen(from)(bits);
-    const auto high = static_cast<double>(static_cast<int64_t>(Widen(32, from.is_signed())(x >> 32))) * 0x1p32;
+    const auto high =
+        static_cast<double>(static_cast<int64_t>(Widen(32, from.is_signed())(x >> 32))) * 0x1p32;
     const auto low = static_cast<double>(static_cast<uint32_t>(x));
     double value = high + low;
-    if (to.bits < 64) value = rounded(*to.format, direction, with_sticky_bit(value, low - (value - high)));
+    if (to.bits < 64)
+      value = rounded(*to.format, direction, with_sticky_bit(value, low - (value - high)));
     return bits_in(to, saturates ? saturated(value) : value);
   };
   return directed(to.bits == 64 ? direction : Direction::kNearest, lanewise<1>(s, convert));
@@ -70,16 +74,20 @@ Step between_floats(Decoder& s, const Type& to, const Type& from, bool flushes) 
   const bool rectifies = s.take("relu");
   const bool stays_finite = s.take("satfinite");
   const auto least_of = [&](const Type& type) { return flushes && type.is("f32") ? 0x1p-126 : 0; };
-  const auto convert = [=, &to, &from, least_in = least_of(from), least_out = least_of(to)](u64 bits) {
+  const auto convert = [=, &to, &from, least_in = least_of(from),
+                        least_out = least_of(to)](u64 bits) {
     double x = flushed(number_in(from, bits), least_in);
     if (to_whole) x = whole(*to_whole, x);
     if (ties_away) x = with_sticky_bit(x, x);
-    x = flushed(direction == Direction::kNearest ? round_to(*to.format, x) : rounded(*to.format, direction, x), least_out);
+    x = flushed(direction == Direction::kNearest ? round_to(*to.format, x)
+                                                 : rounded(*to.format, direction, x),
+                least_out);
     if (stays_finite && std::isinf(x)) x = std::copysign(to.format->largest, x);
     return bits_in(to, saturates ? saturated(x) : (rectifies ? rectified(x) : x));
   };
   if (to.elements == 1) return lanewise<1>(s, convert, &from);
-  return lanewise<2>(s, [=](u64 high, u64 low) { return convert(high) << 16 | convert(low); }, &from);
+  return lanewise<2>(
+      s, [=](u64 high, u64 low) { return convert(high) << 16 | convert(low); }, &from);
 }
 
 // Two integers are narrowed and packed, below the low bits of a third.
@@ -88,7 +96,9 @@ Step pack_integers(Decoder& s, const Type& to) {
   s.take_type({"s32"});
   const Register rest = s.take("b32") ? s.source(3) : s.constant(0);
   const auto pack = [&to](u64 a, u64 b, u64 c) {
-    const auto narrowed = [&](u64 x) { return clamped_to(Widen(to), Widen(32, true)(x), true) & low_bits(to.bits); };
+    const auto narrowed = [&](u64 x) {
+      return clamped_to(Widen(to), Widen(32, true)(x), true) & low_bits(to.bits);
+    };
     return (c << to.bits | narrowed(a)) << to.bits | narrowed(b);
   };
   return lanewise(s.result(), pack, s.source(1), s.source(2), rest);

@@ -7,8 +7,8 @@ namespace opcheck::emulator {
 namespace {
 
 // A source that is shorter than the copy is padded with zeros, and its end must not be read.
-void load_source(Warp& warp, Mask lanes, uint32_t bytes, const Lanes& addresses, const Lanes& lengths,
-                 Payloads& values) {
+void load_source(Warp& warp, Mask lanes, uint32_t bytes, const Lanes& addresses,
+                 const Lanes& lengths, Payloads& values) {
   Mask whole = 0;
   for_lanes(lanes, [&](int lane) {
     const auto length = static_cast<uint32_t>(lengths[lane]);
@@ -56,7 +56,8 @@ Step wait_for_copies(bool commits, uint64_t groups_left) {
   return [=](Warp& warp, Mask lanes) {
     for_lanes(lanes, [&](int lane) {
       const uint64_t committed = warp.thread(lane).committed_groups += commits ? 1 : 0;
-      if (committed > groups_left) std::ranges::for_each(take_copies(warp, lane, committed - groups_left), end_copy);
+      if (committed > groups_left)
+        std::ranges::for_each(take_copies(warp, lane, committed - groups_left), end_copy);
     });
   };
 }

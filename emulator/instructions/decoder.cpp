@@ -9,7 +9,8 @@ using Form = ptx::Operand::Kind;
 
 uint64_t literal_bits(const ptx::Operand& operand, const Type* type) {
   if (operand.kind == Form::kInteger || type == nullptr || !type->is_float()) return operand.bits;
-  const double value = operand.kind == Form::kSingle ? as<float>(operand.bits) : as<double>(operand.bits);
+  const double value =
+      operand.kind == Form::kSingle ? as<float>(operand.bits) : as<double>(operand.bits);
   if (type->bits == (operand.kind == Form::kSingle ? 32 : 64)) return operand.bits;
   require(type->elements == 1);
   return bits_in(*type, round_to(*type->format, value));
@@ -106,7 +107,8 @@ const ptx::Operand& Decoder::operand(size_t i) const {
 }
 
 Register Decoder::source(const ptx::Operand& operand, const Type* type) {
-  if (operand.kind == Form::kVector && operand.parts.size() == 1) return source(operand.parts[0], type);
+  if (operand.kind == Form::kVector && operand.parts.size() == 1)
+    return source(operand.parts[0], type);
   require(operand.kind < Form::kAddress);
   if (operand.kind != Form::kName) return constant(literal_bits(operand, type));
   if (operand.name == "WARP_SZ") return constant(kWarpSize + operand.bits);
@@ -177,7 +179,9 @@ Step Decoder::finish(Step step) {
 }
 
 Step meeting(Collective collective) {
-  return [collective = std::move(collective)](Warp& warp, Mask lanes) { warp.meet(lanes, collective); };
+  return [collective = std::move(collective)](Warp& warp, Mask lanes) {
+    warp.meet(lanes, collective);
+  };
 }
 
 Step copying(Register out, Register in) { return lanewise(out, std::identity(), in); }

@@ -101,18 +101,23 @@ Step special_register(std::string_view name, Register out, Pools& pools);
 Step system_call(std::string_view name, const std::vector<Extent>& arguments,
                  const std::vector<Extent>& results, Register frame);
 
+// Sets some lanes of a register to a function of their numbers.
+template <class Function>
+void set_lanes(Lanes& results, Mask lanes, const Function& value_of) {
+  if (lanes != kAllLanes)
+    return for_lanes(lanes, [&](int lane) { results[lane] = value_of(lane); });
+  // Apart from the sources, so that the loop vectorises.
+  Lanes all;
+  for (int lane = 0; lane < kWarpSize; ++lane) all[lane] = value_of(lane);
+  results = all;
+}
+
 // The step that sets each lane of `out` to a function of that lane of the sources.
 template <class Function, class... Sources>
 Step lanewise(Register out, Function function, Sources... sources) {
   return [=](Warp& warp, Mask lanes) {
-    Lanes& results = warp.write(out);
     [&](const auto&... values) {
-      if (lanes != kAllLanes)
-        return for_lanes(lanes, [&](int lane) { results[lane] = function(values[lane]...); });
-      // Apart from the sources, so that the loop vectorises.
-      Lanes all;
-      for (int lane = 0; lane < kWarpSize; ++lane) all[lane] = function(values[lane]...);
-      results = all;
+      set_lanes(warp.write(out), lanes, [&](int lane) { return function(values[lane]...); });
     }(warp.read(sources)...);
   };
 }

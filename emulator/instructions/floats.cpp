@@ -15,7 +15,9 @@ struct Arithmetic {
         saturates(s.take("sat")),
         rectifies(s.take("relu")) {}
 
-  double clamped(double x) const { return saturates ? saturated(x) : (rectifies ? rectified(x) : x); }
+  double clamped(double x) const {
+    return saturates ? saturated(x) : (rectifies ? rectified(x) : x);
+  }
 
   const Type& type;
   double least;
@@ -78,16 +80,18 @@ Step fused_multiply_add(Decoder& s) {
   });
 }
 
-// Both quick forms multiply by a reciprocal. Only .full scales a divisor that is too large for that.
+// Both quick forms multiply by a reciprocal. Only .full scales a divisor that is too large for
+// that.
 Step divide_floats(Decoder& s) {
   const Arithmetic how(s);
   const int quick = how.type.is("f32") ? s.take_any({"approx", "full"}) : -1;
   if (quick < 0) return rounding_once<2>(s, how, std::divides());
-  return through_doubles<2>(s, how, [quick, &reciprocal = Approximation::of("rcp")](double a, double b) {
-    if (quick == 0 && std::abs(b) > 0x1p126) return a * std::copysign(0.0, b);
-    const double scale = std::abs(b) > 0x1p126 ? 0.25 : (std::abs(b) < 0x1p-126 ? 0x1p24 : 1);
-    return a * scale * static_cast<float>(reciprocal(b * scale));
-  });
+  return through_doubles<2>(
+      s, how, [quick, &reciprocal = Approximation::of("rcp")](double a, double b) {
+        if (quick == 0 && std::abs(b) > 0x1p126) return a * std::copysign(0.0, b);
+        const double scale = std::abs(b) > 0x1p126 ? 0.25 : (std::abs(b) < 0x1p-126 ? 0x1p24 : 1);
+        return a * scale * static_cast<float>(reciprocal(b * scale));
+      });
 }
 
 // In f64, the .ftz forms read and write only the upper 32 bits.
@@ -108,25 +112,33 @@ Step approximate(Decoder& s) {
 
 Step choose_float(Decoder& s) {
   const Arithmetic how(s);
-  return rounding_once<2>(s, how, [keeps_nan = s.take("NaN"), wants_less = s.opcode() == "min"](auto a, auto b) {
-    return keeps_nan && (a != a || b != b) ? a + b : extreme_of(a, b, wants_less);
-  });
+  return rounding_once<2>(
+      s, how, [keeps_nan = s.take("NaN"), wants_less = s.opcode() == "min"](auto a, auto b) {
+        return keeps_nan && (a != a || b != b) ? a + b : extreme_of(a, b, wants_less);
+      });
 }
 
 Step copy_sign(Decoder& s) {
   const Type& type = s.take_type({"f32", "f64"});
-  const auto merge = [sign = u64{1} << (type.bits - 1)](u64 a, u64 b) { return (a & sign) | (b & ~sign); };
+  const auto merge = [sign = u64{1} << (type.bits - 1)](u64 a, u64 b) {
+    return (a & sign) | (b & ~sign);
+  };
   return lanewise<2>(s, merge, &type);
 }
 
 Step test_class(Decoder& s) {
   const Type& type = s.take_type({"f32", "f64"});
-  const int wanted = s.take_one({"finite", "infinite", "number", "notanumber", "normal", "subnormal"});
+  const int wanted =
+      s.take_one({"finite", "infinite", "number", "notanumber", "normal", "subnormal"});
   const auto test = [&type, wanted](u64 bits) {
     const double x = number_in(type, bits);
     const bool is_subnormal = x != 0 && std::abs(x) < type.format->smallest_normal();
-    return std::array{std::isfinite(x), std::isinf(x), !std::isnan(x), std::isnan(x),
-                      std::isfinite(x) && !is_subnormal, is_subnormal}[wanted];
+    return std::array{std::isfinite(x),
+                      std::isinf(x),
+                      !std::isnan(x),
+                      std::isnan(x),
+                      std::isfinite(x) && !is_subnormal,
+                      is_subnormal}[wanted];
   };
   return lanewise<1>(s, test, &type);
 }
@@ -141,7 +153,8 @@ double take_flush(Decoder& statement, const Type& type) {
 Step directed(Direction direction, Step step) {
   if (direction == Direction::kNearest) return step;
   constexpr std::array kModes{FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
-  return [mode = kModes.at(static_cast<size_t>(direction)), step = std::move(step)](Warp& warp, Mask lanes) {
+  return [mode = kModes.at(static_cast<size_t>(direction)), step = std::move(step)](Warp& warp,
+                                                                                    Mask lanes) {
     std::fesetround(mode);
     step(warp, lanes);
     std::fesetround(FE_TONEAREST);
@@ -158,7 +171,9 @@ Opcodes float_opcodes() {
       {"div", divide_floats},
       {"neg", [](Decoder& s) { return rounding_once<1>(s, Arithmetic(s), std::negate()); }},
       {"abs",
-       [](Decoder& s) { return rounding_once<1>(s, Arithmetic(s), [](auto x) { return std::abs(x); }); }},
+       [](Decoder& s) {
+         return rounding_once<1>(s, Arithmetic(s), [](auto x) { return std::abs(x); });
+       }},
       {"min", choose_float},
       {"max", choose_float},
       {"copysign", copy_sign},

@@ -25,8 +25,8 @@ T extreme_of(T a, T b, bool wants_less) {
 // What an .approx instruction gives, before that is rounded.
 //
 // A card's errors are not published, only their bounds. So each gets an error that depends on
-// nothing but the argument, and is evenly spread up to a good part of the bound. A kernel then looks
-// about as accurate as it is. An exact result and a power of two stay, as libdevice expects.
+// nothing but the argument, and is evenly spread up to a good part of the bound. A kernel then
+// looks about as accurate as it is. An exact result and a power of two stay, as libdevice expects.
 struct Approximation {
   std::string_view opcode;
   double (*exact)(double);

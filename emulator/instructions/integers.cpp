@@ -7,7 +7,9 @@ namespace {
 __extension__ using i128 = __int128;
 __extension__ using u128 = unsigned __int128;
 
-const Type& take_integer(Decoder& s) { return s.take_type({"u16", "u32", "u64", "s16", "s32", "s64"}); }
+const Type& take_integer(Decoder& s) {
+  return s.take_type({"u16", "u32", "u64", "s16", "s32", "s64"});
+}
 
 int64_t signed32(u64 x) { return static_cast<int32_t>(x); }
 
@@ -58,7 +60,8 @@ Step multiply_add(Decoder& s, const Type& type, Register out, Register c) {
     };
     return lanewise(out, high, x, y, c);
   }
-  if (part == 0 && !has_24_bits) return lanewise(out, [](u64 a, u64 b, u64 more) { return (a * b) + more; }, x, y, c);
+  if (part == 0 && !has_24_bits)
+    return lanewise(out, [](u64 a, u64 b, u64 more) { return (a * b) + more; }, x, y, c);
   const int shift = part < 2 ? 0 : (has_24_bits ? 16 : type.bits);
   return lanewise(
       out, [=](u64 a, u64 b, u64 more) { return (widen(a) * widen(b) >> shift) + more; }, x, y, c);
@@ -93,9 +96,10 @@ Step divide_integers(Decoder& s) {
 }
 
 Step choose_integer(Decoder& s) {
-  return lanewise<2>(s, [widen = Widen(take_integer(s)), wants_less = s.opcode() == "min"](u64 a, u64 b) {
-    return (widen.rank(a) < widen.rank(b)) == wants_less ? a : b;
-  });
+  return lanewise<2>(
+      s, [widen = Widen(take_integer(s)), wants_less = s.opcode() == "min"](u64 a, u64 b) {
+        return (widen.rank(a) < widen.rank(b)) == wants_less ? a : b;
+      });
 }
 
 u64 distance_between(const Widen& widen, u64 a, u64 b) {
@@ -109,7 +113,8 @@ Step dot_product(Decoder& s) {
   const Widen left(32 / count, s.take_type({"u32", "s32"}).is_signed());
   const Widen right(8, s.take_type({"u32", "s32"}).is_signed());
   return lanewise<3>(s, [=](u64 a, u64 b, u64 total) {
-    for (int i = 0; i < count; ++i) total += left(a >> (32 / count * i)) * right(b >> (skipped + (8 * i)));
+    for (int i = 0; i < count; ++i)
+      total += left(a >> (32 / count * i)) * right(b >> (skipped + (8 * i)));
     return total;
   });
 }
@@ -153,7 +158,8 @@ Opcodes integer_opcodes() {
        }},
       {"abs",
        [](Decoder& s) {
-         return lanewise<1>(s, [widen = Widen(take_integer(s))](u64 a) { return distance_between(widen, a, 0); });
+         return lanewise<1>(
+             s, [widen = Widen(take_integer(s))](u64 a) { return distance_between(widen, a, 0); });
        }},
       {"sad",
        [](Decoder& s) {

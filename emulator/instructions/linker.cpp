@@ -15,9 +15,9 @@ const Opcode* find_opcode(std::string_view name, bool has_floats) {
   static const Opcodes floats = float_opcodes();
   static const Opcodes others = [] {
     Opcodes all;
-    for (const auto group : {integer_opcodes, bit_opcodes, comparison_opcodes, conversion_opcodes,
-                             memory_opcodes, atomic_opcodes, copy_opcodes, warp_opcodes,
-                             control_opcodes, matrix_opcodes})
+    for (const auto group :
+         {integer_opcodes, bit_opcodes, comparison_opcodes, conversion_opcodes, memory_opcodes,
+          atomic_opcodes, copy_opcodes, warp_opcodes, control_opcodes, matrix_opcodes})
       std::ranges::copy(group(), std::back_inserter(all));
     return all;
   }();
@@ -35,8 +35,10 @@ Step decode(Symbols& symbols, Instruction& instruction) try {
   return statement.finish(opcode->decode(statement));
 } catch (const Unknown&) {
   std::string text(instruction.statement->text);
-  for (const ptx::Operand& each : instruction.statement->operands.value_or(std::vector<ptx::Operand>())) {
-    if (text == "call.uni" || text.starts_with("mov")) text += each.name.empty() ? "" : cat(" ", each.name);
+  for (const ptx::Operand& each :
+       instruction.statement->operands.value_or(std::vector<ptx::Operand>())) {
+    if (text == "call.uni" || text.starts_with("mov"))
+      text += each.name.empty() ? "" : cat(" ", each.name);
   }
   return [text](Warp& warp, Mask) {
     throw Stopped(Fault::Kind::kUnsupported,
@@ -48,7 +50,9 @@ Step decode(Symbols& symbols, Instruction& instruction) try {
 // The functions that a kernel may call, each before its callers, and then the kernel.
 class CallOrder {
  public:
-  CallOrder(const ptx::Module& module, const ptx::Function& kernel) : module_(module) { add(kernel, 0); }
+  CallOrder(const ptx::Module& module, const ptx::Function& kernel) : module_(module) {
+    add(kernel, 0);
+  }
 
   std::vector<const ptx::Function*> functions;
 
@@ -93,7 +97,8 @@ void mark_first_looks(std::span<Instruction> code) {
 }
 
 void add_routine(Pools& pools, Routine& routine) {
-  static const ptx::Statement kReturn{.text = "ret", .opcode = "ret", .operands = std::vector<ptx::Operand>()};
+  static const ptx::Statement kReturn{
+      .text = "ret", .opcode = "ret", .operands = std::vector<ptx::Operand>()};
   std::vector<Instruction>& code = pools.kernel.code;
   const std::vector<ptx::Statement>& statements = routine.function->statements;
   routine.entry = static_cast<int>(code.size());

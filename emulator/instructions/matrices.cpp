@@ -43,16 +43,21 @@ class Fragment {
   };
 
   // wmma's fragments of f16 always have 8 registers, and repeat their tiles to fill them.
-  Fragment(const Type& type, int rows, int columns, bool is_accumulator, const std::vector<Register>& registers)
-      : type(type), rows(rows), columns(columns), run(is_accumulator ? 2 : std::max(32 / type.bits, 1)) {
+  Fragment(const Type& type, int rows, int columns, bool is_accumulator,
+           const std::vector<Register>& registers)
+      : type(type),
+        rows(rows),
+        columns(columns),
+        run(is_accumulator ? 2 : std::max(32 / type.bits, 1)) {
     const int per_register = std::max(32 / type.bits, 1);
-    require(type.elements == 1 && rows % 8 == 0 && columns % (4 * run) == 0 && rows * columns <= kMostElements);
+    require(type.elements == 1 && rows % 8 == 0 && columns % (4 * run) == 0 &&
+            rows * columns <= kMostElements);
     distinct_ = rows * columns / kWarpSize;
     require(std::ssize(registers) * per_register >= distinct_);
     for (int i = 0; i < std::ssize(registers) * per_register; ++i) {
       const int tile = i % distinct_ / run;
-      slots.push_back({registers[i / per_register], i % per_register * type.bits, tile % (rows / 8) * 8,
-                       (tile / (rows / 8) * 4 * run) + (i % run)});
+      slots.push_back({registers[i / per_register], i % per_register * type.bits,
+                       tile % (rows / 8) * 8, (tile / (rows / 8) * 4 * run) + (i % run)});
     }
   }
 
@@ -76,7 +81,8 @@ class Fragment {
         const int column = column_of(slot, lane);
         const u64 bits = held[lane] >> slot.shift & kept;
         matrix[transposes ? (column * rows) + row : (row * columns) + column] =
-            type.is_float() ? number_in(type, bits) : static_cast<double>(static_cast<int64_t>(widen(bits)));
+            type.is_float() ? number_in(type, bits)
+                            : static_cast<double>(static_cast<int64_t>(widen(bits)));
       }
     }
   }
@@ -97,7 +103,8 @@ Step of_whole_warp(Decoder& s, std::function<void(Warp&)> action) {
   s.take("aligned");
   const auto finish = [action = std::move(action)](Warp& warp, Mask lanes, Mask, const Lanes&) {
     if (lanes != kAllLanes)
-      warp.stop(Fault::Kind::kBarrier, first_lane(lanes), "lacks some lanes of its warp for a matrix instruction");
+      warp.stop(Fault::Kind::kBarrier, first_lane(lanes),
+                "lacks some lanes of its warp for a matrix instruction");
     action(warp);
     warp.clock().synchronise(kAllLanes, true);
   };
@@ -105,7 +112,8 @@ Step of_whole_warp(Decoder& s, std::function<void(Warp&)> action) {
 }
 
 // Integers and f64 are added one term after another.
-void multiply_matrices(const MatrixShape& shape, const Type& type, const Matrix& a, const Matrix& b, Matrix& c) {
+void multiply_matrices(const MatrixShape& shape, const Type& type, const Matrix& a, const Matrix& b,
+                       Matrix& c) {
   const bool is_cut = type.is_float() && type.bits < 64;
   const int least = is_cut ? type.format->min_exponent : 0;
   const CoreSums sums{type.is("tf32") ? kA100Tf32 : kA100Half, 0, {least, least}};
@@ -114,12 +122,14 @@ void multiply_matrices(const MatrixShape& shape, const Type& type, const Matrix&
     const std::span<double> totals(&c[i * shape.n], shape.n);
     if (is_cut) accumulate_row(sums, row, b.data(), totals);
     for (int k = 0; k < shape.k && !is_cut; ++k) {
-      for (int j = 0; j < shape.n; ++j) totals[j] = std::fma(row[k], b[(k * shape.n) + j], totals[j]);
+      for (int j = 0; j < shape.n; ++j)
+        totals[j] = std::fma(row[k], b[(k * shape.n) + j], totals[j]);
     }
   }
 }
 
-// The types are those of d, a, b and c. wmma names only the first and the last if the others are f16.
+// The types are those of d, a, b and c. wmma names only the first and the last if the others are
+// f16.
 Step multiply_fragments(Decoder& s) {
   const bool is_wmma = s.opcode() == "wmma";
   const MatrixShape shape = take_shape(s);
@@ -151,7 +161,8 @@ Step multiply_fragments(Decoder& s) {
         double total = totals[(d.row_of(slot, lane) * shape.n) + d.column_of(slot, lane)];
         if (saturates) total = std::clamp<double>(total, INT32_MIN, INT32_MAX);
         d.set(warp, slot, lane,
-              d.type.is_float() ? bits_in(d.type, round_to(*d.type.format, total)) : static_cast<int64_t>(total));
+              d.type.is_float() ? bits_in(d.type, round_to(*d.type.format, total))
+                                : static_cast<int64_t>(total));
       }
     }
   });
@@ -165,23 +176,26 @@ Step transfer_fragment(Decoder& s, bool stores) {
   const Space space = s.take_space();
   const Type& type = s.take_type();
   require(type.bits >= 8);
-  const Fragment fragment(type, which == 1 ? shape.n : shape.m, which < 2 ? shape.k : shape.n, which >= 2,
-                          stores ? s.sources(1, &type) : s.results());
+  const Fragment fragment(type, which == 1 ? shape.n : shape.m, which < 2 ? shape.k : shape.n,
+                          which >= 2, stores ? s.sources(1, &type) : s.results());
   const Address address = s.address(stores ? 0 : 1);
-  const Register stride = s.count() > 2 ? s.source(2) : s.constant(is_by_rows ? fragment.columns : fragment.rows);
+  const Register stride =
+      s.count() > 2 ? s.source(2) : s.constant(is_by_rows ? fragment.columns : fragment.rows);
   s.usage().writes = stores;
   return of_whole_warp(s, [=, bytes = static_cast<uint32_t>(type.bytes())](Warp& warp) {
     const Lanes starts = addresses_in(warp, address);
     const u64 line = bytes * u64{static_cast<uint32_t>(warp.read(stride)[0])};
     if ((starts[0] | line) % 16 != 0)
-      warp.stop(Fault::Kind::kMisaligned, 0, "gives wmma a matrix whose rows are not aligned to 16 bytes");
+      warp.stop(Fault::Kind::kMisaligned, 0,
+                "gives wmma a matrix whose rows are not aligned to 16 bytes");
     for (const Fragment::Slot& slot : stores ? fragment.distinct() : fragment.slots) {
       Lanes addresses;
       Payloads values{};
       for (int lane = 0; lane < kWarpSize; ++lane) {
         const u64 row = fragment.row_of(slot, lane);
         const u64 column = fragment.column_of(slot, lane);
-        addresses[lane] = starts[lane] + (is_by_rows ? (row * line) + (column * bytes) : (column * line) + (row * bytes));
+        addresses[lane] = starts[lane] + (is_by_rows ? (row * line) + (column * bytes)
+                                                     : (column * line) + (row * bytes));
         set_element(values[lane], 0, bytes, warp.read(slot.holder)[lane] >> slot.shift);
       }
       if (stores) {
@@ -189,7 +203,8 @@ Step transfer_fragment(Decoder& s, bool stores) {
         continue;
       }
       load(warp, {space, bytes, kAllLanes, addresses}, values);
-      for (int lane = 0; lane < kWarpSize; ++lane) fragment.set(warp, slot, lane, element_of(values[lane], 0));
+      for (int lane = 0; lane < kWarpSize; ++lane)
+        fragment.set(warp, slot, lane, element_of(values[lane], 0));
     }
   });
 }
@@ -203,7 +218,9 @@ Step warp_matrix(Decoder& s) {
 template <class Element>
 void spread(Lanes& lanes, bool transposes, const Element& element) {
   for (int lane = 0; lane < kWarpSize; ++lane) {
-    const auto half = [&](int column) { return (transposes ? element(column, lane / 4) : element(lane / 4, column)) & 0xFFFF; };
+    const auto half = [&](int column) {
+      return (transposes ? element(column, lane / 4) : element(lane / 4, column)) & 0xFFFF;
+    };
     lanes[lane] = half(lane % 4 * 2) | half((lane % 4 * 2) + 1) << 16;
   }
 }
@@ -213,11 +230,15 @@ Step load_matrices(Decoder& s) {
   require(s.take("m8n8") && s.take("b16"));
   const std::vector<Register> out = s.results();
   require(out.size() == 1U << s.take_one({"x1", "x2", "x4"}));
-  const auto action = [out, space = s.take_space(), transposes = s.take("trans"), address = s.address(1)](Warp& warp) {
+  const auto action = [out, space = s.take_space(), transposes = s.take("trans"),
+                       address = s.address(1)](Warp& warp) {
     Payloads rows;
-    load(warp, {space, 16, static_cast<Mask>(low_bits(8 * out.size())), addresses_in(warp, address)}, rows);
+    load(warp,
+         {space, 16, static_cast<Mask>(low_bits(8 * out.size())), addresses_in(warp, address)},
+         rows);
     for (size_t i = 0; i < out.size(); ++i)
-      spread(warp.write(out[i]), transposes, [&](int row, int column) { return element_of(rows[(8 * i) + row], 2 * column); });
+      spread(warp.write(out[i]), transposes,
+             [&](int row, int column) { return element_of(rows[(8 * i) + row], 2 * column); });
   };
   return of_whole_warp(s, action);
 }
@@ -226,14 +247,19 @@ Step transpose_matrix(Decoder& s) {
   require(s.take("m8n8") && s.take("b16") && s.take("trans"));
   return of_whole_warp(s, [out = s.result(), in = s.source(1)](Warp& warp) {
     const Lanes held = warp.read(in);
-    spread(warp.write(out), true, [&](int row, int column) { return held[(4 * row) + (column / 2)] >> (column % 2 * 16); });
+    spread(warp.write(out), true, [&](int row, int column) {
+      return held[(4 * row) + (column / 2)] >> (column % 2 * 16);
+    });
   });
 }
 
 }  // namespace
 
 Opcodes matrix_opcodes() {
-  return {{"mma", multiply_fragments}, {"wmma", warp_matrix}, {"ldmatrix", load_matrices}, {"movmatrix", transpose_matrix}};
+  return {{"mma", multiply_fragments},
+          {"wmma", warp_matrix},
+          {"ldmatrix", load_matrices},
+          {"movmatrix", transpose_matrix}};
 }
 
 }  // namespace opcheck::emulator

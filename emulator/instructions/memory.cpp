@@ -22,22 +22,35 @@ struct Transfer {
   const Type& type;
 };
 
+// Then one lane's load serves all.
+bool reads_one_constant(Space space, const Lanes& addresses, Mask lanes) {
+  const u64 first = addresses[first_lane(lanes)];
+  if (space != Space::kConst && !is_in_window(first, kParameterWindow)) return false;
+  u64 differences = 0;
+  for (u64 lane = 0; lane < kWarpSize; ++lane)
+    differences |= (addresses[lane] ^ first) & -(u64{lanes} >> lane & 1);
+  return differences == 0;
+}
+
 Step load_values(Decoder& s) {
   const Transfer what(s);
   const Address address = s.address(1);
   const std::vector<Register> out = s.results();
   require(out.size() == what.count);
   const Widen widen(8 * what.type.bytes(), what.type.is_signed());
-  // A kernel's parameters are the same for all lanes.
-  const bool is_uniform = address.base == s.constant(0) && is_in_window(address.offset, kParameterWindow);
   return [=](Warp& warp, Mask lanes) {
-    Payloads values;
+    const Lanes addresses = addresses_in(warp, address);
+    const bool is_shared_by_all = reads_one_constant(what.space, addresses, lanes);
     const int first = first_lane(lanes);
-    load(warp, {what.space, what.bytes(), is_uniform ? bit_of(first) : lanes, addresses_in(warp, address)}, values);
+    Payloads values;
+    load(warp, {what.space, what.bytes(), is_shared_by_all ? bit_of(first) : lanes, addresses},
+         values);
     for (size_t i = 0; i < out.size(); ++i) {
-      Lanes& results = warp.write(out[i]);
       const size_t offset = i * what.type.bytes();
-      for_lanes(lanes, [&](int lane) { results[lane] = widen(element_of(values[is_uniform ? first : lane], offset)); });
+      const auto value_of = [&](int lane) { return widen(element_of(values[lane], offset)); };
+      if (is_shared_by_all)
+        set_lanes(warp.write(out[i]), lanes, [value = value_of(first)](int) { return value; });
+      if (!is_shared_by_all) set_lanes(warp.write(out[i]), lanes, value_of);
     }
     if (what.ordering.scope != Scope::kNone) warp.poll();
   };
@@ -55,7 +68,8 @@ Step store_values(Decoder& s) {
     for (size_t i = 0; i < in.size(); ++i) {
       const Lanes& sources = warp.read(in[i]);
       const size_t bytes = what.type.bytes();
-      for_lanes(lanes, [&](int lane) { set_element(values[lane], i * bytes, bytes, sources[lane]); });
+      for_lanes(lanes,
+                [&](int lane) { set_element(values[lane], i * bytes, bytes, sources[lane]); });
     }
     store(warp, {what.space, what.bytes(), lanes, addresses_in(warp, address)}, values);
   };

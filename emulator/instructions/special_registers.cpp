@@ -16,8 +16,12 @@ void add_axis(std::map<std::string, Special, std::less<>>& specials) {
   specials["%ctaid" + axis] = [](Warp& warp, int) -> uint64_t {
     return launch_of(warp).grid.position_of(warp.block().number())[kAxis];
   };
-  specials["%ntid" + axis] = [](Warp& warp, int) -> uint64_t { return launch_of(warp).block[kAxis]; };
-  specials["%nctaid" + axis] = [](Warp& warp, int) -> uint64_t { return launch_of(warp).grid[kAxis]; };
+  specials["%ntid" + axis] = [](Warp& warp, int) -> uint64_t {
+    return launch_of(warp).block[kAxis];
+  };
+  specials["%nctaid" + axis] = [](Warp& warp, int) -> uint64_t {
+    return launch_of(warp).grid[kAxis];
+  };
 }
 
 std::map<std::string, Special, std::less<>> all_specials() {
@@ -26,7 +30,8 @@ std::map<std::string, Special, std::less<>> all_specials() {
   std::map<std::string, Special, std::less<>> specials{
       {"%laneid", [](Warp&, int lane) -> uint64_t { return lane; }},
       {"%warpid", [](Warp& warp, int) -> uint64_t { return warp.number(); }},
-      {"%nwarpid", [](Warp&, int) -> uint64_t { return card::kThreadsPerMultiprocessor / kWarpSize; }},
+      {"%nwarpid",
+       [](Warp&, int) -> uint64_t { return card::kThreadsPerMultiprocessor / kWarpSize; }},
       {"%smid", [](Warp& warp, int) { return warp.block().number() % card::kMultiprocessors; }},
       {"%nsmid", [](Warp&, int) -> uint64_t { return card::kMultiprocessors; }},
       {"%lanemask_eq", [](Warp&, int lane) -> uint64_t { return bit_of(lane); }},
@@ -57,7 +62,8 @@ Step special_register(std::string_view name, Register out, Pools& pools) {
   if (name == "%reserved_smem_offset_1") {
     std::vector<Extent>& shared = pools.kernel.shared;
     if (shared.empty() || shared[0].offset != kReservedSharedOffset)
-      shared.insert(shared.begin(), {kReservedSharedOffset, card::kReservedSharedBytes, "that CUDA reserves"});
+      shared.insert(shared.begin(),
+                    {kReservedSharedOffset, card::kReservedSharedBytes, "that CUDA reserves"});
     return copying(out, pools.constant(kReservedSharedOffset));
   }
   static const auto specials = all_specials();

@@ -36,11 +36,13 @@ Symbols::Symbols(Pools& pools, Routine& routine)
     : pools_(pools), routine_(routine), function_(*routine.function) {
   routine.frame = pools.new_register();
   uint64_t& top = function_.is_kernel ? pools.kernel.parameter_bytes : routine.frame_bytes;
-  for (const ptx::Variable& each : function_.parameters) routine.parameters.push_back(place(each, top));
+  for (const ptx::Variable& each : function_.parameters)
+    routine.parameters.push_back(place(each, top));
   for (const ptx::Variable& each : function_.results) routine.results.push_back(place(each, top));
   for (const ptx::Scope& scope : function_.scopes) {
     for (const auto& [name, each] : scope.variables) {
-      if (each.space == Space::kLocal || each.space == Space::kParam) place(each, routine.frame_bytes);
+      if (each.space == Space::kLocal || each.space == Space::kParam)
+        place(each, routine.frame_bytes);
     }
   }
   for (const ptx::Statement& statement : function_.statements) {

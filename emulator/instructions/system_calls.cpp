@@ -44,16 +44,20 @@ u64 print(const Caller& caller) {
   };
   u64 count = 0;
   for (size_t at = 0; at < format.size(); ++at) {
-    const size_t end = format[at] == '%' ? format.find_first_not_of("#+- .0123456789hl", at + 1) : std::string::npos;
+    const size_t end = format[at] == '%' ? format.find_first_not_of("#+- .0123456789hl", at + 1)
+                                         : std::string::npos;
     const char letter = end == std::string::npos ? '\0' : format[end];
     const std::string field = format.substr(at, end - at + 1);
-    const auto is_one_of = [&](std::string_view letters) { return letters.find(letter) != std::string_view::npos; };
+    const auto is_one_of = [&](std::string_view letters) {
+      return letters.find(letter) != std::string_view::npos;
+    };
     if (letter == 's') {
       std::printf(field.c_str(), caller.text_at(take(8)).c_str());
     } else if (is_one_of("aAeEfFgG")) {
       std::printf(field.c_str(), as<double>(take(8)));
     } else if (is_one_of("cdiopuxX")) {
-      std::printf(field.c_str(), take(letter == 'p' || field.find('l') != std::string::npos ? 8 : 4));
+      std::printf(field.c_str(),
+                  take(letter == 'p' || field.find('l') != std::string::npos ? 8 : 4));
     } else {
       std::putchar(format[at]);
       at = letter == '%' ? end : at;
@@ -73,7 +77,9 @@ u64 fail_assertion(const Caller& caller) {
 u64 allocate(const Caller& caller) {
   constexpr u64 kHeapBytes = 8 << 20;
   const u64 bytes = caller.argument(0);
-  return bytes > kHeapBytes ? 0 : caller.warp.machine().memory.allocate("memory from malloc", bytes).address;
+  return bytes > kHeapBytes
+             ? 0
+             : caller.warp.machine().memory.allocate("memory from malloc", bytes).address;
 }
 
 u64 deallocate(const Caller& caller) {
@@ -96,7 +102,9 @@ Step system_call(std::string_view name, const std::vector<Extent>& arguments,
   return [=, function = found->second.first](Warp& warp, Mask lanes) {
     Lanes places = warp.read(frame);
     Payloads values{};
-    for_lanes(lanes, [&](int lane) { set_element(values[lane], 0, 8, function({warp, lane, places[lane], arguments})); });
+    for_lanes(lanes, [&](int lane) {
+      set_element(values[lane], 0, 8, function({warp, lane, places[lane], arguments}));
+    });
     if (results.empty()) return;
     for (u64& each : places) each += results[0].offset;
     store(warp, {Space::kLocal, results[0].bytes == 4 ? 4U : 8U, lanes, places}, values);

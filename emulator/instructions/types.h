@@ -82,8 +82,9 @@ inline uint64_t bits_in(const Type& type, double x) {
   if (type.bits == 32) return single;
   if (type.format == &kBF16 || x != x) return single >> 16;
   const double size = std::abs(x);
-  const uint64_t code = size < 0x1p-14 ? static_cast<int>(size * 0x1p24)
-                                       : std::min<uint64_t>((bits_of(size) >> 42) - (1008 << 10), 0x7C00);
+  const uint64_t code = size < 0x1p-14
+                            ? static_cast<int>(size * 0x1p24)
+                            : std::min<uint64_t>((bits_of(size) >> 42) - (1008 << 10), 0x7C00);
   return code | (single >> 16 & 0x8000);
 }
 

@@ -20,13 +20,14 @@ Step shuffle(Decoder& s) {
   const int mode = s.take_one({"up", "down", "bfly", "idx"});
   const std::vector<Register> out = s.results();
   const auto finish = [mode, value = out[0], found = out.size() > 1 ? out[1] : s.temporary(),
-                       b = s.source(2), c = s.source(3)](Warp& warp, Mask lanes, Mask group, const Lanes& offers) {
+                       b = s.source(2),
+                       c = s.source(3)](Warp& warp, Mask lanes, Mask group, const Lanes& offers) {
     for_lanes(lanes, [&](int lane) {
       const int source = source_lane(mode, lane, warp.read(b)[lane], warp.read(c)[lane]);
       warp.write(found)[lane] = source >= 0 ? 1 : 0;
       warp.write(value)[lane] = offers[source >= 0 ? source : lane];
       if (source < 0 || (group & bit_of(source)) != 0) return;
-      warp.write(value)[lane] = warp.machine().settings.garbage * (~u64{0} / 0xFF);
+      warp.write(value)[lane] = warp.machine().garbage();
       warp.machine().note_garbage(warp.stamp(lane), [&] {
         return cat("lane ", source, ", which takes no part in the shuffle,");
       });
@@ -43,8 +44,8 @@ Mask members_where(Mask group, const Lanes& offers, const Test& test) {
   return found;
 }
 
-void set_lanes(Warp& warp, Register out, Mask lanes, u64 value) {
-  for_lanes(lanes, [&](int lane) { warp.write(out)[lane] = value; });
+void broadcast(Warp& warp, Register out, Mask lanes, u64 value) {
+  set_lanes(warp.write(out), lanes, [value](int) { return value; });
 }
 
 Step vote(Decoder& s) {
@@ -54,7 +55,7 @@ Step vote(Decoder& s) {
                           Warp& warp, Mask lanes, Mask group, const Lanes& offers) {
     const Mask yes = members_where(group, offers, [](u64 x) { return (x & 1) != 0; });
     const std::array outcomes{false, yes == group, yes != 0, yes == group || yes == 0};
-    set_lanes(warp, out, lanes, mode == 0 ? yes : u64{outcomes.at(mode)});
+    broadcast(warp, out, lanes, mode == 0 ? yes : u64{outcomes.at(mode)});
   };
   return meeting({"vote", s.source(2), s.source(1), finish});
 }
@@ -62,11 +63,13 @@ Step vote(Decoder& s) {
 Step match(Decoder& s) {
   require(s.take("sync"));
   const std::vector<Register> out = s.results();
-  const auto finish = [needs_all = s.take_one({"any", "all"}) == 1, widen = Widen(s.take_type({"b32", "b64"})),
-                       mask = out[0], agree = out.size() > 1 ? out[1] : s.temporary()](
+  const auto finish = [needs_all = s.take_one({"any", "all"}) == 1,
+                       widen = Widen(s.take_type({"b32", "b64"})), mask = out[0],
+                       agree = out.size() > 1 ? out[1] : s.temporary()](
                           Warp& warp, Mask lanes, Mask group, const Lanes& offers) {
     for_lanes(lanes, [&](int lane) {
-      const Mask same = members_where(group, offers, [&](u64 x) { return widen(x) == widen(offers[lane]); });
+      const Mask same =
+          members_where(group, offers, [&](u64 x) { return widen(x) == widen(offers[lane]); });
       warp.write(mask)[lane] = needs_all && same != group ? 0 : same;
       warp.write(agree)[lane] = same == group ? 1 : 0;
     });
@@ -85,7 +88,7 @@ Step reduce_lanes(Decoder& s) {
       const bool is_less = widen.rank(a) < widen.rank(b);
       a = std::array{a + b, a & b, a | b, a ^ b, is_less ? a : b, is_less ? b : a}[operation];
     });
-    set_lanes(warp, out, lanes, a);
+    broadcast(warp, out, lanes, a);
   };
   return meeting({"reduction", s.source(2), s.source(1), finish});
 }
@@ -102,8 +105,10 @@ Step block_barrier(Decoder& s) {
   std::function<void(Warp&, Mask, uint32_t, uint32_t)> finish;
   if (action == 2) {
     s.take_type({"u32", "pred"});
-    finish = [operation = s.take_one({"popc", "and", "or"}), out = s.result()](Warp& warp, Mask lanes, uint32_t yes, uint32_t all) {
-      set_lanes(warp, out, lanes, operation == 0 ? yes : u64{operation == 1 ? yes == all : yes > 0});
+    finish = [operation = s.take_one({"popc", "and", "or"}), out = s.result()](
+                 Warp& warp, Mask lanes, uint32_t yes, uint32_t all) {
+      broadcast(warp, out, lanes,
+                operation == 0 ? yes : u64{operation == 1 ? yes == all : yes > 0});
     };
   }
   return [=](Warp& warp, Mask lanes) {
@@ -121,7 +126,8 @@ Step block_barrier(Decoder& s) {
 Step any_barrier(Decoder& s) {
   if (!s.take("warp")) return block_barrier(s);
   require(s.take("sync"));
-  return meeting({"__syncwarp", s.source(0), s.constant(0), [](Warp&, Mask, Mask, const Lanes&) {}});
+  return meeting(
+      {"__syncwarp", s.source(0), s.constant(0), [](Warp&, Mask, Mask, const Lanes&) {}});
 }
 
 }  // namespace
@@ -137,7 +143,7 @@ Opcodes warp_opcodes() {
       {"activemask",
        [](Decoder& s) -> Step {
          s.take_type({"b32"});
-         return [out = s.result()](Warp& warp, Mask lanes) { set_lanes(warp, out, lanes, lanes); };
+         return [out = s.result()](Warp& warp, Mask lanes) { broadcast(warp, out, lanes, lanes); };
        }},
   };
 }

@@ -13,7 +13,11 @@ template <uint32_t kBytes>
 class Accessor {
  public:
   Accessor(Warp& warp, const Access& access, bool writes)
-      : warp_(warp), machine_(warp.machine()), grid_(warp.block().grid()), access_(access), stamp_(warp.stamp(0)) {
+      : warp_(warp),
+        machine_(warp.machine()),
+        grid_(warp.block().grid()),
+        access_(access),
+        stamp_(warp.stamp(0)) {
     stamp_.usage.writes = writes;
     stamp_.usage.is_blind = stamp_.usage.is_blind && writes;
   }
@@ -23,9 +27,19 @@ class Accessor {
     fetch(value);
     if (!is_shared_by_threads()) return;
     const std::span<Cell> cells = region_->shadow.cells(offset_, kBytes);
+    const auto is_simple = [&](Cell& cell) {
+      return cell.read_after_barrier(
+          warp_.clock(), lane,
+          {first_thread_ + lane, stamp_.time, stamp_.instruction, stamp_.usage});
+    };
+    if (!is_usual_ || !std::ranges::all_of(cells, is_simple)) check_read(lane, cells, value);
+  }
+
+  [[gnu::noinline]] void check_read(int lane, std::span<Cell> cells, Payload& value) {
     const uint32_t width = kBytes >> std::countr_zero(cells.size());
     for (uint32_t i = 0, first = 0; i < cells.size(); ++i, first += width) {
-      if (grid_.replay_garbage && spoil_if_racing(value, first, width)) [[unlikely]] continue;
+      if (grid_.replay_garbage && spoil_if_racing(value, first, width)) [[unlikely]]
+        continue;
       check(cells[i].read(warp_.clock(), lane, stamp_), first, width);
     }
     if (stamp_.usage.scope != Scope::kNone) warp_.clock().observe(lane, data());
@@ -34,7 +48,8 @@ class Accessor {
   void store(int lane, const Payload& value, ByteState state) {
     locate(lane);
     put(lane, value, state);
-    if (stamp_.usage.scope != Scope::kNone) warp_.clock().signal(lane, data(), stamp_.usage.scope, false);
+    if (stamp_.usage.scope != Scope::kNone)
+      warp_.clock().signal(lane, data(), stamp_.usage.scope, false);
   }
 
   void update(int lane, const std::function<uint64_t(uint64_t, int)>& change) {
@@ -72,17 +87,20 @@ class Accessor {
   }
 
   void locate(int lane) {
-    stamp_.thread = warp_.clock().first_thread() + lane;
+    stamp_.thread = first_thread_ + lane;
     const uint64_t address = generic_address(access_.addresses[lane]);
     if (!is_shared_region_ || !region_->holds(address, kBytes)) find_region(lane, address);
     offset_ = address - region_->address;
-    if (address % kBytes != 0) [[unlikely]] {
-      stop(Fault::Kind::kMisaligned,
-           cat(region_->place_of(address), ", an address that is no multiple of ", kBytes));
-    }
+    if (address % kBytes != 0) [[unlikely]]
+      stop_misaligned(address);
   }
 
-  void find_region(int lane, uint64_t address) {
+  [[noreturn]] void stop_misaligned(uint64_t address) {
+    stop(Fault::Kind::kMisaligned,
+         cat(place_of(address), ", an address that is no multiple of ", kBytes));
+  }
+
+  [[gnu::noinline]] void find_region(int lane, uint64_t address) {
     const bool is_global = access_.space == Space::kGlobal;
     const bool is_local = !is_global && is_in_window(address, kLocalWindow);
     const bool is_shared = !is_global && is_in_window(address, kSharedWindow);
@@ -105,7 +123,8 @@ class Accessor {
            is_shared ? warp_.block().shared_place_of(address) : machine_.memory.place_of(address));
     }
     if (!region_->holds(address, kBytes))
-      stop(Fault::Kind::kOutOfBounds, cat(place_of(address), ", which has ", region_->size, " bytes"));
+      stop(Fault::Kind::kOutOfBounds,
+           cat(place_of(address), ", which has ", region_->size, " bytes"));
     if (stamp_.usage.writes && region_->is_read_only)
       stop(Fault::Kind::kOutOfBounds, place_of(address) + ", which is constant");
     is_shared_region_ = !is_local;
@@ -118,19 +137,38 @@ class Accessor {
   }
 
   [[noreturn]] void stop(Fault::Kind kind, const std::string& place) const {
-    machine_.stop(kind, machine_.deed_of(stamp_, cat(kBytes, kBytes == 1 ? " byte at " : " bytes at ",
-                                                     place, ",")));
+    machine_.stop(
+        kind, machine_.deed_of(stamp_,
+                               cat(kBytes, kBytes == 1 ? " byte at " : " bytes at ", place, ",")));
   }
 
   void check(const std::optional<Stamp>& rival, uint32_t first, uint32_t count) {
-    if (rival) [[unlikely]] note_race(*rival, first, count);
+    if (rival) [[unlikely]]
+      note_race(*rival, first, count);
+  }
+
+  // After a reduction, many threads may store its result in one place, each with other rounding
+  // errors. A card lets one of them win. In global memory they must be lanes of one store.
+  bool is_same_store(const Stamp& rival) const {
+    if (!stamp_.usage.writes || rival.instruction != stamp_.instruction ||
+        !warp_.clock().is_in_block(rival.thread))
+      return false;
+    const auto other = static_cast<int>(rival.thread % kWarpSize);
+    return is_in_window(region_->address, kSharedWindow) ||
+           (rival.time == stamp_.time && warp_.clock().is_in_warp(rival.thread) &&
+            (access_.lanes & bit_of(other)) != 0 &&
+            access_.addresses[other] == access_.addresses[stamp_.thread - first_thread_]);
   }
 
   // Only a plain read within one launch may turn out harmless.
   void note_race(const Stamp& rival, uint32_t first, uint32_t count) {
+    if (is_same_store(rival))
+      return machine_.note_collision(*region_, region_->address + offset_ + first, rival, stamp_);
     machine_.note_race(*region_, region_->address + offset_ + first, rival, stamp_);
-    const auto& [read, write] = stamp_.usage.writes ? std::tie(rival, std::as_const(stamp_)) : std::tie(std::as_const(stamp_), rival);
-    if (read.usage.writes || read.usage.scope != Scope::kNone || rival.thread < machine_.streams.current().first_thread) {
+    const auto& [read, write] = stamp_.usage.writes ? std::tie(rival, std::as_const(stamp_))
+                                                    : std::tie(std::as_const(stamp_), rival);
+    if (read.usage.writes || read.usage.scope != Scope::kNone ||
+        rival.thread < machine_.streams.current().first_thread) {
       grid_.has_certain_race = true;
     } else if (!grid_.has_certain_race) {
       grid_.racing_reads.add(read.instruction, racing_place(first), count, write.thread);
@@ -144,7 +182,8 @@ class Accessor {
 
   void fetch(Payload& value) {
     std::memcpy(value.data(), data(), kBytes);
-    if (region_->states != nullptr && !is_all(ByteState::kWritten)) [[unlikely]] spoil(value);
+    if (region_->states != nullptr && !is_all(ByteState::kWritten)) [[unlikely]]
+      spoil(value);
   }
 
   void spoil(Payload& value) {
@@ -179,8 +218,9 @@ class Accessor {
   bool changes(const Payload& value, uint32_t first, uint32_t count) const {
     bool differs = false;
     for (uint32_t i = first; i < first + count; ++i) {
-      differs = differs || data()[i] != value[i] ||
-                (region_->states != nullptr && region_->states[offset_ + i] == ByteState::kUnwritten);
+      differs =
+          differs || data()[i] != value[i] ||
+          (region_->states != nullptr && region_->states[offset_ + i] == ByteState::kUnwritten);
     }
     return differs;
   }
@@ -190,8 +230,10 @@ class Accessor {
       const std::span<Cell> cells = region_->shadow.cells(offset_, kBytes);
       const auto width = static_cast<uint32_t>(kBytes >> std::countr_zero(cells.size()));
       for (uint32_t i = 0; i < cells.size(); ++i)
-        check(cells[i].write(warp_.clock(), lane, stamp_, changes(value, i * width, width)), i * width, width);
-      if (!is_in_window(region_->address, kSharedWindow)) grid_.journal.note_write(*region_, offset_);
+        check(cells[i].write(warp_.clock(), lane, stamp_, changes(value, i * width, width)),
+              i * width, width);
+      if (!is_in_window(region_->address, kSharedWindow))
+        grid_.journal.note_write(*region_, offset_);
     }
     machine_.changes += std::memcmp(data(), value.data(), kBytes) != 0 ? 1 : 0;
     std::memcpy(data(), value.data(), kBytes);
@@ -203,6 +245,8 @@ class Accessor {
   Grid& grid_;
   const Access& access_;
   Stamp stamp_;
+  ThreadNumber first_thread_ = stamp_.thread;
+  bool is_usual_ = stamp_.usage.scope == Scope::kNone && !grid_.replay_garbage;
   Region local_;
   Region* region_ = nullptr;
   bool is_shared_region_ = false;  // the next lane may use it too
@@ -212,11 +256,17 @@ class Accessor {
 // Calls `action(accessor, lane)` for each lane.
 template <class Action>
 void for_each_lane(Warp& warp, const Access& access, bool writes, const Action& action) {
+  const bool is_reversed = writes && warp.machine().settings.is_reversed;
   const auto run = [&]<uint32_t kBytes>() {
     Accessor<kBytes> accessor(warp, access, writes);
-    for_lanes(access.lanes, [&](int lane) { action(accessor, lane); });
+    for (Mask left = access.lanes; left != 0;) {
+      const int lane = is_reversed ? kWarpSize - 1 - std::countl_zero(left) : first_lane(left);
+      left &= ~bit_of(lane);
+      action(accessor, lane);
+    }
   };
-  if (access.space != Space::kParam && access.space != Space::kLocal) warp.note_access(access.lanes);
+  if (access.space != Space::kParam && access.space != Space::kLocal)
+    warp.note_access(access.lanes);
   switch (access.bytes) {
     case 1: return run.template operator()<1>();
     case 2: return run.template operator()<2>();
@@ -241,7 +291,8 @@ void store(Warp& warp, const Access& access, const Payloads& values) {
 
 void update(Warp& warp, const Access& access,
             const std::function<uint64_t(uint64_t, int)>& change) {
-  for_each_lane(warp, access, true, [&](auto& accessor, int lane) { accessor.update(lane, change); });
+  for_each_lane(warp, access, true,
+                [&](auto& accessor, int lane) { accessor.update(lane, change); });
 }
 
 void begin_copy(Warp& warp, const Access& access, const Payloads& values) {
@@ -269,18 +320,21 @@ std::byte* access_from_host(Machine& machine, uint64_t address, uint64_t bytes, 
   const Stamp stamp{.thread = thread, .usage = {.writes = writes}};
   Region* region = machine.region_at(address, bytes);
   if (region == nullptr) {
-    machine.stop(Fault::Kind::kOutOfBounds,
-                 machine.deed_of(stamp, cat(bytes, " bytes at ", machine.memory.place_of(address))));
+    machine.stop(
+        Fault::Kind::kOutOfBounds,
+        machine.deed_of(stamp, cat(bytes, " bytes at ", machine.memory.place_of(address))));
   }
   History history;
   const BlockClock block{thread, kWarpSize};
   const WarpClock clock(history, machine.streams, block, thread);
   const uint64_t first = address - region->address;
   for (uint64_t at = first; at < first + bytes;) {
-    const uint64_t fits = std::bit_floor(std::min<uint64_t>(first + bytes - at, Shadow::kWidestAccess));
+    const uint64_t fits =
+        std::bit_floor(std::min<uint64_t>(first + bytes - at, Shadow::kWidestAccess));
     const uint32_t width = 1U << std::countr_zero(at | fits);
     for (Cell& cell : region->shadow.cells(at, width)) {
-      if (const auto rival = writes ? cell.write(clock, 0, stamp, true) : cell.read(clock, 0, stamp))
+      if (const auto rival =
+              writes ? cell.write(clock, 0, stamp, true) : cell.read(clock, 0, stamp))
         machine.note_race(*region, region->address + at, *rival, stamp);
     }
     at += width;

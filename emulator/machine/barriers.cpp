@@ -93,10 +93,10 @@ void Block::require_none_went_past(const Barrier& barrier) const {
           !grid_->lies_beyond(access, barrier.instruction))
         return;
       const ThreadNumber thread = warp.clock().first_thread() + lane;
-      grid_->machine.stop(Fault::Kind::kBarrier,
-                          cat(waiter_of(barrier), ", but ",
-                              grid_->machine.streams.current().thread_name(thread),
-                              " skips it and goes on to ", kernel.line_of(access)));
+      grid_->machine.stop(
+          Fault::Kind::kBarrier,
+          cat(waiter_of(barrier), ", but ", grid_->machine.streams.current().thread_name(thread),
+              " skips it and goes on to ", kernel.line_of(access)));
     });
   }
 }

@@ -74,9 +74,10 @@ void Block::report_deadlock() const {
     }
   }
   const auto texts = collect(waiters, [](const auto& each) { return each.second; });
-  grid_->machine.stop(Fault::Kind::kBarrier,
-                      cat(join(std::span(texts).first(std::min<size_t>(texts.size(), 3)), ", while "),
-                          ". The threads that are waited for never arrive"));
+  grid_->machine.stop(
+      Fault::Kind::kBarrier,
+      cat(join(std::span(texts).first(std::min<size_t>(texts.size(), 3)), ", while "),
+          ". The threads that are waited for never arrive"));
 }
 
 }  // namespace opcheck::emulator

@@ -80,7 +80,8 @@ std::string Kernel::line_of(const ptx::Location& location) const {
 std::string Kernel::line_of(int instruction) const {
   const ptx::Statement& statement = *code[instruction].statement;
   const std::string line = line_of(statement.location);
-  return line.empty() ? cat("the instruction ", statement.text, " (-lineinfo gives its line)") : line;
+  return line.empty() ? cat("the instruction ", statement.text, " (-lineinfo gives its line)")
+                      : line;
 }
 
 std::string readable_name(std::string_view symbol) {

@@ -129,11 +129,13 @@ class Scheduler {
 
   [[noreturn]] void stop(const std::string& place, const std::string& how) const {
     const bool is_crowded = grid_.has_polled && started_ < count_;
-    machine_.stop(Fault::Kind::kHang,
-                  cat(place, " that ", how,
-                      is_crowded ? cat(". It may be waiting for a block that cannot start: the card "
-                                       "holds ", room_, " of the ", count_, " at a time")
-                                 : ""));
+    machine_.stop(
+        Fault::Kind::kHang,
+        cat(place, " that ", how,
+            is_crowded ? cat(". It may be waiting for a block that cannot start: the card "
+                             "holds ",
+                             room_, " of the ", count_, " at a time")
+                       : ""));
   }
 
   Grid& grid_;
@@ -158,7 +160,8 @@ bool replays_alike(Grid& grid, std::byte garbage, int64_t instructions) try {
   grid.history = {};
   grid.replay_garbage = garbage;
   const int64_t most = (2 * instructions) + kLongestWait;
-  return Scheduler(grid).run(most) <= most && !grid.has_certain_race && grid.journal.is_result_unchanged();
+  return Scheduler(grid).run(most) <= most && !grid.has_certain_race &&
+         grid.journal.is_result_unchanged();
 } catch (const Stopped& stopped) {
   if (stopped.kind == Fault::Kind::kTooSlow) throw;
   return false;

@@ -23,6 +23,8 @@ class Machine {
   uint64_t changes = 0;
   uint64_t ticks = 0;  // of the clocks that kernels read
 
+  uint64_t garbage() const { return settings.garbage * (~uint64_t{0} / 0xFF); }
+
   // A region for the current operation, or null. Throws Stopped if it comes too early for it.
   Region* region_at(uint64_t address, uint64_t bytes);
 
@@ -33,6 +35,8 @@ class Machine {
   void note_race(const Region& region, uint64_t address, const Stamp& earlier, const Stamp& later);
   // Leaves only the first so many faults.
   void withdraw_races(size_t kept);
+  void note_collision(const Region& region, uint64_t address, const Stamp& earlier,
+                      const Stamp& later);
   void note_garbage(const Stamp& stamp, const std::function<std::string()>& source);
   // One that stops a kernel. Only the first counts.
   void note(Fault fault);
@@ -51,6 +55,7 @@ class Machine {
   Report report_;
   bool has_stopped_ = false;
   Places races_;  // each by its later access
+  Places collisions_;
   Places garbage_reads_;
 };
 

@@ -92,7 +92,8 @@ std::string Memory::place_of(uint64_t address) const {
     nearest = &region;
     least = distance;
   }
-  if (nearest != nullptr) return cat(nearest->place_of(address), ", which has ", nearest->size, " bytes");
+  if (nearest != nullptr)
+    return cat(nearest->place_of(address), ", which has ", nearest->size, " bytes");
   if (address < kGap) return cat("the address ", address);
   return is_device_address(address) ? "an address that is not allocated, or was freed"
                                     : "an address that is not the device's, such as the host's";

@@ -51,7 +51,8 @@ bool WarpClock::follows_by_events(const Stamp& stamp, int lane) const {
 }
 
 void WarpClock::merge(Knowledge& into, const Knowledge& more) const {
-  for (const auto part : {&Knowledge::past, &Knowledge::fenced_for_block, &Knowledge::fenced_for_all})
+  for (const auto part :
+       {&Knowledge::past, &Knowledge::fenced_for_block, &Knowledge::fenced_for_all})
     into.*part = history_->join(into.*part, more.*part);
 }
 
@@ -128,7 +129,8 @@ void WarpClock::observe(int lane, const std::byte* place) {
   const auto found = history_->signals.find(place);
   if (found == history_->signals.end()) return;
   const History::Signal& signal = found->second;
-  const Event all = history_->join(signal.to_all, signal.block == block_->first ? signal.to_block : 0);
+  const Event all =
+      history_->join(signal.to_all, signal.block == block_->first ? signal.to_block : 0);
   merge(known_[lane], {all, all, signal.to_all});
   knows_events_ = true;
 }

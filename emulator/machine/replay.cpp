@@ -4,7 +4,8 @@ namespace opcheck::emulator {
 
 void RacingReads::add(uint32_t instruction, uint64_t place, uint64_t bytes, ThreadNumber writer) {
   auto& writers = writers_[instruction];
-  for (uint64_t i = 0; i < bytes; ++i) size_ += writers.try_emplace(place + i, writer).second ? 1 : 0;
+  for (uint64_t i = 0; i < bytes; ++i)
+    size_ += writers.try_emplace(place + i, writer).second ? 1 : 0;
 }
 
 bool RacingReads::has(const Stamp& read, uint64_t place) const {
@@ -14,7 +15,8 @@ bool RacingReads::has(const Stamp& read, uint64_t place) const {
   return writer != writers->second.end() && writer->second != read.thread;
 }
 
-Journal::Contents Journal::contents_of(const std::byte* data, const ByteState* states, size_t size) {
+Journal::Contents Journal::contents_of(const std::byte* data, const ByteState* states,
+                                       size_t size) {
   return {{data, data + size}, {states, states != nullptr ? states + size : nullptr}};
 }
 
@@ -24,11 +26,13 @@ void Journal::add_page(const Region& region, uint64_t offset) {
   const auto [place, is_new] = pages_.try_emplace(region.data + first);
   if (!is_new) return;
   ByteState* states = region.states != nullptr ? region.states + first : nullptr;
-  place->second = {states, region.storage, contents_of(latest_, states, std::min(kPageBytes, region.size - first))};
+  place->second = {states, region.storage,
+                   contents_of(latest_, states, std::min(kPageBytes, region.size - first))};
 }
 
 void Journal::keep_result() {
-  for (auto& [data, page] : pages_) page.result = contents_of(data, page.states, page.start.bytes.size());
+  for (auto& [data, page] : pages_)
+    page.result = contents_of(data, page.states, page.start.bytes.size());
 }
 
 bool Journal::is_result_unchanged() const {

@@ -1,9 +1,9 @@
 // Finds out whether the reads that raced with writes in a launch mattered.
 //
-// Right kernels have such reads: a thread without an element of its own loads the last one again, or
-// a spare thread of Triton's repeats another's load, and the value is then discarded. So the launch is
-// run again from its start, with garbage for just those reads. If no garbage changes a byte of its
-// results, the races were harmless.
+// Right kernels have such reads: a thread without an element of its own loads the last one again,
+// or a spare thread of Triton's repeats another's load, and the value is then discarded. So the
+// launch is run again from its start, with garbage for just those reads. If no garbage changes a
+// byte of its results, the races were harmless.
 #pragma once
 
 #include "emulator/machine/memory.h"
@@ -14,7 +14,9 @@ class RacingReads {
  public:
   // A place is an address that no other block's shared memory has.
   static uint64_t place_of(uint64_t address, ThreadNumber block) {
-    return is_in_window(address, kSharedWindow) ? (uint64_t{~block} << 32) + static_cast<uint32_t>(address) : address;
+    return is_in_window(address, kSharedWindow)
+               ? (uint64_t{~block} << 32) + static_cast<uint32_t>(address)
+               : address;
   }
 
   void add(uint32_t instruction, uint64_t place, uint64_t bytes, ThreadNumber writer);
@@ -23,7 +25,8 @@ class RacingReads {
   size_t size() const { return size_; }
 
  private:
-  std::map<uint32_t, std::unordered_map<uint64_t, ThreadNumber>> writers_;  // by instruction and place
+  std::map<uint32_t, std::unordered_map<uint64_t, ThreadNumber>>
+      writers_;  // by instruction and place
   size_t size_ = 0;
 };
 

@@ -32,11 +32,6 @@ bool Cell::follows_write(const WarpClock& clock, int lane) const {
   return follows_twin;
 }
 
-void Cell::remember(const WarpClock& clock, int lane, const Stamp& stamp) {
-  if (clock.distance(since_[0], lane) > clock.distance(since_[1], lane)) since_[1] = since_[0];
-  since_[0] = stamp;
-}
-
 // A thread that has seen the value of some atomic writes comes after them.
 void Cell::forget_atomic_writes(const WarpClock& clock, bool keeps_own_warp) {
   for (Stamp& earlier : since_) {

@@ -16,12 +16,23 @@ class Cell {
   // These record an access, and return the earlier one that it races with, if there is one.
   std::optional<Stamp> read(const WarpClock& clock, int lane, const Stamp& stamp);
   std::optional<Stamp> write(const WarpClock& clock, int lane, const Stamp& stamp, bool changes);
+  // Most reads are plain, and a whole barrier lies between them and the latest write. This records
+  // such a read quickly, and returns false for any other.
+  bool read_after_barrier(const WarpClock& clock, int lane, const Stamp& plain_read) {
+    if (clock.distance(write_, lane) != 0 || since_[0].usage.writes || since_[1].usage.writes)
+      return false;
+    remember(clock, lane, plain_read);
+    return true;
+  }
   // The latest write ends only now.
   void prolong(const WarpClock& clock, int lane, const Stamp& stamp);
 
  private:
   bool follows_write(const WarpClock& clock, int lane) const;
-  void remember(const WarpClock& clock, int lane, const Stamp& stamp);
+  void remember(const WarpClock& clock, int lane, const Stamp& stamp) {
+    if (clock.distance(since_[0], lane) > clock.distance(since_[1], lane)) since_[1] = since_[0];
+    since_[0] = stamp;
+  }
   void forget_atomic_writes(const WarpClock& clock, bool keeps_own_warp);
 
   Stamp write_;     // the latest plain one

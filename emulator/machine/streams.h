@@ -29,8 +29,8 @@ class StreamClock {
       counts_[stream] = std::max(counts_[stream], count);
   }
   bool covers(const StreamClock& other) const {
-    return std::ranges::all_of(other.counts_,
-                               [&](const auto& each) { return (*this)[each.first] >= each.second; });
+    return std::ranges::all_of(
+        other.counts_, [&](const auto& each) { return (*this)[each.first] >= each.second; });
   }
 
  private:

@@ -1,7 +1,5 @@
 #include "emulator/machine/warp.h"
 
-#include <cstring>
-
 #include "emulator/machine/grid.h"
 #include "ops/support/text.h"
 
@@ -10,6 +8,12 @@ namespace {
 
 constexpr int64_t kTimeSlice = 1 << 16;  // in instructions
 constexpr uint64_t kFrameAlignment = 64;
+
+Lanes garbage_of(const Machine& machine) {
+  Lanes lanes;
+  lanes.fill(machine.garbage());
+  return lanes;
+}
 
 }  // namespace
 
@@ -30,7 +34,7 @@ Warp::Warp(Block& block, int number)
       kernel_(block.grid().launch.kernel),
       number_(number),
       clock_(block.clock_for(number)),
-      registers_(kernel_->registers) {}
+      registers_(kernel_->registers, garbage_of(*machine_)) {}
 
 void Warp::start() {
   const uint64_t threads = block_->grid().launch.block.count() - (uint64_t{kWarpSize} * number_);
@@ -38,8 +42,7 @@ void Warp::start() {
   paths_ = {{kernel_->own().entry, alive_}};
   clock_ = block_->clock_for(number_);
   latest_accesses_.fill(-1);
-  for (const Register each : kernel_->unset_registers)
-    std::memset(write(each).data(), machine_->settings.garbage, sizeof(Lanes));
+  for (const Register each : kernel_->unset_registers) write(each) = garbage_of(*machine_);
   for_lanes(alive_, [&](int lane) {
     Thread& own = threads_[lane];
     own.copies.clear();
@@ -68,7 +71,8 @@ void Warp::stop(Fault::Kind kind, int lane, const std::string& deed) const {
 
 bool Warp::take_next_path() {
   const auto rank_of = [&](const Path& path) {
-    return path.wait == Wait::kNone ? kernel_->code[path.next].rank : std::numeric_limits<int>::max();
+    return path.wait == Wait::kNone ? kernel_->code[path.next].rank
+                                    : std::numeric_limits<int>::max();
   };
   const auto first = std::ranges::min_element(paths_, {}, rank_of);
   if (first == paths_.end() || first->wait != Wait::kNone) return false;
@@ -114,8 +118,9 @@ void Warp::divert(Path path) {
 void Warp::jump(Mask lanes, int target) {
   bool yields = false;
   if (target <= here_) {
-    const bool is_spinning = std::exchange(has_polled_, false) &&
-                             std::exchange(changes_at_poll_, machine_->changes) == machine_->changes;
+    const bool is_spinning =
+        std::exchange(has_polled_, false) &&
+        std::exchange(changes_at_poll_, machine_->changes) == machine_->changes;
     yields = is_spinning || executed_ >= kTimeSlice;
   }
   if (lanes == current_.lanes && !yields) {

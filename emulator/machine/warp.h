@@ -72,7 +72,8 @@ class Warp {
   Warp(Block& block, int number);
   // Begins the kernel anew, in the block's new position.
   void start();
-  // Runs until all lanes wait or have ended, or for one time slice. Gives the instructions executed.
+  // Runs until all lanes wait or have ended, or for one time slice. Gives the instructions
+  // executed.
   int64_t run();
 
   Block& block() const { return *block_; }

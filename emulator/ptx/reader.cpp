@@ -69,7 +69,8 @@ class Reader {
       const auto [place, is_new] =
           module_.function_numbers.try_emplace(function.name, module_.functions.size());
       if (is_new) module_.functions.emplace_back();
-      if (is_new || !function.scopes.empty()) module_.functions[place->second] = std::move(function);
+      if (is_new || !function.scopes.empty())
+        module_.functions[place->second] = std::move(function);
     } else {
       read_variables(module_.variables, is_extern);
     }
@@ -330,9 +331,9 @@ Module read_module(std::string_view text) try {
   const auto at = static_cast<size_t>(error.place - text.data());
   const std::string_view found = text.substr(at, 40);
   throw Stopped(Fault::Kind::kUnsupported,
-                cat("the emulator cannot read line ", 1 + std::ranges::count(text.substr(0, at), '\n'),
-                    " of the PTX: it expects ", error.expected, " before \"",
-                    found.substr(0, found.find('\n')), "\""));
+                cat("the emulator cannot read line ",
+                    1 + std::ranges::count(text.substr(0, at), '\n'), " of the PTX: it expects ",
+                    error.expected, " before \"", found.substr(0, found.find('\n')), "\""));
 }
 
 }  // namespace opcheck::emulator::ptx

@@ -1,5 +1,5 @@
-// What the functions of the CUDA runtime share. They follow the ABI of CUDA 13, but need none of its
-// headers, so that the emulator builds where there is no toolkit.
+// What the functions of the CUDA runtime share. They follow the ABI of CUDA 13, but need none of
+// its headers, so that the emulator builds where there is no toolkit.
 #pragma once
 
 #include "emulator/runtime/device.h"
@@ -22,8 +22,8 @@ enum Status : int32_t {
 // Runs the body of one function, which may throw a Status or Stopped.
 //
 // While faults are collected they are no errors, since host code that meets one often ends its
-// process. But for what the emulator lacks, Stopped is thrown on through the host code, which cannot
-// go on without results.
+// process. But for what the emulator lacks, Stopped is thrown on through the host code, which
+// cannot go on without results.
 Status api_call(const std::function<void(Device&)>& body);
 
 inline void require_that(bool holds, Status otherwise = kInvalidValue) {

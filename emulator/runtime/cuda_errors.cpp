@@ -16,9 +16,11 @@ std::pair<const char*, const char*> words_for(Status status) {
     case kSuccess: return {"cudaSuccess", "no error"};
     case kInvalidValue: return {"cudaErrorInvalidValue", "invalid argument"};
     case kOutOfMemory: return {"cudaErrorMemoryAllocation", "out of memory"};
-    case kInvalidConfiguration: return {"cudaErrorInvalidConfiguration", "invalid configuration argument"};
+    case kInvalidConfiguration:
+      return {"cudaErrorInvalidConfiguration", "invalid configuration argument"};
     case kInvalidSymbol: return {"cudaErrorInvalidSymbol", "invalid device symbol"};
-    case kInvalidDeviceFunction: return {"cudaErrorInvalidDeviceFunction", "invalid device function"};
+    case kInvalidDeviceFunction:
+      return {"cudaErrorInvalidDeviceFunction", "invalid device function"};
     case kInvalidDevice: return {"cudaErrorInvalidDevice", "invalid device ordinal"};
     case kInvalidHandle: return {"cudaErrorInvalidResourceHandle", "invalid resource handle"};
     case kLaunchFailure: return {"cudaErrorLaunchFailure", "unspecified launch failure"};
@@ -43,7 +45,8 @@ Status api_call(const std::function<void(Device&)>& body) {
   }
   if (device.is_collecting() || device.machine.report().faults.empty()) return kSuccess;
   for (const Fault& fault : device.machine.take_report().faults)
-    std::fprintf(stderr, "opcheck's emulator: %s: %s.\n", kind_name(fault.kind), fault.text.c_str());
+    std::fprintf(stderr, "opcheck's emulator: %s: %s.\n", kind_name(fault.kind),
+                 fault.text.c_str());
   return last_error() = kLaunchFailure;
 }
 
@@ -58,6 +61,8 @@ OPCHECK_EMULATOR_API Status opcheck_emulator_lacks(const char* function) {
 OPCHECK_EMULATOR_API Status cudaGetLastError() { return std::exchange(last_error(), kSuccess); }
 OPCHECK_EMULATOR_API Status cudaPeekAtLastError() { return last_error(); }
 OPCHECK_EMULATOR_API const char* cudaGetErrorName(Status status) { return words_for(status).first; }
-OPCHECK_EMULATOR_API const char* cudaGetErrorString(Status status) { return words_for(status).second; }
+OPCHECK_EMULATOR_API const char* cudaGetErrorString(Status status) {
+  return words_for(status).second;
+}
 
 }  // namespace opcheck::emulator

@@ -67,7 +67,8 @@ OPCHECK_EMULATOR_API Status cudaGetDeviceProperties(char* properties, int device
   std::memset(properties, 0, kPropertiesBytes);
   std::ranges::copy(std::string_view(card::kName), properties);
   for (const Property& each : kProperties) {
-    if (each.offset > 0) std::memcpy(properties + each.offset, &each.value, each.value > UINT32_MAX ? 8 : 4);
+    if (each.offset > 0)
+      std::memcpy(properties + each.offset, &each.value, each.value > UINT32_MAX ? 8 : 4);
   }
   return on_device(device);
 }
@@ -81,8 +82,12 @@ OPCHECK_EMULATOR_API Status cudaDeviceGetAttribute(int* value, int attribute, in
 OPCHECK_EMULATOR_API Status cudaSetDevice(int device) { return on_device(device); }
 OPCHECK_EMULATOR_API Status cudaGetDevice(int* device) { return answer_with(device, 0); }
 OPCHECK_EMULATOR_API Status cudaGetDeviceCount(int* count) { return answer_with(count, 1); }
-OPCHECK_EMULATOR_API Status cudaDriverGetVersion(int* version) { return answer_with(version, kCudaVersion); }
-OPCHECK_EMULATOR_API Status cudaRuntimeGetVersion(int* version) { return answer_with(version, kCudaVersion); }
+OPCHECK_EMULATOR_API Status cudaDriverGetVersion(int* version) {
+  return answer_with(version, kCudaVersion);
+}
+OPCHECK_EMULATOR_API Status cudaRuntimeGetVersion(int* version) {
+  return answer_with(version, kCudaVersion);
+}
 
 OPCHECK_EMULATOR_API Status cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   for (int* each : {least, greatest}) {

@@ -47,15 +47,18 @@ OPCHECK_EMULATOR_API LoadedImage* __cudaRegisterFatBinary(const void* wrapper) {
 OPCHECK_EMULATOR_API void __cudaRegisterFatBinaryEnd() {}
 OPCHECK_EMULATOR_API void __cudaUnregisterFatBinary() {}
 
-OPCHECK_EMULATOR_API void __cudaRegisterFunction(LoadedImage* image, const void* own, char*, const char* name) {
+OPCHECK_EMULATOR_API void __cudaRegisterFunction(LoadedImage* image, const void* own, char*,
+                                                 const char* name) {
   api_call([&](Device&) { registry().symbols[own] = {image, name}; });
 }
 
-OPCHECK_EMULATOR_API void __cudaRegisterVar(LoadedImage* image, const void* own, char*, const char* name) {
+OPCHECK_EMULATOR_API void __cudaRegisterVar(LoadedImage* image, const void* own, char*,
+                                            const char* name) {
   api_call([&](Device&) { registry().symbols[own] = {image, name}; });
 }
 
-OPCHECK_EMULATOR_API void __cudaRegisterManagedVar(LoadedImage* image, void** pointer, char*, const char* name) {
+OPCHECK_EMULATOR_API void __cudaRegisterManagedVar(LoadedImage* image, void** pointer, char*,
+                                                   const char* name) {
   api_call([&](Device&) { registry().managed.emplace(image, std::pair(pointer, name)); });
 }
 

@@ -33,11 +33,15 @@ OPCHECK_EMULATOR_API Status cudaStreamCreateWithPriority(void** stream, unsigned
   return cudaStreamCreateWithFlags(stream, flags);
 }
 
-OPCHECK_EMULATOR_API Status cudaStreamCreate(void** stream) { return cudaStreamCreateWithFlags(stream, 0); }
+OPCHECK_EMULATOR_API Status cudaStreamCreate(void** stream) {
+  return cudaStreamCreateWithFlags(stream, 0);
+}
 OPCHECK_EMULATOR_API Status cudaStreamDestroy() { return kSuccess; }
 
 OPCHECK_EMULATOR_API Status cudaStreamSynchronize(void* stream) {
-  return api_call([&](Device& device) { device.wait_for(device.machine.streams.clock_of(stream_in(device, stream))); });
+  return api_call([&](Device& device) {
+    device.wait_for(device.machine.streams.clock_of(stream_in(device, stream)));
+  });
 }
 
 OPCHECK_EMULATOR_API Status cudaStreamQuery(void* stream) { return cudaStreamSynchronize(stream); }
@@ -59,24 +63,32 @@ OPCHECK_EMULATOR_API Status cudaLaunchHostFunc(void*, void (*function)(void*), v
 OPCHECK_EMULATOR_API Status cudaEventCreate(void** event) {
   return api_call([&](Device&) {
     auto& events = recorded_events();
-    *event = pointer_to(events.try_emplace(events.empty() ? 1 : events.rbegin()->first + 1).first->first);
+    *event = pointer_to(
+        events.try_emplace(events.empty() ? 1 : events.rbegin()->first + 1).first->first);
   });
 }
 
-OPCHECK_EMULATOR_API Status cudaEventCreateWithFlags(void** event) { return cudaEventCreate(event); }
+OPCHECK_EMULATOR_API Status cudaEventCreateWithFlags(void** event) {
+  return cudaEventCreate(event);
+}
 
 OPCHECK_EMULATOR_API Status cudaEventDestroy(void* event) {
-  return api_call([&](Device&) { require_that(recorded_events().erase(address_of(event)) > 0, kInvalidHandle); });
+  return api_call([&](Device&) {
+    require_that(recorded_events().erase(address_of(event)) > 0, kInvalidHandle);
+  });
 }
 
 OPCHECK_EMULATOR_API Status cudaEventRecord(void* event, void* stream) {
   return api_call([&](Device& device) {
-    event_of(event) = {device.machine.streams.clock_of(stream_in(device, stream)), Machine::Clock::now()};
+    event_of(event) = {device.machine.streams.clock_of(stream_in(device, stream)),
+                       Machine::Clock::now()};
   });
 }
 
 OPCHECK_EMULATOR_API Status cudaStreamWaitEvent(void* stream, void* event) {
-  return api_call([&](Device& device) { device.machine.streams.make_wait(stream_in(device, stream), event_of(event).clock); });
+  return api_call([&](Device& device) {
+    device.machine.streams.make_wait(stream_in(device, stream), event_of(event).clock);
+  });
 }
 
 OPCHECK_EMULATOR_API Status cudaEventSynchronize(void* event) {
@@ -87,7 +99,8 @@ OPCHECK_EMULATOR_API Status cudaEventQuery(void* event) { return cudaEventSynchr
 
 OPCHECK_EMULATOR_API Status cudaEventElapsedTime(float* milliseconds, void* start, void* end) {
   return api_call([&](Device&) {
-    *milliseconds = std::chrono::duration<float, std::milli>(event_of(end).time - event_of(start).time).count();
+    *milliseconds =
+        std::chrono::duration<float, std::milli>(event_of(end).time - event_of(start).time).count();
   });
 }
 

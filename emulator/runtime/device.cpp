@@ -48,9 +48,11 @@ Report Device::end() {
   const std::scoped_lock lock(mutex);
   const StreamClock awaited = machine.streams.clock_of(own_stream_);
   for (const Operation& each : machine.streams.operations()) {
-    if (!machine.settings.needs_stream || !each.uses_lent || awaited[each.stream] >= each.number) continue;
-    machine.note({Fault::Kind::kStream,
-                  cat(each.name(), " runs on another stream, and the call's stream does not wait for it")});
+    if (!machine.settings.needs_stream || !each.uses_lent || awaited[each.stream] >= each.number)
+      continue;
+    machine.note(
+        {Fault::Kind::kStream,
+         cat(each.name(), " runs on another stream, and the call's stream does not wait for it")});
   }
   wait_for(machine.streams.everything());
   for (const uint64_t address : std::exchange(lent_, {})) machine.memory.free(address);
@@ -91,9 +93,11 @@ void Device::copy(void* to, const void* from, size_t bytes) {
   noting_faults([&] { copy(to, from, bytes, {}, own_stream_); });
 }
 
-void Device::launch(const std::string& ptx, const std::string& kernel, Dim3 grid, Dim3 block, void** arguments) {
+void Device::launch(const std::string& ptx, const std::string& kernel, Dim3 grid, Dim3 block,
+                    void** arguments) {
   noting_faults([&] {
-    launch({&image_of(ptx).kernel(kernel, machine.memory), grid, block, 0, own_stream_}, arguments, false);
+    launch({&image_of(ptx).kernel(kernel, machine.memory), grid, block, 0, own_stream_}, arguments,
+           false);
   });
 }
 
@@ -122,8 +126,9 @@ void Device::wait_for(const StreamClock& event) {
 void Device::launch(Launch launch, void** arguments, bool is_cooperative) {
   if (machine.has_stopped()) return;
   const auto limit = dynamic_shared_limits.find(launch.kernel);
-  require_within_limits(launch, limit == dynamic_shared_limits.end() ? std::nullopt : std::optional(limit->second),
-                        is_cooperative);
+  require_within_limits(
+      launch, limit == dynamic_shared_limits.end() ? std::nullopt : std::optional(limit->second),
+      is_cooperative);
   launch.parameters.resize(launch.kernel->parameter_bytes);
   for (const Extent& each : launch.kernel->own().parameters)
     std::memcpy(launch.parameters.data() + each.offset, *arguments++, each.bytes);
@@ -137,26 +142,31 @@ void Device::launch(Launch launch, void** arguments, bool is_cooperative) {
 }
 
 bool Device::is_known_to_device(const void* pointer) {
-  return Memory::is_device_address(address_of(pointer)) || machine.memory.find(address_of(pointer), 1) != nullptr;
+  return Memory::is_device_address(address_of(pointer)) ||
+         machine.memory.find(address_of(pointer), 1) != nullptr;
 }
 
 std::byte* Device::reach(const void* pointer, size_t bytes, bool writes) {
   const uint64_t address = address_of(pointer);
-  return is_known_to_device(pointer) ? access_from_host(machine, address, bytes, writes) : pointer_to(address);
+  return is_known_to_device(pointer) ? access_from_host(machine, address, bytes, writes)
+                                     : pointer_to(address);
 }
 
 void Device::copy(void* to, const void* from, size_t bytes, Rows rows, StreamNumber stream) {
   machine.streams.begin({.stream = stream});
   for (size_t row = 0; row < rows.count && bytes > 0; ++row) {
-    const std::byte* source = reach(pointer_to(address_of(from) + (row * rows.from_pitch)), bytes, false);
-    std::memmove(reach(pointer_to(address_of(to) + (row * rows.to_pitch)), bytes, true), source, bytes);
+    const std::byte* source =
+        reach(pointer_to(address_of(from) + (row * rows.from_pitch)), bytes, false);
+    std::memmove(reach(pointer_to(address_of(to) + (row * rows.to_pitch)), bytes, true), source,
+                 bytes);
   }
 }
 
 void Device::fill(void* to, int byte, size_t bytes, Rows rows, StreamNumber stream) {
   machine.streams.begin({.stream = stream});
   for (size_t row = 0; row < rows.count && bytes > 0; ++row)
-    std::memset(access_from_host(machine, address_of(to) + (row * rows.to_pitch), bytes, true), byte, bytes);
+    std::memset(access_from_host(machine, address_of(to) + (row * rows.to_pitch), bytes, true),
+                byte, bytes);
 }
 
 OPCHECK_EMULATOR_API Emulator* opcheck_emulator() { return &Device::one(); }

@@ -51,7 +51,8 @@ void read_registers(const char* cubin, Image& image) {
   };
   for (size_t i = 0; i < header.e_shnum; ++i) {
     const std::string name = cubin + section(header.e_shstrndx).sh_offset + section(i).sh_name;
-    if (name.starts_with(".text.")) image.registers[name.substr(6)] = static_cast<int>(section(i).sh_info >> 24);
+    if (name.starts_with(".text."))
+      image.registers[name.substr(6)] = static_cast<int>(section(i).sh_info >> 24);
   }
 }
 
@@ -65,15 +66,17 @@ uint32_t remoteness(uint32_t architecture) {
 Image Image::of_fat_binary(const void* wrapper) {
   const char* container = static_cast<const Wrapper*>(wrapper)->container;
   const auto header = record_at<ContainerHeader>(container);
-  Image image{.lack = "this code has no PTX that the emulator can read. Build it with -arch=sm_80 "
-                      "--no-compress, and without -rdc"};
+  Image image{.lack =
+                  "this code has no PTX that the emulator can read. Build it with -arch=sm_80 "
+                  "--no-compress, and without -rdc"};
   uint32_t least = UINT32_MAX;
   for (uint64_t at = 0; at < header.entries_bytes;) {
     const auto entry = record_at<EntryHeader>(container + header.own_bytes + at);
     const char* payload = container + header.own_bytes + at + entry.own_bytes;
     at += entry.own_bytes + entry.payload_bytes;
     if (entry.compressed_bytes != 0) continue;
-    if (entry.kind == EntryHeader::kCubin && entry.architecture == kArchitecture) read_registers(payload, image);
+    if (entry.kind == EntryHeader::kCubin && entry.architecture == kArchitecture)
+      read_registers(payload, image);
     if (entry.kind != EntryHeader::kPtx || remoteness(entry.architecture) >= least) continue;
     least = remoteness(entry.architecture);
     image.ptx.assign(payload, strnlen(payload, entry.payload_bytes));

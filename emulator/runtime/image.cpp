@@ -13,10 +13,12 @@ void LoadedImage::load(Memory& memory) {
   if (module_) return;
   if (!image_.lack.empty()) throw Stopped(Fault::Kind::kUnsupported, image_.lack);
   ptx::Module module = ptx::read_module(image_.ptx);
-  for (const auto& [name, number] : module.function_numbers) addresses_[name] = kFunctionWindow + number;
+  for (const auto& [name, number] : module.function_numbers)
+    addresses_[name] = kFunctionWindow + number;
   std::map<const ptx::Variable*, Region*> regions;
   for (const auto& [name, variable] : module.variables) {
-    if (variable.is_extern || (variable.space != Space::kGlobal && variable.space != Space::kConst)) continue;
+    if (variable.is_extern || (variable.space != Space::kGlobal && variable.space != Space::kConst))
+      continue;
     const std::string title = "the variable " + readable_name(name);
     Region& region = variable.is_managed ? memory.allocate_for_both(title, variable.bytes)
                                          : memory.allocate(title, variable.bytes);

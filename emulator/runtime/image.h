@@ -10,7 +10,7 @@ namespace opcheck::emulator {
 
 struct Image {
   std::string ptx;
-  std::string lack;  // why there is no PTX
+  std::string lack;                                   // why there is no PTX
   std::map<std::string, int, std::less<>> registers;  // by kernel, as ptxas has counted them
 
   // From what nvcc passes to __cudaRegisterFatBinary.

@@ -6,7 +6,8 @@ namespace opcheck::emulator {
 namespace {
 
 std::string size_text(const Dim3& size) {
-  return size.y == 1 && size.z == 1 ? cat(size.x) : cat("(", size.x, ", ", size.y, ", ", size.z, ")");
+  return size.y == 1 && size.z == 1 ? cat(size.x)
+                                    : cat("(", size.x, ", ", size.y, ", ", size.z, ")");
 }
 
 bool exceeds(const Dim3& size, const Dim3& limit) {
@@ -18,14 +19,16 @@ uint64_t product_of(const std::optional<std::array<uint64_t, 3>>& sizes) {
 }
 
 // Empty if there is none.
-std::string objection_to(const Launch& launch, std::optional<uint64_t> dynamic_limit, bool is_cooperative) {
+std::string objection_to(const Launch& launch, std::optional<uint64_t> dynamic_limit,
+                         bool is_cooperative) {
   const Kernel& kernel = *launch.kernel;
   const ptx::Function& function = *kernel.own().function;
   const uint64_t threads = launch.block.count();
   const std::array<uint64_t, 3> sizes{launch.block.x, launch.block.y, launch.block.z};
   if (exceeds(launch.block, card::kLargestBlock) || threads > card::kThreadsPerBlock)
     return cat("a block has at most ", card::kThreadsPerBlock, " threads, and at most 64 along z");
-  if (exceeds(launch.grid, card::kLargestGrid)) return "a grid is at most " + size_text(card::kLargestGrid);
+  if (exceeds(launch.grid, card::kLargestGrid))
+    return "a grid is at most " + size_text(card::kLargestGrid);
   if (threads > product_of(function.most_threads))
     return cat("its __launch_bounds__ allow ", product_of(function.most_threads), " threads");
   if (function.required_threads.value_or(sizes) != sizes)
@@ -50,19 +53,21 @@ std::string objection_to(const Launch& launch, std::optional<uint64_t> dynamic_l
 }  // namespace
 
 uint64_t most_threads_of(const Kernel& kernel) {
-  return std::min<uint64_t>({card::kThreadsPerBlock, product_of(kernel.own().function->most_threads),
+  return std::min<uint64_t>({card::kThreadsPerBlock,
+                             product_of(kernel.own().function->most_threads),
                              uint64_t{kWarpSize} * card::most_warps(kernel.hardware_registers)});
 }
 
-void require_within_limits(const Launch& launch, std::optional<uint64_t> dynamic_limit, bool is_cooperative) {
+void require_within_limits(const Launch& launch, std::optional<uint64_t> dynamic_limit,
+                           bool is_cooperative) {
   const std::string objection = objection_to(launch, dynamic_limit, is_cooperative);
   if (objection.empty()) return;
   const Kernel& kernel = *launch.kernel;
   const std::string line = kernel.line_of(kernel.own().function->location);
   throw Stopped(Fault::Kind::kLaunch,
                 cat("the kernel ", kernel.name, line.empty() ? "" : " (" + line + ")",
-                    " is launched with ", size_text(launch.grid), " blocks of ", size_text(launch.block),
-                    " threads, but ", objection));
+                    " is launched with ", size_text(launch.grid), " blocks of ",
+                    size_text(launch.block), " threads, but ", objection));
 }
 
 }  // namespace opcheck::emulator

@@ -9,6 +9,7 @@ uint64_t most_threads_of(const Kernel& kernel);
 
 // Throws Stopped if the card would refuse the launch. `dynamic_limit` is the shared memory that the
 // kernel has opted in to.
-void require_within_limits(const Launch& launch, std::optional<uint64_t> dynamic_limit, bool is_cooperative);
+void require_within_limits(const Launch& launch, std::optional<uint64_t> dynamic_limit,
+                           bool is_cooperative);
 
 }  // namespace opcheck::emulator

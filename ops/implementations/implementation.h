@@ -37,7 +37,8 @@ struct Call {
   std::span<std::byte> arena;
   size_t used = 0;
   cuda::Gpu* gpu = nullptr;  // if they lie on one
-  bool uses_default_stream = false;  // The kernel takes no stream, so the whole device is waited for.
+  bool uses_default_stream =
+      false;  // The kernel takes no stream, so the whole device is waited for.
   emulator::Settings emulation;
   std::vector<std::string> names;  // of the inputs, the outputs and the saved ones, on the emulator
 
@@ -79,7 +80,11 @@ struct Outcome {
   Status status = Status::kDone;
   std::string message;
   std::vector<DeviceFault> faults;
-  std::vector<DeviceFault> garbage_reads;  // as in emulator::Report
+  std::vector<DeviceFault> suspicions;  // as in emulator::Report
+
+  bool has_read_garbage() const {
+    return std::ranges::count(suspicions, "uninitialised", &DeviceFault::cause) > 0;
+  }
 };
 
 // What an implementation can do for a problem.

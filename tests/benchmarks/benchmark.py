@@ -1,8 +1,8 @@
 """Measures opcheck against its baselines, side by side, and prints Markdown tables.
 
 Times of opcheck are of the whole process, with every default check on. Each figure is the best of
-a few runs. Arguments choose among the parts: speed, models, growth, attention and compare, which
-are the default, and largest and quantised.
+a few runs. Arguments choose among the parts: speed, models, growth, attention, compare and
+emulator, which are the default, and largest and quantised.
 """
 
 import json
@@ -278,12 +278,20 @@ def compare():
     run_file("model_speed.py")
 
 
+def emulator():
+    program = BUILD / "tests/emulator/speed"
+    if program.exists():
+        subprocess.run([program], check=True)
+    else:
+        print("The emulator's benchmark needs a build with CUDA.")
+
+
 def quantised():
     run_file("quantised.py")
 
 
 if __name__ == "__main__":
-    usual = speed, models, growth, attention, compare
+    usual = speed, models, growth, attention, compare, emulator
     parts = {each.__name__: each for each in (*usual, largest, quantised)}
     for part in sys.argv[1:] or [each.__name__ for each in usual]:
         parts[part]()

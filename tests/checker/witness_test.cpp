@@ -71,7 +71,7 @@ TEST(Witness, KeepsABrokenRuleFromPassingOrFailingAKernel) {
     Problem problem(c);
     Harness harness(60);
     const CaseResult result =
-        verify(problem, prepare(parse_implementation("cpu", ""), {}, ""), harness);
+        verify(problem, prepare(parse_implementation("cpu", ""), {}, "", Device::kCpu), harness);
     EXPECT_EQ(result.status, Status::kInconclusive) << dtype;
     EXPECT_EQ(result.order, 1);
     EXPECT_EQ(std::ranges::count_if(result.checks, &Check::contradicts_opcheck), 1);

@@ -234,13 +234,16 @@ TEST(Devices, CudaMemoryArrivesOnTheCallsStream) {
   const auto on_gpu = [](bool waits) {
     return cube_check().device("cuda").forward([waits](const KernelCall& c) {
       EXPECT_EQ(c.tensor("x").device.type, OPCHECK_CUDA);
-      if (waits) (*static_cast<std::function<void()>*>(c.stream))();  // as the simulation launches
+      if (waits) (*static_cast<std::function<void()>*>(c.stream))();  // as the mock launches
       cube(c["out"], c["x"], c["N"]);
     });
   };
-  setenv("OPCHECK_CUDA_MODULE", OPCHECK_SIMULATION, 1);
+#ifdef OPCHECK_MOCK
+  setenv("OPCHECK_CUDA_MODULE", OPCHECK_MOCK, 1);
   EXPECT_THAT(on_gpu(true).run(), Passes());
-  EXPECT_THAT(on_gpu(false).run(), Ends("failed", "another stream"));
+  EXPECT_THAT(on_gpu(false).run(), Ends("failed", R"("stream": "default")"));
+#endif
+  EXPECT_THAT(on_gpu(true).device("emulated").run(), Ends("skipped", "opcheck::cudart"));
   setenv("OPCHECK_CUDA_MODULE", "absent.so", 1);
   EXPECT_THAT(on_gpu(true).run(), Ends("skipped", "CUDA"));
   unsetenv("OPCHECK_CUDA_MODULE");

@@ -39,8 +39,10 @@ add_library(opcheck_hazards MODULE hazards.o)
 set_target_properties(opcheck_hazards PROPERTIES PREFIX "" OUTPUT_NAME hazards LINKER_LANGUAGE CXX
                       LIBRARY_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}>)
 
-opcheck_cuda_object(check -gencode=arch=compute_80,code=compute_80)
-add_executable(opcheck_check_on_emulator check.o)
-target_link_libraries(opcheck_check_on_emulator PRIVATE opcheck::check opcheck::cudart)
-set_target_properties(opcheck_check_on_emulator PROPERTIES OUTPUT_NAME check_on_emulator LINKER_LANGUAGE CXX
-                      RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}>)
+foreach(name check speed)
+  opcheck_cuda_object(${name} -O2 -gencode=arch=compute_80,code=compute_80)
+  add_executable(opcheck_emulated_${name} ${name}.o)
+  target_link_libraries(opcheck_emulated_${name} PRIVATE opcheck::check opcheck::cudart)
+  set_target_properties(opcheck_emulated_${name} PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE CXX
+                        RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}>)
+endforeach()

@@ -26,7 +26,8 @@ __host__ __device__ u64 scrambled(u64 i) {
 template <class Function>
 void expect_as_on_host(const char* name, int count, Function function) {
   const Managed<u64> got(count);
-  on_device(count / 128, 128, [out = got.data(), function] __device__(int i) { out[i] = function(i); });
+  on_device(count / 128, 128,
+            [out = got.data(), function] __device__(int i) { out[i] = function(i); });
   int wrong = 0;
   for (int i = 0; i < count && wrong < 3; ++i) {
     wrong += got[i] != function(i);
@@ -52,12 +53,12 @@ __host__ __device__ T random_of(u64 i) {
 }
 
 // With a, b and c of a type. Of a 16-bit type, a takes every value.
-#define SAME(T, COUNT, ...)                                                                        \
-  expect_as_on_host(#__VA_ARGS__ "/" #T, COUNT, [] __host__ __device__(int i) -> u64 {             \
-    T a = random_of<T>(3 * i);                                                                     \
-    [[maybe_unused]] const T b = random_of<T>(3 * i + 1), c = random_of<T>(3 * i + 2);             \
-    if (sizeof(T) == 2) memcpy(&a, &i, 2);                                                         \
-    return code(__VA_ARGS__);                                                                      \
+#define SAME(T, COUNT, ...)                                                            \
+  expect_as_on_host(#__VA_ARGS__ "/" #T, COUNT, [] __host__ __device__(int i) -> u64 { \
+    T a = random_of<T>(3 * i);                                                         \
+    [[maybe_unused]] const T b = random_of<T>(3 * i + 1), c = random_of<T>(3 * i + 2); \
+    if (sizeof(T) == 2) memcpy(&a, &i, 2);                                             \
+    return code(__VA_ARGS__);                                                          \
   })
 
 template <class T>
@@ -74,7 +75,8 @@ void check_integers() {
 void check_wide_integers() {
   SAME(u64, 4096, u64((unsigned __int128)(a)*b >> 64));
   SAME(long long, 4096, u64((__int128)(a)*b >> 64));
-  SAME(u64, 4096, u64(((unsigned __int128)(a) << 64 | b) * c + ((unsigned __int128)(c) << 40) >> 50));
+  SAME(u64, 4096,
+       u64(((unsigned __int128)(a) << 64 | b) * c + ((unsigned __int128)(c) << 40) >> 50));
   SAME(int, 4096, (long long)(a)*b);
 }
 
@@ -102,7 +104,8 @@ TEST(Arithmetic, Integers) {
 
 [[maybe_unused]] unsigned permuted(unsigned a, unsigned b, unsigned selectors) {
   unsigned result = 0;
-  for (int i = 0; i < 4; ++i) result |= ((u64{b} << 32 | a) >> 8 * (selectors >> 4 * i & 7) & 0xFF) << 8 * i;
+  for (int i = 0; i < 4; ++i)
+    result |= ((u64{b} << 32 | a) >> 8 * (selectors >> 4 * i & 7) & 0xFF) << 8 * i;
   return result;
 }
 
@@ -117,17 +120,26 @@ TEST(Arithmetic, Integers) {
 }
 
 void check_intrinsics() {
-  SAME(unsigned, 4096, EITHER(__popc(a) + 64 * __clz(b) + 4096 * __ffs(c), std::popcount(a) + 64 * std::countl_zero(b) + 4096 * ffs(c)));
-  SAME(u64, 4096, EITHER(__popcll(a) + 128 * __clzll(__brevll(b)), std::popcount(a) + 128 * std::countr_zero(b)));
+  SAME(unsigned, 4096,
+       EITHER(__popc(a) + 64 * __clz(b) + 4096 * __ffs(c),
+              std::popcount(a) + 64 * std::countl_zero(b) + 4096 * ffs(c)));
+  SAME(u64, 4096,
+       EITHER(__popcll(a) + 128 * __clzll(__brevll(b)),
+              std::popcount(a) + 128 * std::countr_zero(b)));
   SAME(unsigned, 4096, EITHER(__byte_perm(a, b, c), permuted(a, b, c)));
-  SAME(unsigned, 4096, EITHER(__funnelshift_l(a, b, c), unsigned((u64{b} << 32 | a) << c % 32 >> 32)));
-  SAME(unsigned, 4096, EITHER(__funnelshift_rc(a, b, c), unsigned((u64{b} << 32 | a) >> std::min(c, 32U))));
+  SAME(unsigned, 4096,
+       EITHER(__funnelshift_l(a, b, c), unsigned((u64{b} << 32 | a) << c % 32 >> 32)));
+  SAME(unsigned, 4096,
+       EITHER(__funnelshift_rc(a, b, c), unsigned((u64{b} << 32 | a) >> std::min(c, 32U))));
   SAME(int, 4096, EITHER(__dp4a(a, b, c), int(dot_of_bytes(a, b, c))));
   SAME(unsigned, 4096, EITHER(__umul24(a, b), (a & 0xFFFFFF) * (b & 0xFFFFFF)));
   SAME(unsigned, 4096, EITHER(__usad(a, b, c), (a < b ? b - a : a - b) + c));
   SAME(unsigned, 4096, EITHER(__fns(a, 0, b % 9 + 1), nth_bit(a, b % 9 + 1)));
-  SAME(unsigned, 4096, EITHER(__vsubss4(a, b), by_bytes(a, b, [](int x, int y) { return std::clamp(x - y, -128, 127); })));
-  SAME(unsigned, 4096, EITHER(__vabsdiffs4(a, b), by_bytes(a, b, [](int x, int y) { return std::abs(x - y); })));
+  SAME(unsigned, 4096, EITHER(__vsubss4(a, b), by_bytes(a, b, [](int x, int y) {
+                                return std::clamp(x - y, -128, 127);
+                              })));
+  SAME(unsigned, 4096,
+       EITHER(__vabsdiffs4(a, b), by_bytes(a, b, [](int x, int y) { return std::abs(x - y); })));
 }
 
 TEST(Arithmetic, IntegerIntrinsics) { check_intrinsics(); }
@@ -145,26 +157,32 @@ T rounding(int mode, Function function, T x, T y, T z) {
 #define DIRECTED(T, DEVICE, MODE, HOST) \
   SAME(T, 2048, EITHER(DEVICE, rounding<T>(MODE, [](T a, T b, T c) -> T { return HOST; }, a, b, c)))
 
-#define IN_DIRECTION(R, MODE)                                      \
-  DIRECTED(float, __fadd_##R(a, b), MODE, a + b);                  \
-  DIRECTED(float, __fmul_##R(a, b), MODE, a * b);                  \
-  DIRECTED(float, __fdiv_##R(a, b), MODE, a / b);                  \
-  DIRECTED(float, __fmaf_##R(a, b, c), MODE, std::fma(a, b, c));   \
-  DIRECTED(float, __fsqrt_##R(a), MODE, std::sqrt(a));             \
-  DIRECTED(double, __fma_##R(a, b, c), MODE, std::fma(a, b, c));   \
-  DIRECTED(double, __drcp_##R(a), MODE, 1 / a);                    \
-  DIRECTED(double, double(__double2float_##R(a)), MODE, float(a)); \
-  DIRECTED(double, double(__ll2float_##R(bits_as<long long>(a))), MODE, float(bits_as<long long>(a)))
+#define IN_DIRECTION(R, MODE)                                           \
+  DIRECTED(float, __fadd_##R(a, b), MODE, a + b);                       \
+  DIRECTED(float, __fmul_##R(a, b), MODE, a* b);                        \
+  DIRECTED(float, __fdiv_##R(a, b), MODE, a / b);                       \
+  DIRECTED(float, __fmaf_##R(a, b, c), MODE, std::fma(a, b, c));        \
+  DIRECTED(float, __fsqrt_##R(a), MODE, std::sqrt(a));                  \
+  DIRECTED(double, __fma_##R(a, b, c), MODE, std::fma(a, b, c));        \
+  DIRECTED(double, __drcp_##R(a), MODE, 1 / a);                         \
+  DIRECTED(double, double(__double2float_##R(a)), MODE, float(a));      \
+  DIRECTED(double, double(__ll2float_##R(bits_as<long long>(a))), MODE, \
+           float(bits_as<long long>(a)))
 
 void check_directions() {
   IN_DIRECTION(rn, FE_TONEAREST);
   IN_DIRECTION(rz, FE_TOWARDZERO);
   IN_DIRECTION(rd, FE_DOWNWARD);
   IN_DIRECTION(ru, FE_UPWARD);
-  SAME(float, 4096, EITHER(__float2int_rd(a), a != a ? 0 : int(std::clamp<double>(std::floor(a), INT32_MIN, INT32_MAX))));
-  SAME(float, 4096, EITHER(__float2uint_rn(a), a != a ? 0 : unsigned(std::clamp<double>(std::rint(a), 0, UINT32_MAX))));
+  SAME(float, 4096,
+       EITHER(__float2int_rd(a),
+              a != a ? 0 : int(std::clamp<double>(std::floor(a), INT32_MIN, INT32_MAX))));
+  SAME(float, 4096,
+       EITHER(__float2uint_rn(a),
+              a != a ? 0 : unsigned(std::clamp<double>(std::rint(a), 0, UINT32_MAX))));
   SAME(float, 4096, EITHER(__saturatef(a), a > 0 ? std::min(a, 1.0F) : 0));
-  SAME(float, 4096, a != a || b != b || a == b ? 0 : fmaxf(a, b) + copysignf(truncf(c), fminf(a, b)));
+  SAME(float, 4096,
+       a != a || b != b || a == b ? 0 : fmaxf(a, b) + copysignf(truncf(c), fminf(a, b)));
 }
 
 TEST(Arithmetic, RoundingDirections) { check_directions(); }
@@ -198,13 +216,20 @@ __host__ __device__ float near_halves(float x) {
 
 void check_conversions() {
   SAME(float, 65536, __float2half_rn(near_halves(a)));
-  SAME(float, 65536, code(__float2half_rz(near_halves(a))) | code(__float2half_rd(near_halves(b))) << 16 | code(__float2half_ru(near_halves(c))) << 32);
-  SAME(float, 65536, code(__float2bfloat16_rz(a)) | code(__float2bfloat16_rd(b)) << 16 | code(__float2bfloat16_ru(c)) << 32);
-  SAME(float, 4096, code(__floats2half2_rn(near_halves(a), 1).x) | code(__floats2bfloat162_rn(b, c).y) << 16);
+  SAME(float, 65536,
+       code(__float2half_rz(near_halves(a))) | code(__float2half_rd(near_halves(b))) << 16 |
+           code(__float2half_ru(near_halves(c))) << 32);
+  SAME(float, 65536,
+       code(__float2bfloat16_rz(a)) | code(__float2bfloat16_rd(b)) << 16 |
+           code(__float2bfloat16_ru(c)) << 32);
+  SAME(float, 4096,
+       code(__floats2half2_rn(near_halves(a), 1).x) | code(__floats2bfloat162_rn(b, c).y) << 16);
   SAME(__half, 65536, code(__half2int_rz(a)) | code(__half2ushort_rz(a)) << 32);
   SAME(int, 4096, code(__int2half_rd(a >> (b & 31))) | code(__int2half_rn(a >> (b & 31))) << 16);
   SAME(__half, 65536, __hisnan(a) ? 0 : __nv_fp8_e4m3(a).__x | __nv_fp8_e5m2(a).__x << 8);
-  SAME(__half, 65536, code(__hmul2_rn({a, b}, {b, c}).x) | code(__hadd2_rn({a, b}, {b, c}).y) << 16 | u64(__hle2_mask({a, b}, {c, a})) << 32);
+  SAME(__half, 65536,
+       code(__hmul2_rn({a, b}, {b, c}).x) | code(__hadd2_rn({a, b}, {b, c}).y) << 16 |
+           u64(__hle2_mask({a, b}, {c, a})) << 32);
 }
 
 TEST(Arithmetic, EveryHalf) { check_halves<__half>(); }
@@ -217,22 +242,29 @@ double worst_ulps(Function function, long double (*exact)(long double), double l
   constexpr int kCount = 1 << 15;
   const Managed<T> x(kCount), y(kCount);
   for (int i = 0; i < kCount; ++i) x[i] = low + (high - low) * (i + 0.37) / kCount;
-  on_device(kCount / 128, 128, [in = x.data(), out = y.data(), function] __device__(int i) { out[i] = function(in[i]); });
+  on_device(kCount / 128, 128, [in = x.data(), out = y.data(), function] __device__(int i) {
+    out[i] = function(in[i]);
+  });
   double worst = 0;
   for (int i = 0; i < kCount; ++i) {
-    const long double ulp = std::ldexp(1.0L, std::ilogb(exact(x[i])) + 1 - std::numeric_limits<T>::digits);
+    const long double ulp =
+        std::ldexp(1.0L, std::ilogb(exact(x[i])) + 1 - std::numeric_limits<T>::digits);
     const double error = std::abs(y[i] - exact(x[i])) / ulp;
     worst = error <= worst ? worst : error;
   }
   return worst;
 }
 
-#define ULPS(T, DEVICE, HOST, LOW, HIGH) \
-  worst_ulps<T>([] __device__(T x) { return DEVICE; }, [](long double x) { return HOST; }, LOW, HIGH)
+#define ULPS(T, DEVICE, HOST, LOW, HIGH)                                                        \
+  worst_ulps<T>([] __device__(T x) { return DEVICE; }, [](long double x) { return HOST; }, LOW, \
+                HIGH)
 
 // The CUDA guide counts from the correctly rounded result, which is half a unit off itself.
-#define WITHIN(T, F, LOW, HIGH, BOUND) \
-  { const double worst = ULPS(T, F(x), std::F(x), LOW, HIGH); EXPECT_LE(worst, BOUND + 0.5) << #F; }
+#define WITHIN(T, F, LOW, HIGH, BOUND)                        \
+  {                                                           \
+    const double worst = ULPS(T, F(x), std::F(x), LOW, HIGH); \
+    EXPECT_LE(worst, BOUND + 0.5) << #F;                      \
+  }
 
 void check_libdevice() {
   WITHIN(float, exp, -80, 80, 2);
@@ -273,7 +305,9 @@ void check_approximations() {
   const double tangent = ULPS(float, __tanhf(x), std::tanh(x), 0.1, 3);
   EXPECT_GT(tangent, 50);
   EXPECT_LE(tangent, 1 << 13);
-  SAME(int, 128, EITHER(exp2f(a % 100) + rsqrtf(1 << 2 * (b & 7)), std::exp2f(a % 100) + 1.0F / (1 << (b & 7))));
+  SAME(int, 128,
+       EITHER(exp2f(a % 100) + rsqrtf(1 << 2 * (b & 7)),
+              std::exp2f(a % 100) + 1.0F / (1 << (b & 7))));
 }
 
 TEST(Arithmetic, ApproximationsErr) { check_approximations(); }

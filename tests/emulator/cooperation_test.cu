@@ -20,22 +20,26 @@ namespace wmma = nvcuda::wmma;
 
 template <class T, class Expected>
 void expect_each(const Managed<T>& got, Expected expected, const char* name = "") {
-  for (int i = 0; i < static_cast<int>(got.size()); ++i) ASSERT_EQ(got[i], static_cast<T>(expected(i))) << name << " at " << i;
+  for (int i = 0; i < static_cast<int>(got.size()); ++i)
+    ASSERT_EQ(got[i], static_cast<T>(expected(i))) << name << " at " << i;
   print_bits(got, name);
 }
 
 // What each thread of two blocks of 128 gives, and what it should. `t` is its number in its block.
-#define EACH_THREAD(DEVICE, HOST)                                                        \
-  {                                                                                      \
-    const Managed<int> got(256);                                                         \
-    on_device(2, 128, [out = got.data()] __device__(int i) {                             \
-      [[maybe_unused]] const int t = i % 128, lane = i % 32;                             \
-      out[i] = DEVICE;                                                                   \
-    });                                                                                  \
-    expect_each(got, [](int i) {                                                         \
-      [[maybe_unused]] const int t = i % 128, lane = i % 32;                             \
-      return HOST;                                                                       \
-    }, #HOST);                                                                           \
+#define EACH_THREAD(DEVICE, HOST)                                \
+  {                                                              \
+    const Managed<int> got(256);                                 \
+    on_device(2, 128, [out = got.data()] __device__(int i) {     \
+      [[maybe_unused]] const int t = i % 128, lane = i % 32;     \
+      out[i] = DEVICE;                                           \
+    });                                                          \
+    expect_each(                                                 \
+        got,                                                     \
+        [](int i) {                                              \
+          [[maybe_unused]] const int t = i % 128, lane = i % 32; \
+          return HOST;                                           \
+        },                                                       \
+        #HOST);                                                  \
   }
 
 __device__ int exchanged_across_branches(int t) {
@@ -53,7 +57,8 @@ void check_warps() {
   EACH_THREAD(__all_sync(~0U, t < 40) + 2 * __any_sync(~0U, t < 40), t < 32 ? 3 : (t < 64 ? 2 : 0));
   EACH_THREAD(__match_any_sync(~0U, lane / 4), 0xFU << lane / 4 * 4);
   EACH_THREAD(__reduce_add_sync(~0U, lane) + __reduce_min_sync(~0U, -t), 496 - (t / 32 * 32 + 31));
-  EACH_THREAD(__syncthreads_count(t % 5 == 0) + 100 * __syncthreads_and(i < 200), i < 128 ? 126 : 26);
+  EACH_THREAD(__syncthreads_count(t % 5 == 0) + 100 * __syncthreads_and(i < 200),
+              i < 128 ? 126 : 26);
 }
 
 TEST(Cooperation, Warps) { check_warps(); }
@@ -64,10 +69,17 @@ __device__ int sum_of_large_tile(int t) {
 }
 
 void check_groups() {
-  EACH_THREAD(cg::reduce(cg::tiled_partition<8>(cg::this_thread_block()), float(t), cg::plus<float>()), t / 8 * 64 + 28);
-  EACH_THREAD(cg::inclusive_scan(cg::tiled_partition<32>(cg::this_thread_block()), 2), 2 * lane + 2);
-  EACH_THREAD(cg::binary_partition(cg::tiled_partition<32>(cg::this_thread_block()), lane % 4 == 0).size(), lane % 4 == 0 ? 8 : 24);
-  EACH_THREAD(cg::labeled_partition(cg::tiled_partition<32>(cg::this_thread_block()), lane % 3).thread_rank(), lane / 3);
+  EACH_THREAD(
+      cg::reduce(cg::tiled_partition<8>(cg::this_thread_block()), float(t), cg::plus<float>()),
+      t / 8 * 64 + 28);
+  EACH_THREAD(cg::inclusive_scan(cg::tiled_partition<32>(cg::this_thread_block()), 2),
+              2 * lane + 2);
+  EACH_THREAD(
+      cg::binary_partition(cg::tiled_partition<32>(cg::this_thread_block()), lane % 4 == 0).size(),
+      lane % 4 == 0 ? 8 : 24);
+  EACH_THREAD(cg::labeled_partition(cg::tiled_partition<32>(cg::this_thread_block()), lane % 3)
+                  .thread_rank(),
+              lane / 3);
   EACH_THREAD(sum_of_large_tile(t), t < 64 ? 2016 : 6112);
 }
 
@@ -153,8 +165,9 @@ TEST(Cooperation, Atomics) {
   for (int i = 0; i < 384; ++i) bits ^= i * i;
   EXPECT_EQ(std::tuple(got.sum, got.least, got.wrapped, got.bits, got.wide, got.locked),
             std::tuple(383 * 192, -383, 84U, bits, 383ULL << 40, 3 * 384));
-  EXPECT_EQ(std::tuple(got.single, got.twice, float(got.halves.x), float(got.halves.y), float(got.brain)),
-            std::tuple(192.F, 96., 384.F, -768.F, 200.F));
+  EXPECT_EQ(
+      std::tuple(got.single, got.twice, float(got.halves.x), float(got.halves.y), float(got.brain)),
+      std::tuple(192.F, 96., 384.F, -768.F, 200.F));
 }
 
 // Each sums the tiles of `in`, reversed, through two stages of shared memory.
@@ -168,7 +181,8 @@ __global__ void through_pipeline(const int* in, int* out, int tiles) {
   for (int used = 0, fetched = 0; used < tiles; ++used) {
     for (; fetched < tiles && fetched < used + 2; ++fetched) {
       pipeline.producer_acquire();
-      cuda::memcpy_async(block, stages[fetched % 2], in + 64 * fetched, cuda::aligned_size_t<16>(256), pipeline);
+      cuda::memcpy_async(block, stages[fetched % 2], in + 64 * fetched,
+                         cuda::aligned_size_t<16>(256), pipeline);
       pipeline.producer_commit();
     }
     pipeline.consumer_wait();
@@ -228,13 +242,16 @@ __device__ int counter = 40;
 __device__ int* counter_pointer = &counter;
 __managed__ int shared_with_host = 9;
 
-__device__ __noinline__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+__device__ __noinline__ int fibonacci(int n) {
+  return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2);
+}
 __device__ __noinline__ int doubled(int n) { return 2 * n; }
 __device__ int (*functions[2])(int) = {fibonacci, doubled};
 
 __device__ __noinline__ Pair turned(Pair pair, int by, int* calls) {
   ++*calls;
-  return {char(pair.tag + 1), {pair.parts[by % 3], pair.parts[(by + 1) % 3], pair.parts[(by + 2) % 3]}};
+  return {char(pair.tag + 1),
+          {pair.parts[by % 3], pair.parts[(by + 1) % 3], pair.parts[(by + 2) % 3]}};
 }
 
 __device__ int through_structs(int t) {
@@ -252,16 +269,20 @@ __device__ int through_the_heap(int t) {
 }
 
 void check_calls() {
-  EACH_THREAD(functions[t % 2](t % 7), t % 2 ? t % 7 * 2 : (std::array{0, 1, 1, 2, 3, 5, 8}[t % 7]));
+  EACH_THREAD(functions[t % 2](t % 7),
+              t % 2 ? t % 7 * 2 : (std::array{0, 1, 1, 2, 3, 5, 8}[t % 7]));
   EACH_THREAD(through_structs(t), 2003 + 10 * ((t + 1) % 3 + 1));
   EACH_THREAD(through_the_heap(t), t);
-  EACH_THREAD(kTable[t % 4] + *counter_pointer + shared_with_host, (49 + std::array{2, 3, 5, 7}[t % 4]));
+  EACH_THREAD(kTable[t % 4] + *counter_pointer + shared_with_host,
+              (49 + std::array{2, 3, 5, 7}[t % 4]));
   const int other[4] = {1, 1, 1, 1};
   ASSERT_EQ(cudaMemcpyToSymbol(kTable, other, 8, 4), cudaSuccess);
   shared_with_host = 100;
   EACH_THREAD(kTable[t % 4] + shared_with_host, (100 + std::array{2, 1, 1, 7}[t % 4]));
   testing::internal::CaptureStdout();
-  on_device(1, 1, [] __device__(int i) { printf("%d%% %5.2f %s %lld %c\n", i - 3, 2.5F, "text", 1LL << 40, 'x'); });
+  on_device(1, 1, [] __device__(int i) {
+    printf("%d%% %5.2f %s %lld %c\n", i - 3, 2.5F, "text", 1LL << 40, 'x');
+  });
   EXPECT_EQ(testing::internal::GetCapturedStdout(), "-3%  2.50 text 1099511627776 x\n");
 }
 
@@ -285,22 +306,30 @@ void check_wmma(wmma::layout_t layout) {
   const Managed<In> a(1024), b(1024);
   const Managed<Out> c(1024, Out(3));
   std::mt19937 random(M + K);
-  for (const Managed<In>* each : {&a, &b}) std::ranges::generate(*each, [&] { return In(int(random() % 9) - 4); });
-  multiply_tile<M, N, K, Operand, In, Out, LayoutA, LayoutB><<<1, 32>>>(a.data(), b.data(), c.data(), layout);
+  for (const Managed<In>* each : {&a, &b})
+    std::ranges::generate(*each, [&] { return In(int(random() % 9) - 4); });
+  multiply_tile<M, N, K, Operand, In, Out, LayoutA, LayoutB>
+      <<<1, 32>>>(a.data(), b.data(), c.data(), layout);
   finish();
-  const auto at = [](bool is_by_rows, int row, int column) { return is_by_rows ? 32 * row + column : 32 * column + row; };
+  const auto at = [](bool is_by_rows, int row, int column) {
+    return is_by_rows ? 32 * row + column : 32 * column + row;
+  };
   for (int i = 0; i < M * N; ++i) {
     double total = 3;
     for (int k = 0; k < K; ++k) {
       total += float(a[at(std::is_same_v<LayoutA, wmma::row_major>, i / N, k)]) *
                float(b[at(std::is_same_v<LayoutB, wmma::row_major>, k, i % N)]);
     }
-    ASSERT_EQ(float(c[at(layout == wmma::mem_row_major, i / N, i % N)]), total) << M << " x " << N << " x " << K;
+    ASSERT_EQ(float(c[at(layout == wmma::mem_row_major, i / N, i % N)]), total)
+        << M << " x " << N << " x " << K;
   }
-  for (const Managed<In>* each : {&a, &b}) std::ranges::generate(*each, [&] { return In(float(random() % 9973) / 997); });
-  multiply_tile<M, N, K, Operand, In, Out, LayoutA, LayoutB><<<1, 32>>>(a.data(), b.data(), c.data(), layout);
+  for (const Managed<In>* each : {&a, &b})
+    std::ranges::generate(*each, [&] { return In(float(random() % 9973) / 997); });
+  multiply_tile<M, N, K, Operand, In, Out, LayoutA, LayoutB>
+      <<<1, 32>>>(a.data(), b.data(), c.data(), layout);
   finish();
-  print_bits(c, typeid(multiply_tile<M, N, K, Operand, In, Out, LayoutA, LayoutB>).name(), !std::is_integral_v<Out>);
+  print_bits(c, typeid(multiply_tile<M, N, K, Operand, In, Out, LayoutA, LayoutB>).name(),
+             !std::is_integral_v<Out>);
 }
 
 TEST(Cooperation, Wmma) {
@@ -325,10 +354,15 @@ __global__ void multiply_by_mma(const __half* a, const __half* b, float* c) {
   unsigned x[4], y[2];
   float total[4] = {};
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(address(left + lane % 16 * 16 + lane / 16 * 8)) : "memory");
+               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])
+               : "r"(address(left + lane % 16 * 16 + lane / 16 * 8))
+               : "memory");
   asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
-               : "=r"(y[0]), "=r"(y[1]) : "r"(address(right + lane % 16 * 8)) : "memory");
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "=r"(y[0]), "=r"(y[1])
+               : "r"(address(right + lane % 16 * 8))
+               : "memory");
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, "
+      "%9}, {%0, %1, %2, %3};"
       : "+f"(total[0]), "+f"(total[1]), "+f"(total[2]), "+f"(total[3])
       : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(y[0]), "r"(y[1]));
   for (int i = 0; i < 4; ++i) c[(lane / 4 + i / 2 * 8) * 8 + lane % 4 * 2 + i % 2] = total[i];

@@ -45,7 +45,8 @@ __device__ float sum_of(const volatile float* parts, int count) {
 }
 
 __device__ float warp_sum(float value) {
-  for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0U, value, distance);
+  for (int distance = 16; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(~0U, value, distance);
   return value;
 }
 
@@ -90,6 +91,16 @@ __global__ void equal_stores(Rows r) {
   r.finish(blockIdx.x, sum_of(parts, 2));
 }
 
+// All lanes store at once. It matters which one wins only if their sums differ by more than
+// rounding.
+__global__ void colliding_lanes(Rows r) {
+  __shared__ float parts[2];
+  const float own = r.own_sum(blockIdx.x);
+  parts[threadIdx.x / 32] = r.is_faulty ? own : (warp_sum(own) - own) + own;
+  __syncthreads();
+  r.finish(blockIdx.x, sum_of(parts, 2));
+}
+
 __global__ void warp_in_lockstep(Rows r) {
   __shared__ volatile float parts[kThreads];
   parts[threadIdx.x] = r.own_sum(blockIdx.x);
@@ -117,8 +128,9 @@ __global__ void half_warps(Rows r) {
 
 // Neighbouring lanes write the halves of one word.
 __global__ void narrow_neighbours(Rows r) {
-  __shared__ short marks[kThreads + 1];
-  marks[threadIdx.x + (r.is_faulty && threadIdx.x == 40)] = threadIdx.x;
+  __shared__ short marks[kThreads];
+  marks[threadIdx.x] = threadIdx.x;
+  if (r.is_faulty && threadIdx.x == 31) marks[32] = 1;
   __syncthreads();
   r.finish(blockIdx.x, r.whole_sum(blockIdx.x) + (marks[5] - 5));
 }
@@ -152,7 +164,8 @@ __global__ void lost_update(Rows r) {
 // From here on, two blocks share a row. Gives this one's part of the sum to its first thread.
 __device__ float half_of_row(const Rows& r) {
   float sum = 0;
-  for (int i = blockIdx.x % 2; i < r.n && threadIdx.x == 0; i += 2) sum += r.x[blockIdx.x / 2 * r.n + i];
+  for (int i = blockIdx.x % 2; i < r.n && threadIdx.x == 0; i += 2)
+    sum += r.x[blockIdx.x / 2 * r.n + i];
   return sum;
 }
 
@@ -228,13 +241,15 @@ __global__ void shuffle_from_the_gone(Rows r) {
   const float sum = r.whole_sum(blockIdx.x);
   if (threadIdx.x >= 48) return;
   const float got = __shfl_sync(~0U, sum, r.is_faulty ? 20 : 10);
-  for (int i = threadIdx.x; i < r.n; i += 48) r.out[blockIdx.x * r.n + i] = r.x[blockIdx.x * r.n + i] - got / r.n;
+  for (int i = threadIdx.x; i < r.n; i += 48)
+    r.out[blockIdx.x * r.n + i] = r.x[blockIdx.x * r.n + i] - got / r.n;
 }
 
 template <bool kSkipsWait>
 __global__ void asynchronous_copy(Rows r) {
   extern __shared__ float row[];
-  for (int i = threadIdx.x; i < r.n; i += kThreads) __pipeline_memcpy_async(row + i, r.x + blockIdx.x * r.n + i, 4);
+  for (int i = threadIdx.x; i < r.n; i += kThreads)
+    __pipeline_memcpy_async(row + i, r.x + blockIdx.x * r.n + i, 4);
   __pipeline_commit();
   if (r.is_faulty && !kSkipsWait) __syncthreads();
   if (!r.is_faulty || !kSkipsWait) __pipeline_wait_prior(0);
@@ -256,7 +271,8 @@ __global__ void past_a_shared_array(Rows r) {
 }
 
 __global__ void vector_store(Rows r) {
-  if (threadIdx.x == 0) *reinterpret_cast<float4*>(r.scratch + blockIdx.x * kThreads + r.is_faulty) = {};
+  if (threadIdx.x == 0)
+    *reinterpret_cast<float4*>(r.scratch + blockIdx.x * kThreads + r.is_faulty) = {};
   r.finish(blockIdx.x, r.whole_sum(blockIdx.x));
 }
 
@@ -294,7 +310,8 @@ __global__ void assertion(Rows r) {
 }
 
 __global__ void texture_fetch(Rows r) {
-  r.finish(blockIdx.x, r.is_faulty ? tex1Dfetch<float>(cudaTextureObject_t{1}, 0) : r.whole_sum(blockIdx.x));
+  r.finish(blockIdx.x,
+           r.is_faulty ? tex1Dfetch<float>(cudaTextureObject_t{1}, 0) : r.whole_sum(blockIdx.x));
 }
 
 __global__ void plain(Rows r) { r.finish(blockIdx.x, r.whole_sum(blockIdx.x)); }
@@ -327,7 +344,8 @@ void launch_oddly(const std::string& way, const Rows& r, int rows, cudaStream_t 
   if (way == "large_block") plain<<<rows, r.is_faulty ? 1025 : 1024, 0, stream>>>(r);
   if (way == "many_registers") many_registers<<<rows, r.is_faulty ? 1024 : 256, 0, stream>>>(r);
   if (way == "much_shared_memory") {
-    if (!r.is_faulty) cudaFuncSetAttribute(plain, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536);
+    if (!r.is_faulty)
+      cudaFuncSetAttribute(plain, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536);
     (r.is_faulty ? assertion : plain)<<<rows, kThreads, 65536, stream>>>(r);
   }
   if (way == "default_stream") {
@@ -374,23 +392,52 @@ void launch_oddly(const std::string& way, const Rows& r, int rows, cudaStream_t 
 
 OPCHECK_EXPORT int opcheck_centre(const opcheck_call* raw) {
   const opcheck::KernelCall call(*raw);
-#define WAY(NAME, BLOCKS) {#NAME, {NAME, BLOCKS}}
+#define WAY(NAME, BLOCKS)   \
+  {                         \
+    #NAME, { NAME, BLOCKS } \
+  }
   static const std::map<std::string, std::pair<void (*)(Rows), int>> kernels{
-      WAY(barrier_before_reading, 1), WAY(barrier_before_reuse, 1), WAY(clamped_read, 1), WAY(equal_stores, 1), WAY(warp_in_lockstep, 1),
-      WAY(half_warps, 1), WAY(narrow_neighbours, 1), WAY(shared_atomics, 1), WAY(lost_update, 1),
-      WAY(last_block_finishes<false>, 2), WAY(last_block_finishes<true>, 2), WAY(flag_between_blocks, 2),
-      WAY(order_of_blocks, 2), WAY(atomics_of_one_block, 1), WAY(unwritten_shared, 1), WAY(unwritten_scratch, 1),
-      WAY(shuffle_from_the_gone, 1), WAY(asynchronous_copy<true>, 1), WAY(asynchronous_copy<false>, 1),
-      WAY(past_the_input, 1), WAY(past_a_shared_array, 1), WAY(vector_store, 1), WAY(barrier_of_some, 1),
-      WAY(different_barriers, 1), WAY(shuffle_of_some, 1), WAY(endless_loop, 1), WAY(assertion, 1), WAY(texture_fetch, 1)};
+      WAY(barrier_before_reading, 1),
+      WAY(barrier_before_reuse, 1),
+      WAY(clamped_read, 1),
+      WAY(equal_stores, 1),
+      WAY(colliding_lanes, 1),
+      WAY(warp_in_lockstep, 1),
+      WAY(half_warps, 1),
+      WAY(narrow_neighbours, 1),
+      WAY(shared_atomics, 1),
+      WAY(lost_update, 1),
+      WAY(last_block_finishes<false>, 2),
+      WAY(last_block_finishes<true>, 2),
+      WAY(flag_between_blocks, 2),
+      WAY(order_of_blocks, 2),
+      WAY(atomics_of_one_block, 1),
+      WAY(unwritten_shared, 1),
+      WAY(unwritten_scratch, 1),
+      WAY(shuffle_from_the_gone, 1),
+      WAY(asynchronous_copy<true>, 1),
+      WAY(asynchronous_copy<false>, 1),
+      WAY(past_the_input, 1),
+      WAY(past_a_shared_array, 1),
+      WAY(vector_store, 1),
+      WAY(barrier_of_some, 1),
+      WAY(different_barriers, 1),
+      WAY(shuffle_of_some, 1),
+      WAY(endless_loop, 1),
+      WAY(assertion, 1),
+      WAY(texture_fetch, 1)};
   const int rows = call["R"];
   const auto stream = static_cast<cudaStream_t>(call.stream);
-  const Rows r{call["x"], call["out"], call["N"],
+  const Rows r{call["x"],
+               call["out"],
+               call["N"],
                static_cast<float*>(raw->scratch(raw, rows * kThreads * sizeof(float))),
-               static_cast<int*>(raw->scratch(raw, 2 * rows * sizeof(int))), call.number("faulty") != 0};
+               static_cast<int*>(raw->scratch(raw, 2 * rows * sizeof(int))),
+               call.number("faulty") != 0};
   cudaMemsetAsync(r.flags, 0, 2 * rows * sizeof(int), stream);
   const auto found = kernels.find(call.text("way"));
   if (found == kernels.end()) launch_oddly(call.text("way"), r, rows, stream);
-  if (found != kernels.end()) found->second.first<<<rows * found->second.second, kThreads, r.n * sizeof(float), stream>>>(r);
+  if (found != kernels.end())
+    found->second.first<<<rows * found->second.second, kThreads, r.n * sizeof(float), stream>>>(r);
   return cudaGetLastError();
 }

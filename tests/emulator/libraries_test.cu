@@ -38,8 +38,12 @@ TEST(Libraries, ScanAndReduce) {
   const Managed<int> in(kCount), out(kCount), sum(1);
   std::vector<int> expected = draw_into(in, 1000);
   std::partial_sum(expected.begin(), expected.end(), expected.begin());
-  run_twice([&](void* scratch, size_t& bytes) { return cub::DeviceScan::InclusiveSum(scratch, bytes, in.data(), out.data(), kCount); });
-  run_twice([&](void* scratch, size_t& bytes) { return cub::DeviceReduce::Sum(scratch, bytes, in.data(), sum.data(), kCount); });
+  run_twice([&](void* scratch, size_t& bytes) {
+    return cub::DeviceScan::InclusiveSum(scratch, bytes, in.data(), out.data(), kCount);
+  });
+  run_twice([&](void* scratch, size_t& bytes) {
+    return cub::DeviceReduce::Sum(scratch, bytes, in.data(), sum.data(), kCount);
+  });
   EXPECT_TRUE(std::ranges::equal(out, expected));
   EXPECT_EQ(sum[0], expected.back());
   print_bits(out);
@@ -49,7 +53,9 @@ TEST(Libraries, RadixSort) {
   const Managed<int> in(kCount), out(kCount);
   std::vector<int> expected = draw_into(in, 1 << 30);
   std::ranges::sort(expected);
-  run_twice([&](void* scratch, size_t& bytes) { return cub::DeviceRadixSort::SortKeys(scratch, bytes, in.data(), out.data(), kCount); });
+  run_twice([&](void* scratch, size_t& bytes) {
+    return cub::DeviceRadixSort::SortKeys(scratch, bytes, in.data(), out.data(), kCount);
+  });
   EXPECT_TRUE(std::ranges::equal(out, expected));
   print_bits(out);
 }
@@ -59,7 +65,8 @@ TEST(Libraries, Histogram) {
   std::vector<int> expected(50);
   for (const int each : draw_into(in, 100)) ++expected[each / 2];
   run_twice([&](void* scratch, size_t& bytes) {
-    return cub::DeviceHistogram::HistogramEven(scratch, bytes, in.data(), out.data(), 51, 0, 100, kCount);
+    return cub::DeviceHistogram::HistogramEven(scratch, bytes, in.data(), out.data(), 51, 0, 100,
+                                               kCount);
   });
   EXPECT_TRUE(std::ranges::equal(out, expected));
   print_bits(out);

@@ -54,9 +54,10 @@ void on_device(int blocks, int threads, Body body) {
 template <class T>
 void print_bits(const Managed<T>& values, const char* name = "", bool is_for_a100 = false) {
   const testing::TestInfo* test = testing::UnitTest::GetInstance()->current_test_info();
-  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
-  std::printf("%s %s.%s/%s %zx\n", is_for_a100 ? "a100-bits" : "bits", test->test_suite_name(), test->name(), name,
-              std::hash<std::string_view>()(bytes));
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()),
+                               values.size() * sizeof(T));
+  std::printf("%s %s.%s/%s %zx\n", is_for_a100 ? "a100-bits" : "bits", test->test_suite_name(),
+              test->name(), name, std::hash<std::string_view>()(bytes));
 }
 
 template <class To, class From>

@@ -26,16 +26,16 @@ def run(bundle, **environment):
     assert done.returncode == 1
     report = Path("gpu-report.md").read_text()
     assert report.startswith("# opcheck's GPU tests: NOT passed\n\n**Nothing met a GPU.**")
-    return done.stdout, report, dict(re.findall(r"(?m)^\| (.+) \| (.+) \| \d+ \|$", report)[:10])
+    return done.stdout, report, dict(re.findall(r"(?m)^\| (.+) \| (.+) \| \d+ \|$", report)[:12])
 
 
 def test_it_is_small_and_claims_no_pass_without_a_gpu(bundle):
     assert Path("bundle.tar.gz").stat().st_size < 50e6
     printed, report, parts = run(bundle)
     assert printed.startswith("Missing:\n- a GPU: no CUDA d")
-    assert len(parts) == 10
+    assert len(parts) == 12
     assert "passed" not in parts.values()
-    assert "| wrong_stream | unwritten | skipped |" in report
+    assert "| wrong_stream | stream | skipped |" in report
 
 
 def test_it_requires_calls_of_cublaslt_and_goes_on_without_them(opcheck, bundle):
@@ -55,7 +55,34 @@ def test_it_requires_calls_of_cublaslt_and_goes_on_without_them(opcheck, bundle)
     assert parts["Faulty kernels, which must fail"] == "passed"
     assert parts["Sizes of language models"] == "passed"
     assert "must run, and did not:** cuBLASLt f32 NN BIAS;" in report
-    assert Path("gpu-report-parts/Primitives.json").exists()
+    assert sorted(map(str, Path().glob("gpu-report*"))) == ["gpu-report.md", "gpu-report.tar.gz"]
+    with tarfile.open("gpu-report.tar.gz") as archive:
+        assert "./Primitives.json" in archive.getnames()
+
+
+def stand_in(program, script):
+    program.write_text(f"#!/bin/bash\n{script}\n")
+
+
+@pytest.mark.parametrize(
+    ("card", "differing", "scales"),
+    [("sm_80", 2, "passed"), ("sm_89", 1, "passed"), ("sm_90", 1, "NOT passed")],
+)
+def test_each_card_is_asked_only_for_what_it_has(opcheck, bundle, card, differing, scales):
+    """The card's side is the emulator's own output, with two results changed."""
+    tests = bundle / "tests"
+    stand_in(tests / "probes", f'[[ $2 != name ]] || echo "A card ({card})"')
+    changes = r"s/^bits Cooperation.Grid.*/&0/; 0,/^a100-bits.*/s//&0/"
+    stand_in(tests / "on_card", f"\"${{0%card}}emulator\" | sed '{changes}'")
+    paths = [x for x in (tests / "required_paths.txt").read_text().split("\n") if "SCALES" not in x]
+    stand_in(bundle / "bin/opcheck", f'echo "{",".join(paths)}" >"${{@: -3:1}}"')
+    subprocess.run(
+        [bundle / "run"], stdout=subprocess.DEVNULL, env=os.environ | {"OPCHECK_PYTHON": "false"}
+    )
+    report = Path("gpu-report.md").read_text()
+    assert f"| Required calls of cuBLASLt | {scales} |" in report
+    assert "| The emulator against the card | NOT passed |" in report
+    assert re.search(rf"(?m)^{differing} of \d\d\d results differ", report)
 
 
 def test_it_names_a_missing_library_first_and_finds_those_of_pip(bundle):

@@ -8,7 +8,7 @@ import pytest
 
 
 @pytest.fixture
-def simulation(opcheck, monkeypatch):
+def simulation(opcheck, monkeypatch, toolkit):
     folder = opcheck.build / "tests/gpu"
     monkeypatch.setenv("OPCHECK_CUDA_MODULE", str(folder / "simulation.so"))
     return folder
@@ -32,9 +32,15 @@ def test_cases_are_skipped_with_a_reason(opcheck):
     assert {(c["status"], "CUDA" in c["reason"]) for c in cases} == {("skipped", True)}
 
 
-def test_the_suites_pass_on_the_simulation_and_take_every_path(opcheck, simulation):
-    ran = notes(opcheck.cases("run", opcheck.conformance, "--impl", "cuda"))
-    ran += notes(opcheck.cases("run", simulation / "paths.json", "--filter", "*@cuda"))
+def test_the_suites_pass_on_the_emulator_and_take_every_path(opcheck, toolkit):
+    emulated = ("--device", "emulated")
+    ran = notes(opcheck.cases("run", opcheck.conformance, "--impl", "cuda", *emulated))
+    ran += notes(
+        opcheck.cases(
+            "run", opcheck.build / "tests/gpu/paths.json", "--filter", "*@cuda", *emulated
+        )
+    )
+    assert "on an emulated A100, with a model of cuBLASLt" in ran
     for dtype in ("f64", "f32", "f16", "bf16"):
         paths = [
             "NN BIAS",
@@ -51,15 +57,12 @@ def test_the_suites_pass_on_the_simulation_and_take_every_path(opcheck, simulati
         assert path in ran
 
 
-def test_each_generated_kernel_has_its_cubins(opcheck, simulation, toolkit):
-    opcheck("run", opcheck.conformance / "activations.json", "--impl", "cuda")
-    libraries = list((simulation / "generated").glob("*.so"))
-    assert libraries
-    for library in libraries:
-        for architecture in (80, 90):
-            assert (
-                library.with_suffix(f".sm_{architecture}.cubin").read_bytes().startswith(b"\x7fELF")
-            )
+def test_generated_kernels_compile_for_both_cards(opcheck, simulation, monkeypatch):
+    monkeypatch.setenv("OPCHECK_CUBINS", ".")
+    opcheck("run", opcheck.conformance / "gemm.json", "--impl", "cuda")
+    for architecture in (80, 90):
+        cubins = list(Path().glob(f"*.sm_{architecture}.cubin"))
+        assert {each.read_bytes()[:4] for each in cubins} == {b"\x7fELF"}
 
 
 def test_without_an_algorithm_generated_kernels_take_over(opcheck, simulation, monkeypatch):
@@ -72,13 +75,18 @@ def test_without_an_algorithm_generated_kernels_take_over(opcheck, simulation, m
     assert "ignoring NVIDIA_TF32_OVERRIDE=1" in ran
 
 
-@pytest.mark.parametrize("module", ["simulation", "mock"])
-def test_plugins_get_the_same_guards_on_device_memory(opcheck, module, request):
-    request.getfixturevalue(module)
+def test_plugins_get_the_same_guards_on_device_memory(opcheck, mock):
     right, *wrong = opcheck.cases("run", opcheck.kernels / "device.json", code=1)
     assert right["status"] == "passed"
     assert len(wrong) == len(opcheck("list", opcheck.kernels / "device.json").splitlines()) - 2 > 0
     assert [c["causes"][0]["cause"] for c in wrong] == [c["name"].split("/")[0] for c in wrong]
+
+
+def test_a_launcher_without_a_stream_passes_once_the_case_says_so(opcheck, mock):
+    cases = [opcheck.matmul(f"wrong_stream{x}", device="cuda") for x in ("", "_after_scratch")]
+    for case in opcheck.cases("run", opcheck.spec(*cases), code=1):
+        assert case["causes"][0]["allow"] == '"stream": "default"'
+    opcheck("run", opcheck.spec(*cases, defaults={"stream": "default"}))
 
 
 @pytest.mark.parametrize(
@@ -120,9 +128,9 @@ def test_nvrtc_finds_its_builtins_without_the_loaders_cache(opcheck, simulation,
     subprocess.run([loader, "--inhibit-cache", probes, module, "nvrtc"], check=True, env={})
 
 
-def test_a_check_runs_on_device_memory(opcheck, simulation):
+def test_a_check_runs_on_device_memory(opcheck, mock):
     for name, code in (("forward", 0), ("wrong_stream", 1)):
-        words = [simulation / "check_on_gpu", opcheck.kernels / f"{name}.so"]
+        words = [mock / "check_on_gpu", opcheck.kernels / f"{name}.so"]
         assert subprocess.run(words).returncode == code
 
 

@@ -20,9 +20,10 @@ HAZARDS = {
     "barrier_before_reuse": ("race", "the shared variable spare"),
     "clamped_read": ("race", "byte 596 of out"),
     "equal_stores": ("race", "No barrier orders"),
+    "colliding_lanes": ("race", "another value there with the same store"),
     "warp_in_lockstep": ("race", "need not run in lockstep"),
     "half_warps": ("race", "No __syncwarp"),
-    "narrow_neighbours": ("race", "thread 40 of block 0 writes byte 82"),
+    "narrow_neighbours": ("race", "thread 31 of block 0 writes byte 64"),
     "shared_atomics": ("race", "atomically writes"),
     "lost_update": ("race", "the shared variable total"),
     "last_block_finishes<false>": ("race", "No __threadfence"),
@@ -70,7 +71,7 @@ def hazards(opcheck, ways, faulty, **keys):
 
 def test_right_kernels_raise_no_alarm(opcheck):
     cases = opcheck.cases("run", hazards(opcheck, HAZARDS | LACKING, False))
-    assert [(c["status"], c["device"]) for c in cases] == [("passed", "emulated")] * 37
+    assert [(c["status"], c["device"]) for c in cases] == [("passed", "emulated")] * 38
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
@@ -80,7 +81,9 @@ def test_each_hazard_is_named_with_its_line(opcheck, seed):
     assert {way: x["cause"] for way, x in found.items()} == {k: x[0] for k, x in HAZARDS.items()}
     for way, (_, words) in HAZARDS.items():
         assert words in found[way]["text"]
-        assert way in WITHOUT_A_LINE or re.search(r"kernel \w+.*hazards\.cu:\d+", found[way]["text"])
+        assert way in WITHOUT_A_LINE or re.search(
+            r"kernel \w+.*hazards\.cu:\d+", found[way]["text"]
+        )
     assert found["default_stream"]["allow"] == '"stream": "default"'
 
 
@@ -99,7 +102,10 @@ def test_atomic_sums_do_not_keep_their_bits(opcheck):
 def test_a_case_that_takes_too_long_gets_no_verdict(opcheck):
     spec = hazards(opcheck, ["half_warps"], False, dims={"R": 1_000_000, "N": 1})
     [case] = opcheck.cases("run", spec, "--timeout", 1, code=3)
-    assert (case["status"], "takes too long at this size" in case["reason"]) == ("inconclusive", True)
+    assert (case["status"], "takes too long at this size" in case["reason"]) == (
+        "inconclusive",
+        True,
+    )
 
 
 def test_an_emulated_pass_is_no_pass_on_a_gpu(opcheck):
@@ -144,7 +150,7 @@ def test_source_that_cannot_run_says_why(opcheck):
 
 
 def test_a_check_runs_on_emulated_memory(opcheck):
-    program = opcheck.build / "tests/emulator/check_on_emulator"
+    program = opcheck.build / "tests/emulator/check"
     printed = subprocess.run([program], stdout=subprocess.PIPE, text=True, check=True).stdout
     right, racy, on_default_stream, _ = printed.split("\n---\n")
     assert right == "passed"

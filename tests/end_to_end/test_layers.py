@@ -4,10 +4,17 @@ import re
 
 import pytest
 
-ALLOWED = {"ops": set(), "reports": set(), "specs": {"ops"}, "checker": {"ops", "specs", "reports"}}
+ALLOWED = {
+    "ops": {"emulator"},
+    "reports": set(),
+    "specs": {"ops"},
+    "checker": {"ops", "specs", "reports"},
+}
+ALLOWED["emulator"] = {"ops"}
 ALLOWED["cpp"] = {"ops", "checker"}
 # Each includes only those before it.
 SUBFOLDERS = {
+    "emulator": ["ptx", "machine", "instructions", "runtime"],
     "ops": ["support", "tensor", "graph", "library", "text", "implementations", "primitives"],
     "checker": [
         "support",
@@ -42,3 +49,12 @@ def test_subfolders_form_layers(opcheck, folder, layers):
     for i, name in enumerate(layers):
         included = included_by(opcheck.root / folder / name, rf"{folder}/(\w+)")
         assert included <= set(layers[: i + 1]), name
+
+
+def test_the_emulator_stands_apart(opcheck):
+    """It lies between the layers of ops, which see only its public headers."""
+    assert included_by(opcheck.root / "emulator", r"ops/(\w+)") == {"support", "tensor"}
+    assert included_by(opcheck.root / "ops", r"emulator/(\w+)") == set()
+    for name in SUBFOLDERS["ops"]:
+        uses_it = "emulator" in included_by(opcheck.root / "ops" / name, r"(\w+)")
+        assert uses_it == (name == "implementations")

@@ -12,9 +12,11 @@ def own(formula, **keys):
 
 
 @pytest.mark.parametrize("impl", ["cpu", "cuda"])
-def test_the_example_of_each_primitive_passes_to_the_third_order(opcheck, impl, monkeypatch):
-    monkeypatch.setenv("OPCHECK_CUDA_MODULE", str(opcheck.build / "tests/gpu/simulation.so"))
-    results = opcheck.cases("run", opcheck.build / "tests/gpu/primitives.json", "--impl", impl)
+def test_the_example_of_each_primitive_passes_to_the_third_order(opcheck, impl, request):
+    if impl == "cuda":
+        request.getfixturevalue("toolkit")
+    spec = opcheck.build / "tests/gpu/primitives.json"
+    results = opcheck.cases("run", spec, "--impl", impl, "--device", "emulated")
     assert len(results) > 100
     assert {(c["status"], c["order"]) for c in results} == {("passed", 3)}
 

@@ -12,7 +12,7 @@ FILLS = {
 
 
 @pytest.fixture
-def card(opcheck, monkeypatch):
+def card(opcheck, monkeypatch, toolkit):
     monkeypatch.setenv("OPCHECK_CUDA_MODULE", str(opcheck.build / "tests/gpu/simulation.so"))
     return lambda name: monkeypatch.setenv("OPCHECK_SIMULATION", name)
 

@@ -25,6 +25,19 @@ def formulas():
     return [f"out = {each}" for each in re.findall(r'"([^"\n]*\b(?:x|y|zs)\b[^"\n]*)"', tests)]
 
 
+def modules():
+    """The hand-written tests, and each kernel that nvcc has compiled for the others."""
+    tests = (ROOT / "tests/ops/emulator_test.cpp").read_text()
+    before, after = re.findall(r'R"\((.*?)\)"', tests, re.S)
+    yield from (before + each + after for each in re.findall(r'\{"([^"]*;)"', tests))
+    for file in ROOT.glob("build/tests/emulator/*.o"):
+        for kernel in re.findall(
+            r"(?sm)^(?:\.visible )?\.entry .*?^\}$", file.read_text("latin-1")
+        ):
+            if len(kernel) < 12000:
+                yield re.sub(r"\s*(//|\.loc\s).*", "", kernel)
+
+
 def write(reader, texts):
     for number, text in enumerate(texts):
         Path(reader, f"seed{number}").write_text(text)
@@ -32,6 +45,7 @@ def write(reader, texts):
 
 write("spec", one_case_specs())
 write("definition", formulas())
+write("ptx", modules())
 write("reply", ['{"status": "done", "message": ""}'])
 shutil.copy(ROOT / "tests/golden/report.json", "report")
 shutil.copytree(ROOT / "specs/conformance/data", "npy", dirs_exist_ok=True)

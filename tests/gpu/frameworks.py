@@ -1,19 +1,23 @@
-"""PyTorch and Triton kernels on a device, as a Markdown table. Usage: frameworks.py DEVICE
+"""A framework's kernels on a device, as a Markdown table. Usage: frameworks.py torch|jax DEVICE
 
 It exits 1 if a right kernel does not pass or a wrong one does not fail, and 3 without the device.
 """
 
 import importlib.util
+import os
 import sys
-
-import torch
 
 import opcheck
 
-DEVICE = sys.argv[1]
+FRAMEWORK, DEVICE = sys.argv[1:]
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+if FRAMEWORK == "torch":
+    import torch
+else:
+    import jax
 
 
-def example(*shape, dtype=torch.float32):
+def example(*shape, dtype=None):
     return torch.randn(shape, dtype=dtype, device=DEVICE)
 
 
@@ -24,7 +28,9 @@ def torch_cases():
     tf32 = {"precision": {"multiply": "tf32"}}
     yield "TF32 product", "passed", torch.matmul, torch.matmul, (x, y), tf32
     images = example(2, 8, 12, 12), example(8, 8, 3, 3)
-    yield "f32 convolution", "passed", functional.conv2d, functional.conv2d, images, {}
+    # cuDNN may pick Winograd's algorithm or an FFT, which spread their errors. TF32 errs more.
+    spread = {"tolerance": {"atol": 5e-4, "rtol": 1e-5}}
+    yield "f32 convolution", "passed", functional.conv2d, functional.conv2d, images, spread
     heads = tuple(example(1, 2, 96, 64, dtype=torch.bfloat16) for _ in range(3))
     attention = functional.scaled_dot_product_attention
     yield "bf16 attention", "passed", attention, attention, heads, {"layouts": "dense"}
@@ -83,13 +89,45 @@ def triton_cases():
         yield name, status, kernel(more), lambda x: 2 * x, (example(100),), {"order": 0}
 
 
-def main():
+def jax_cases(device):
+    jnp = jax.numpy
+    x, w = (jax.device_put(jax.random.normal(jax.random.key(n), (32, 32)), device) for n in (1, 2))
+
+    def layer(x):
+        return jax.nn.softmax(x @ w + jnp.arange(32))
+
+    def wrong_gradient(x):
+        return layer(x) + x - jax.lax.stop_gradient(x)
+
+    halves = x.astype(jnp.bfloat16), w.astype(jnp.bfloat16)
+    yield "f32 product", "passed", jnp.matmul, jnp.matmul, (x, w), {"order": 1}
+    yield "bf16 product", "passed", jax.jit(jnp.matmul), jnp.matmul, halves, {"order": 1}
+    yield "a reference with a closure", "passed", jax.jit(layer), layer, (x,), {"order": 1}
+    yield "a wrong gradient against that", "failed", wrong_gradient, layer, (x,), {"order": 1}
+
+
+def all_cases():
+    """None without the device."""
+    if FRAMEWORK == "jax":
+        try:
+            device = jax.devices("gpu" if DEVICE == "cuda" else DEVICE)[0]
+        except RuntimeError:
+            return None
+        return list(jax_cases(device))
     if DEVICE == "cuda" and not torch.cuda.is_available():
-        print("PyTorch sees no CUDA device")
+        return None
+    has_triton = importlib.util.find_spec("triton")
+    return [*torch_cases(), *reference_cases(), *(triton_cases() if has_triton else ())]
+
+
+def main():
+    cases = all_cases()
+    if cases is None:
+        print(f"{FRAMEWORK} sees no CUDA device")
         return 3
-    cases = [*torch_cases(), *reference_cases()]
-    cases += triton_cases() if importlib.util.find_spec("triton") else ()
-    print(f"| Kernel, on PyTorch {torch.__version__} | Status | |\n|---|---|---|")
+    print(
+        f"| Kernel, on {FRAMEWORK} {sys.modules[FRAMEWORK].__version__} | Status | |\n|---|---|---|"
+    )
     all_hold = True
     for name, wanted, kernel, reference, inputs, keys in cases:
         try:

@@ -38,7 +38,7 @@ struct Device {
     return block != sizes.rend() && byte < block->first + block->second;
   }
 
-  // As on the simulation, a kernel "launches on the stream" by calling it.
+  // A kernel "launches on the stream" by calling it.
   std::function<void()> stream = wait_for_the_device;
   std::shared_future<void> last;
   std::map<const char*, size_t> sizes;

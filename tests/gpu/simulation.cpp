@@ -49,7 +49,9 @@ bool multiply(emulator::Emulator& emulator, const LtCall& call) {
 
 class SimulatedGpu : public EmulatedGpu {
  public:
-  SimulatedGpu() : EmulatedGpu(load_emulator(library_folder() / "libopcheck-cudart.so"), {to_ptx, cuda::multiply}) {}
+  SimulatedGpu()
+      : EmulatedGpu(load_emulator(library_folder() / "libopcheck-cudart.so"),
+                    {to_ptx, cuda::multiply}) {}
 
   std::string name() const override { return "a simulated GPU"; }
 };
@@ -57,7 +59,8 @@ class SimulatedGpu : public EmulatedGpu {
 }  // namespace
 
 OPCHECK_EXPORT const Module* opcheck_cuda_module() {
-  static const Module module{[](int) -> std::unique_ptr<Gpu> { return std::make_unique<SimulatedGpu>(); }};
+  static const Module module{
+      [](int) -> std::unique_ptr<Gpu> { return std::make_unique<SimulatedGpu>(); }};
   return &module;
 }
 

@@ -107,7 +107,7 @@ void misbehave(const KernelCall& call) {
   const bool takes_scratch = variant().find("scratch") != std::string::npos;
   auto* scratch = static_cast<char*>(takes_scratch ? call.scratch(&call, 100) : nullptr);
   if (is("wrong_stream_after_a_while")) usleep(50'000);
-  // The simulated GPU's stream is a function, which brings the inputs.
+  // The mock GPU's stream is a function, which brings the inputs.
   if (call.stream != nullptr && !variant().starts_with("wrong_stream"))
     (*static_cast<std::function<void()>*>(call.stream))();
   if (is("abort")) std::abort();

@@ -8,7 +8,9 @@ import opcheck
 
 
 def example(*shape, dtype=torch.float32):
-    return torch.randn(shape, generator=torch.Generator("cuda").manual_seed(1), device="cuda").to(dtype)
+    return torch.randn(shape, generator=torch.Generator("cuda").manual_seed(1), device="cuda").to(
+        dtype
+    )
 
 
 def checked(kernel, reference, *inputs, **keys):
@@ -65,7 +67,9 @@ def test_every_configuration_is_checked():
 
 def test_a_lock_orders_programs():
     def summed(is_locked):
-        return checked(lambda x: kernels.column_sums(x, is_locked), lambda x: x.sum(0), example(6, 128))
+        return checked(
+            lambda x: kernels.column_sums(x, is_locked), lambda x: x.sum(0), example(6, 128)
+        )
 
     assert summed(True)["status"] == "passed"
     assert cause_of(summed(False)) == "race"

@@ -157,9 +157,10 @@ def test_example_tensors_on_a_gpu_select_it(gpu):
     assert case_of(torch.sin, inputs={"x": x.as_subclass(OnGpu)}, **case)["device"] == "cuda"
 
 
-def test_the_bundles_script_gives_its_verdicts_on_the_cpu(monkeypatch):
+@pytest.mark.parametrize(("framework", "count"), [("torch", 13), ("jax", 4)])
+def test_the_bundles_script_gives_its_verdicts_on_the_cpu(monkeypatch, framework, count):
     script = Path(__file__).parents[1] / "gpu/frameworks.py"
     monkeypatch.setenv("PYTHONPATH", str(Path(opcheck.__file__).parents[1]))
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    table = subprocess.check_output([sys.executable, script, "cpu"], text=True)
-    assert table.count("| as it should |") >= 13, table
+    table = subprocess.check_output([sys.executable, script, framework, "cpu"], text=True)
+    assert table.count("| as it should |") >= count, table

@@ -108,7 +108,9 @@ class OnDevice : public Implementation {
 class OwnEmulation : public Emulation {
  public:
   explicit OwnEmulation(const Site& site)
-      : Emulation(site, {[site](const std::string& text) { return load_module(site.module).to_ptx(text); },
+      : Emulation(site, {[site](const std::string& text) {
+                           return load_module(site.module).to_ptx(text);
+                         },
                          [](emulator::Emulator& emulator, const LtCall& call) {
                            interpret_on(emulator, call, kA100);
                            return true;

@@ -17,7 +17,8 @@ emulator::Emulator& load_emulator(const std::filesystem::path& file) {
 }
 
 std::shared_ptr<std::byte> EmulatedGpu::allocate(size_t bytes) try {
-  return {emulator_.allocate("scratch memory", bytes), [this](void* each) { emulator_.free(each); }};
+  return {emulator_.allocate("scratch memory", bytes),
+          [this](void* each) { emulator_.free(each); }};
 } catch (const std::bad_alloc&) {
   throw OutOfMemory();
 }

@@ -35,7 +35,8 @@ class EmulatedGpu : public Gpu {
   void launch(const std::string& text, const KernelArguments& arguments) override;
   bool multiply(const LtCall& call) override { return libraries_.multiply(emulator_, call); }
 
-  // All work has ended by the time that it is asked for. The emulator tells a wrong stream by itself.
+  // All work has ended by the time that it is asked for. The emulator tells a wrong stream by
+  // itself.
   void hold(double /*seconds*/) override {}
   bool release() override { return true; }
   void wait() override {}

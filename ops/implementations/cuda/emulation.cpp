@@ -32,19 +32,23 @@ Outcome Emulation::call(const Call& call, const Kernel& kernel) {
   } catch (const OutOfMemory& error) {
     outcome = {Outcome::Status::kUnavailable, error.what()};
   } catch (const std::exception& error) {
-    outcome = {Outcome::Status::kCrashed, std::string("the kernel threw an exception: ") + error.what()};
+    outcome = {Outcome::Status::kCrashed,
+               std::string("the kernel threw an exception: ") + error.what()};
   }
   const emulator::Report report = emulator_.end();
   if (!report.faults.empty()) {
     const auto& [kind, text] = report.faults[0];
     outcome = {kind == Kind::kUnsupported ? Outcome::Status::kUnsupported
-                                          : (kind == Kind::kTooSlow ? Outcome::Status::kUnavailable : Outcome::Status::kFaulted),
+                                          : (kind == Kind::kTooSlow ? Outcome::Status::kUnavailable
+                                                                    : Outcome::Status::kFaulted),
                text};
   }
   for (const emulator::Fault& fault : report.faults) {
-    if (fault.kind < Kind::kUnsupported) outcome.faults.push_back({kind_name(fault.kind), fault.text});
+    if (fault.kind < Kind::kUnsupported)
+      outcome.faults.push_back({kind_name(fault.kind), fault.text});
   }
-  for (const emulator::Fault& read : report.garbage_reads) outcome.garbage_reads.push_back({kind_name(read.kind), read.text});
+  for (const emulator::Fault& read : report.suspicions)
+    outcome.suspicions.push_back({kind_name(read.kind), read.text});
   return outcome;
 }
 

@@ -86,7 +86,7 @@ double scale_at(const void* scales, LtScale mode, int64_t outer, int64_t count, 
 }
 
 Values product_with_scales(const LtCall& call, const std::optional<Card>& card, const Values& a,
-                      const Values& b) {
+                           const Values& b) {
   const int64_t m = call.d.rows;
   const int64_t n = call.d.columns;
   const int64_t length = a.shape()[2];
@@ -225,10 +225,12 @@ void interpret_on(emulator::Emulator& emulator, LtCall call, const Card& card) {
   };
   const int64_t width = byte_size(call.d.dtype);
   for (LtMatrix* x : {&call.a, &call.b, &call.c, &call.d}) {
-    const int64_t span = ((call.batch - 1) * x->batch_stride) + ((x->columns - 1) * x->leading) + x->rows;
+    const int64_t span =
+        ((call.batch - 1) * x->batch_stride) + ((x->columns - 1) * x->leading) + x->rows;
     if (x != &call.c || call.beta != 0) reach(x->data, span * byte_size(x->dtype), x == &call.d);
   }
-  reach(call.bias, width * (call.epilogue == kBgradB ? call.d.columns : call.d.rows), call.epilogue >= kBgradA);
+  reach(call.bias, width * (call.epilogue == kBgradB ? call.d.columns : call.d.rows),
+        call.epilogue >= kBgradA);
   const int64_t last = ((call.d.columns - 1) * call.aux_leading) + call.d.rows;
   reach(call.aux, call.epilogue == kReluAuxBias ? (last + 7) / 8 : last * width, true);
   const int64_t blocks = call.a_mode >= LtScale::kVector128 ? (call.b.rows + 127) / 128 : 1;

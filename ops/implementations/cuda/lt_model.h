@@ -4,8 +4,8 @@
 
 #include "emulator/emulator.h"
 #include "ops/implementations/cuda/lt_call.h"
-#include "ops/tensor/storage.h"
 #include "ops/tensor/core_product.h"
+#include "ops/tensor/storage.h"
 
 namespace opcheck::cuda {
 

@@ -10,7 +10,8 @@ namespace opcheck::cuda {
 
 Site Site::in(const std::filesystem::path& folder, int place) {
   const char* named = std::getenv("OPCHECK_CUDA_MODULE");
-  return {named != nullptr && *named != 0 ? named : folder / "cuda.so", folder / "libopcheck-cudart.so", place};
+  return {named != nullptr && *named != 0 ? named : folder / "cuda.so",
+          folder / "libopcheck-cudart.so", place};
 }
 
 // A first call may load its code, for which CUDA waits on every stream, so it is hardly held. The

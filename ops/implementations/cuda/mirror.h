@@ -6,8 +6,9 @@
 
 namespace opcheck::cuda {
 
-// Gives the kernel a copy of the arena on the device, poison and guard bands included, and copies it
-// back. If `late`, the copy arrives after a kernel on any other stream than the call's has started.
+// Gives the kernel a copy of the arena on the device, poison and guard bands included, and copies
+// it back. If `late`, the copy arrives after a kernel on any other stream than the call's has
+// started.
 class Mirror : public Runner {
  public:
   Mirror(Site site, bool late) : site_(std::move(site)), late_(late) {}

@@ -37,9 +37,8 @@ class Aot : public Implementation {
       shapes.push_back(tensor.shape.data());
       dtypes.push_back(names.emplace_back(long_dtype_name(tensor.dtype)).c_str());
     }
-    const int code =
-        kernel_(static_cast<int>(data.size()), data.data(), ranks.data(), shapes.data(),
-                dtypes.data(), stream_of(call), nullptr);
+    const int code = kernel_(static_cast<int>(data.size()), data.data(), ranks.data(),
+                             shapes.data(), dtypes.data(), stream_of(call), nullptr);
     return code == 0 ? Outcome{}
                      : Outcome{Outcome::Status::kError, cat(function_, " returned ", code)};
   }

@@ -48,7 +48,8 @@ class Scratch {
     try {
       if (bytes > kMaxElements) return nullptr;
       const std::scoped_lock lock(mutex_);
-      if (gpu_ != nullptr && gpu_->is_emulated()) return unguarded_.emplace_back(gpu_->allocate(bytes)).get();
+      if (gpu_ != nullptr && gpu_->is_emulated())
+        return unguarded_.emplace_back(gpu_->allocate(bytes)).get();
       Block& block = blocks_.emplace_back(std::string(bytes + (3 * kGuard), kGuardByte), 0, bytes);
       block.start = (2 * kGuard) - (reinterpret_cast<uintptr_t>(block.memory.data()) % kGuard);
       void* first = std::memset(&block.memory[block.start], 0xFF, bytes);

@@ -1,4 +1,4 @@
-"""Makes Triton's autotuners take the configuration that a call asks for, in place of the fastest."""
+"""Makes Triton's autotuners take the configuration that a call asks for, not the fastest."""
 
 import contextlib
 import math
@@ -13,7 +13,8 @@ from opcheck.triton_patches.interpreter import replace
 
 class _Tuning:
     """One use of an autotuner. Triton's own code still tries the configuration before it launches
-    it, with the hooks that undo a trial, so a kernel that lacks `restore_value` fails as on a GPU."""
+    it, with the hooks that undo a trial. So a kernel that lacks `restore_value` fails, as on a GPU.
+    """
 
     def __init__(self, tuner: Any) -> None:
         self._prune = tuner.prune_configs
@@ -68,6 +69,8 @@ def choose_configurations(stack: contextlib.ExitStack) -> None:
                 counts[tuner] = max(counts.get(tuner, 0), tuning.count)
                 session.configurations = max(session.configurations, counts[tuner])
                 if counts[tuner] > 1:
-                    session.chosen.append(f"{tuner.base_fn.__name__} with {tuner.best_config or tuning.tried}")
+                    session.chosen.append(
+                        f"{tuner.base_fn.__name__} with {tuner.best_config or tuning.tried}"
+                    )
 
     replace(stack, Autotuner, "run", run)

@@ -35,7 +35,7 @@ class Session:
     start: float = field(default_factory=time.monotonic)
     launches: int = 0
     faults: list[list[str]] = field(default_factory=list)  # each is a kind and a text
-    garbage_reads: list[list[str]] = field(default_factory=list)
+    suspicions: list[list[str]] = field(default_factory=list)
     configurations: int = 0
     chosen: list[str] = field(default_factory=list)
 
@@ -54,7 +54,7 @@ class Session:
         """What it adds to a worker's reply, or replaces in it."""
         reply: dict[str, Any] = {
             "faults": [each for each in self.faults if each[0] not in _NOT_THE_KERNELS],
-            "garbage_reads": list(dict.fromkeys(map(tuple, self.garbage_reads)))[:3],
+            "suspicions": list(dict.fromkeys(map(tuple, self.suspicions)))[:6],
             "configurations": self.configurations,
             "chosen": list(dict.fromkeys(self.chosen)),
         }
@@ -100,7 +100,7 @@ def launch(ptx: bytes, request: dict[str, Any], arguments: Sequence[bytes]) -> N
     pointers = (ctypes.c_char_p * len(arguments))(*arguments)
     report = json.loads(_emulate_launch()(ptx, json.dumps(request).encode(), pointers))
     session.launches += 1
-    session.garbage_reads += report["garbage_reads"]
+    session.suspicions += report["suspicions"]
     session.faults += report["faults"]
     if report["faults"]:
         raise EmulatorError(". Also, ".join(text for _, text in report["faults"]))

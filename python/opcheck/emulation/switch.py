@@ -47,5 +47,7 @@ def _turn_on(stack: contextlib.ExitStack) -> None:
 
 
 def _refuse_interpreter(*_: Any, **__: Any) -> None:
-    reason = "this kernel was defined for Triton's interpreter. Unset TRITON_INTERPRET to emulate it"
+    reason = (
+        "this kernel was defined for Triton's interpreter. Unset TRITON_INTERPRET to emulate it"
+    )
     raise current_session().stop("unsupported", reason)

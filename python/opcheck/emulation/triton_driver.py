@@ -18,7 +18,12 @@ from opcheck.triton_patches.interpreter import replace
 
 # Triton keeps compiled kernels by device. With this number, none is mistaken for a real card's.
 _DEVICE = 127
-_FLOATS = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp64": torch.float64}
+_FLOATS = {
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "fp32": torch.float32,
+    "fp64": torch.float64,
+}
 
 
 @functools.lru_cache(maxsize=64)
@@ -86,11 +91,16 @@ class _Launcher:
             return
         # A stream, a function, two kinds of metadata and two hooks come before the arguments.
         declared = zip(self._source.signature.items(), others[6:], strict=True)
-        parameters = [each for (name, kind), value in declared for each in _flattened(name, kind, value)]
+        parameters = [
+            each for (name, kind), value in declared for each in _flattened(name, kind, value)
+        ]
         size = x * y * z * metadata.global_scratch_size
         allocate = _allocation._allocator.get()
         scratch = allocate(size, metadata.global_scratch_align, None) if size else None
-        parameters += [("Triton's scratch memory", "*", scratch), ("the profiler's memory", "*", None)]
+        parameters += [
+            ("Triton's scratch memory", "*", scratch),
+            ("the profiler's memory", "*", None),
+        ]
         request = {
             "kernel": metadata.name,
             "grid": [int(x), int(y), int(z)],
@@ -142,7 +152,7 @@ class _Driver:
         }
 
     def load_binary(self, name: str, *_: Any) -> tuple[None, str, int, int, int]:
-        """No module that would have to be unloaded, a function, its registers, spills and threads."""
+        """No module to unload later, a function, and its registers, spills and most threads."""
         return None, name, 64, 0, 1024
 
     def get_benchmarker(self) -> Any:

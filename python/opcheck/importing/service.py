@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from opcheck import importing
+from opcheck.emulation.switch import emulate_cuda
 from opcheck.frameworks.base import LONG_NAMES, SHORT_NAMES
 from opcheck.holdings import is_number
 from opcheck.importing.binding import ReferenceBinding
@@ -18,7 +19,6 @@ from opcheck.importing.nests import call_of, changed_name, is_changed_name
 from opcheck.importing.reference import Reference
 from opcheck.importing.script import CannotImport, users_line
 from opcheck.loading import load_file, path_of, users_traceback
-from opcheck.emulation.switch import emulate_cuda
 from opcheck.refusals import NEEDS_GPU
 from opcheck.spec import dtype_name, is_on_gpu, strides_of
 

@@ -107,7 +107,9 @@ class RealGpu : public Gpu {
     check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept));
   }
 
-  std::string name() const override { return properties_.name; }
+  std::string name() const override {
+    return std::string(properties_.name) + " (sm_" + std::to_string(architecture()) + ")";
+  }
   int id() const override { return id_; }
   void* stream() override { return stream_; }
 
@@ -168,18 +170,20 @@ class RealGpu : public Gpu {
   void launch(const std::string& text, const KernelArguments& arguments) override {
     cudaKernel_t& kernel = kernels_[text];
     if (kernel == nullptr) {
-      const std::string& cubin = cubins_[text] =
-          compile(text, (10 * properties_.major) + properties_.minor);
+      const std::string& cubin = cubins_[text] = compile(text, architecture());
       cudaLibrary_t library = nullptr;
       check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
       check(cudaLibraryGetKernel(&kernel, library, "kernel"));
     }
     KernelArguments copy = arguments;
     void* address = &copy;
-    check(cudaLaunchKernel(kernel, dim3(blocks_for(copy)), dim3(kThreadsPerBlock), &address, 0, stream_));
+    check(cudaLaunchKernel(kernel, dim3(blocks_for(copy)), dim3(kThreadsPerBlock), &address, 0,
+                           stream_));
   }
 
   bool multiply(const LtCall& call) override {
+    // Only Hopper has scales by row and by block in f32.
+    if (call.a_mode != LtScale::kTensor && properties_.major != 9) return false;
     if (library_ == nullptr) {
       check(cublasLtCreate(&library_));
       check(cudaMalloc(&workspace_, LtDescriptors::kWorkspaceBytes));
@@ -190,6 +194,8 @@ class RealGpu : public Gpu {
   void wait() override { check(cudaDeviceSynchronize()); }
 
  private:
+  int architecture() const { return (10 * properties_.major) + properties_.minor; }
+
   // A worker keeps these until it ends.
   int id_ = 0;
   cudaDeviceProp properties_{};
@@ -205,8 +211,8 @@ class RealGpu : public Gpu {
 
 OPCHECK_EXPORT const Module* opcheck_cuda_module() {
   static const Module module{
-      [](int place) -> std::unique_ptr<Gpu> { return std::make_unique<RealGpu>(place); }, compile, to_ptx,
-      [](const LtCall& call) { const LtDescriptors built(call); }};
+      [](int place) -> std::unique_ptr<Gpu> { return std::make_unique<RealGpu>(place); }, compile,
+      to_ptx, [](const LtCall& call) { const LtDescriptors built(call); }};
   return &module;
 }
 
