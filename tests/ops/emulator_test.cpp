@@ -97,7 +97,7 @@ TEST(Emulator, WhatItDoesNotKnowIsNamedAndNeverGuessed) {
       {"cvt.rn.satfinite.e4m3x2.f32 h0, %r0, %r0;", "e4m3x2"},
       {"mov.u32 %r1, %clusterid.x;", "%clusterid.x"},
       {"add.u32 %r1, %r0, (1 << 4);", "instruction add.u32"},
-      {".reg .v4 .b32 v;", "cannot read line 5 of the PTX"},
+      {".reg .v4 .b32 v;", "cannot read line 6 of the PTX"},
   };
   for (const auto& [statements, words] : cases) {
     EXPECT_THAT(emulated(statements).fault,
