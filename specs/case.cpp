@@ -46,6 +46,12 @@ const std::vector<std::string>& device_names() {
   return names;
 }
 
+std::optional<Device> device_named(std::string_view name) {
+  const auto found = std::ranges::find(device_names(), name);
+  if (found == device_names().end()) return std::nullopt;
+  return static_cast<Device>(found - device_names().begin());
+}
+
 std::string path_text(const std::string& path) try {
   static_cast<void>(nlohmann::json(path).dump());
   return path;

@@ -17,6 +17,7 @@ enum class SameBits : uint8_t { kRepeat, kLayout, kTranspose };
 // The names in specs, in the order of each enum.
 const std::vector<std::string>& layout_names();
 const std::vector<std::string>& device_names();
+std::optional<Device> device_named(std::string_view name);
 
 // Where the elements of a tensor lie in memory, counted in elements, as PyTorch states it.
 struct Strided {

@@ -47,7 +47,7 @@ struct Reading {
       : got(tensor_in(data, json.at("got"))),
         own(tensor_in(data, json.at("own"))),
         result(dtype_in(json.at("got").at("dtype"))),
-        device(json.at("device") == "cpu" ? Device::kCpu : Device::kCuda) {
+        device(device_named(json.at("device").get<std::string>()).value_or(Device::kCpu)) {
     Op op{.name = "reference", .outputs = {{"out"}}, .has_step_dtypes = true};
     for (const Json& entry : json.at("inputs")) {
       op.inputs.push_back({entry.at("name")});

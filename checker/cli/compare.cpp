@@ -77,7 +77,7 @@ ModelComparison compare_sides(const Options& options, const Sides& sides, const 
   Recording recording(ask, sides.reference.name, request, sides.dump);
   if (order > 0 && !recording.is_from_hooks && recording.raised.empty())
     throw Error("order 1 needs a PyTorch model: an ONNX file or a dump has no backward pass.");
-  if (recording.on_gpu) settings.device = Device::kCuda;
+  if (recording.device != Device::kCpu) settings.device = recording.device;
   dtype = options.reading.dtype ? *options.reading.dtype : recording.dtype();
   if (is_minifloat(dtype))
     throw Error(

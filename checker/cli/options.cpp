@@ -191,11 +191,10 @@ void read_values(const Given& given, Options& options) {
   options.selection = {
       given.list("impl"), given.list("filter"), {}, given.number<uint64_t>("seed", true)};
   if (given.has("device")) {
-    const auto found = std::ranges::find(device_names(), lower_case(given.text("device")));
-    if (found == device_names().end())
+    options.selection.device = device_named(lower_case(given.text("device")));
+    if (!options.selection.device)
       throw Error(
           cat("--device takes cpu, cuda or emulated, but is \"", given.text("device"), "\"."));
-    options.selection.device = static_cast<Device>(found - device_names().begin());
   }
   if (given.has("shard")) options.selection.shard = parse_shard(given.text("shard"));
   options.schedule.jobs = given.number<int>("jobs").value_or(processor_count());

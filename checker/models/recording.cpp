@@ -50,7 +50,7 @@ Recording::Recording(AskPython ask, std::string framework, Exchange& request,
   unpaired = answer.value("unpaired", unpaired);
   is_from_hooks = answer.contains("is_exact");
   is_exact = answer.value("is_exact", false);
-  on_gpu = answer.value("on_gpu", false);
+  device = device_named(answer.value("device", "cpu")).value_or(Device::kCpu);
   if (answer.contains("dtype")) dtype_ = dtype_named(answer["dtype"]);
   if (answer.contains("reference_dtype")) reference_dtype_ = dtype_named(answer["reference_dtype"]);
 }

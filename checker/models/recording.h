@@ -13,6 +13,7 @@
 
 #include "checker/models/model_trace.h"
 #include "checker/worker/mapping.h"
+#include "specs/case.h"
 #include "specs/data_files.h"
 #include "specs/exchange.h"
 
@@ -56,7 +57,7 @@ class Recording {
   std::string raised;                        // what the model raised, in place of all this
   bool is_from_hooks = false;
   bool is_exact = false;  // each layer went on from the very values that were recorded
-  bool on_gpu = false;
+  Device device = Device::kCpu;
 
  private:
   struct Form {

@@ -80,6 +80,8 @@ std::string stand_ins_for(const std::filesystem::path& library, const std::strin
       defined_functions(cuda::Site::in(installed("lib/opcheck")).emulator);
   std::string source;
   for (const std::string& function : imports) {
+    if (function.starts_with("__cudaRegisterLinkedBinary"))
+      throw CannotEmulate("the emulator lacks relocatable device code (-rdc)");
     if (!is_nvidias(function) || contains(emulated, function)) continue;
     source += cat(
         "int ", function, "() { return ",

@@ -23,6 +23,7 @@ WarpClock Block::clock_for(int warp) const {
 
 void Block::start(uint64_t number) {
   number_ = number;
+  executed_ = 0;
   clock_.first = grid_->machine.streams.current().first_thread + (number * clock_.threads);
   clock_.synchronised = 0;
   for (Region& region : shared_) {
@@ -39,6 +40,7 @@ int64_t Block::run() {
   for (size_t i = 0; i < warps_.size(); ++i)
     executed += warps_[grid_->machine.settings.is_reversed ? warps_.size() - 1 - i : i].run();
   if (executed == 0) report_deadlock();
+  executed_ += executed;
   return executed;
 }
 

@@ -42,6 +42,7 @@ class Block {
   // Gives each warp a turn, and returns the instructions executed. Throws Stopped at a deadlock.
   int64_t run();
   bool has_ended() const;
+  int64_t executed() const { return executed_; }
 
   Grid& grid() const { return *grid_; }
   uint64_t number() const { return number_; }
@@ -80,6 +81,7 @@ class Block {
 
   Grid* grid_;
   uint64_t number_ = 0;
+  int64_t executed_ = 0;  // instructions, since it began
   BlockClock clock_;
   std::vector<Region> shared_;
   std::vector<Warp> warps_;

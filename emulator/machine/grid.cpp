@@ -9,8 +9,9 @@
 namespace opcheck::emulator {
 namespace {
 
-// A warp's instructions. This many would keep a real multiprocessor busy for about a second.
-constexpr int64_t kLongestStall = int64_t{1} << 30;
+// Instructions of one block's warps. This many would keep a real multiprocessor busy for a good
+// part of a second.
+constexpr int64_t kLongestBlock = int64_t{1} << 28;
 // After this many, blocks that poll are joined by another, even if they keep changing memory.
 constexpr int64_t kLongestWait = int64_t{1} << 18;
 
@@ -76,10 +77,8 @@ class Scheduler {
       const int64_t executed = block->run();
       executed_ += executed;
       waited_ += executed;
-      stalled_ += executed;
       if (!(block++)->has_ended()) continue;
       spare_.splice(spare_.begin(), running_, std::prev(block));
-      stalled_ = 0;
       latest_end_ = Machine::Clock::now();
     }
   }
@@ -101,7 +100,8 @@ class Scheduler {
   void require_progress() {
     using Seconds = std::chrono::duration<double>;
     if (repeats()) report_hang("never ends");
-    if (stalled_ > kLongestStall) report_hang("has not ended after a billion instructions");
+    if (!running_.empty() && running_.front().executed() > kLongestBlock)
+      report_hang(cat("has not ended after ", kLongestBlock / 1'000'000, " million instructions"));
     const Machine::Clock::time_point now = Machine::Clock::now();
     const double limit = machine_.settings.seconds;
     if (Seconds(now - machine_.start).count() < limit && grid_.history.now() < (1U << 31)) return;
@@ -146,8 +146,7 @@ class Scheduler {
   std::list<Block> running_;
   std::list<Block> spare_;
   int64_t executed_ = 0;
-  int64_t waited_ = 0;   // instructions since a block began
-  int64_t stalled_ = 0;  // since one ended
+  int64_t waited_ = 0;  // instructions since a block began
   uint64_t quiet_rounds_ = 0;
   size_t known_state_ = 0;
   Machine::Clock::time_point latest_end_ = Machine::Clock::now();

@@ -24,6 +24,7 @@ from opcheck.audit.replay import require_room
 from opcheck.audit.sides import NoReference, Side, references
 from opcheck.audit.steps import Unchecked
 from opcheck.audit.tape import Tape
+from opcheck.emulation.switch import device_of
 from opcheck.frameworks.base import SHORT_NAMES
 from opcheck.importing.script import CannotImport
 from opcheck.models.store import write_elements
@@ -84,7 +85,7 @@ def _entry_of(reading: Reading, file: IO[bytes]) -> dict[str, Any]:
         "computed": [SHORT_NAMES.get(dtype_name(each), "f64") for each in reading.computed],
         "order": reading.order,
         "source": reading.source,
-        "device": "cuda" if reading.got.is_cuda else "cpu",
+        "device": device_of([reading.got]),
     }
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+from collections.abc import Iterable
 from typing import Any
 
 from opcheck.emulation.launching import current_session
@@ -13,6 +14,13 @@ _is_on = [False]
 
 def is_emulating() -> bool:
     return _is_on[0]
+
+
+def device_of(tensors: Iterable[Any]) -> str:
+    """The device that a report names for results that came from these PyTorch tensors."""
+    if is_emulating():
+        return "emulated"
+    return "cuda" if any(each.is_cuda for each in tensors) else "cpu"
 
 
 def emulate_cuda() -> contextlib.ExitStack:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from opcheck.emulation.switch import device_of
 from opcheck.frameworks.base import SHORT_NAMES
 from opcheck.importing.binding import Binding, ReferenceBinding
 from opcheck.importing.counterparts import Counterpart
@@ -129,7 +130,7 @@ class ModelSession(_OnExamples):
         names = {id(held.tensor): held.name for held in self._state.tensors}
         return self.entries_of(run) | {
             "dtype": SHORT_NAMES[dtype_name(dtype)],
-            "on_gpu": any(x.tensor.is_cuda for x in self._state.tensors),
+            "device": device_of(x.tensor for x in self._state.tensors),
             "plain_results": {name: x.value for name, x in self._plain.results.items()},
             "unpaired": [names[id(x)] for x in run.untrained if id(x) in names],
         }
