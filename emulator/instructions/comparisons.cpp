@@ -15,7 +15,7 @@ struct Relation {
   u64 holds(T a, T b) const {
     const auto both = [](bool x, bool y) { return u64{x} & u64{y}; };
     return both(a < b, less) | both(a == b, equal) | both(a > b, greater) |
-           both(a != a, unordered) | both(b != b, unordered);
+           both(std::isnan(a), unordered) | both(std::isnan(b), unordered);
   }
 };
 

@@ -114,7 +114,7 @@ Step choose_float(Decoder& s) {
   const Arithmetic how(s);
   return rounding_once<2>(
       s, how, [keeps_nan = s.take("NaN"), wants_less = s.opcode() == "min"](auto a, auto b) {
-        return keeps_nan && (a != a || b != b) ? a + b : extreme_of(a, b, wants_less);
+        return keeps_nan && std::isunordered(a, b) ? a + b : extreme_of(a, b, wants_less);
       });
 }
 

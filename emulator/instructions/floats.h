@@ -19,7 +19,7 @@ inline double rectified(double x) { return x <= 0 ? 0 : x; }
 template <class T>
 T extreme_of(T a, T b, bool wants_less) {
   const bool is_less = a < b || (a == b && std::signbit(a));
-  return b != b || (a == a && is_less == wants_less) ? a : b;
+  return std::isnan(b) || (!std::isnan(a) && is_less == wants_less) ? a : b;
 }
 
 // What an .approx instruction gives, before that is rounded.

@@ -85,7 +85,7 @@ std::string Kernel::line_of(int instruction) const {
 }
 
 std::string readable_name(std::string_view symbol) {
-  const std::string given(symbol);
+  std::string given(symbol);
   const std::unique_ptr<char, decltype(&std::free)> demangled(
       given.starts_with("_Z") ? abi::__cxa_demangle(given.c_str(), nullptr, nullptr, nullptr)
                               : nullptr,

@@ -16,8 +16,8 @@ bool is_in_word(char c) {
 template <class Number, class... Base>
 std::optional<Number> parsed(std::string_view text, Base... base) {
   Number value{};
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, base...);
+  const char* end = text.end();
+  const auto [stop, error] = std::from_chars(text.begin(), end, value, base...);
   return stop == end && error == std::errc() ? std::optional(value) : std::nullopt;
 }
 
@@ -88,7 +88,7 @@ bool Tokens::take(std::string_view text) {
 }
 
 void Tokens::refuse(std::string expected) const {
-  throw SyntaxError(ahead_.text.data(), std::move(expected));
+  throw SyntaxError(ahead_.text.begin(), std::move(expected));
 }
 
 void Tokens::expect(std::string_view text) {
