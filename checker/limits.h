@@ -148,6 +148,40 @@ constexpr int kMostNanRowCalls = 16;
 // A difference of this many budgets is not put down to another order of adding.
 constexpr double kBeyondReordering = 10;
 
+// The draws off the diagonal of a matrix that must be well conditioned are divided by this many
+// roots of its side.
+constexpr double kStrongDiagonal = 3;
+// Pivots are valid if no multiplier is larger than this. Partial pivoting keeps them below 1.
+constexpr double kLargestMultiplier = 10;
+// How often the values near a tie are replaced, before other data is drawn.
+constexpr int kMostUntyings = 16;
+
+// Random ops.
+
+// The probability that the statistical tests fail a right kernel, for a whole case.
+constexpr double kFalseAlarms = 1e-6;
+// The first calls show the tests where to look, on up to kMostLearntElements of each result.
+constexpr int kLearningCalls = 64;
+constexpr int64_t kMostLearntElements = 8192;
+// The calls that follow are as many as the reference can match in this many multiplications.
+constexpr double kRandomWork = 2e9;
+constexpr int kLeastTestedCalls = 192;
+constexpr int kMostTestedCalls = 1024;
+// The samples that tell the likely whole numbers from the unlikely.
+constexpr int kMostBucketSamples = 8192;
+// The samples on which the effect of rounding is measured.
+constexpr int kRoundedSamples = 4;
+// No element counts as further from its mean than this many deviations.
+constexpr double kFarthestDeviation = 16;
+// The outcomes of a categorical draw are listed up to this many.
+constexpr size_t kMostListedOutcomes = 2048;
+// A case is inconclusive if ties leave more than this share of a result unchecked.
+constexpr double kMostUndecided = 0.5;
+// A kernel makes the reference's draws if, from each of kSharedSeeds seeds, its squared distance
+// from the reference is this many times less than that of any other draw.
+constexpr double kNearerThanChance = 16;
+constexpr int kSharedSeeds = 3;
+
 // Models.
 
 // In 16 bits, the budget of more matrix products than this in a row could hide a gross fault.

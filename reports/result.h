@@ -47,7 +47,8 @@ constexpr int kHistogramLowest = -3;
 constexpr int kHistogramBins = 9;
 
 struct Check {
-  std::string kind;  // reference, finite_difference, expect, memory, same_bits or layer
+  std::string
+      kind;  // reference, finite_difference, expect, memory, same_bits, layer or distribution
   int order = 0;
   std::string tensor;
   Status status = Status::kPassed;

@@ -24,6 +24,12 @@ struct Strided {
   Shape shape;  // at any other, the tensor is dense
   Shape strides;
   int64_t offset = 0;
+
+  // That of the parts, if this is one of complex numbers.
+  Strided held(bool is_complex) const {
+    return {held_shape(shape, is_complex), held_strides(strides, is_complex),
+            is_complex ? 2 * offset : offset};
+  }
 };
 
 // Where a tensor's values come from. With none of the three, it gets a default fill.

@@ -153,6 +153,7 @@ class Safetensors : public TensorFile::Reader {
     static const std::map<std::string, std::pair<std::string, std::optional<DType>>> codes{
         {"F64", {"f8", {}}},
         {"F32", {"f4", {}}},
+        {"C64", {"c8", {}}},
         {"F16", {"f2", {}}},
         {"BF16", {"V2", {}}},
         {"F8_E4M3", {"V1", DType::kF8E4M3}},

@@ -8,6 +8,11 @@ namespace opcheck {
 
 constexpr int64_t kMostTracedElements = int64_t{1} << 28;
 
+static TensorView view_at(std::string& bytes, size_t offset, DType dtype, const Shape& shape) {
+  return {reinterpret_cast<std::byte*>(bytes.data()) + offset, dtype, shape, dense_strides(shape),
+          true};
+}
+
 Exchange::Exchange(const char* ask, const std::string& source)
     : path_(std::filesystem::temp_directory_path() / "opcheck-XXXXXX") {
   const int descriptor = mkstemp(path_.data());
@@ -21,18 +26,20 @@ Exchange::Exchange(const char* ask, const std::string& source)
 
 Exchange::~Exchange() { unlink(path_.c_str()); }
 
-void Exchange::add(const char* list, const std::string& name, const Values& values, DType dtype) {
+void Exchange::add(const char* list, const std::string& name, const Values& values, DType dtype,
+                   bool is_complex) {
   const size_t offset = (bytes_.size() + 7) / 8 * 8;
   bytes_.resize(offset + (values.size() * byte_size(dtype)));
-  store(values, view_at(offset, dtype, values.shape()));
+  store(values, view_at(bytes_, offset, dtype, values.shape()));
   question[list].push_back({{"name", name},
-                            {"dtype", dtype_name(dtype)},
-                            {"shape", values.shape()},
+                            {"dtype", dtype_name(dtype, is_complex)},
+                            {"shape", owners_shape(values.shape(), is_complex)},
                             {"offset", offset},
                             {"end", bytes_.size()}});
 }
 
 void Exchange::add_inputs(const Signature& signature, const Arrays& values, bool widened) {
+  question["draws_seed"] = signature.draws_seed;
   question["attrs"] = Json::object();
   for (const auto& [name, value] : signature.attributes)
     question["attrs"][name] = attribute_json(value);
@@ -53,7 +60,7 @@ void Exchange::add_inputs(const Signature& signature, const Arrays& values, bool
                                                          input.dtype == DType::kBool ? 1.0 : 0.0};
       add("slots", is_list ? cat(declared.name, "[", count, "]") : declared.name,
           values[i] ? values[i] : draw(harmless, input.shape, 0, declared.name),
-          widened && is_float(input.dtype) ? DType::kF64 : input.dtype);
+          widened && is_float(input.dtype) ? DType::kF64 : input.dtype, input.is_complex);
       ++count;
     }
     if (count == 0) question["slots"].push_back(nullptr);
@@ -74,7 +81,7 @@ void Exchange::add_call(const Program& program, int order, const Arrays& inputs,
     const Slot& slot = forward.outputs[i];
     question["outputs"].push_back(slot.name);
     if (order > 0 && slot.differentiable)
-      add("cotangents", slot.name, inputs[forward.inputs.size() + i], DType::kF64);
+      add("cotangents", slot.name, inputs[forward.inputs.size() + i], DType::kF64, slot.is_complex);
   }
 }
 
@@ -92,18 +99,17 @@ Arrays Exchange::results(const AskPython& ask, const std::string& framework) {
   return all;
 }
 
-std::pair<Values, DType> Exchange::tensor(const Json& entry) {
-  const DType dtype = parse_dtype(entry.at("dtype").get<std::string>()).value_or(DType::kF32);
-  const Shape shape = entry.at("shape");
+std::pair<Values, DType> Exchange::tensor_in(std::string& bytes, const Json& entry) {
+  const DType dtype = parse_real_dtype(entry.at("dtype").get<std::string>()).value_or(DType::kF32);
+  const Shape shape = held_shape(entry.at("shape"), is_complex(entry));
   const size_t offset = entry.at("offset");
-  ensure(offset + (element_count(shape) * byte_size(dtype)) <= bytes_.size(),
+  ensure(offset + (element_count(shape) * byte_size(dtype)) <= bytes.size(),
          "a tensor is cut short");
-  return {load<double>(view_at(offset, dtype, shape)), dtype};
+  return {load<double>(view_at(bytes, offset, dtype, shape)), dtype};
 }
 
-TensorView Exchange::view_at(size_t offset, DType dtype, const Shape& shape) {
-  return {reinterpret_cast<std::byte*>(bytes_.data()) + offset, dtype, shape, dense_strides(shape),
-          true};
+bool Exchange::is_complex(const Json& entry) {
+  return parse_complex_dtype(entry.at("dtype").get<std::string>()).has_value();
 }
 
 Json without_error(Json answer) {

@@ -16,7 +16,8 @@ class Exchange {
   ~Exchange();
 
   // Appends a tensor to one of the question's lists.
-  void add(const char* list, const std::string& name, const Values& values, DType dtype);
+  void add(const char* list, const std::string& name, const Values& values, DType dtype,
+           bool is_complex = false);
   // With `widened`, floats go as f64. An input without values gets harmless ones.
   void add_inputs(const Signature& signature, const Arrays& values, bool widened);
   // The inputs of one order, by slot. Those past order 0's are the cotangents.
@@ -26,13 +27,14 @@ class Exchange {
   // The same for the tensors that it is answered with; none if the function raised.
   Arrays results(const AskPython& ask, const std::string& framework);
   // A tensor of the answer.
-  std::pair<Values, DType> tensor(const Json& entry);
+  std::pair<Values, DType> tensor(const Json& entry) { return tensor_in(bytes_, entry); }
+  // The same from any file's bytes.
+  static std::pair<Values, DType> tensor_in(std::string& bytes, const Json& entry);
+  static bool is_complex(const Json& entry);
 
   Json question;
 
  private:
-  TensorView view_at(size_t offset, DType dtype, const Shape& shape);
-
   std::string path_;
   std::string bytes_;
 };

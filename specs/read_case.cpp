@@ -79,6 +79,7 @@ class CaseReader {
     signature.dtype = examples_dtype();
     if (const Item* dtype = draft_["dtype"]) {
       signature.dtype = read_dtype(*dtype);
+      signature.is_complex = reference_has_no_examples() && names_complex_dtype(*dtype);
       if (!is_float(signature.dtype)) {
         dtype->fail("a case's dtype is a floating-point type; single inputs may be integers.");
       }
@@ -115,11 +116,17 @@ class CaseReader {
     if (const Item* names = draft_["fixed"]) read_fixed(*names);
   }
 
-  // That of the first float among them.
+  bool reference_has_no_examples() const {
+    return reference_ == nullptr || reference_->examples().empty();
+  }
+
+  // That of the first float among them. Real ones come first, since complex ones have no 16 bits.
   DType examples_dtype() const {
     if (reference_ == nullptr) return DType::kF32;
-    for (const auto& [name, example] : reference_->examples()) {
-      if (is_float(example.dtype)) return example.dtype;
+    for (const bool is_complex : {false, true}) {
+      for (const auto& [name, example] : reference_->examples()) {
+        if (is_float(example.dtype) && example.is_complex == is_complex) return example.dtype;
+      }
     }
     return DType::kF32;
   }
@@ -131,8 +138,9 @@ class CaseReader {
       if (name != input) continue;
       const DType dtype = example.dtype == examples_dtype() ? case_.signature.dtype : example.dtype;
       const Values& values = example.source.given;
-      case_.signature.inputs.push_back(
-          {name, values.shape(), dtype, example.differentiable, values});
+      case_.signature.inputs.push_back({name, values.shape(),
+                                        example.is_complex ? complex_parts(dtype) : dtype,
+                                        example.differentiable, values, example.is_complex});
       case_.sources[name] = example.source;
       slots_.push_back(name);
       return true;
@@ -170,18 +178,22 @@ class CaseReader {
     const InputForm form = form_of(declared);
     const DType usual = form.dtype.value_or(case_.signature.dtype);
     const Item& place = item != nullptr ? *item : *draft_.item;
-    TensorEntry entry = item != nullptr ? tensors_.read(*item, usual) : TensorEntry{};
+    TensorEntry entry = item != nullptr
+                            ? tensors_.read(*item, usual, case_.signature.is_complex && !form.dtype)
+                            : TensorEntry{};
     if (!entry.shape) entry.shape = form.shape;
     if (!entry.shape && !takes_dimensions()) place.fail("\"shape\" is missing.");
     if (draft_.sources != nullptr && draft_.sources->contains(slot))
       entry.source = draft_.sources->at(slot);
-    const DType dtype = entry.dtype.value_or(
+    DType dtype = entry.dtype.value_or(
         usual == DType::kBool && gives_numbers(entry.source) ? case_.signature.dtype : usual);
+    if (entry.is_complex) dtype = complex_parts(dtype);
     check_range(place, entry.source, dtype);
     case_.signature.inputs.push_back(
         {declared.name,
          entry.shape ? *entry.shape : matrix_shape(declared, place, entry.source.dimensions),
          dtype});
+    case_.signature.inputs.back().is_complex = entry.is_complex;
     if (reference_ != nullptr) {
       InputSignature& input = case_.signature.inputs.back();
       input.example = entry.source.given;
@@ -276,7 +288,7 @@ class CaseReader {
 
   Source read_like(const Item& item, const Slot& slot, bool may_copy) {
     if (!slot.present()) item.fail_at_key(cat(slot.name, " is not computed in this case."));
-    const TensorEntry entry = tensors_.read(item, slot.dtype, may_copy);
+    const TensorEntry entry = tensors_.read(item, slot.dtype, slot.is_complex, may_copy);
     if (entry.shape && entry.shape != slot.shape) {
       item.fail(with_sweep_note(cat(slot.name, " is ", shape_text(slot.shape), ", but this is ",
                                     shape_text(*entry.shape), ".")));

@@ -27,7 +27,7 @@ void read_tolerance(const Item& item, const ResultNames& results, Case& c) {
       set(c.tolerance[""], *each);
       continue;
     }
-    const std::optional<DType> dtype = parse_dtype(each->key);
+    const std::optional<DType> dtype = parse_real_dtype(each->key);
     if (!dtype) require_result(*each, keys, results);
     Tolerance& tolerance = c.tolerance[dtype ? dtype_name(*dtype) : each->key];
     for (const Item* bound : each->members(keys)) set(tolerance, *bound);

@@ -144,13 +144,26 @@ std::optional<Strided> read_strided(const Item& item, const std::optional<Shape>
   return strided;
 }
 
+// Gives a complex tensor's shape its axis for the two parts.
+TensorEntry with_parts(TensorEntry entry, bool is_complex) {
+  entry.is_complex = is_complex;
+  if (!is_complex || !entry.shape) return entry;
+  entry.shape = held_shape(*entry.shape, true);
+  entry.source.dimensions.emplace_back();
+  return entry;
+}
+
 }  // namespace
 
 DType read_dtype(const Item& item) {
-  const std::optional<DType> dtype = parse_dtype(item.string());
+  const std::optional<DType> dtype = parse_real_dtype(item.string());
   if (!dtype)
     item.fail(cat("unknown dtype \"", item.text, "\". ", suggestion(item.text, dtype_names())));
   return *dtype;
+}
+
+bool names_complex_dtype(const Item& item) {
+  return parse_complex_dtype(item.string()).has_value();
 }
 
 int64_t TensorReader::dimension(const std::string& name, const Item& user) {
@@ -200,8 +213,9 @@ const NpyArray& TensorReader::read_from_file(const Item& item, DType dtype) {
   return array;
 }
 
-TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try {
-  if (item.is_array()) return read_shape(item);
+TensorEntry TensorReader::read(const Item& item, DType usual, bool is_usually_complex,
+                               bool may_copy) try {
+  if (item.is_array()) return with_parts(read_shape(item), is_usually_complex);
   if (!item.is_object()) item.fail_expecting("a shape such as [8, 4], or an object");
   std::vector<std::string> origins{"fill", "values", "file"};
   if (may_copy) origins.emplace_back("from");
@@ -214,7 +228,9 @@ TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try
   }
   TensorEntry entry = item.find("shape") != nullptr ? read_shape(item.at("shape")) : TensorEntry{};
   Source& source = entry.source;
-  if (const Item* dtype = item.find("dtype")) entry.dtype = read_dtype(*dtype);
+  const Item* dtype = item.find("dtype");
+  if (dtype != nullptr) entry.dtype = read_dtype(*dtype);
+  bool is_complex = dtype != nullptr ? names_complex_dtype(*dtype) : is_usually_complex;
   if (const Item* layout = item.find("layout")) {
     source.layout = static_cast<Layout>(layout->choice(layout_names()));
   }
@@ -231,7 +247,16 @@ TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try
     // Floats are rounded to the case's dtype, but labels and masks stay what they are.
     const bool is_discrete = array.dtype && !is_float(*array.dtype);
     if (!entry.dtype && is_discrete && !may_copy) entry.dtype = array.dtype;
+    if (array.is_complex && dtype != nullptr && !is_complex)
+      dtype->fail(R"(the file holds complex numbers, so this must be "c64" or "c128".)");
+    is_complex = array.is_complex || (is_complex && (dtype != nullptr || !is_discrete));
+    if (is_complex && !array.is_complex) {
+      const Shape& shape = array.values.shape();
+      source.given = padded(array.values.reshaped(joined(shape, {1})), {std::ssize(shape), 0, 1, 1},
+                            held_shape(shape, true));
+    }
   }
+  entry = with_parts(std::move(entry), is_complex);
   if (source.given) {
     const Shape shape = entry.shape.value_or(source.given.shape());
     const bool is_flat = source.given.shape().size() == 1 || source.given.size() == 0;
@@ -243,7 +268,9 @@ TensorEntry TensorReader::read(const Item& item, DType usual, bool may_copy) try
     source.given = source.given.reshaped(shape);
     entry.shape = shape;
   }
-  source.strided = read_strided(item, entry.shape);
+  source.strided = read_strided(
+      item, entry.shape ? std::optional(owners_shape(*entry.shape, is_complex)) : std::nullopt);
+  if (source.strided) source.strided = source.strided->held(is_complex);
   return entry;
 } catch (const SpecError&) {
   throw;

@@ -50,7 +50,9 @@ Op read_inputs_and_attributes(const Item& item, const std::string& name);
 OpPointer read_defined_op(const Item& item, const std::string& name,
                           const std::vector<OpPointer>& earlier);
 Attribute read_attribute(const Item& item);
+// For a complex one, that of its parts.
 DType read_dtype(const Item& item);
+bool names_complex_dtype(const Item& item);
 
 Case read_case(const Draft& draft, const OpDefinitions& definitions);
 
@@ -68,6 +70,7 @@ struct TensorEntry {
   std::optional<Shape> shape;
   std::optional<DType> dtype;
   Source source;
+  bool is_complex = false;  // `shape` then ends in an axis for the two parts
 };
 
 // Reads tensors, and notes the dimensions that their shapes name.
@@ -76,7 +79,8 @@ class TensorReader {
   explicit TensorReader(const Draft& draft) : draft_(draft) {}
 
   // `usual` is the dtype that it has unless it says otherwise.
-  TensorEntry read(const Item& item, DType usual, bool may_copy = false);
+  TensorEntry read(const Item& item, DType usual, bool is_usually_complex = false,
+                   bool may_copy = false);
   int64_t dimension(const std::string& name, const Item& user);
   const std::set<std::string>& used() const { return used_; }
   const std::vector<std::filesystem::path>& files() const { return files_; }

@@ -37,6 +37,7 @@ Reference::Reference(AskPython ask, std::string name, ImplementationName functio
   signature_ = Json{{"inputs", answer.at("inputs")}, {"attrs", answer.at("attrs")}}.dump();
   for (const Json& entry : answer.at("examples")) {
     const auto [values, dtype] = exchange.tensor(entry);
+    const bool is_complex = Exchange::is_complex(entry);
     Source source{.given = values,
                   .is_kept = entry.at("kept"),
                   .is_signed = entry.at("signed"),
@@ -45,8 +46,10 @@ Reference::Reference(AskPython ask, std::string name, ImplementationName functio
                   .is_trained = entry.at("trained"),
                   .likeness = likeness_of(values, dtype)};
     if (entry.contains("strides"))
-      source.strided = {values.shape(), entry["strides"], entry.at("storage_offset")};
-    examples_.emplace_back(entry.at("name"), Example{dtype, source, entry.at("differentiable")});
+      source.strided =
+          Strided{entry.at("shape"), entry["strides"], entry.at("storage_offset")}.held(is_complex);
+    examples_.emplace_back(entry.at("name"),
+                           Example{dtype, source, entry.at("differentiable"), is_complex});
   }
 }
 
@@ -64,7 +67,7 @@ OpPointer Reference::traced(const Signature& signature) {
   std::string key;
   const Arrays data = examples_in(signature);
   for (const InputSignature& input : signature.inputs)
-    key += cat(input.input, shape_text(input.shape), dtype_name(input.dtype));
+    key += cat(input.input, shape_text(input.shape), dtype_name(input.dtype, input.is_complex));
   for (const auto& [name, value] : signature.attributes)
     key += cat(name, attribute_json_text(value));
   const std::scoped_lock lock(mutex_);
@@ -120,6 +123,15 @@ Arrays Reference::gradients(const Program& program, const Arrays& inputs, bool w
   Exchange exchange("gradients", source_);
   exchange.add_call(program, 1, inputs, widened);
   return exchange.results(ask_, function_.name);
+}
+
+Choices Reference::draws(const Program& program, const Arrays& inputs) {
+  Exchange exchange("draws", source_);
+  exchange.add_call(program, 0, inputs, false);
+  Choices all;
+  for (const Values& each : exchange.results(ask_, function_.name))
+    all.emplace(std::ssize(all), each);
+  return all;
 }
 
 const Reference* reference_of(const Op& op) {

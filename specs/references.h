@@ -6,6 +6,7 @@
 //   "probe"     whether the function takes these tensors, which is quicker to learn
 //   "evaluate"  the function's own results on them
 //   "gradients" its own gradients, given cotangents too
+//   "draws"     the random numbers that it draws on them, in the order of their numbers
 //
 // python/opcheck/importing/service.py answers, with {"error": "..."} if it cannot.
 #pragma once
@@ -27,6 +28,7 @@ struct Example {
   DType dtype = DType::kF32;
   Source source;
   bool differentiable = true;
+  bool is_complex = false;
 };
 
 // What one run of the function showed.
@@ -47,6 +49,7 @@ class Reference : public Origin, public std::enable_shared_from_this<Reference> 
   OpPointer traced(const Signature& signature) override;
   Arrays results(const Program& program, const Arrays& inputs, bool widened) override;
   Arrays gradients(const Program& program, const Arrays& inputs, bool widened) override;
+  Choices draws(const Program& program, const Arrays& inputs) override;
   // Nothing if the function refuses the signature's examples, or takes more steps.
   std::optional<Probe> probe(const Signature& signature, int64_t most_steps) const;
 

@@ -46,12 +46,13 @@ void write_tensors(const Case& c, Json& only) {
     const Source source = cotangents.extract(slot).mapped();
     if (!input.wants_gradient) only["no_grad"].push_back(slot);
     if (is_unchanged_example(op, source)) continue;
-    Json& entry = entry_of(only, slot) = {{"shape", input.shape}};
+    Json& entry = entry_of(only, slot) = {{"shape", owners_shape(input.shape, input.is_complex)}};
     for (size_t i = 0; i < source.dimensions.size(); ++i) {
       if (!source.dimensions[i].empty()) entry["shape"][i] = source.dimensions[i];
     }
-    if (input.dtype != c.signature.dtype || input.input == "mask" || op.settle)
-      entry["dtype"] = dtype_name(input.dtype);
+    if (input.dtype != c.signature.dtype || input.is_complex != c.signature.is_complex ||
+        input.input == "mask" || op.settle)
+      entry["dtype"] = dtype_name(input.dtype, input.is_complex);
     entry.update(source_json(source));
   }
   for (const auto& [name, source] : cotangents) only["cotangents"][name] = source_json(source);

@@ -48,9 +48,12 @@ Json flags_json(const std::vector<std::string>& flags, const fs::path& folder) {
 }
 
 // A large tensor of ordinary floats is written as a fill that is like it.
-Json example_json(const Values& values, DType dtype, bool is_needed) {
+Json example_json(const InputSignature& input, bool is_needed) {
+  const Values& values = input.example;
+  const DType dtype = input.dtype;
   constexpr int64_t kMostWritten = 1024;
-  Json entry{{"shape", values.shape()}, {"dtype", dtype_name(dtype)}};
+  Json entry{{"shape", owners_shape(values.shape(), input.is_complex)},
+             {"dtype", dtype_name(dtype, input.is_complex)}};
   const auto is_special = [](double x) { return !(std::abs(x) < kF16.largest); };
   if (is_needed || !is_float(dtype) || values.size() <= kMostWritten ||
       count_if(is_special, values) > 0) {
@@ -132,12 +135,13 @@ std::string traced_spec(const Case& c, const std::vector<ImplementationName>& im
         c.signature.op->find_input(input.input)->kind == InputDeclaration::Kind::kList;
     Json& entry = is_list ? inputs[input.input][counts[input.input]++] : inputs[input.input];
     if (!input.example || !(entry.is_null() || assumes_data)) continue;
-    entry = example_json(input.example, input.dtype, assumes_data);
+    entry = example_json(input, assumes_data);
     const auto source = c.sources.find(input.input);
     if (source == c.sources.end()) continue;
     if (const std::optional<Strided>& own = source->second.strided;
         own && own->shape == input.shape)
-      entry.update({{"strides", own->strides}, {"storage_offset", own->offset}});
+      entry.update({{"strides", owners_strides(own->strides, input.is_complex)},
+                    {"storage_offset", own->offset / (input.is_complex ? 2 : 1)}});
   }
   if (assumes_data) {
     for (const char* key : {"dims", "constraints"}) spec["cases"][0].erase(key);
@@ -158,8 +162,8 @@ std::string signature_spec(const Case& c, const Signature& signature) {
     const bool is_list =
         signature.op->find_input(input.input)->kind == InputDeclaration::Kind::kList;
     Json& entry = is_list ? place.emplace_back() : place;
-    entry["shape"] = input.shape;
-    entry["dtype"] = dtype_name(input.dtype);
+    entry["shape"] = owners_shape(input.shape, input.is_complex);
+    entry["dtype"] = dtype_name(input.dtype, input.is_complex);
   }
   for (const auto& [name, value] : signature.attributes) {
     if (!signature.op->find_attribute(name)->is_unused_extension(value))
@@ -175,7 +179,7 @@ std::string resolved_json(const Draft& draft, const OpDefinitions& definitions, 
   Json only;
   only["name"] = c.name;
   only["op"] = draft.op->name;
-  only["dtype"] = dtype_name(c.signature.dtype);
+  only["dtype"] = dtype_name(c.signature.dtype, c.signature.is_complex);
   for (const auto& [name, size] : c.dimensions) {
     only["dims"][name] = size;
     if (draft.constraints.contains(name)) {

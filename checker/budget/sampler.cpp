@@ -176,6 +176,7 @@ Sampled Sampler::evaluated(int id, const std::vector<Shared>& arguments, const A
   if (primitive.validate != nullptr) primitive.validate(node, x);
   Sampled y{.exact = value_of(node, x, inputs_), .runs = Arrays(runs.size())};
   y.is_large = role(id) == Tiles::Role::kLarge;
+  if (primitive.decision.is_free) return y;
   if (is_rough() && y.is_large) carry_one_run(id, arguments, x, y);
   if (is_rough() && (y.is_large || std::ranges::any_of(arguments, &Sampled::is_large))) return y;
   Precision of_operands = precision_.of_named_step(node.step);

@@ -11,7 +11,7 @@ std::vector<bool> Sampler::steps_leading_out() const {
     const Node& node = graph()[id];
     leads_out[id] = leads_out[id] && (role(id) == Tiles::Role::kLarge || node.is(Family::kView)) &&
                     !node.is(Family::kDecision);
-    if (!leads_out[id] || node.is(Family::kSum)) continue;
+    if (!leads_out[id] || node.mixes()) continue;
     for (const int argument : node.arguments) leads_out[argument] = true;
   }
   return leads_out;
@@ -22,7 +22,7 @@ std::vector<bool> Sampler::steps_leading_out() const {
 void Sampler::carry_one_run(int id, const std::vector<Shared>& arguments, const Arrays& x,
                             Sampled& y) const {
   const Node& node = graph()[id];
-  if (!leads_out_[id] || node.is(Family::kSum) || node.on_grid) return;
+  if (!leads_out_[id] || node.mixes() || node.on_grid) return;
   Arrays seen = x;
   bool is_exact = true;
   for (size_t i = 0; i < x.size(); ++i) {

@@ -147,7 +147,7 @@ Findings check_autograd_layouts(const Verification& verification) {
   for (const Layout layout : {Layout::kColumnMajor, Layout::kBroadcast}) {
     CallPlan plan;
     for (const Slot& slot : cotangents) {
-      if (slot.present() && !are_dense_strides(strides_for(slot.shape, layout), slot.shape))
+      if (slot.present() && !are_dense_strides(strides_for(slot, layout), slot.shape))
         plan.layouts[slot.name] = layout;
     }
     if (plan.layouts.empty() || found.failed()) continue;

@@ -27,18 +27,19 @@ void dump(const Program& program, const Invocation& invocation, const std::strin
           const std::filesystem::path& folder) {
   std::error_code ignored;  // write_file says what is wrong
   std::filesystem::create_directories(folder, ignored);
-  const auto save = [&](const std::string& file, const Values& values, DType dtype) {
-    if (values) write_file(folder / (file + ".npy"), npy_bytes(values, dtype));
+  const auto save = [&](const std::string& file, const Values& values, DType dtype,
+                        const Slot& slot) {
+    if (values) write_file(folder / (file + ".npy"), npy_bytes(values, dtype, slot.is_complex));
   };
   const DerivativeOrder& tensors = program.at_order(invocation.order);
   for (size_t i = 0; i < tensors.inputs.size(); ++i)
-    save(tensors.inputs[i].name, invocation.inputs[i], tensors.inputs[i].dtype);
+    save(tensors.inputs[i].name, invocation.inputs[i], tensors.inputs[i].dtype, tensors.inputs[i]);
   for (size_t i = 0; i < tensors.outputs.size(); ++i) {
     const Slot& slot = tensors.outputs[i];
-    if (invocation.seen.done()) save(slot.name, invocation.seen.outputs[i], slot.dtype);
+    if (invocation.seen.done()) save(slot.name, invocation.seen.outputs[i], slot.dtype, slot);
     if (!slot.present() || invocation.expected.empty()) continue;
-    save(slot.name + ".expected", invocation.expected[i].value, DType::kF64);
-    save(slot.name + ".allowed", invocation.criterion(i).allowed(), DType::kF64);
+    save(slot.name + ".expected", invocation.expected[i].value, DType::kF64, slot);
+    save(slot.name + ".allowed", invocation.criterion(i).allowed(), DType::kF64, slot);
   }
   write_file(folder / "spec.json", spec + "\n");
 }

@@ -3,6 +3,7 @@
 #include "checker/budget/cost.h"
 #include "checker/checks/comparison.h"
 #include "checker/checks/differences.h"
+#include "checker/checks/random_results.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -28,7 +29,8 @@ Check check_given(const Verification& verification, const Invocation& invocation
   return check;
 }
 
-// Only in f64 are a kernel's own results precise enough to be differenced. `found` gets what these
+// Only in f64 are a kernel's own results precise enough to be differenced, and only if it has no
+// signs or pivots to choose anew. `found` gets what these
 // calls show.
 OwnResults own_results(const Verification& verification, int order, size_t slot, Findings& found) {
   const DerivativeOrder& below = verification.program().at_order(order - 1);
@@ -38,7 +40,7 @@ OwnResults own_results(const Verification& verification, int order, size_t slot,
   const Source source = source_of(verification.spec(), below.inputs[slot]);
   if (is_narrow(below.inputs[slot]) || std::ranges::any_of(below.outputs, is_narrow) ||
       source.layout == Layout::kBroadcast || source.is_kept || found.failed() ||
-      verification.found.failed())
+      verification.found.failed() || !verification.spec().signature.choices.empty())
     return {};
   const auto at = [&, order, slot](const Arrays& inputs) -> std::optional<Arrays> {
     Invocation invocation{.run = "at a finite-difference step", .inputs = inputs};
@@ -68,6 +70,11 @@ Findings check_first_call(const Verification& verification, Invocation& invocati
   const Case& c = verification.spec();
   const int order = invocation.order;
   const std::vector<Slot>& slots = verification.program().at_order(order).outputs;
+  if (is_random(verification.program())) {
+    invocation.standard = {};
+    invocation.plan.draws = {Draws::Kind::kStart};
+    return verification.call(invocation);
+  }
   Findings found = verification.call(invocation);
   // A backward rule need not be the derivative of anything.
   const bool takes_differences = order > 0 && !c.signature.is_forward &&

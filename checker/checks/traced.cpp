@@ -41,6 +41,15 @@ std::string difference(const Standard& standard, const Arrays& own) {
 
 }  // namespace
 
+Standard for_the_reference(const Verification& verification, Standard standard,
+                           const Arrays& inputs) {
+  if (Problem* witness = verification.problem.witness)
+    standard = witness->dataset(verification.target.device)
+                   .standard_for(standard.expectation->order(), inputs);
+  standard.tolerances.clear();
+  return standard;
+}
+
 Findings check_trace(const Verification& verification, const Arrays& inputs, Standard standard) {
   const Program& program = verification.program();
   const std::string broken =
@@ -50,7 +59,7 @@ Findings check_trace(const Verification& verification, const Arrays& inputs, Sta
                               verification.dataset().precision(program.at_order(0).outputs[0]));
   if (!broken.empty()) return {.no_verdict = {{.reason = broken}}};
   if (!program.op().origin) return {};
-  standard.tolerances.clear();
+  standard = for_the_reference(verification, std::move(standard), inputs);
   std::string found = "it raises an exception";
   // In fp64 a function may not run, or may mean something else, as where it reads finfo(dtype).eps.
   for (const bool widened : {true, false}) {
@@ -100,7 +109,7 @@ std::optional<Case> with_result_dtypes(const Verification& verification) {
   });
   for (size_t i = 0; i < slots.size(); ++i) {
     const std::optional<DType> given =
-        parse_dtype(verification.found.failure->seen.result_dtypes[i]);
+        parse_real_dtype(verification.found.failure->seen.result_dtypes[i]);
     const bool is_kept_wide =
         has_narrow_result && byte_size(slots[i].dtype) > byte_size(c.signature.dtype);
     const bool is_admitted = (given == c.signature.dtype && !is_kept_wide) ||

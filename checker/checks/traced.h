@@ -5,6 +5,10 @@
 
 namespace opcheck {
 
+// What the function itself must meet: the budget, with its own choices of signs and pivots.
+Standard for_the_reference(const Verification& verification, Standard standard,
+                           const Arrays& inputs);
+
 // There is no verdict unless the graph meets its own assumptions on these inputs, also after
 // rounding, and gives what the function itself gives. `standard` is that of order 0 on them.
 Findings check_trace(const Verification& verification, const Arrays& inputs, Standard standard);

@@ -117,7 +117,7 @@ Findings check_traced_gradients(const Verification& verification, const Arrays& 
                                 Standard standard) {
   const Program& program = verification.program();
   if (!program.op().origin || program.signature().is_forward) return {};
-  standard.tolerances.clear();
+  standard = for_the_reference(verification, std::move(standard), inputs);
   standard.elements_only = true;
   std::vector<Dispute> disputes = disputes_on(program, inputs, standard);
   if (disputes.empty()) return {};

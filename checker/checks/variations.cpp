@@ -26,7 +26,7 @@ std::vector<std::vector<std::string>> tensors_to_vary(const Verification& verifi
   std::vector<std::string> all;
   const auto consider = [&](const Slot& slot) {
     const bool differs = layout == Layout::kUnaligned || layout == Layout::kDense ||
-                         !are_dense_strides(strides_for(slot.shape, layout), slot.shape);
+                         !are_dense_strides(strides_for(slot, layout), slot.shape);
     if (!slot.present() || !differs || slot.in_place >= 0) return;
     if (layout != Layout::kDense) groups.push_back({slot.name});
     all.push_back(slot.name);

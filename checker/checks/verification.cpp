@@ -15,6 +15,13 @@ Check memory_fault(std::string message) {
 
 }  // namespace
 
+Problem& Problem::with_choices(Choices choices, int draws_seed) {
+  Case& c = chosen_cases_.emplace_back(case_);
+  c.signature.choices = std::move(choices);
+  c.signature.draws_seed = draws_seed;
+  return chosen_.emplace_back(c);
+}
+
 Invocation Verification::prepare(Dataset& dataset, int order, std::string run,
                                  CallPlan plan) const {
   // Data on which the op has no value throws here, before the kernel sees it.

@@ -1,6 +1,8 @@
 // One implementation on one case: what checks need to make calls and to compare their results.
 #pragma once
 
+#include <list>
+
 #include "checker/checks/findings.h"
 #include "checker/data/dataset.h"
 
@@ -16,11 +18,18 @@ class Problem {
   Dataset& dataset(Device device, int draw = 0) {
     return datasets_.try_emplace({device, draw}, case_, program_, device, draw).first->second;
   }
+  // The same case with these choices, and with the reference's draws from that seed.
+  Problem& with_choices(Choices choices, int draws_seed = 0);
+
+  // If the reference chooses otherwise than the kernel: the problem with the reference's choices.
+  Problem* witness = nullptr;
 
  private:
   const Case& case_;
   Program program_;
   std::map<std::pair<Device, int>, Dataset> datasets_;
+  std::list<Case> chosen_cases_;
+  std::list<Problem> chosen_;
 };
 
 // Checks get it as a constant, and return their findings.

@@ -5,10 +5,14 @@
 #include "checker/budget/cost.h"
 #include "checker/checks/failure_data.h"
 #include "checker/checks/first_calls.h"
+#include "checker/checks/free_factors.h"
 #include "checker/checks/own_values.h"
+#include "checker/checks/random_results.h"
 #include "checker/checks/traced.h"
 #include "checker/checks/variations.h"
 #include "checker/checks/verdict.h"
+#include "checker/data/near_ties.h"
+#include "ops/graph/choices.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -132,22 +136,8 @@ Findings check_layers(const Verification& verification, const Invocation& call,
   return options.check_layers(verification, call, options.memory);
 }
 
-// Runs the checks in their order, as long as a verdict is possible.
-void run_checks(Verification& verification, const VerifyOptions& options) {
+void run_later_checks(Verification& verification, const VerifyOptions& options) {
   Findings& found = verification.found;
-  const bool is_traced = verification.program().op().has_step_dtypes;
-  const Support support =
-      verification.harness.open(verification.spec(), verification.program(), verification.target);
-  if (is_traced && support.highest_order >= 0)
-    found += check_trace(verification, verification.dataset().inputs(0),
-                         verification.dataset().standard(0));
-  if (found.no_verdict) return;
-  const std::string limit = call_each_order(verification, support, options.memory);
-  if (verification.first.empty() && !found.failed()) {
-    const bool is_in_doubt = support.is_unavailable || !found.gaps.empty();
-    found.no_verdict = {is_in_doubt ? Status::kInconclusive : Status::kSkipped, limit};
-    return;
-  }
   found += check_first_gradients(verification);
   if (found.no_verdict) return;
   found += {.notes = notes_on_first_calls(verification)};
@@ -160,6 +150,42 @@ void run_checks(Verification& verification, const VerifyOptions& options) {
     if (found.failure && !found.no_verdict)
       found += check_layers(verification, *found.failure, options);
   }
+}
+
+void run_random_checks(Verification& verification) {
+  Findings& found = verification.found;
+  if (verification.spec().signature.is_forward)
+    found.no_verdict = {.reason = "forward mode cannot be checked for a random op"};
+  if (found.failed() || found.no_verdict) return;
+  Findings exact = check_same_draws(verification);
+  // The statistics name a cause, so they come first.
+  if (!exact.no_verdict) found += check_distributions(verification);
+  if (!found.failed()) found += std::move(exact);
+  if (!found.failed() && !found.no_verdict) found += check_guard_pages(verification);
+}
+
+// Runs the checks in their order, as long as a verdict is possible.
+void run_checks(Verification& verification, const VerifyOptions& options) {
+  Findings& found = verification.found;
+  const bool is_traced = verification.program().op().has_step_dtypes;
+  const Support support =
+      verification.harness.open(verification.spec(), verification.program(), verification.target);
+  if (is_traced && support.highest_order >= 0 && !is_random(verification.program()))
+    found += check_trace(verification, verification.dataset().inputs(0),
+                         verification.dataset().standard(0));
+  if (found.no_verdict) return;
+  const std::string limit = call_each_order(verification, support, options.memory);
+  if (verification.first.empty() && !found.failed()) {
+    const bool is_in_doubt = support.is_unavailable || !found.gaps.empty();
+    found.no_verdict = {is_in_doubt ? Status::kInconclusive : Status::kSkipped, limit};
+    return;
+  }
+  if (is_random(verification.program())) {
+    run_random_checks(verification);
+  } else {
+    run_later_checks(verification, options);
+  }
+  if (found.no_verdict) return;
   found += check_trial_is_fair(verification, options);
   if (is_traced && !found.expected_something && !found.failed())
     found.gaps.emplace_back(
@@ -194,7 +220,7 @@ CaseResult heading(const Verification& verification) {
           .name = c.name,
           .op = c.signature.op->name,
           .impl = target.name.text,
-          .dtype = dtype_name(c.signature.dtype),
+          .dtype = dtype_name(c.signature.dtype, c.signature.is_complex),
           .device = device_names().at(static_cast<size_t>(target.device)),
           .order = verification.orders() - 1,
           .not_implemented = verification.found.not_implemented,
@@ -239,6 +265,7 @@ CaseResult verify_graph(Problem& problem, const Case& written, const Target& tar
   run_checks(verification, options);
   if (const std::optional<Case> other = with_result_dtypes(verification)) {
     Problem again(*other);
+    again.witness = problem.witness;
     return verify_graph(again, written, target, harness, options);
   }
   const Case& c = problem.spec();
@@ -265,14 +292,56 @@ CaseResult verify_graph(Problem& problem, const Case& written, const Target& tar
   return conclude(forward);
 }
 
-// Where the reference's control flow depends on the data, each set of values has a graph of its
-// own. Two sets are verified, if that can be.
+// The same, with the signs and the pivots that the kernel chooses on the case's own data.
+CaseResult verify_as_chosen(Problem& problem, const Case& written, const Target& target,
+                            Harness& harness, const VerifyOptions& options) {
+  const Program& program = problem.program();
+  const Arrays inputs = problem.dataset(target.device).inputs(0);
+  const FreeFactors factors(program, inputs);
+  if (factors.are_entangled()) {
+    Verification verification{problem, target, harness};
+    CaseResult result = heading(verification);
+    result.status = Status::kInconclusive;
+    result.reason =
+        "the results depend on the signs of eigenvectors, singular vectors or columns of Q, which "
+        "are arbitrary. Return the factors themselves, or fix their signs in the formula";
+    return result;
+  }
+  if (!factors.show() || harness.open(problem.spec(), program, target).highest_order < 0)
+    return verify_graph(problem, written, target, harness, options);
+  Problem& chosen = problem.with_choices(factors.behind(harness.call(0, inputs, {}).outputs));
+  if (program.op().origin)
+    chosen.witness =
+        &problem.with_choices(factors.behind(program.op().origin->results(program, inputs, false)));
+  return verify_graph(chosen, written, target, harness, options);
+}
+
+// The case traced on these values, but with others in place of those that lie near a tie.
+std::pair<Case, std::string> traced_without_ties(const Problem& problem, Device device,
+                                                 const Arrays& inputs) {
+  Case c = traced_on(problem.spec(), problem.program(), inputs);
+  std::optional<Untied> last;
+  for (int round = 0; round < limits::kMostUntyings && problem.program().op().origin; ++round) {
+    std::optional<Untied> next = without_near_ties(problem.spec(), Program(c.signature), device,
+                                                   last ? last->inputs : inputs, round);
+    if (!next) break;
+    last = std::move(next);
+    c = traced_on(problem.spec(), problem.program(), last->inputs);
+  }
+  return {c, last ? cat("the values of ", last->name,
+                        " that lay near a tie were replaced, since a right kernel may decide there "
+                        "either way")
+                  : ""};
+}
+
+// Where the reference's control flow or the kernel's choices depend on the data, each set of values
+// has a graph of its own. Two sets are verified, if that can be.
 CaseResult verify_each_trace(Problem& problem, const Case& written, const Target& target,
                              Harness& harness, const VerifyOptions& options) {
   const auto on_draw = [&](int draw) {
-    Case c = traced_on(problem.spec(), problem.program(),
-                       problem.dataset(target.device, draw).inputs(0));
-    if (draw > 0) {
+    auto [c, note] =
+        traced_without_ties(problem, target.device, problem.dataset(target.device, draw).inputs(0));
+    if (draw > 0 || !note.empty()) {
       // These belong to the first values, and may have other shapes.
       c.expect.clear();
       std::erase_if(c.sources, [](const auto& entry) {
@@ -280,7 +349,9 @@ CaseResult verify_each_trace(Problem& problem, const Case& written, const Target
       });
     }
     Problem traced(c);
-    return verify_graph(traced, written, target, harness, options);
+    CaseResult result = verify_as_chosen(traced, written, target, harness, options);
+    if (!note.empty()) result.notes.push_back(note);
+    return result;
   };
   CaseResult result = on_draw(0);
   const bool was_judged = !result.checks.empty();
@@ -307,6 +378,15 @@ CaseResult verify_each_trace(Problem& problem, const Case& written, const Target
   return result;
 }
 
+bool shows_free_factors(Problem& problem, Device device) {
+  const Graph& graph = problem.program().graph();
+  const auto is_free = [&](int id) { return is_free_factor(graph[id]); };
+  if (std::ranges::none_of(graph.needed_by(problem.program().at_order(0).roots()), is_free))
+    return false;
+  const FreeFactors factors(problem.program(), problem.dataset(device).inputs(0));
+  return factors.show() || factors.are_entangled();
+}
+
 }  // namespace
 
 CaseResult verify(Problem& problem, const Target& target, Harness& harness,
@@ -314,7 +394,7 @@ CaseResult verify(Problem& problem, const Target& target, Harness& harness,
   const auto start = std::chrono::steady_clock::now();
   const Case& written = problem.spec();
   const auto run = [&](Problem& each) {
-    return each.program().op().assumes_data()
+    return each.program().op().assumes_data() || shows_free_factors(each, target.device)
                ? verify_each_trace(each, written, target, harness, options)
                : verify_graph(each, written, target, harness, options);
   };

@@ -53,11 +53,11 @@ int list_command(const Options& options) {
   for (const Job& job : plan.jobs) {
     const Signature& signature = job.spec->signature;
     const auto text_of = [](const InputSignature& x) {
-      return cat(x.input, " ", shape_text(x.shape));
+      return cat(x.input, " ", shape_text(owners_shape(x.shape, x.is_complex)));
     };
     for (const Target& target : job.targets) {
       std::cout << printable(cat(result_id(*job.spec, target.name), "  ", signature.op->name, " ",
-                                 dtype_name(signature.dtype), "  ",
+                                 dtype_name(signature.dtype, signature.is_complex), "  ",
                                  join(collect(signature.inputs, text_of))))
                 << "\n";
       ++count;

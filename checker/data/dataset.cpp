@@ -2,6 +2,7 @@
 
 #include "checker/data/blocks.h"
 #include "checker/data/examples.h"
+#include "checker/data/matrices.h"
 #include "checker/worker/arena.h"
 #include "ops/support/text.h"
 
@@ -48,7 +49,9 @@ Dataset Dataset::with_broadcast_cotangents() const {
 }
 
 Values Dataset::fitted(const Slot& slot, const Values& values) const {
-  const Axes repeated = broadcast_.contains(slot.name) ? broadcast_axis(slot.shape) : 0;
+  const Axes repeated = broadcast_.contains(slot.name)
+                            ? broadcast_axis(owners_shape(slot.shape, slot.is_complex))
+                            : 0;
   const Source source = source_of(case_, slot);
   const Values formed = values.is(source.given) ? values : source.likeness.imposed(values);
   return source.range.folded(stored_as(formed.front(repeated).expanded(slot.shape), slot.dtype),
@@ -75,6 +78,7 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
   };
   if (source.given && is_new && is_example()) {
     values = drawn_like(source, program_, slot, case_.seed, stream);
+    if (!values.is(source.given)) values = fit_for_its_use(program_, slot, values, source.given);
     if (source.is_signed && draw_ == kSignedDraw && is_float(slot.dtype) &&
         !values.is(source.given))
       values = map(std::multiplies(), values,
@@ -85,7 +89,8 @@ Values Dataset::drawn(const Slot& slot, const Fill& otherwise) const {
     values = program_.op().conform(slot.name, values, program_.arguments());
   if (!is_float(slot.dtype)) return fitted(slot, values);
   if (!source.given && !source.fill && source.range.is_open())
-    values = BlockRole(program_, slot.node).varied(values, case_.seed, stream);
+    values = fit_for_its_use(program_, slot,
+                             BlockRole(program_, slot.node).varied(values, case_.seed, stream), {});
   const bool is_fixed = source.given || fill.kind == Fill::Kind::kConstant;
   if (!is_fixed) {
     // The tail of a fill must not leave the dtype's range.

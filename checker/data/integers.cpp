@@ -15,7 +15,7 @@ bool keeps_integers(const Node& node, int order) {
     return node.dtype == DType::kBool && (order == 0 || !primitive.decision.free_ties);
   if (node.is(Family::kLeaf)) return node.discrete || node.is("input");
   // The sizes of indices bound nothing.
-  if (node.is(Family::kAlias) || node.is(Family::kExtremum) ||
+  if (node.is(Family::kAlias) || node.is(Family::kExtremum) || node.is(Family::kTransform) ||
       node.is_any({"gather", "scatter_add"}))
     return false;
   return primitive.degree == Degree::kLinear || primitive.degree == Degree::kProduct ||

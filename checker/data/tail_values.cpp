@@ -27,8 +27,7 @@ std::vector<Activation> activations_of(const Program& program) {
     const Node& node = graph[id];
     const bool follows =
         std::ranges::any_of(node.arguments, [&](int each) { return is_shifted[each]; });
-    is_shifted[id] =
-        node.is(Family::kExtremum) || (follows && !node.is(Family::kSum) && !node.is("exp"));
+    is_shifted[id] = node.is(Family::kExtremum) || (follows && !node.mixes() && !node.is("exp"));
     varies[id] = !node.on_grid &&
                  (node.is("input") ||
                   std::ranges::any_of(node.arguments, [&](int each) { return varies[each]; }));

@@ -7,7 +7,7 @@ namespace {
 
 // So many budgets, or in a narrow dtype as many as make about a tenth of a result.
 double many_budgets(double count, const CaseResult& result) {
-  const DType dtype = parse_dtype(result.dtype).value_or(DType::kF32);
+  const DType dtype = parse_real_dtype(result.dtype).value_or(DType::kF32);
   return std::min(count, limits::kPlainShare / format_of(dtype).unit() / 4);
 }
 

@@ -69,7 +69,7 @@ bool is_elementwise(const Program& program) {
   // A loop may reduce too. A gate takes two halves of its input.
   if (2 * largest(program.at_order(0).outputs) < largest(program.at_order(0).inputs)) return false;
   return std::ranges::none_of(graph.needed_by(program.at_order(0).roots()), [&](int id) {
-    return graph[id].is(Family::kSum) || graph[id].is(Family::kExtremum);
+    return graph[id].mixes() || graph[id].is(Family::kExtremum);
   });
 }
 

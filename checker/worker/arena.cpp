@@ -112,18 +112,23 @@ Shape strides_for(const Shape& shape, Layout layout) {
   return strides;
 }
 
+Shape strides_for(const Slot& slot, Layout layout) {
+  if (element_count(slot.shape) == 0) layout = Layout::kDense;
+  return held_strides(strides_for(owners_shape(slot.shape, slot.is_complex), layout),
+                      slot.is_complex);
+}
+
 void Arena::reserve(const std::vector<Slot>& slots, int64_t huge) {
   int64_t total = kLargestGuard;
   int64_t hugest = 0;
   for (const Slot& slot : slots) {
-    hugest =
-        std::max(hugest, byte_size(slot.dtype) *
-                             span_of(slot.shape, strides_for(slot.shape, Layout::kHugeStride)));
+    hugest = std::max(hugest, byte_size(slot.dtype) *
+                                  span_of(slot.shape, strides_for(slot, Layout::kHugeStride)));
     // A transposed copy may need more padding.
     const Shape reversed(slot.shape.rbegin(), slot.shape.rend());
-    const int64_t bytes = byte_size(slot.dtype) *
-                          std::max(span_of(slot.shape, strides_for(slot.shape, Layout::kPadded)),
-                                   span_of(reversed, strides_for(reversed, Layout::kPadded)));
+    const int64_t bytes =
+        byte_size(slot.dtype) * std::max(span_of(slot.shape, strides_for(slot, Layout::kPadded)),
+                                         span_of(reversed, strides_for(reversed, Layout::kPadded)));
     total += aligned(bytes + 8) + (2 * guard_for(bytes));
   }
   total += huge * (aligned(hugest) + (2 * kLargestGuard));
@@ -148,12 +153,14 @@ void Arena::release_after(int64_t offset) {
 
 Arena::Region& Arena::place(const Slot& slot, Layout layout, const Strided* own) {
   if (is_packed(slot.dtype) && layout != Layout::kUnaligned) layout = Layout::kDense;
-  const Shape strides = own != nullptr ? own->strides : strides_for(slot.shape, layout);
-  Region region{slot.name, {nullptr, slot.dtype, slot.shape, strides}, used_};
+  const Shape strides = own != nullptr ? own->strides : strides_for(slot, layout);
+  Region region{
+      slot.name, {nullptr, slot.dtype, slot.shape, strides, false, slot.is_complex}, used_};
+  const int64_t parts = slot.is_complex ? 2 : 1;
   const int64_t width = byte_size(slot.dtype);
   const int64_t span = span_of(slot.shape, region.view.strides);
   region.first =
-      region.begin + guard_for(span * width) + (layout == Layout::kUnaligned ? width : 0);
+      region.begin + guard_for(span * width) + (layout == Layout::kUnaligned ? parts * width : 0);
   // An offset keeps its alignment and stays above zero, but takes no more room than that needs.
   if (own != nullptr && own->offset > 0)
     region.first += 1 + (((own->offset * width) - 1) % (kAlignment / 2));

@@ -26,6 +26,8 @@ struct MemoryFault {
 };
 
 Shape strides_for(const Shape& shape, Layout layout);
+// The parts of a complex number stay side by side.
+Shape strides_for(const Slot& slot, Layout layout);
 // The axis that the broadcast layout repeats: the first with more than one element.
 Axes broadcast_axis(const Shape& shape);
 

@@ -55,6 +55,17 @@ bool can_hold(const Strided& layout, const Values& values) {
                   load<double>(view)) == 0;
 }
 
+void add_draws(const Draws& draws, Message& message) {
+  constexpr std::array kKinds{"own", "shared", "start", "next"};
+  message["draws"] = {{"kind", kKinds.at(static_cast<size_t>(draws.kind))}, {"seed", draws.seed}};
+  if (!message.contains("naming")) return;
+  for (Message& attribute : message["naming"]["attrs"]) {
+    if (attribute[0] == "seed")
+      attribute = {"seed", cat(draws.seed),
+                   std::bit_cast<uint64_t>(static_cast<double>(draws.seed))};
+  }
+}
+
 }  // namespace
 
 Harness::Harness(double timeout, int place)
@@ -216,7 +227,8 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
                       const std::vector<Values>& saved, const CallPlan& plan) {
   const auto layout = [&](const Slot& slot) { return layout_of(slot, plan); };
   const auto absent = [](const Slot& slot) {
-    return TensorView{nullptr, slot.dtype, slot.shape, dense_strides(slot.shape)};
+    return TensorView{nullptr, slot.dtype,     slot.shape, dense_strides(slot.shape),
+                      false,   slot.is_complex};
   };
   const DerivativeOrder& tensors = program_->at_order(order);
   arena_.begin(plan.poison);
@@ -235,7 +247,10 @@ Call Harness::lay_out(int order, const std::vector<Values>& inputs,
   const std::vector<Slot> kept = saved_slots();
   for (size_t i = 0; order > 0 && i < saved.size(); ++i) {
     const Slot& slot = kept[i];
-    const bool may_change = case_->contract.may_overwrite(slot, "");
+    // Python makes its forward pass anew, and returns its results here if they are random.
+    const bool may_change =
+        case_->contract.may_overwrite(slot, "") ||
+        (plan.draws.kind != Draws::Kind::kOwn && !target_->name.fills_buffers());
     if (i < program_->at_order(0).outputs.size()) {
       call.saved.push_back(arena_.add_input(slot, layout(slot), saved[i], may_change));
     } else {
@@ -285,6 +300,7 @@ Message Harness::question(const Call& call, const CallPlan& plan) {
   message["used"] = arena_.used();
   if (target_->is_plain_function())
     message["naming"] = naming(*case_, *program_, call.order, saved_slots());
+  if (plan.draws.kind != Draws::Kind::kOwn) add_draws(plan.draws, message);
   if (target_->device != Device::kCpu && target_->name.fills_buffers())
     message["default_stream"] = plan.uses_default_stream || case_->stream == Stream::kDefault;
   if (target_->device == Device::kEmulated) add_emulation(call, plan, message);
@@ -329,6 +345,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
     if (const Message read = reply.value("overread", Message());
         read.is_array() && read.size() == 2 && read[0].is_string() && read[1].is_string())
       seen.overread = {"out_of_bounds", read[0], "the kernel read " + read[1].get<std::string>()};
+    seen.has_forward_results = reply.value("has_forward_results", Message()) == true;
     seen.result_dtypes = words_in(reply, "dtypes");
     seen.unchecked = words_in(reply, "unchecked");
     seen.attached = words_in(reply, "attached");
@@ -346,6 +363,7 @@ Observation Harness::call(int order, const std::vector<Values>& inputs,
       seen.outputs.push_back(load_to_keep(is_buffer ? as_bits(output) : output));
     }
     if (order == 0) seen.saved = seen.outputs;
+    if (seen.has_forward_results) seen.saved = collect(call.saved, load_to_keep);
     seen.outputs.resize(tensors.outputs.size());
     seen.faults = arena_.inspect();
     arena_.release_after(usual);

@@ -17,6 +17,18 @@ enum class GradMode : uint8_t {
   kNoGrad,
 };
 
+// Where a random kernel's numbers come from.
+struct Draws {
+  enum class Kind : uint8_t {
+    kOwn,     // the op is not random
+    kShared,  // the framework's generator starts as it does for the reference with this seed
+    kStart,   // it starts from `seed`, and an argument named "seed" or a JAX key gets that too
+    kNext,    // it goes on, and only the arguments get `seed`
+  };
+  Kind kind = Kind::kOwn;
+  int64_t seed = 0;
+};
+
 // How one call is laid out.
 struct CallPlan {
   Poison poison;
@@ -29,6 +41,7 @@ struct CallPlan {
   std::vector<size_t> trained;              // input slots
   GuardPage guard_page = GuardPage::kNone;  // With one, there are results only if it was touched.
   bool uses_default_stream = false;         // whatever the case says
+  Draws draws;
   emulator::Settings emulation;
   int configuration = 0;  // that Triton's autotuners take on the emulator
 };
@@ -41,6 +54,7 @@ struct Observation {
   std::optional<MemoryFault> overread;  // of a call against guard pages
   std::string printed;
   // Of a Python function.
+  bool has_forward_results = false;    // at order 1 of a random op, in `saved`
   std::vector<std::string> unchecked;  // its trained parameters that are no inputs of the op
   std::vector<std::string> attached;   // results that carry a gradient, unlike the reference's
   int configurations = 0;              // that the autotuner with the most of them has

@@ -27,7 +27,7 @@ void add_calling(Message& request, const Case& c, const Program& program) {
   for (const Slot& slot : program.at_order(0).outputs) {
     request["outputs"].push_back({{"name", slot.name},
                                   {"in_place", slot.in_place},
-                                  {"dtype", dtype_name(slot.dtype)},
+                                  {"dtype", dtype_name(slot.dtype, slot.is_complex)},
                                   {"differentiable", slot.differentiable}});
   }
 }

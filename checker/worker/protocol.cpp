@@ -52,8 +52,9 @@ std::optional<Message> Inbox::take() {
 Message tensors_message(const std::vector<TensorView>& tensors, const std::byte* arena) {
   Message list = Message::array();
   for (const TensorView& x : tensors) {
-    list.push_back({x.data != nullptr ? Message(x.data - arena) : Message(), dtype_name(x.dtype),
-                    x.shape, x.strides});
+    list.push_back({x.data != nullptr ? Message(x.data - arena) : Message(),
+                    dtype_name(x.dtype, x.is_complex), owners_shape(x.shape, x.is_complex),
+                    owners_strides(x.strides, x.is_complex)});
   }
   return list;
 }
@@ -61,9 +62,12 @@ Message tensors_message(const std::vector<TensorView>& tensors, const std::byte*
 std::vector<TensorView> read_tensors(const Message& message, std::byte* arena) {
   std::vector<TensorView> tensors;
   for (const Message& each : message) {
+    const std::string dtype = each[1];
+    const bool is_complex = parse_complex_dtype(dtype).has_value();
     tensors.push_back({each[0].is_null() ? nullptr : arena + each[0].get<int64_t>(),
-                       parse_dtype(each[1].get<std::string>()).value_or(DType::kF32), each[2],
-                       each[3]});
+                       parse_real_dtype(dtype).value_or(DType::kF32),
+                       held_shape(each[2], is_complex), held_strides(each[3], is_complex), false,
+                       is_complex});
   }
   return tensors;
 }

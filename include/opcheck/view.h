@@ -16,6 +16,7 @@
 #include <opcheck/plugin.h>
 
 #include <cmath>
+#include <complex>
 #include <cstdio>
 #include <cstring>
 #include <stdexcept>
@@ -31,6 +32,8 @@
 #endif
 
 struct __nv_bfloat16;
+struct float2;
+struct double2;
 
 namespace opcheck {
 
@@ -88,6 +91,21 @@ template <>
 inline constexpr int kTypeCode<BFloat16> = OPCHECK_BFLOAT;
 template <>
 inline constexpr int kTypeCode<__nv_bfloat16> = OPCHECK_BFLOAT;
+// The complex numbers of C++, FFTW, CUDA and C.
+template <class T>
+inline constexpr int kTypeCode<std::complex<T>> = OPCHECK_COMPLEX;
+template <class T>
+inline constexpr int kTypeCode<T[2]> = OPCHECK_COMPLEX;  // NOLINT(modernize-avoid-c-arrays)
+template <>
+inline constexpr int kTypeCode<float2> = OPCHECK_COMPLEX;
+template <>
+inline constexpr int kTypeCode<double2> = OPCHECK_COMPLEX;
+#if defined(__GNUC__) && !defined(__CUDACC__)
+__extension__ template <>
+inline constexpr int kTypeCode<__complex__ float> = OPCHECK_COMPLEX;
+__extension__ template <>
+inline constexpr int kTypeCode<__complex__ double> = OPCHECK_COMPLEX;
+#endif
 
 template <class T>
 bool holds(const opcheck_tensor& tensor) {
@@ -100,6 +118,7 @@ inline std::string type_name(int code, size_t bits) {
     case OPCHECK_INT: return "i" + std::to_string(bits);
     case OPCHECK_UINT: return "u" + std::to_string(bits);
     case OPCHECK_BFLOAT: return "bf" + std::to_string(bits);
+    case OPCHECK_COMPLEX: return "c" + std::to_string(bits);
     case OPCHECK_BOOL: return "bool";
     case OPCHECK_FLOAT8_E4M3FN: return "f8e4m3fn";
     case OPCHECK_FLOAT8_E5M2: return "f8e5m2";
@@ -362,7 +381,8 @@ int with_return_code(const opcheck_call* raw, Body body) {
 template <class Kernel>
 int dispatch(const opcheck_call* raw, Kernel kernel) {
   return with_return_code(raw, [&kernel](const KernelCall& call) -> int {
-    if (holds<double>(call.inputs[0])) return kernel(double{}, call);
+    if (holds<double>(call.inputs[0]) || holds<std::complex<double>>(call.inputs[0]))
+      return kernel(double{}, call);
     if (holds<Half>(call.inputs[0])) return kernel(Half{}, call);
     if (holds<BFloat16>(call.inputs[0])) return kernel(BFloat16{}, call);
     return kernel(float{}, call);
@@ -371,7 +391,8 @@ int dispatch(const opcheck_call* raw, Kernel kernel) {
 
 }  // namespace opcheck
 
-// Exports `symbol`, which calls `function<T>(call)` for f64, f32, f16 or bf16.
+// Exports `symbol`, which calls `function<T>(call)` for f64, f32, f16 or bf16. For a complex first
+// input, T is the type of its parts.
 #define OPCHECK_KERNEL(symbol, function)                                              \
   OPCHECK_EXPORT int symbol(const opcheck_call* raw) {                                \
     return opcheck::dispatch(raw, [](auto type, const opcheck::KernelCall& call) {    \

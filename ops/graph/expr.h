@@ -12,6 +12,8 @@ namespace opcheck {
 struct Expr {
   Graph* graph = nullptr;
   int id = -1;
+  // Of an op's input or result: its last axis holds the parts of complex numbers.
+  bool is_complex = false;
 
   const Node& node() const { return (*graph)[id]; }
   const Shape& shape() const { return node().shape; }

@@ -1,5 +1,7 @@
 #include "ops/graph/forms.h"
 
+#include "ops/graph/recurrences.h"
+
 namespace opcheck {
 namespace {
 
@@ -300,6 +302,7 @@ class Rewriter {
       }
     }
     const std::vector<int> settled = graph.needed_by(graph.derivatives);
+    const std::map<int, int64_t> log_decays = log_decays_in(graph, order);
     for (const int id : order) {
       if (std::ranges::binary_search(settled, id)) {
         forms_[id] = {&graph, id};
@@ -310,6 +313,9 @@ class Rewriter {
       if (graph.has_step_dtypes && is_float(graph[id].dtype) &&
           forms_[id].node().dtype != graph[id].dtype)
         forms_[id] = cast(forms_[id], graph[id].dtype);
+      if (log_decays.contains(id) && !forms_[id].node().is("log_decay")) {
+        forms_[id] = make(graph, {.primitive = &primitive_named("log_decay"), .arguments = {forms_[id].id}, .parameter = axis_bit(log_decays.at(id))});
+      }
     }
   }
 

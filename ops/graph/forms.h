@@ -12,6 +12,7 @@
 //   e / sum(e), e = exp(x)    a softmax
 //   log(sum(exp(x)))          a logsumexp
 //   softmax(s) @ v            the division comes last
+//   h = exp(g[t]) * h + ...   a scan, which may go in chunks
 #pragma once
 
 #include "ops/graph/expr.h"

@@ -62,10 +62,10 @@ struct Node {
   bool is_addition() const {
     return is(Family::kArithmetic) && primitive->degree == Degree::kLinear && !discrete;
   }
+  // Whether each element is computed from many.
+  bool mixes() const { return is(Family::kSum) || is(Family::kTransform); }
   // Whether a kernel computes a new number here, and stores it.
-  bool rounds() const {
-    return !on_grid && !fused && (is(Family::kArithmetic) || is(Family::kSum));
-  }
+  bool rounds() const { return !on_grid && !fused && (is(Family::kArithmetic) || mixes()); }
 };
 
 inline bool is_ordering(const Node& node) { return node.is_any({"argsort", "stable_argsort"}); }
@@ -76,6 +76,9 @@ struct GradientRule {
   int cotangent = -1;          // stands for the cotangent of the "custom_gradient" node
   std::vector<int> gradients;  // computed from that, one for each node in the list
 };
+
+// By the number of each choice.
+using Choices = std::map<int64_t, Values>;
 
 class Graph {
  public:
@@ -109,6 +112,8 @@ class Graph {
   std::map<double, GradientRule> gradient_rules;  // by the `number` of a "custom_gradient" node
   // Results of `vjp`. They are derived from a standard form, and must keep their own.
   std::vector<int> derivatives;
+  Choices chosen;  // in place of the placeholders of choices.h
+  int64_t unnumbered_choices = 0;
 
   const std::vector<std::string>& step_names() const { return step_names_; }
 

@@ -167,6 +167,14 @@ Expr cumprod(Expr x, int64_t axis) {
   return scan(widened(x), axis, [](Expr a, Expr b) { return a * b; });
 }
 
+Expr cummax(Expr x, int64_t axis) {
+  return scan(x, axis, [](Expr a, Expr b) { return maximum(b, a); });
+}
+
+Expr cummin(Expr x, int64_t axis) {
+  return scan(x, axis, [](Expr a, Expr b) { return minimum(b, a); });
+}
+
 Expr prod(Expr x, Axes axes) {
   x = widened(x);
   for (int64_t axis = 0; axis < x.rank(); ++axis) {

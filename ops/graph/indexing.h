@@ -41,6 +41,8 @@ Expr argmin(Expr x, int64_t axis);
 Expr cumsum(Expr x, int64_t axis);
 // Products are trees of multiplications, so their derivatives are right at zeros.
 Expr cumprod(Expr x, int64_t axis);
+Expr cummax(Expr x, int64_t axis);
+Expr cummin(Expr x, int64_t axis);
 Expr prod(Expr x, Axes axes);
 Expr logaddexp(Expr a, Expr b);
 Expr logcumsumexp(Expr x, int64_t axis);

@@ -32,6 +32,7 @@ enum class Family : uint8_t {
   kCopy,        // rearranges into a new array
   kSum,         // adds many terms
   kExtremum,    // picks one of many
+  kTransform,   // mixes whole lines or matrices, by an algorithm that is the kernel's to choose
 };
 
 // How a primitive's value hangs on its arguments, between kinks.
@@ -90,6 +91,8 @@ struct CudaStep {
   std::string_view text;
   cuda::DeviceArray (*run)(cuda::Context&, const Node&,
                            const std::vector<cuda::DeviceArray>&) = nullptr;
+
+  bool exists() const { return !text.empty() || run != nullptr; }
 };
 
 // What one sample knows of a decision.
@@ -111,6 +114,7 @@ struct Decision {
   bool free_ties = false;  // an exact tie may go either way too
   // If the answers of a row hang together: some that it may give.
   Values (*mixed)(const Node&, const UncertainDecision&) = nullptr;
+  bool is_free = false;  // any valid answer is right, so every sample keeps the exact one
 };
 
 // What one argument must keep to.

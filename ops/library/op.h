@@ -101,6 +101,8 @@ class Origin {
   virtual Arrays results(const Program& program, const Arrays& inputs, bool widened) = 0;
   // The same for order 1, by the framework's autodiff. No array for a gradient that is not wanted.
   virtual Arrays gradients(const Program& program, const Arrays& inputs, bool widened) = 0;
+  // The random numbers that the function draws from the signature's seed. None if it raises.
+  virtual Choices draws(const Program& program, const Arrays& inputs) = 0;
 };
 
 struct Op {

@@ -49,6 +49,7 @@ std::vector<int> DerivativeOrder::roots() const { return collect(outputs, &Slot:
 Program::Program(Signature signature) : signature_(std::move(signature)) {
   DerivativeOrder& tensors = orders_.emplace_back();
   arguments_.graph = graph_.get();
+  graph_->chosen = signature_.choices;
   arguments_.attributes = op().resolve(signature_.attributes);
   add_inputs(tensors);
   signature_.attributes = arguments_.attributes;
@@ -67,12 +68,19 @@ void Program::add_inputs(DerivativeOrder& forward) {
       if (given.input != declared.name) continue;
       const std::string suffix = declared.kind == Kind::kList ? cat("[", tensors.size(), "]") : "";
       const int slot = static_cast<int>(forward.inputs.size());
+      if (given.is_complex && op().statements.empty() && !op().origin) {
+        throw ArgumentError(
+            declared.name,
+            cat(op().name, R"( takes no complex numbers. Write the op with "define".)"));
+      }
+      owners_shape(given.shape, given.is_complex);
       tensors.push_back(input(*graph_, slot, given.shape, given.dtype));
+      tensors.back().is_complex = given.is_complex;
       forward.inputs.push_back(
           {declared.name + suffix, given.shape, given.dtype, tensors.back().id,
            declared.has_gradient && !(op().settle && is_minifloat(given.dtype)) &&
                given.wants_gradient && is_float(given.dtype) && !is_code_float(given.dtype),
-           declared.name});
+           declared.name, -1, given.is_complex});
     }
     if (!tensors.empty() || declared.extension) continue;
     if (declared.kind != Kind::kOptional) {
@@ -86,7 +94,8 @@ void Program::add_inputs(DerivativeOrder& forward) {
 }
 
 void Program::add_outputs(DerivativeOrder& tensors) {
-  const std::vector<Expr> results = in_standard_form(op().define(arguments_));
+  const std::vector<Expr> written = op().define(arguments_);
+  const std::vector<Expr> results = in_standard_form(written);
   for (size_t i = 0; i < results.size(); ++i) {
     const OutputDeclaration& declared = op().outputs[i];
     DType dtype = signature_.out_dtype.value_or(signature_.dtype);
@@ -101,6 +110,8 @@ void Program::add_outputs(DerivativeOrder& tensors) {
     const auto shared = std::ranges::find(tensors.inputs, declared.in_place, &Slot::name);
     const bool in_place = shared != tensors.inputs.end();
     slot.dtype = result_dtype(slot.name, in_place ? shared->dtype : dtype);
+    slot.is_complex = written[i].is_complex;
+    if (slot.is_complex) slot.dtype = complex_parts(slot.dtype);
     slot.differentiable = slot.differentiable && is_float(slot.dtype) && !is_code_float(slot.dtype);
     if (is_code_float(slot.dtype) && own != slot.dtype)
       slot.node = round_to(results[i], {slot.dtype}).id;
@@ -130,7 +141,8 @@ DerivativeOrder Program::differentiate(const DerivativeOrder& last, int order) c
               .shape = output.shape,
               .dtype = output.dtype,
               .differentiable = output.differentiable,
-              .origin = output.origin};
+              .origin = output.origin,
+              .is_complex = output.is_complex};
     if (output.differentiable) {
       const Expr v =
           input(*graph_, static_cast<int>(tensors.inputs.size()), slot.shape, slot.dtype);

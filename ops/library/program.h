@@ -18,7 +18,8 @@ struct InputSignature {
   Shape shape;
   DType dtype = DType::kF32;
   bool wants_gradient = true;
-  Values example;  // what a reference is traced on, if it is known
+  Values example;           // what a reference is traced on, if it is known
+  bool is_complex = false;  // `shape` then ends in an axis for the two parts
 };
 
 struct Signature {
@@ -29,6 +30,9 @@ struct Signature {
   std::optional<DType> out_dtype;       // of every output of order 0
   std::map<std::string, DType> dtypes;  // of single results, by name
   bool is_forward = false;              // derivatives are Jacobian-vector products
+  bool is_complex = false;              // so are the inputs that state no dtype
+  Choices choices;                      // that the kernel is known to make
+  int draws_seed = 0;                   // that a reference draws its random numbers from
 };
 
 // In forward mode: jvp_out, jvp2_out, jvp3_out.
@@ -46,6 +50,7 @@ struct Slot {
   bool differentiable = false;
   std::string origin;  // the op's input or output whose shape it has
   int in_place = -1;   // the input slot whose memory it takes
+  bool is_complex = false;
 
   bool present() const { return node >= 0; }
 };

@@ -119,6 +119,12 @@ void like_branches(const Graph& graph, Node& node) {
   node.shape = branches.shape;
   node.dtype = branches.dtype;
   node.discrete = branches.discrete;
+  // A kernel may go on with a sum in the places that a mask keeps.
+  if (graph.constant_at(branches.arguments[0]) == 0 ||
+      graph.constant_at(branches.arguments[1]) == 0)
+    node.terms = node.is("where")
+                     ? graph[branches.arguments[0]].terms + graph[branches.arguments[1]].terms
+                     : 0;
 }
 
 Expr branch_gradient(Expr condition, Expr g, bool if_true) {

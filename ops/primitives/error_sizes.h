@@ -8,10 +8,36 @@ namespace opcheck::limits {
 
 // exp, log, tanh, erf and pow may err by this many roundings of the type that they compute in.
 constexpr double kFunctionRoundings = 4;
+// Libraries form lgamma and digamma from terms of this size, which cancel at their zeros.
+constexpr int kLgammaTerms = 4;
+constexpr double kDigammaTerms = 2;
 // logsumexp is rounded, and so is its difference from each element.
 constexpr double kLogsumexpRoundings = 2;
 // Few kernels narrow a constant, so its RMS error is this share of what narrowing would cost.
 constexpr double kNarrowConstant = 0.6;
+
+// Each halving in an FFT errs by this many roundings. A length with a prime factor above
+// kLargestPlainRadix may take kBluesteinTransforms longer transforms.
+constexpr double kFourierRoundings = 1.5;
+constexpr int64_t kLargestPlainRadix = 7;
+constexpr double kBluesteinTransforms = 3;
+
+// A fast convolution or scan errs at every element by this many roundings of a typical one. In a
+// running total, that is at most kMostSpread of the size of its own terms.
+constexpr double kSpreadRoundings = 4;
+constexpr double kMostSpread = 0x1p-8;
+// Winograd's transforms, which serve small filters in two or three dimensions, add these.
+constexpr double kWinogradRoundings = 32;
+constexpr int64_t kLargestWinogradFilter = 5;
+// A chunked scan rounds the sum of up to this many logarithms of decays. Its gradient for them is a
+// running total of terms that each have kScanRoundings.
+constexpr double kScanChunk = 64;
+constexpr double kScanRoundings = 8;
+
+// The backward error of a solve or a factorisation has this many roundings at any size, and
+// kGrowthPerStep more for each step in which elements can grow.
+constexpr double kMatrixRoundings = 2;
+constexpr double kGrowthPerStep = 0.125;
 
 // What `"functions": "fast"` adds: the worst cases of CUDA's intrinsics, for y = f(x).
 struct Approximation {
@@ -22,7 +48,7 @@ struct Approximation {
 inline constexpr Approximation kFastExp{0, 0x1p-22, 0x1p-23};
 inline constexpr Approximation kFastExpm1{0x1p-22, 0x1p-22, 0x1p-23};
 inline constexpr Approximation kFastSigmoid{0x1p-13};
-inline constexpr Approximation kFastTanh{0, 0x1p-12};
+inline constexpr Approximation kFastTanh{0x1p-22, 0x1p-12};
 inline constexpr Approximation kFastTanhSlope{0x1p-11};
 inline constexpr Approximation kFastPower{0, 0x1p-21};
 inline constexpr Approximation kFastOther{0x1p-21, 0x1p-21};

@@ -8,7 +8,8 @@ const std::vector<Primitive>& primitives() {
     for (const auto table :
          {leaf_primitives, function_primitives, arithmetic_primitives, integer_primitives,
           decision_primitives, move_primitives, reduction_primitives, indexing_primitives,
-          sorting_primitives, convolution_primitives})
+          sorting_primitives, convolution_primitives, special_primitives, transform_primitives,
+          linear_algebra_primitives, random_primitives})
       std::ranges::copy(table(), std::back_inserter(joined));
     std::ranges::sort(joined, {}, [](const Primitive& each) { return each.name.index(); });
     ensure(joined.size() == PrimitiveName::kAll.size(), "each name needs one record");

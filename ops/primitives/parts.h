@@ -20,6 +20,10 @@ Primitives reduction_primitives();
 Primitives indexing_primitives();
 Primitives sorting_primitives();
 Primitives convolution_primitives();
+Primitives special_primitives();
+Primitives transform_primitives();
+Primitives linear_algebra_primitives();
+Primitives random_primitives();
 
 // Type rules.
 // The builder has said it all.
@@ -52,6 +56,15 @@ inline Values first_value(const Node& /*node*/, const Arrays& x) { return x[0]; 
 inline cuda::DeviceArray first_on_device(cuda::Context& /*context*/, const Node& /*node*/,
                                          const DeviceArrays& x) {
   return x[0];
+}
+
+// The `cuda` implementation declines an op that has such a step.
+inline constexpr CudaStep kNotOnDevice{};
+
+// For a decision that flips only where a sample's own arguments flip it.
+inline Values same_answer(const Node& /*node*/, const Values& /*margin*/, const Values& /*reach*/,
+                          const Values& answer) {
+  return answer;
 }
 
 inline Expr same_gradient(Expr /*y*/, Expr g, size_t /*which*/) { return g; }

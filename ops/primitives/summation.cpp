@@ -216,6 +216,21 @@ OwnError contraction_error(const Step& step) {
   return error_of_adding(step, terms);
 }
 
+// FFT and Winograd convolutions are about as accurate as the plain sum, but each element of a plane
+// gets the error of a typical one.
+static Values with_error_of_transforms(const Step& step, const Values& norm, const Values& own) {
+  const Shape& shape = step.node.shape;
+  const Convolution& how = step.node.convolution();
+  const Shape taps = spatial(how.parts(step.x[0].shape(), step.x[1].shape(), shape)[1]);
+  if (element_count(taps) == 1 || element_count(how.stride) != 1) return own;
+  const Axes plane = all_axes(shape) & ~Axes{3};
+  const double u = limits::kSpreadRoundings * step.precision.accumulate.unit();
+  const bool is_winograds = taps.size() > 1 && std::ranges::max(taps) <= limits::kLargestWinogradFilter;
+  const double more = is_winograds ? limits::kWinogradRoundings * step.precision.accumulate.unit() : 0;
+  const Values typical = map([=](double y, double q) { return quadrature(u, more) * std::max(y, q); }, rms_over(step.y, plane), rms_over(norm, plane));
+  return map([](double a, double b) { return std::max(a, b); }, own, typical.expanded(shape));
+}
+
 OwnError convolution_error(const Step& step) {
   const Node& node = step.node;
   if (step.x[0].size() == 0 || step.x[1].size() == 0 || step.y.size() == 0) return {};
@@ -254,7 +269,9 @@ OwnError convolution_error(const Step& step) {
     const Values factors = cut_factors(*terms.core, rows, columns);
     terms.factor = Values::constant(node.shape, largest_size(std::identity(), factors));
   }
-  return error_of_adding(step, terms);
+  OwnError error = error_of_adding(step, terms);
+  if (!step.is_partial) error.random = with_error_of_transforms(step, terms.norm, error.random);
+  return error;
 }
 
 std::shared_ptr<const Terms> both_terms(const Terms& a, const Terms& b) {
@@ -332,8 +349,19 @@ OwnError running_sum_error(const Step& step) {
           std::copysign(std::max({u * any_order, u * partial, bias, cut * sum_of_totals}), total);
     }
   };
-  return {.rounding = one_rounding(step).rounding,
-          .systematic = along_lines({step.x[0], step.y}, step.node.slice().axis, measure)};
+  // A chunked scan may take a total as the difference of two larger ones. That is no reason for a
+  // total of small terms to lose most of its digits.
+  const int64_t axis = step.node.slice().axis;
+  const auto spread = [u](Lines lines, std::span<double> sizes) {
+    double norm = 0;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      norm = quadrature(norm, lines[0][i]);
+      sizes[i] = std::min(limits::kSpreadRoundings * u * lines[1][i], limits::kMostSpread * norm);
+    }
+  };
+  const Values typical = rms_over(step.y, axis_bit(axis)).expanded(step.y.shape());
+  return {one_rounding(step).rounding, along_lines({step.x[0], typical}, axis, spread),
+          along_lines({step.x[0], step.y}, axis, measure)};
 }
 
 }  // namespace opcheck

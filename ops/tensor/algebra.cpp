@@ -130,6 +130,20 @@ Array<T> largest_finite_over(const Array<T>& x, Axes axes) {
   return map(size, fold(x, axes, T{0}, [size](T a, T b) { return std::max(size(a), size(b)); }));
 }
 
+Values mean_over(const Values& x, Axes axes) {
+  const auto count = static_cast<double>(std::max<int64_t>(extent(x.shape(), axes), 1));
+  return map([count](double total) { return total / count; }, sum_over(x, axes));
+}
+
+Values rms_over(const Values& x, Axes axes) {
+  const Values scale = largest_finite_over(x, axes);
+  const auto square = [](double v, double s) {
+    return is_finite(v) && s > 0 ? v / s * (v / s) : 0;
+  };
+  return map([](double mean, double s) { return s * std::sqrt(mean); },
+             mean_over(map(square, x, scale.expanded(x.shape())), axes), scale);
+}
+
 template <class T>
 Array<T> sum_to(const Array<T>& x, const Shape& shape) {
   return sum_over(x, broadcast_axes(shape, x.shape())).reshaped(shape);

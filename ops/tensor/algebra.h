@@ -19,6 +19,10 @@ inline Values finite_or_zero(const Values& x) {
 template <class T>
 Array<T> sum_over(const Array<T>& x, Axes axes);
 
+Values mean_over(const Values& x, Axes axes);
+// The root mean square, with 0 for each element that is not finite.
+Values rms_over(const Values& x, Axes axes);
+
 // NaN wins; the maximum of nothing is -inf.
 template <class T>
 Array<T> max_over(const Array<T>& x, Axes axes);

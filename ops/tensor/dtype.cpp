@@ -37,6 +37,14 @@ constexpr std::array<Entry, 18> kEntries{{
 
 const Entry& entry(DType dtype) { return kEntries.at(static_cast<size_t>(dtype)); }
 
+std::string bare_dtype_name(std::string_view text) {
+  std::string name = lower_case(text);
+  for (const std::string_view prefix : {"torch.", "numpy.", "np.", "jnp."}) {
+    if (name.starts_with(prefix)) name.erase(0, prefix.size());
+  }
+  return name;
+}
+
 }  // namespace
 
 const Format& format_of(DType dtype) { return *entry(dtype).format; }
@@ -53,17 +61,27 @@ std::pair<double, double> range_of(DType dtype) {
 }
 
 std::vector<std::string> dtype_names() {
-  return collect(kEntries, [](const Entry& each) { return std::string(each.spellings[0]); });
+  auto names = collect(kEntries, [](const Entry& each) { return std::string(each.spellings[0]); });
+  names.insert(names.end(), {"c64", "c128"});
+  return names;
 }
 
 std::optional<DType> parse_dtype(std::string_view text) {
-  std::string name = lower_case(text);
-  for (const std::string_view prefix : {"torch.", "numpy.", "np.", "jnp."}) {
-    if (name.starts_with(prefix)) name.erase(0, prefix.size());
-  }
+  const std::string name = bare_dtype_name(text);
   for (size_t i = 0; i < kEntries.size() && !name.empty(); ++i) {
     if (contains(kEntries[i].spellings, name)) return static_cast<DType>(i);
   }
+  return std::nullopt;
+}
+
+std::string dtype_name(DType parts, bool is_complex) {
+  return is_complex ? cat("c", 2 * bit_size(parts)) : dtype_name(parts);
+}
+
+std::optional<DType> parse_complex_dtype(std::string_view text) {
+  const std::string name = bare_dtype_name(text);
+  if (contains(std::array{"c64", "complex64", "cfloat"}, name)) return DType::kF32;
+  if (contains(std::array{"c128", "complex128", "cdouble"}, name)) return DType::kF64;
   return std::nullopt;
 }
 

@@ -132,4 +132,16 @@ std::vector<std::string> dtype_names();
 std::optional<DType> parse_dtype(std::string_view text);
 std::optional<Format> parse_format(std::string_view text);
 
+// opcheck holds a complex tensor as a real one with one more axis, for the two parts of each
+// number. So c64 and c128 are no DType: they are f32 and f64 with a flag beside them.
+std::string dtype_name(DType parts, bool is_complex);
+// That of the parts, if the text names a complex type.
+std::optional<DType> parse_complex_dtype(std::string_view text);
+// That of the parts or the elements, whichever the text names.
+inline std::optional<DType> parse_real_dtype(std::string_view text) {
+  return parse_dtype(text) ? parse_dtype(text) : parse_complex_dtype(text);
+}
+// The parts of the complex type that goes with this one.
+constexpr DType complex_parts(DType dtype) { return dtype == DType::kF64 ? dtype : DType::kF32; }
+
 }  // namespace opcheck

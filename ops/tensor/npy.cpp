@@ -65,13 +65,24 @@ std::optional<DType> element_type(std::string_view code, DType raw) {
     throw Error(R"(it holds raw bytes: say which fp8 type they are, as in "dtype": "f8e4m3fn")");
   }
   if (code.starts_with('O')) throw Error("it holds pickled Python objects, which are never loaded");
-  throw Error(cat("its element type '", code, "' is not a real number, an integer or a boolean"));
+  throw Error(cat("its element type '", code, "' is not a number or a boolean"));
+}
+
+// That of its parts, if the code is a complex one.
+std::string_view parts_code(std::string_view code) {
+  return code == "c8" ? "f4" : (code == "c16" ? "f8" : code);
 }
 
 }  // namespace
 
 NpyArray decode_array(std::string_view code, std::string data, const Shape& shape, DType raw,
                       bool as_bits) {
+  if (parts_code(code) != code) {
+    NpyArray parts =
+        decode_array(parts_code(code), std::move(data), held_shape(shape, true), raw, as_bits);
+    parts.is_complex = true;
+    return parts;
+  }
   std::optional<DType> dtype = element_type(code, raw);
   const size_t width = code[1] - '0';
   if (const size_t needed = element_count(shape) * width; needed > data.size()) {
@@ -110,25 +121,29 @@ NpyHeader parse_npy_header(std::string_view bytes) {
 
 NpyArray parse_npy(std::string_view bytes, DType raw, bool as_bits) {
   auto [type, shape, big_endian, fortran, header_bytes] = parse_npy_header(bytes);
-  element_type(type, raw);
-  const size_t width = type[1] - '0';
+  element_type(parts_code(type), raw);
+  const size_t width = parts_code(type)[1] - '0';
   std::string data(bytes.substr(header_bytes));
   for (size_t at = 0; big_endian && at + width <= data.size(); at += width) {
     std::reverse(&data[at], &data[at] + width);
   }
   if (fortran) std::ranges::reverse(shape);
   NpyArray array = decode_array(type, std::move(data), shape, raw, as_bits);
-  if (fortran) array.values = array.values.permuted(reversed_order(shape.size())).dense();
+  Shape order = reversed_order(shape.size());
+  if (array.is_complex) order.push_back(std::ssize(order));
+  if (fortran) array.values = array.values.permuted(order).dense();
   return array;
 }
 
-std::string npy_bytes(const Values& values, DType dtype) {
+std::string npy_bytes(const Values& values, DType dtype, bool is_complex) {
   if (dtype == DType::kBF16 || is_minifloat(dtype)) dtype = DType::kF32;
   if (is_packed(dtype)) dtype = DType::kI8;
   const auto code = std::ranges::find(type_codes(), dtype, [](const auto& e) { return e.second; });
   const Shape& shape = values.shape();
-  std::string header = cat("{'descr': '<", code->first, "', 'fortran_order': False, 'shape': (",
-                           join(shape), shape.size() == 1 ? "," : "", "), }");
+  const Shape stated = owners_shape(shape, is_complex);
+  std::string header = cat(
+      "{'descr': '<", is_complex ? cat("c", 2 * byte_size(dtype)) : code->first,
+      "', 'fortran_order': False, 'shape': (", join(stated), stated.size() == 1 ? "," : "", "), }");
   header.resize((((header.size() + 10) / 64) * 64) + 53, ' ');  // The data starts at 64 n.
   header += '\n';
   std::string bytes = cat(kMagic, '\1', '\0', static_cast<char>(header.size() % 256),

@@ -15,6 +15,7 @@ struct NpyArray {
   Values values;
   std::optional<DType> dtype;  // none for integers that take their tensor's dtype, such as int8
   size_t integer_bytes = 0;    // of each element, if they were read as integers
+  bool is_complex = false;
 };
 
 struct NpyHeader {
@@ -36,6 +37,6 @@ NpyArray decode_array(std::string_view code, std::string data, const Shape& shap
                       bool as_bits);
 
 // bf16 and fp8 are written as f32, which holds them exactly and which plain NumPy can read.
-std::string npy_bytes(const Values& values, DType dtype);
+std::string npy_bytes(const Values& values, DType dtype, bool is_complex = false);
 
 }  // namespace opcheck

@@ -73,6 +73,28 @@ Shape joined(Shape first, const Shape& second) {
   return first;
 }
 
+Shape owners_shape(Shape shape, bool is_complex) {
+  if (!is_complex) return shape;
+  if (shape.empty() || shape.back() != 2)
+    throw Error(cat("complex numbers are pairs of a real and an imaginary part, but this is ",
+                    shape_text(shape)));
+  shape.pop_back();
+  return shape;
+}
+
+Shape held_strides(Shape strides, bool is_complex) {
+  if (!is_complex) return strides;
+  for (int64_t& stride : strides) stride *= 2;
+  return joined(strides, {1});
+}
+
+Shape owners_strides(Shape strides, bool is_complex) {
+  if (!is_complex) return strides;
+  strides.pop_back();
+  for (int64_t& stride : strides) stride /= 2;
+  return strides;
+}
+
 Shape identity_order(size_t rank) {
   Shape order(rank);
   std::iota(order.begin(), order.end(), 0);

@@ -39,6 +39,16 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 
 Shape joined(Shape first, const Shape& second);
 
+// The shape in which opcheck holds a tensor that may be complex, and the one that its owner sees.
+// The second throws unless the last axis has the two parts.
+inline Shape held_shape(const Shape& shape, bool is_complex) {
+  return is_complex ? joined(shape, {2}) : shape;
+}
+Shape owners_shape(Shape shape, bool is_complex);
+// The same for strides, which count whole elements for the owner.
+Shape held_strides(Shape strides, bool is_complex);
+Shape owners_strides(Shape strides, bool is_complex);
+
 // Orders of axes, for `permuted`.
 Shape identity_order(size_t rank);
 Shape reversed_order(size_t rank);

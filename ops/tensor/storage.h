@@ -12,8 +12,9 @@ struct TensorView {
   std::byte* data = nullptr;  // null: the tensor is absent
   DType dtype = DType::kF32;
   Shape shape;
-  Shape strides;          // in elements; dense if they are packed
-  bool unpacked = false;  // elements of 4 bits have a byte each
+  Shape strides;            // in elements; dense if they are packed
+  bool unpacked = false;    // elements of 4 bits have a byte each
+  bool is_complex = false;  // its last axis holds the parts, side by side
 };
 
 // Calls `visit(position, offset, count, stride)` for each run of elements along the last axis:

@@ -1,5 +1,6 @@
 // The functions that make tensors, repeat them and slide windows over them.
 #include "ops/graph/indexing.h"
+#include "ops/graph/linear_algebra.h"
 #include "ops/graph/windows.h"
 #include "ops/support/text.h"
 #include "ops/tensor/storage.h"
@@ -7,14 +8,6 @@
 
 namespace opcheck {
 namespace {
-
-Shape sizes_of(const Value& given) {
-  const Shape shape = given.integers();
-  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; }))
-    throw Error("a size cannot be negative");
-  element_count(shape);
-  return shape;
-}
 
 void collect(const Value& item, std::span<const int64_t> shape, std::vector<double>& numbers,
              bool& has_float) {
@@ -81,20 +74,9 @@ Value roll_function(Call call) {
   return {reshape(x, call.tensor(0).shape())};
 }
 
-// Each element's column less its row.
-Expr diagonals(Graph& graph, int64_t rows, int64_t columns) {
-  return iota(graph, columns) - reshape(iota(graph, rows), {rows, 1});
-}
-
-Function triangle(bool lower) {
-  return {{"x", "k?"}, [lower](Call call) {
-            const Expr x = call.tensor(0);
-            const Expr all = diagonals(call.graph, x.size(checked_axis(-2, x.rank())), x.size(-1));
-            const auto k = static_cast<double>(call.integer_or(1, 0));
-            const DType zero = x.node().dtype == DType::kBool ? DType::kBool : DType::kI64;
-            return Value{where(lower ? less_equal(all, k) : less_equal(k, all), x,
-                               constant(call.graph, 0, zero))};
-          }};
+Function triangle(Expr (*part)(Expr, int64_t)) {
+  return {{"x", "k?"},
+          [part](Call call) { return Value{part(call.tensor(0), call.integer_or(1, 0))}; }};
 }
 
 // One width for all, one pair for all, or a pair for each axis.
@@ -144,6 +126,14 @@ Value interpolate_function(Call call) {
 
 }  // namespace
 
+Shape sizes_of(const Value& given) {
+  const Shape shape = given.integers();
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; }))
+    throw Error("a size cannot be negative");
+  element_count(shape);
+  return shape;
+}
+
 Expr array_of(Graph& graph, const Value& lists, std::optional<DType> dtype) {
   Shape shape;
   for (const Value* at = &lists; at != nullptr && at->is_list();) {
@@ -180,10 +170,10 @@ void add_arrays(Table& table) {
   table["eye"] = {{"rows", "columns?"}, [](Call call) {
                     const int64_t rows = sizes_of(call.arguments[0])[0];
                     const Value& columns = call.arguments[call.arguments[1].is_none() ? 0 : 1];
-                    return Value{equal(diagonals(call.graph, rows, sizes_of(columns).at(0)), 0.0)};
+                    return Value{identity(call.graph, rows, sizes_of(columns).at(0))};
                   }};
-  table["tril"] = triangle(true);
-  table["triu"] = triangle(false);
+  table["tril"] = triangle(tril);
+  table["triu"] = triangle(triu);
   table["repeat"] = {{"x", "repeats", "axis?"}, repeat_function};
   table["tile"] = {{"x", "reps"}, tile_function};
   table["roll"] = {{"x", "shift", "axis?"}, roll_function};

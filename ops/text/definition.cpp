@@ -53,9 +53,19 @@ Attribute to_attribute(const Value& value, const AttributeDeclaration& declared)
   return value.number();
 }
 
+// Between ops, a complex tensor travels as its pairs.
+Value from_boundary(Expr x) {
+  return x.is_complex ? Value{Complex::from_pairs({x.graph, x.id})} : Value{x};
+}
+
+Expr to_boundary(const Value& value, Graph& graph) {
+  return value.is_complex() ? Expr{&graph, value.complex(graph).pairs().id, true}
+                            : value.tensor(graph);
+}
+
 // An op as a function: its inputs, then its attributes.
 Function as_function(const OpPointer& op) {
-  Function function;
+  Function function{.takes_complex = !op->statements.empty()};
   for (const InputDeclaration& input : op->inputs) {
     const bool only_list = input.kind == InputKind::kList && op->inputs.size() == 1;
     function.parameters.push_back(input.name + (only_list ? "..." : "") +
@@ -78,7 +88,7 @@ Function as_function(const OpPointer& op) {
       }
       if (input.kind == InputKind::kList && items.empty()) throw Error("the list is empty");
       std::vector<Expr>& tensors = in.tensors[input.name];
-      for (const Value& item : items) tensors.push_back(item.tensor(call.graph));
+      for (const Value& item : items) tensors.push_back(to_boundary(item, call.graph));
     }
     for (const auto& declared : op->attributes) {
       in.attributes[declared.name] = to_attribute(*given++, declared);
@@ -87,7 +97,7 @@ Function as_function(const OpPointer& op) {
     in.graph = &call.graph;
     if (op->complete) op->complete(in);
     Value::List results;
-    for (const Expr result : op->define(in)) results.push_back({result});
+    for (const Expr result : op->define(in)) results.push_back(from_boundary(result));
     return results.size() == 1 ? results[0] : Value{results};
   };
   return function;
@@ -212,36 +222,52 @@ class Interpreter {
 
   Value combine(const Syntax& syntax, const std::vector<Value>& children) {
     switch (syntax.kind) {
-      case Kind::kNumber: return {syntax.number, syntax.text.empty() ? DType::kI64 : DType::kF64};
+      case Kind::kNumber: return number_in(syntax);
       case Kind::kString: return {syntax.text};
       case Kind::kName: return (*this)[syntax.text];
       case Kind::kOperator: return apply_operator(graph_, syntax.text, children);
       case Kind::kCall: return call(syntax, children);
       case Kind::kKeyword: return children[0];
-      case Kind::kMember: return member(children[0].tensor(graph_), syntax.text);
+      case Kind::kMember: return member(children[0], syntax.text);
       case Kind::kIndex: return indexed(syntax, children);
       default: return checked_list(children);
     }
   }
 
+  Value number_in(const Syntax& syntax) {
+    if (syntax.text != "imaginary")
+      return {syntax.number, syntax.text.empty() ? DType::kI64 : DType::kF64};
+    return {Complex{constant(graph_, 0), constant(graph_, syntax.number, DType::kF64)}};
+  }
+
   // Only a range stays a list. Any other holds indices.
   Value indexed(const Syntax& syntax, const std::vector<Value>& children) {
     std::vector<Value> subscripts(children.begin() + 1, children.end());
-    for (size_t i = 0; i < subscripts.size() && children[0].is_tensor(); ++i) {
+    for (size_t i = 0; i < subscripts.size() && !children[0].is_list(); ++i) {
       if (subscripts[i].is_list() && syntax.children[i + 1].kind != Kind::kRange)
         subscripts[i] = {array_of(graph_, subscripts[i])};
     }
     return subscripted(children[0], subscripts);
   }
 
-  static Value member(Expr x, const std::string& name) {
+  Value member(const Value& owner, const std::string& name) {
+    const Complex z = owner.complex(graph_);
+    if (name == "real" || name == "imag") return {name == "real" ? z.re : z.im};
+    Value of_real = real_member(z.re, name == "mH" ? "mT" : name);
+    if (!owner.is_complex() || !of_real.is_tensor()) return of_real;
+    const Expr im = name == "mH" ? -transpose(z.im) : real_member(z.im, name).tensor(graph_);
+    return {Complex{of_real.tensor(graph_), im}};
+  }
+
+  static Value real_member(Expr x, const std::string& name) {
     if (name == "T") return {permute(x, reversed_order(x.rank()))};
     if (name == "mT") return {transpose(x)};
     if (name == "ndim") return {static_cast<double>(x.rank())};
     if (name == "size") return {static_cast<double>(element_count(x.shape()))};
     if (name != "shape") {
-      throw Error(cat("a tensor has no \"", name, "\". ",
-                      suggestion(name, {"shape", "ndim", "size", "T", "mT"})));
+      throw Error(
+          cat("a tensor has no \"", name, "\". ",
+              suggestion(name, {"shape", "ndim", "size", "T", "mT", "mH", "real", "imag"})));
     }
     Value::List sizes;
     for (const int64_t size : x.shape()) sizes.push_back({static_cast<double>(size)});
@@ -283,6 +309,8 @@ class Interpreter {
       }
       arguments.arguments.push_back(bound[i].value_or(Value{}));
     }
+    if (!function.takes_complex && std::ranges::any_of(values, holds_complex))
+      return call_on_complex(syntax.text, function, arguments);
     return function.apply(arguments);
   }
 
@@ -354,7 +382,7 @@ Scope scope_of(const Op& op, const Arguments& in) {
   for (const auto& [name, attribute] : in.attributes) scope[name] = from_attribute(attribute);
   for (const InputDeclaration& input : op.inputs) {
     Value::List tensors;
-    for (const Expr x : in.tensors.at(input.name)) tensors.push_back({x});
+    for (const Expr x : in.tensors.at(input.name)) tensors.push_back(from_boundary(x));
     if (input.kind == InputKind::kList) {
       scope[input.name] = {tensors};
     } else {
@@ -396,10 +424,10 @@ OpPointer define_op(Op op, const std::vector<std::string>& statements,
     std::vector<Expr> results;
     for (const OutputDeclaration& output : signature.outputs) {
       const Value& value = interpreter[output.name];
-      if (!value.is_tensor() && !value.is_number()) {
+      if (!value.is_tensor() && !value.is_number() && !value.is_complex()) {
         throw Error(cat("the output \"", output.name, "\" of ", signature.name, " is no tensor."));
       }
-      results.push_back(value.tensor(*in.graph));
+      results.push_back(to_boundary(value, *in.graph));
     }
     return results;
   };

@@ -1,35 +1,12 @@
 // The functions that a definition can call, beside ops.
 #include "ops/text/functions.h"
 
+#include "ops/graph/choices.h"
 #include "ops/graph/indexing.h"
 #include "ops/support/text.h"
 
 namespace opcheck {
 namespace {
-
-// On the negative x axis the angle jumps by a full turn. There it is continued from the side that
-// the sign of zero chooses, so that finite differences do not cross the jump.
-Expr angle_of(Expr y, Expr x) {
-  const Expr angle = elementwise("arctan2", {y, x});
-  const Expr on_cut = less(0.0, where(equal(y, 0.0), -x, 0.0));
-  const Expr slope = y / where(on_cut, x, 1.0);
-  return where(on_cut, straight_through(elementwise("arctan", {slope}), angle), angle);
-}
-
-// A function of tensors that gives a number when all its arguments are numbers.
-Function pointwise(std::vector<std::string> parameters,
-                   const std::function<Expr(const std::vector<Expr>&)>& function) {
-  return {std::move(parameters), [function](Call call) {
-            const bool numbers = std::ranges::all_of(call.arguments, &Value::is_number);
-            Graph scratch;
-            std::vector<Expr> x;
-            x.reserve(call.arguments.size());
-            for (const Value& each : call.arguments) {
-              x.push_back(each.tensor(numbers ? scratch : call.graph));
-            }
-            return numbers ? folded(function(x)) : Value{function(x)};
-          }};
-}
 
 Value round_to_function(Call call) {
   const auto choice = [&](size_t i, const char* name, const std::vector<std::string>& choices) {
@@ -38,10 +15,14 @@ Value round_to_function(Call call) {
       throw Error(cat(name, " cannot be \"", word, "\". ", suggestion(word, choices)));
     return std::ranges::find(choices, word) - choices.begin();
   };
-  return {
-      round_to(call.tensor(0), {dtype_named(call.arguments[1]),
-                                static_cast<Direction>(choice(2, "rounding", direction_names())),
-                                choice(3, "overflow", {"nonfinite", "saturate"}) == 1})};
+  std::vector<std::string> roundings = direction_names();
+  roundings.emplace_back("stochastic");
+  const auto rounding = choice(2, "rounding", roundings);
+  Quantiser how{.dtype = dtype_named(call.arguments[1]),
+                .saturates = choice(3, "overflow", {"nonfinite", "saturate"}) == 1};
+  if (rounding == std::ssize(direction_names())) return {round_stochastically(call.tensor(0), how)};
+  how.direction = static_cast<Direction>(rounding);
+  return {round_to(call.tensor(0), how)};
 }
 
 void add_pointwise(Table& table) {
@@ -86,9 +67,9 @@ void add_pointwise(Table& table) {
       pointwise({"condition", "a", "b"}, [](const auto& x) { return where(x[0], x[1], x[2]); });
   const auto spelled_out = [&](const char* name, const char* symbol,
                                std::vector<std::string> parameters) {
-    table[name] = {std::move(parameters), [symbol](Call call) {
-                     return apply_operator(call.graph, symbol, call.arguments);
-                   }};
+    table[name] = {
+        std::move(parameters),
+        [symbol](Call call) { return apply_operator(call.graph, symbol, call.arguments); }, true};
   };
   for (const char* name : {"pow", "power"}) spelled_out(name, "**", {"x", "exponent"});
   for (const auto& [name, symbol] : {std::pair{"bitwise_and", "&"},
@@ -98,9 +79,6 @@ void add_pointwise(Table& table) {
                                      {"right_shift", ">>"}})
     spelled_out(name, symbol, {"a", "b"});
   spelled_out("invert", "~", {"x"});
-  table["cast"] = table["astype"] = {
-      {"x", "dtype"},
-      [](Call call) { return Value{cast(call.tensor(0), dtype_named(call.arguments[1]))}; }};
   table["round_to"] = {{"x", "dtype", "rounding?", "overflow?"}, round_to_function};
   table["view"] = {{"x", "dtype"}, [](Call call) {
                      return Value{bitcast(call.tensor(0), dtype_named(call.arguments[1]))};
@@ -267,6 +245,20 @@ void add_shaping(Table& table) {
 
 }  // namespace
 
+Function pointwise(std::vector<std::string> parameters,
+                   const std::function<Expr(const std::vector<Expr>&)>& function) {
+  return {std::move(parameters), [function](Call call) {
+            const bool numbers = std::ranges::all_of(call.arguments, &Value::is_number);
+            Graph scratch;
+            std::vector<Expr> x;
+            x.reserve(call.arguments.size());
+            for (const Value& each : call.arguments) {
+              x.push_back(each.tensor(numbers ? scratch : call.graph));
+            }
+            return numbers ? folded(function(x)) : Value{function(x)};
+          }};
+}
+
 Axes axes_of(const Value& axis, Expr x) {
   if (axis.is_none()) return all_axes(x.shape());
   Axes axes = 0;
@@ -295,6 +287,7 @@ Function reduction(const std::function<Expr(Expr, Axes)>& reduce) {
 DType dtype_named(const Value& name) {
   const std::optional<DType> dtype = parse_dtype(name.string());
   if (dtype) return *dtype;
+  if (parse_complex_dtype(name.string())) throw Error("this takes a real dtype");
   throw Error(
       cat("unknown dtype \"", name.string(), "\". ", suggestion(name.string(), dtype_names())));
 }
@@ -310,6 +303,11 @@ const std::map<std::string, Function>& functions() {
     add_indexing(all);
     add_ordering(all);
     add_windows(all);
+    add_complex(all);
+    add_fourier(all);
+    add_linear_algebra(all);
+    add_special_functions(all);
+    add_random_functions(all);
     return all;
   }();
   return table;

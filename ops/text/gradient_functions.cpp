@@ -10,19 +10,38 @@
 namespace opcheck {
 namespace {
 
+// Each complex tensor counts as its two parts.
+std::vector<Expr> real_tensors(Graph& graph, const Value& list) {
+  std::vector<Expr> all;
+  for (const Value& each : list.list()) {
+    all.push_back(each.complex(graph).re);
+    if (each.is_complex()) all.push_back(each.complex(graph).im);
+  }
+  return all;
+}
+
+// A complex one as its pairs, and the way back.
+Expr whole_of(Call call) {
+  return call.arguments[0].is_complex() ? call.arguments[0].complex(call.graph).pairs()
+                                        : call.tensor(0);
+}
+Value in_the_form_of(const Value& model, Expr whole) {
+  return model.is_complex() ? Value{Complex::from_pairs(whole)} : Value{whole};
+}
+
 Value custom_gradient_function(Call call) {
   Shape targets;
-  for (const Value& target : call.arguments[1].list())
-    targets.push_back(target.tensor(call.graph).id);
+  for (const Expr target : real_tensors(call.graph, call.arguments[1]))
+    targets.push_back(target.id);
   Node node{.primitive = &primitive_named("custom_gradient"),
-            .arguments = {call.tensor(0).id},
+            .arguments = {whole_of(call).id},
             .parameter = targets};
   node.number = static_cast<double>(call.arguments[2].integer());
   for (int id = 0; id < call.graph.size(); ++id) {
     if (call.graph[id].is("custom_gradient") && call.graph[id].number == node.number)
       throw Error(cat("another custom_gradient has the number ", number_text(node.number)));
   }
-  return {make(call.graph, node)};
+  return in_the_form_of(call.arguments[0], make(call.graph, node));
 }
 
 // An input that no slot fills.
@@ -32,17 +51,17 @@ Expr cotangent_of(Expr y) {
 }
 
 Value backward_function(Call call) {
-  const Expr y = call.tensor(0);
+  const Expr y = whole_of(call);
   GradientRule rule{.cotangent = cotangent_of(y).id};
-  const Value::List& gradients = call.arguments[1].list();
+  const std::vector<Expr> gradients = real_tensors(call.graph, call.arguments[1]);
   if (gradients.size() != y.node().order().size())
     throw Error(cat("this needs one gradient for each target: ", y.node().order().size()));
   for (size_t i = 0; i < gradients.size(); ++i) {
     const Shape& shape = call.graph[static_cast<int>(y.node().order()[i])].shape;
-    rule.gradients.push_back(expand(gradients[i].tensor(call.graph), shape).id);
+    rule.gradients.push_back(expand(gradients[i], shape).id);
   }
   call.graph.gradient_rules[y.node().number] = rule;
-  return {y};
+  return call.arguments[0];
 }
 
 Value vjp_function(Call call) {
@@ -69,9 +88,12 @@ Value vjp_function(Call call) {
 }  // namespace
 
 void add_gradient_rules(Table& table) {
-  table["custom_gradient"] = {{"y", "targets", "number"}, custom_gradient_function};
-  table["cotangent"] = {{"y"}, [](Call call) { return Value{cotangent_of(call.tensor(0))}; }};
-  table["backward"] = {{"y", "gradients"}, backward_function};
+  table["custom_gradient"] = {{"y", "targets", "number"}, custom_gradient_function, true};
+  table["cotangent"] = {
+      {"y"},
+      [](Call call) { return in_the_form_of(call.arguments[0], cotangent_of(whole_of(call))); },
+      true};
+  table["backward"] = {{"y", "gradients"}, backward_function, true};
   table["vjp"] = {{"outputs", "cotangents", "x"}, vjp_function};
 }
 

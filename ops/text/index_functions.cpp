@@ -71,7 +71,7 @@ Function running(Expr (*total)(Expr, int64_t)) {
 
 // The graph holds only where x has this value. A float cannot be expected to have it exactly.
 Value assume_function(Call call) {
-  const Expr x = call.tensor(0);
+  const Expr x = call.arguments[0].complex(call.graph).re;
   const Expr holds =
       x.node().discrete ? equal(x, call.tensor(1)) : constant(call.graph, 1, DType::kBool);
   call.graph.assumptions.push_back(holds.id);
@@ -105,7 +105,7 @@ void add_indexing(Table& table) {
         const Expr places = places_of(call, 0, count);
         return Value{equal(reshape(places, joined(places.shape(), {1})), iota(call.graph, count))};
       }};
-  table["assume"] = {{"x", "value"}, assume_function};
+  table["assume"] = {{"x", "value"}, assume_function, true};
 }
 
 void add_ordering(Table& table) {
@@ -115,6 +115,8 @@ void add_ordering(Table& table) {
   table["argsort"] = sort_function(argsort);
   table["topk"] = {{"x", "k", "axis?", "largest?"}, topk_function};
   table["cumprod"] = running(cumprod);
+  table["cummax"] = running(cummax);
+  table["cummin"] = running(cummin);
   table["logcumsumexp"] = running(logcumsumexp);
   table["prod"] = reduction(prod);
 }

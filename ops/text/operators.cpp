@@ -95,6 +95,7 @@ Value apply_operator(Graph& graph, const std::string& symbol, const std::vector<
     both.insert(both.end(), b.list().begin(), b.list().end());
     return checked_list(std::move(both));
   }
+  if (a.is_complex() || b.is_complex()) return apply_to_complex(graph, symbol, operands);
   const bool numbers = a.is_number() && b.is_number();
   if (numbers && operands.size() == 2) {
     if (const std::optional<Value> result = plain_arithmetic(symbol, a, b)) return *result;

@@ -230,6 +230,10 @@ class Parser {
       if (error != std::errc()) throw DefinitionError(start, "this number is out of range.");
       at_ = end - text_.data();
       if (!is_hex && text_.find_first_of(".eE", start) < at_) number.text = "float";
+      if (!is_hex && text_[at_] == 'j') {
+        number.text = "imaginary";
+        ++at_;
+      }
       return number;
     }
     if (first == '\'' || first == '"') {
@@ -251,7 +255,9 @@ class Parser {
   }
 
   void accept_module() {
-    if (text_.compare(at_, 3, "np.") == 0) at_ += 3;
+    for (const std::string_view module : {"np.fft.", "np.linalg.", "np."}) {
+      if (text_.compare(at_, module.size(), module) == 0) at_ += module.size();
+    }
   }
 
   const std::string& text_;

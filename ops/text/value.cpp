@@ -9,8 +9,12 @@ namespace opcheck {
 namespace {
 
 [[noreturn]] void refuse(const Value& value, const char* wanted) {
-  constexpr std::array kKinds{"None (an optional input may be absent)", "a number", "a string",
-                              "a tensor", "a list"};
+  constexpr std::array kKinds{"None (an optional input may be absent)",
+                              "a number",
+                              "a string",
+                              "a tensor",
+                              "a list",
+                              "a complex tensor"};
   throw Error(cat("expected ", wanted, ", but got ", kKinds.at(value.content.index())));
 }
 
@@ -117,6 +121,10 @@ Expr Value::tensor(Graph& graph) const {
   return std::get<Expr>(content);
 }
 
+Complex Value::complex(Graph& graph) const {
+  return is_complex() ? std::get<Complex>(content) : Complex::from_real(tensor(graph));
+}
+
 Shape Value::integers() const {
   if (!is_list()) return {integer()};
   return collect(list(), [](const Value& item) { return item.integer(); });
@@ -130,6 +138,8 @@ Value folded(Expr x) {
 
 Value subscripted(const Value& base, const std::vector<Value>& subscripts) {
   if (base.is_tensor()) return {subscripted_tensor(std::get<Expr>(base.content), subscripts)};
+  if (const auto* z = std::get_if<Complex>(&base.content))
+    return {Complex{subscripted_tensor(z->re, subscripts), subscripted_tensor(z->im, subscripts)}};
   const Value::List& items = base.list();
   if (subscripts.size() != 1) throw Error("a list takes one index");
   const Slice part = resolve_subscript(subscripts[0], std::ssize(items));

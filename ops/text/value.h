@@ -5,17 +5,18 @@
 #include <map>
 #include <variant>
 
-#include "ops/graph/expr.h"
+#include "ops/graph/complex.h"
 
 namespace opcheck {
 
 // The most items of a list, with those of the lists in it.
 constexpr int64_t kMaxListed = 1'000'000;
 
-// None, a number (flags are 0 and 1), a string, a tensor or a list. The accessors throw Error.
+// None, a number (flags are 0 and 1), a string, a tensor, a list or a complex tensor. The accessors
+// throw Error.
 struct Value {
   using List = std::vector<Value>;
-  std::variant<std::monostate, double, std::string, Expr, List> content;
+  std::variant<std::monostate, double, std::string, Expr, List, Complex> content;
   DType number_type = DType::kI64;  // a number that is not whole is a float, whatever this says
 
   bool is_none() const { return std::holds_alternative<std::monostate>(content); }
@@ -23,6 +24,7 @@ struct Value {
   bool is_string() const { return std::holds_alternative<std::string>(content); }
   bool is_tensor() const { return std::holds_alternative<Expr>(content); }
   bool is_list() const { return std::holds_alternative<List>(content); }
+  bool is_complex() const { return std::holds_alternative<Complex>(content); }
 
   double number() const;
   int64_t integer() const;
@@ -30,6 +32,8 @@ struct Value {
   const List& list() const;
   // A number becomes a constant.
   Expr tensor(Graph& graph) const;
+  // A real number or tensor gets an imaginary part of zero.
+  Complex complex(Graph& graph) const;
   // One whole number, or a list of them.
   Shape integers() const;
 };
@@ -60,7 +64,12 @@ struct Function {
   // "name?" may be left out; "name..." takes all further arguments, as a list.
   std::vector<std::string> parameters;
   std::function<Value(const FunctionCall&)> apply;
+  bool takes_complex = false;  // else `call_on_complex` sees to complex arguments
 };
+
+bool holds_complex(const Value& value);
+Value call_on_complex(const std::string& name, const Function& function, const FunctionCall& call);
+Value apply_to_complex(Graph& graph, const std::string& symbol, const std::vector<Value>& operands);
 
 const std::map<std::string, Function>& functions();
 

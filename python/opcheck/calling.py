@@ -135,6 +135,7 @@ class Kernel:
         self.call: Callable[..., Any] = call
         self.changes_arguments = False  # tensors can be written to
         self.is_differentiated = False  # only the differentiable outputs of this call are needed
+        self.seed: int | None = None  # of the next call of a random op
         # Slots: those that require a gradient in the user's own call, and those that never do.
         self.trained: list[int] = []
         self.frozen: set[int] = set()
@@ -152,6 +153,10 @@ class Kernel:
 
     def close(self) -> None:
         """Leaves the user's objects as they were."""
+
+    def generators(self) -> list[Any]:
+        """PyTorch's, among its arguments."""
+        return []
 
     def tensors(self) -> list[Any]:
         """Those that the function holds."""
@@ -178,7 +183,10 @@ class Kernel:
             for group, each in zip(groups, self._inputs, strict=True)
             if group
         ]
-        result = self.call(self.function, arguments, self._attributes)
+        attributes = self._attributes
+        if self.seed is not None and "seed" in attributes:
+            attributes = attributes | {"seed": self.seed}
+        result = self.call(self.function, arguments, attributes)
         if result is None and all(each["in_place"] >= 0 for each in outputs):
             result = [slots[each["in_place"]] for each in outputs]
         results = list(result) if isinstance(result, tuple | list) else [result]

@@ -69,12 +69,22 @@ def dtype_name(dtype: Any) -> str:
     return str(getattr(dtype, "__name__", dtype)).rsplit(".", 1)[-1].lower()
 
 
+def is_inexact(dtype: Any) -> bool:
+    """Whether it is a float or a complex type, so that its tensors can have gradients."""
+    return "float" in dtype_name(dtype) or "complex" in dtype_name(dtype)
+
+
 def _save(tensor: Any, path: Path) -> None:
     """Writes .npy without NumPy, which this package does not need."""
-    header = (
-        f"{{'descr': '<f8', 'fortran_order': False, 'shape': {tuple(map(int, tensor.shape))}}}\n"
+    code, shape = (
+        "c16" if "complex" in dtype_name(tensor.dtype) else "f8",
+        tuple(map(int, tensor.shape)),
     )
-    data = array.array("d", tensor.reshape([math.prod(tensor.shape)]).tolist())
+    header = f"{{'descr': '<{code}', 'fortran_order': False, 'shape': {shape}}}\n"
+    numbers = tensor.reshape([math.prod(shape)]).tolist()
+    data = array.array(
+        "d", numbers if code == "f8" else [x for z in numbers for x in (z.real, z.imag)]
+    )
     size = len(header).to_bytes(2, "little")
     path.write_bytes(b"\x93NUMPY\x01\x00" + size + header.encode() + data.tobytes())
 
@@ -116,8 +126,9 @@ def make_spec(function: Callable[..., Any], keywords: dict[str, Any], folder: Pa
     entries = [x for each in given.values() for x in (each if isinstance(each, list) else [each])]
     dtypes = [dtype_name(each.dtype) for each in entries if is_tensor(each)]
     floats = [dtype for dtype in dtypes if "float" in dtype]
-    if floats and "dtype" not in case and "dtype" not in case.get("sweep", {}):
-        case["dtype"] = floats[0]
+    if "dtype" not in case and "dtype" not in case.get("sweep", {}):
+        if floats or "complex128" in dtypes:
+            case["dtype"] = (*floats, "float64")[0]
     elif floats:
         # A dtype that was asked for wins over that of the examples, unless theirs are mixed.
         for each in case["inputs"].values():

@@ -25,6 +25,7 @@ from opcheck.importing.service import References
 from opcheck.isolation import isolated, turns
 from opcheck.loading import load_file, users_traceback
 from opcheck.refusals import EMULATION_HINT, NEEDS_GPU, reply_on_gpu, reply_to
+from opcheck.seeds import Generators, shared_seed
 
 _SOCKET = 3
 _ARENA = 4
@@ -94,6 +95,7 @@ class Server:
         self._framework: Framework | None = None
         self._is_own = False
         self._models: Any = None
+        self._generators: Generators | None = None
         self._emulation = contextlib.ExitStack()
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -225,20 +227,36 @@ class Server:
             raise _NoFunction(f"{request['file']} has no function {wanted}. {hint}")
         return function if source is None else self._references.solution(source, function)
 
+    def _drawing(self, draws: dict[str, Any] | None) -> contextlib.AbstractContextManager[None]:
+        """`draws` is as checker/worker/harness.h has it, for a random op."""
+        assert self._framework is not None
+        kernel = self._framework.kernel
+        if draws is None:
+            kernel.seed = None
+            return contextlib.nullcontext()
+        kernel.seed = shared_seed(draws["seed"]) if draws["kind"] == "shared" else draws["seed"]
+        if draws["kind"] == "next" and self._generators is not None:
+            return self._generators.running(None)
+        self._generators = Generators(kernel.generators())
+        return self._generators.running(kernel.seed)
+
     def _call(self, request: dict[str, Any]) -> dict[str, Any]:
         assert self._framework is not None
         if self._memory is None or len(self._memory) != request["arena"]:
             self._memory = mmap.mmap(self._arena, request["arena"])
         memory = self._memory
         framework = self._framework
-        inputs, outputs, framework.between = (
+        inputs, outputs, saved, framework.between = (
             [None if each[0] is None else Place(memory, *each) for each in request[key]]
-            for key in ("inputs", "outputs", "between")
+            for key in ("inputs", "outputs", "saved", "between")
         )
         framework.used = request["used"]
         framework.trained, framework.is_no_grad = request.get("trained"), "no_grad" in request
         try:
-            framework.call(request["call"], inputs, outputs)
+            with self._drawing(request.get("draws")):
+                framework.call(
+                    request["call"], inputs, outputs, saved if "draws" in request else []
+                )
         except Exception as error:
             reply = reply_on_gpu(error, framework.lasting_error()) if framework.on_gpu else None
             reply = reply or reply_to(error, request["call"], self._is_own)
@@ -247,6 +265,7 @@ class Server:
             "status": "done",
             "message": framework.note(),
             "has_jvp": framework.has_own_jvp,
+            "has_forward_results": framework.has_forward_results,
             "unchecked": framework.unchecked,
             "attached": [framework.outputs[i]["name"] for i in framework.attached],
         }

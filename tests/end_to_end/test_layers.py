@@ -15,12 +15,22 @@ ALLOWED["cpp"] = {"ops", "checker"}
 # Each includes only those before it.
 SUBFOLDERS = {
     "emulator": ["ptx", "machine", "instructions", "runtime"],
-    "ops": ["support", "tensor", "graph", "library", "text", "implementations", "primitives"],
+    "ops": [
+        "support",
+        "tensor",
+        "numerics",
+        "graph",
+        "library",
+        "text",
+        "implementations",
+        "primitives",
+    ],
     "checker": [
         "support",
         "budget",
         "worker",
         "data",
+        "random",
         "checks",
         "causes",
         "models",

@@ -1,5 +1,6 @@
 #include "ops/implementations/cpu/cpu.h"
 
+#include "ops/graph/choices.h"
 #include "ops/graph/evaluate.h"
 #include "ops/implementations/cpu/matrix_kernels.h"
 
@@ -11,6 +12,8 @@ class Cpu : public Implementation {
   Support open(const Program* program, const Settings& settings) override {
     program_ = program;
     step_format_ = format_of(settings.step_dtype(*program));
+    if (is_random(program->graph(), program->at_order(0).roots()))
+      return {-1, "cpu has no random number generator"};
     return {kMaxOrder, ""};
   }
 

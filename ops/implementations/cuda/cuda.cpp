@@ -34,6 +34,11 @@ class Cuda : public Implementation {
   Support open(const Program* program, const Settings& settings) override {
     program_ = program;
     settings_ = settings;
+    for (const int id : program->graph().needed_by(program->at_order(0).roots())) {
+      const Node& node = program->graph()[id];
+      if (!node.is("input") && !node.primitive->cuda->exists())
+        return {-1, cat("cuda has no kernel for the step \"", node.primitive->name.text(), "\"")};
+    }
     return {kMaxOrder, ""};
   }
 

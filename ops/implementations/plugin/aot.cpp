@@ -33,9 +33,13 @@ class Aot : public Implementation {
         return {Outcome::Status::kUnsupported, "the aot signature passes no strides"};
       }
       data.push_back(tensor.data);
-      ranks.push_back(static_cast<int>(tensor.shape.size()));
+      ranks.push_back(static_cast<int>(tensor.shape.size()) - (tensor.is_complex ? 1 : 0));
       shapes.push_back(tensor.shape.data());
-      dtypes.push_back(names.emplace_back(long_dtype_name(tensor.dtype)).c_str());
+      dtypes.push_back(names
+                           .emplace_back(tensor.is_complex
+                                             ? cat("complex", 2 * bit_size(tensor.dtype))
+                                             : long_dtype_name(tensor.dtype))
+                           .c_str());
     }
     const int code = kernel_(static_cast<int>(data.size()), data.data(), ranks.data(),
                              shapes.data(), dtypes.data(), stream_of(call), nullptr);

@@ -12,7 +12,9 @@
 namespace opcheck {
 namespace {
 
-std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views, const cuda::Gpu* gpu) {
+// The strides of complex tensors are kept in `strides`.
+std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views, const cuda::Gpu* gpu,
+                                     std::list<Shape>& strides) {
   // In the order of DType.
   constexpr std::array<uint8_t, 18> kCodes{
       OPCHECK_FLOAT,         OPCHECK_FLOAT,       OPCHECK_FLOAT,       OPCHECK_BFLOAT,
@@ -32,6 +34,11 @@ std::vector<opcheck_tensor> describe(const std::vector<TensorView>& views, const
          .shape = view.shape.data(),
          .strides = view.strides.data(),
          .byte_offset = 0});
+    if (!view.is_complex) continue;
+    opcheck_tensor& tensor = tensors.back();
+    --tensor.ndim;
+    tensor.dtype = {OPCHECK_COMPLEX, static_cast<uint8_t>(2 * tensor.dtype.bits), 1};
+    tensor.strides = strides.emplace_back(owners_strides(view.strides, true)).data();
   }
   return tensors;
 }
@@ -158,9 +165,10 @@ void* stream_of(const Call& call) {
 
 Outcome call_kernel(const std::function<int(const opcheck_call*)>& kernel, const std::string& label,
                     const Call& call, const Naming& naming) {
-  const std::vector<opcheck_tensor> inputs = describe(call.inputs, call.gpu);
-  const std::vector<opcheck_tensor> outputs = describe(call.outputs, call.gpu);
-  const std::vector<opcheck_tensor> saved = describe(call.saved, call.gpu);
+  std::list<Shape> strides;
+  const std::vector<opcheck_tensor> inputs = describe(call.inputs, call.gpu, strides);
+  const std::vector<opcheck_tensor> outputs = describe(call.outputs, call.gpu, strides);
+  const std::vector<opcheck_tensor> saved = describe(call.saved, call.gpu, strides);
   const std::array names{c_strings(naming.inputs), c_strings(naming.outputs),
                          c_strings(naming.saved)};
   const std::vector<opcheck_attr> attributes = collect(naming.attributes, [&](const auto& each) {

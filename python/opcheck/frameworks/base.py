@@ -35,6 +35,8 @@ LONG_NAMES = {
     "i32": "int32",
     "i64": "int64",
     "bool": "bool",
+    "c64": "complex64",
+    "c128": "complex128",
 }
 SHORT_NAMES = {long: short for short, long in LONG_NAMES.items()}
 PACKED = ("f4e2m1", "i4", "u4")  # two to a byte in the arena, the first in the low half
@@ -49,6 +51,9 @@ class Place:
     dtype: str
     shape: list[int]
     strides: list[int]
+
+
+Places = list[Place | None]
 
 
 class Framework(ABC):
@@ -85,6 +90,8 @@ class Framework(ABC):
         self.trained: list[int] | None = None  # the slots that require gradients
         self.is_no_grad = False
         # What the last call showed.
+        self.forward_results: dict[int, Any] = {}  # by output, those that order 1 computed
+        self.has_forward_results = False  # they were written to the arena
         self.unchecked: list[str] = []  # trained parameters that are no inputs
         self.attached: list[int] = []  # outputs that carry a gradient, and must not
         for order in range(3):
@@ -163,7 +170,8 @@ class Framework(ABC):
         """On how the last call ran."""
         return ""
 
-    def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
+    def call(self, order: int, inputs: Places, outputs: Places, forward: Places) -> None:
+        """Order 1 writes the results of its forward pass to `forward`, if that has places."""
         self.kernel.is_differentiated = order > 0
         self.attached = []
         self.unchecked = self.kernel.unchecked_among(self.held_parameters()) if order > 0 else []
@@ -175,6 +183,11 @@ class Framework(ABC):
                     self._require_form(tensor, place, "an input")
                     self.write(tensor, place)
             self._deliver(results, outputs, order)
+            own, self.forward_results = self.forward_results, {}
+            self.has_forward_results = bool(forward and own) and order == 1
+            for i, place in enumerate(forward if self.has_forward_results else []):
+                if place is not None and self.outputs[i]["differentiable"]:
+                    self.write(self.as_stored(own[i]), place)
 
     def _results(self, order: int, tensors: list[Any], outputs: list[Place | None]) -> list[Any]:
         if self.is_forward and order > 0:
@@ -268,6 +281,11 @@ class TapeFramework(Framework):
             tracked = [inputs[i] for i in varied]
             self.attached = [i for i in self.kernel.detached if self._depends(results[i], tracked)]
             return results
+        if self.kernel.seed is not None:
+            # A backward pass may write to them.
+            self.forward_results = {
+                i: y.detach().clone() for i, y in enumerate(results) if y is not None
+            }
         if self.between:
             others = [x and self.read(x) for x in self.between]
             # The op need not be defined on those values.
@@ -327,6 +345,8 @@ class TapeFramework(Framework):
 class FunctionalFramework(Framework):
     """Autodiff that transforms functions."""
 
+    primals: Sequence[Any] = ()  # the function's results in the last `vjp`, if that keeps them
+
     @abstractmethod
     def vjp(
         self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]
@@ -345,6 +365,7 @@ class FunctionalFramework(Framework):
             return tuple(results[i] for i in seeded)
 
         found = self.vjp(below, [inputs[i] for i in slots], [inputs[count + i] for i in seeded])
+        self.forward_results, self.primals = dict(zip(seeded, self.primals, strict=False)), ()
         gradients = dict(zip(slots, found, strict=True))
         return [gradients.get(i) for i in range(count)]
 

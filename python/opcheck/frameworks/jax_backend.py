@@ -13,12 +13,18 @@ import jax
 import numpy as np
 
 from opcheck.calling import Unavailable, Unsupported
-from opcheck.frameworks.base import FunctionalFramework, Place
+from opcheck.frameworks.base import FunctionalFramework, Place, Places
 from opcheck.frameworks.numpy_backend import store, view
+from opcheck.spec import is_inexact
 
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 _FAILS_TO_OPEN = re.compile("failed to initialize|Unable to initialize")
 _NO_DEVICE = re.compile("No visible GPU|NO_DEVICE|no CUDA-capable|no supported devices")
+
+
+def conjugates(arrays: Sequence[Any]) -> list[Any]:
+    """JAX's gradients and cotangents are the conjugates of opcheck's, which are PyTorch's."""
+    return [x.conj() if np.iscomplexobj(x) else x for x in arrays]
 
 
 class Backend(FunctionalFramework):
@@ -39,8 +45,8 @@ class Backend(FunctionalFramework):
             static_argnums=(0, 2),
         )
 
-    def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
-        is_wide = any(place and place.dtype == "f64" for place in inputs + outputs)
+    def call(self, order: int, inputs: Places, outputs: Places, forward: Places) -> None:
+        is_wide = any(place and place.dtype in ("f64", "c128") for place in inputs + outputs)
         # On a GPU, JAX's own default is TF32. The case decides in its place.
         chosen = jax.config.jax_default_matmul_precision
         precision = chosen or ("tensorfloat32" if self.tf32 else "float32")
@@ -49,11 +55,13 @@ class Backend(FunctionalFramework):
             jax.default_device(self.device),
             jax.default_matmul_precision(precision),
         ):
-            super().call(order, inputs, outputs)
+            super().call(order, inputs, outputs, forward)
 
     def evaluate(self, order: int, inputs: list[Any], varied: list[int]) -> list[Any]:
         if order == 0 and varied:
             return self._trained(inputs, varied)
+        if self.compiled and self.kernel.seed is not None:
+            raise Unsupported('a random kernel gets a new key for each call, so leave out "mode"')
         if self.compiled:
             return list(self.jitted(order, inputs, tuple(varied)))
         return self.level(order, inputs, varied)
@@ -69,7 +77,7 @@ class Backend(FunctionalFramework):
             jax.jit(op) if self.compiled else op, *(inputs[i] for i in varied)
         )
         blanks = [
-            np.zeros(y.shape, y.dtype if "float" in str(y.dtype) else jax.dtypes.float0)
+            np.zeros(y.shape, y.dtype if is_inexact(y.dtype) else jax.dtypes.float0)
             for y in results
         ]
         for i in self.kernel.detached:
@@ -87,7 +95,9 @@ class Backend(FunctionalFramework):
     def vjp(
         self, function: Callable[..., tuple[Any, ...]], at: list[Any], cotangents: list[Any]
     ) -> Sequence[Any]:
-        return list(jax.vjp(function, *at)[1](tuple(cotangents)))
+        results, pull_back = jax.vjp(function, *at)
+        self.primals = () if self.compiled else results
+        return conjugates(pull_back(tuple(conjugates(cotangents))))
 
     def jvp(
         self, function: Callable[..., tuple[Any, ...]], at: list[Any], along: list[Any], depth: int

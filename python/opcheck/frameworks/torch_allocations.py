@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from opcheck.calling import OutOfBounds
+from opcheck.spec import is_inexact
 
 _EMPTY = ("empty", "empty_like", "empty_strided", "empty_permuted")
 _FILLED = ("zeros", "zeros_like", "ones", "ones_like", "full", "full_like")
@@ -65,7 +66,7 @@ class GuardedAllocations(TorchDispatchMode):  # type: ignore[misc]
             return result
         if name.split(".")[0] in _EMPTY:
             # These bytes are a NaN in every float type, and true or a large number in the others.
-            byte = 0xFF if result.is_floating_point() else 1 if result.dtype == torch.bool else 0x5A
+            byte = 0xFF if is_inexact(result.dtype) else 1 if result.dtype == torch.bool else 0x5A
             result.untyped_storage().fill_(byte)
         is_fixed = "out" in kwargs or kwargs.get("pin_memory") or result.numel() == 0
         return result if is_fixed else self._guarded(result)

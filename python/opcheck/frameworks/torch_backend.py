@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from opcheck.calling import Unsupported
 from opcheck.frameworks import torch_device, torch_gradients
-from opcheck.frameworks.base import LONG_NAMES, PACKED, Place, TapeFramework
+from opcheck.frameworks.base import LONG_NAMES, PACKED, Place, Places, TapeFramework
 from opcheck.frameworks.torch_allocations import GuardedAllocations, tensor_on
 from opcheck.triton_patches.interpreter import patched_interpreter
 
@@ -88,7 +88,7 @@ class Backend(TapeFramework):
 
             reset_exhausted_functions()
 
-    def call(self, order: int, inputs: list[Place | None], outputs: list[Place | None]) -> None:
+    def call(self, order: int, inputs: Places, outputs: Places, forward: Places) -> None:
         with contextlib.ExitStack() as stack:
             if order > 0 or self.trained is not None or self.is_no_grad:
                 stack.enter_context(torch.inference_mode(False))
@@ -105,7 +105,7 @@ class Backend(TapeFramework):
                 stack.enter_context(torch_device.running_on(self.device, self.tf32))
             stack.callback(setattr, self, "mirror", None)
             self.between = [*map(_as_bytes, self.between)]
-            super().call(order, [*map(_as_bytes, inputs)], [*map(_as_bytes, outputs)])
+            super().call(order, *([*map(_as_bytes, each)] for each in (inputs, outputs, forward)))
 
     def lasting_error(self) -> str:
         return torch_device.lasting_error(self.device) if self.on_gpu else ""

@@ -9,8 +9,9 @@ from opcheck.holdings import Leaf, Path, is_number
 from opcheck.importing.counterparts import Counterpart
 from opcheck.importing.held import State
 from opcheck.importing.importer import Seen
-from opcheck.importing.nests import identifier, later_name, named_results, replaced
+from opcheck.importing.nests import identifier, later_name, leaves, named_results, replaced
 from opcheck.importing.reference import Reference
+from opcheck.seeds import Generators, is_jax_key, reseeded
 from opcheck.spec import dtype_name
 
 
@@ -31,6 +32,7 @@ class Binding:
         slots each input has."""
         self.call: Callable[..., Any] = calling.call
         self.observes_modules = True  # else only the arguments, which is quicker
+        self.seed: int | None = None  # in place of the seeds and keys among the arguments
         self.in_arguments: set[str] = set()  # the names in Seen.state that lie in an argument
         self.labels: dict[str, Path] = {}  # of all those names
         self._reference = reference
@@ -109,13 +111,16 @@ class Binding:
     def _call_once(self, values: dict[str, Any]) -> Seen:
         reference = self._reference
         placed = {path: values[name] for name, path in reference.paths.items()}
+        attributes = self._attributes
+        if self.seed is not None:
+            others = leaves(reference.arguments(), lambda x: type(x) is int or is_jax_key(x))
+            placed = {path: reseeded(path[-1], x, self.seed) for path, x in others} | placed
+            attributes = {name: reseeded(name, x, self.seed) for name, x in attributes.items()}
         positional = replaced(reference.positional, placed)
         keywords = replaced(reference.keywords, placed)
         arguments = positional | keywords
         before = self._state_of(arguments)
-        result = self.call(
-            self._state.function, list(positional.values()), keywords | self._attributes
-        )
+        result = self.call(self._state.function, list(positional.values()), keywords | attributes)
         results = named_results(result, reference.names(), self._importer.is_tensor)
         state = self._state_of(arguments)
         rebound = {name for name, x in state.items() if not _is_same(before.get(name), x)}
@@ -185,7 +190,10 @@ class ReferenceBinding(Binding):
     def lending(self, tensors: Sequence[Any]) -> Iterator[list[Any]]:
         self._state.snapshot.restore()
         try:
-            with super().lending(tensors) as slots:
+            with (
+                Generators(self._reference.generators()).running(self.seed),
+                super().lending(tensors) as slots,
+            ):
                 yield slots
         finally:
             self._state.snapshot.restore()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from opcheck.importing.draws import Draws
 from opcheck.importing.nests import changed_name
 from opcheck.importing.script import Trace
 
@@ -59,9 +60,15 @@ class Probe:
 class Importer(ABC):
     @abstractmethod
     def trace(
-        self, function: Flat, names: Sequence[str], tensors: Sequence[Any], taken: Sequence[str]
+        self,
+        function: Flat,
+        names: Sequence[str],
+        tensors: Sequence[Any],
+        taken: Sequence[str],
+        draws: Draws,
     ) -> Trace:
-        """`names` stand for `tensors` in the text, and `taken` are all the names in use."""
+        """`names` stand for `tensors` in the text, and `taken` are all the names in use.
+        `draws` gets the random numbers that the function draws."""
 
     def probe(
         self,
@@ -72,7 +79,7 @@ class Importer(ABC):
         most_steps: int,
     ) -> Probe:
         """Raises if the function refuses the tensors. It may stop after `most_steps`."""
-        return Probe(len(self.trace(function, names, tensors, taken).statements))
+        return Probe(len(self.trace(function, names, tensors, taken, Draws()).statements))
 
     @abstractmethod
     def gradients(

@@ -7,18 +7,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from opcheck.frameworks.jax_backend import enable_x64
+from opcheck.frameworks.jax_backend import conjugates, enable_x64
 from opcheck.importing import importer
+from opcheck.importing.draws import Draws
 from opcheck.importing.importer import Flat
 from opcheck.importing.jax_tracer import Tracer, dtype_of
-from opcheck.importing.script import FLOATS, Trace
+from opcheck.importing.script import INEXACT, Trace
 
 
 class Importer(importer.Importer):
     def trace(
-        self, function: Flat, names: Sequence[str], tensors: Sequence[Any], taken: Sequence[str]
+        self,
+        function: Flat,
+        names: Sequence[str],
+        tensors: Sequence[Any],
+        taken: Sequence[str],
+        draws: Draws,
     ) -> Trace:
-        return Tracer(taken).run(function, names, tensors)
+        return Tracer(taken, draws=draws).run(function, names, tensors)
 
     def to_bytes(self, tensor: Any) -> bytes:
         return bytes(np.asarray(tensor).tobytes())
@@ -41,9 +47,8 @@ class Importer(importer.Importer):
             return function([moved.get(i, each) for i, each in enumerate(tensors)])
 
         results, pull_back = jax.vjp(of_wanted, *(tensors[i] for i in wanted))
-        return list(
-            pull_back([v.astype(y.dtype) for y, v in zip(results, cotangents, strict=True)])
-        )
+        seeds = [v.astype(y.dtype) for y, v in zip(results, cotangents, strict=True)]
+        return conjugates(pull_back(conjugates(seeds)))
 
     @contextlib.contextmanager
     def scope(self, is_wide: bool) -> Iterator[None]:
@@ -64,7 +69,7 @@ class Importer(importer.Importer):
         return jax.numpy.sort(tensor.ravel())
 
     def is_trained(self, tensor: Any) -> bool:
-        return dtype_of(tensor) in FLOATS
+        return dtype_of(tensor) in INEXACT
 
     def holds_state(self, function: Any) -> bool:
         """A jitted function keeps the arrays of its closure for good. A pytree passes them in."""

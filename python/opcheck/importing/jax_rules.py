@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opcheck.importing.formulas import logit, power, times_logarithm
-from opcheck.importing.script import FLOATS, Script, Value
+from opcheck.importing.script import COMPLEX, FLOATS, INEXACT, Script, Value
 
 _BITS = {"i8": 8, "u8": 8, "i16": 16, "i32": 32}
 _RANGES = {"i4": (-8, 7), "u4": (0, 15), "i8": (-128, 127), "u8": (0, 255), "i16": (-32768, 32767)}
@@ -37,7 +37,7 @@ def integers(numbers: Iterable[Any]) -> list[int]:
     return [int(each) for each in numbers]
 
 
-def _template(formula: str) -> Rule:
+def template(formula: str) -> Rule:
     """{0}, {1}, ... are the arguments, and a name is a parameter."""
     return lambda c: formula.format(*c.arguments, **c.params)
 
@@ -53,7 +53,7 @@ def _quotient(c: Call) -> str:
 
 
 def _divide(c: Call) -> str:
-    return "{} / {}".format(*c.arguments) if c.dtype in FLOATS else _quotient(c)
+    return "{} / {}".format(*c.arguments) if c.dtype in INEXACT else _quotient(c)
 
 
 def _remainder(c: Call) -> str:
@@ -73,6 +73,8 @@ def _extreme(function: str, neutral: float) -> Rule:
 
 
 def _power(c: Call) -> str:
+    if c.dtype in COMPLEX:
+        return "{} ** {}".format(*c.arguments)
     base, exponent = (c.script.cast(x, c.dtype) for x in c.arguments)
     return power(str(base), str(exponent), exponent.differentiable)
 
@@ -289,13 +291,13 @@ def _logaddexp(c: Call) -> str:
 
 # JAX's functions whose steps have singular points that only their custom_jvp settles.
 OWN_DERIVATIVES: dict[str, Rule] = {
-    "relu": _template("relu({0})"),
+    "relu": template("relu({0})"),
     "logaddexp": _logaddexp,
     "xlogy": lambda c: times_logarithm(c.arguments[0], c.arguments[1], "log"),
     "xlog1py": lambda c: times_logarithm(c.arguments[0], c.arguments[1], "log1p"),
     "_xlogx": lambda c: times_logarithm(c.arguments[0], c.arguments[0], "log"),
     "logit": lambda c: logit(c.arguments[0]),
-    "logaddexp2": _template("logaddexp({0} * log(2.0), {1} * log(2.0)) / log(2.0)"),
+    "logaddexp2": template("logaddexp({0} * log(2.0), {1} * log(2.0)) / log(2.0)"),
 }
 
 _FUNCTIONS = """exp exp2 expm1 log log2 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh
@@ -312,18 +314,18 @@ _OPERATORS |= {"xor": "^", "shift_left": "<<", "shift_right_arithmetic": ">>"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 RULES: dict[str, Rule] = {
-    **{name: _template(f"{name}({{0}})") for name in _FUNCTIONS.split()},
+    **{name: template(f"{name}({{0}})") for name in _FUNCTIONS.split()},
     **{name: _arithmetic(f"{{}} {symbol} {{}}") for name, symbol in _OPERATORS.items()},
-    **{name: _template(f"{{}} {symbol} {{}}") for name, symbol in _COMPARISONS.items()},
-    "neg": _template("-{0}"),
-    "not": _template("~{0}"),
-    "logistic": _template("sigmoid({0})"),
+    **{name: template(f"{{}} {symbol} {{}}") for name, symbol in _COMPARISONS.items()},
+    "neg": template("-{0}"),
+    "not": template("~{0}"),
+    "logistic": template("sigmoid({0})"),
     "sign": lambda c: f"cast(sign({c.arguments[0]}), {c.dtype})",
     "pow": _power,
-    "atan2": _template("arctan2({0}, {1})"),
-    "is_finite": _template("isfinite({0})"),
-    "integer_pow": _template("{0} ** ({y})"),
-    "clamp": _template("clip({1}, {0}, {2})"),
+    "atan2": template("arctan2({0}, {1})"),
+    "is_finite": template("isfinite({0})"),
+    "integer_pow": template("{0} ** ({y})"),
+    "clamp": template("clip({1}, {0}, {2})"),
     "div": _divide,
     "rem": _remainder,
     "max": _extreme("maximum", -math.inf),
@@ -341,7 +343,7 @@ RULES: dict[str, Rule] = {
     **{name: _reduction(name) for name in ("argmax", "argmin")},
     "reduce_or": _reduction("any"),
     "reduce_and": _reduction("all"),
-    **{name: _running(name) for name in ("cumsum", "cumprod")},
+    **{name: _running(name) for name in ("cumsum", "cumprod", "cummax", "cummin")},
     "cumlogsumexp": _running("logcumsumexp"),
     "sort": _sort,
     "top_k": _top_k,

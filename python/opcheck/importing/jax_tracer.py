@@ -16,21 +16,25 @@ import jax.extend.core
 import numpy as np
 
 from opcheck.frameworks.base import LONG_NAMES, SHORT_NAMES
-from opcheck.importing import jax_indexing, jax_rules
+from opcheck.frameworks.jax_backend import conjugates
+from opcheck.importing import jax_draws, jax_indexing, jax_maths, jax_rules
+from opcheck.importing.draws import Draws
 from opcheck.importing.importer import Flat
-from opcheck.importing.jax_rules import OWN_DERIVATIVES, Call
+from opcheck.importing.jax_rules import OWN_DERIVATIVES, Call, Rule
 from opcheck.importing.script import (
-    FLOATS,
+    COMPLEX,
+    INEXACT,
     CannotImport,
     Script,
     SourcePlace,
     Trace,
     Value,
+    advice_for,
     is_users,
     users_line,
 )
 
-_RULES = jax_rules.RULES | jax_indexing.RULES
+_RULES = jax_rules.RULES | jax_indexing.RULES | jax_maths.RULES
 _LIBRARIES = (str(Path(jax.__file__).parent),)
 _LONGEST_LOOP = 10_000
 _LARGEST_FOLDED = 100_000
@@ -64,6 +68,12 @@ def dtype_of(array: Any) -> str:
 def _result(equation: Any, index: int, *arrays: Any) -> Any:
     results = equation.primitive.bind(*arrays, **equation.params)
     return results[index] if equation.primitive.multiple_results else results
+
+
+def _first_result(body: Any, *arrays: Any) -> Any:
+    return jax.core.eval_jaxpr(getattr(body, "jaxpr", body), getattr(body, "consts", []), *arrays)[
+        0
+    ]
 
 
 def _is_jax_rule(params: dict[str, Any], file: str) -> bool:
@@ -100,14 +110,17 @@ def _backward_of(equation: Any, index: int, wanted: list[int]) -> Any:
             places = [next(i for i, x in enumerate(equation.invars) if x is v) for v in variables]
             return jax.core.eval_jaxpr(alone, [], *(given[i] for i in places))[index]
 
-        return jax.vjp(result, *(arrays[i] for i in wanted))[1](arrays[-1])
+        return conjugates(
+            jax.vjp(result, *(arrays[i] for i in wanted))[1](*conjugates(arrays[-1:]))
+        )
 
     avals = [each.aval for each in (*equation.invars, equation.outvars[index])]
     return jax.make_jaxpr(backward)(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in avals))
 
 
 class Tracer:
-    def __init__(self, taken: Sequence[str]) -> None:
+    def __init__(self, taken: Sequence[str], draws: Draws) -> None:
+        self._draws = draws
         self._script = Script(taken, lambda: self._place)
         self._place = SourcePlace()  # of the equation that is being written
         self._origins: dict[Value, Origin] = {}
@@ -128,7 +141,7 @@ class Tracer:
 
         for name, x in zip(names, tensors, strict=True):
             if x is not None:
-                self._arrays[Value(name, x.shape, dtype_of(x), True, dtype_of(x) in FLOATS)] = x
+                self._arrays[Value(name, x.shape, dtype_of(x), True, dtype_of(x) in INEXACT)] = x
         try:
             try:
                 jaxpr = jax.make_jaxpr(listed)(*tensors)
@@ -206,10 +219,10 @@ class Tracer:
 
     def _equation(self, equation: Any, arguments: list[Value]) -> list[Value]:
         name, params = equation.primitive.name, equation.params
-        if name.startswith(("random_", "rng_", "threefry")):
+        if name in ("random_bits", "random_gamma") or name.startswith(("rng_", "threefry")):
             raise CannotImport(
-                f"{name} is random, so no kernel could be compared with it. "
-                "Pass its mask or noise in as an input"
+                f"{name} is random, and cannot be imported. Draw with uniform, normal, bernoulli, "
+                "categorical or randint; or pass the noise in as an input"
             )
         if not equation.outvars:
             return []
@@ -217,12 +230,23 @@ class Tracer:
             return arguments
         if name in _CALLS or name in _CUSTOM_CALLS:
             body = params.get("jaxpr") or params.get("call_jaxpr") or params["fun_jaxpr"]
+            source = getattr(body, "jaxpr", body).debug_info.func_src_info or ""
+            function, _, file = source.partition(" at ")
+            if name in _CALLS and file.startswith(_LIBRARIES):
+                if function in jax_draws.SAMPLERS:
+                    return self._whole(
+                        function, self._sampler(function, body), equation, body, arguments
+                    )
+                if function in jax_maths.WHOLE_FUNCTIONS and len(arguments) == 2:
+                    return self._whole(
+                        function, jax_maths.WHOLE_FUNCTIONS[function], equation, body, arguments
+                    )
             if name in _CUSTOM_CALLS and any(each.differentiable for each in arguments):
-                source = getattr(body, "jaxpr", body).debug_info.func_src_info
-                function, _, file = source.partition(" at ")
                 is_own = _is_jax_rule(params, file)
                 if is_own and function in OWN_DERIVATIVES:
-                    return self._whole(function, equation, body, arguments)
+                    return self._whole(
+                        function, OWN_DERIVATIVES[function], equation, body, arguments
+                    )
                 if not is_own and self._follows_rules:
                     return self._with_rule(equation, body, arguments)
             return self._inline(body, arguments)
@@ -243,7 +267,7 @@ class Tracer:
         wanted = [i for i in wanted if i >= equation.params.get("num_consts", 0)]
         results = self._inline(body, arguments)
         for index, y in enumerate(results):
-            if y.dtype not in FLOATS:
+            if y.dtype not in INEXACT:
                 continue
             marked = script.with_custom_gradient(y, [arguments[i] for i in wanted])
             self._origins[marked] = Origin("", {}, [y], lambda x: x)
@@ -263,19 +287,30 @@ class Tracer:
     def _step(self, formula: str | Value, shape: Sequence[int], dtype: str, how: Origin) -> Value:
         if isinstance(formula, str):
             # Indices and plain whole numbers are i64 in the text.
-            formula = formula if dtype in FLOATS else f"cast({formula}, {dtype})"
+            formula = formula if dtype in INEXACT else f"cast({formula}, {dtype})"
             formula = self._script.step(formula, shape, dtype, how.arguments)
         if formula not in self._arrays:
             self._origins.setdefault(formula, how)
         return formula
 
-    def _whole(self, name: str, equation: Any, body: Any, arguments: list[Value]) -> list[Value]:
+    def _whole(
+        self, name: str, rule: Rule, equation: Any, body: Any, arguments: list[Value]
+    ) -> list[Value]:
         call = self._call({}, arguments, equation.outvars[0].aval)
-        run = functools.partial(
-            jax.core.eval_jaxpr, getattr(body, "jaxpr", body), getattr(body, "consts", [])
-        )
-        how = Origin(name, {}, arguments, lambda *arrays: run(*arrays)[0])
-        return [self._step(OWN_DERIVATIVES[name](call), call.shape, call.dtype, how)]
+        how = Origin(name, {}, arguments, functools.partial(_first_result, body))
+        formula = rule(call)
+        formula = formula if call.dtype in INEXACT else f"cast({formula}, {call.dtype})"
+        value = self._script.step(formula, call.shape, call.dtype, call.arguments)
+        return [self._step(value, call.shape, call.dtype, how)]
+
+    def _sampler(self, name: str, body: Any) -> Rule:
+        def rule(c: Call) -> str:
+            if c.arguments[0].varies:
+                raise CannotImport("a key that is computed from a tensor cannot be imported")
+            real = [self._real(each) for each in c.arguments]
+            return jax_draws.drawn(name, c, real, _first_result(body, *real), self._draws)
+
+        return rule
 
     def _primitive(self, equation: Any, arguments: list[Value]) -> list[Value]:
         name = equation.primitive.name
@@ -285,7 +320,10 @@ class Tracer:
         is_constant = not any(each.varies for each in arguments)
         formulas: Any = NotImplemented
         call = self._call(equation.params, arguments, avals[0])
-        if not unknown and name in _RULES and not (is_constant and _is_better_folded(call)):
+        has_rule = name in _RULES and (
+            name in jax_maths.TAKE_COMPLEX or not set(dtypes) & set(COMPLEX)
+        )
+        if not unknown and has_rule and not (is_constant and _is_better_folded(call)):
             formulas = self._respelled(name, call) or _RULES[name](call)
         origins = [
             Origin(name, equation.params, arguments, functools.partial(_result, equation, i))
@@ -301,9 +339,8 @@ class Tracer:
             return [self._constant(how.compute(*map(self._real, arguments))) for how in origins]
         if unknown:
             raise CannotImport(f"{name} works on {unknown[0]}, and opcheck has no such dtype")
-        raise CannotImport(
-            f"JAX's primitive {name} cannot be imported" + " in this form" * (name in _RULES)
-        )
+        form = " in this form" * (name in _RULES)
+        raise CannotImport(f"JAX's primitive {name} cannot be imported{form}. {advice_for(name)}")
 
     def _behind(self, x: Value | None, primitive: str) -> Value | None:
         """The first argument of the step that made `x`, if that was `primitive`."""
@@ -390,8 +427,8 @@ def _count_alike(outer: Sequence[Any], inner: Sequence[Any]) -> int:
 
 def _is_better_folded(c: Call) -> bool:
     """For a step on constants. In the text, a float that may be rounded decides nothing."""
-    floats = [each.dtype in FLOATS for each in c.arguments]
+    floats = [each.dtype in INEXACT for each in c.arguments]
     is_plain = bool(floats) and all(each.weak or not each.shape for each in c.arguments)
     if math.prod(c.shape) > _LARGEST_FOLDED:
         return False
-    return is_plain and not any(floats) if c.dtype in FLOATS else is_plain or any(floats)
+    return is_plain and not any(floats) if c.dtype in INEXACT else is_plain or any(floats)

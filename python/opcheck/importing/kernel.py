@@ -13,6 +13,7 @@ from opcheck.importing.importer import Seen
 from opcheck.importing.memory_of_calls import CALLS_FOR_MODULES
 from opcheck.importing.nests import call_of, changed_name, is_changed_name
 from opcheck.importing.reference import Reference
+from opcheck.importing.script import INEXACT
 from opcheck.spec import is_on_gpu
 
 
@@ -118,7 +119,7 @@ class KernelOfReference(Kernel):
             i
             for i, each in enumerate(self.outputs)
             if not each["differentiable"]
-            and "f" in each["dtype"]
+            and each["dtype"] in INEXACT
             and each["name"] not in stated
             and not is_changed_name(each["name"])
             and call_of(each["name"]) == 1
@@ -134,6 +135,9 @@ class KernelOfReference(Kernel):
     @property
     def modules(self) -> list[Any]:
         return self._match.state.modules
+
+    def generators(self) -> list[Any]:
+        return self.reference.generators()
 
     def is_given(self, name: str) -> bool:
         """Whether the kernel gets the values of this input, and has no copy of its own."""
@@ -193,6 +197,7 @@ class KernelOfReference(Kernel):
 
     def run(self, slots: Sequence[Any]) -> list[Any]:
         calls = 1 if self.is_differentiated else self._calls
+        self._binding.seed = self.seed
         seen = self._binding.observe(slots, calls)
         outputs = [x for x in self.outputs if call_of(x["name"]) <= calls]
         names = [x["name"] for x in outputs if not is_changed_name(x["name"])]

@@ -11,7 +11,7 @@ from opcheck.holdings import Path, contents_of, is_number
 from opcheck.spec import is_tensor
 
 # What `define` text gives a meaning of its own.
-_RESERVED = r"inf|nan|pi|np|true|false|newaxis|bool|b?f(loat)?\d+|f[468]e\w+|[iu]\d+"
+_RESERVED = r"inf|nan|pi|np|true|false|newaxis|bool|b?f(loat)?\d+|f[468]e\w+|[iu]\d+|c64|c128"
 
 
 def identifier(path: Path, taken: Collection[str]) -> str:

@@ -12,7 +12,8 @@ from opcheck.importing.held import Held, State
 from opcheck.importing.nests import identifier, leaves
 from opcheck.importing.provenance import is_constant
 from opcheck.importing.script import CannotImport
-from opcheck.spec import dtype_name, is_tensor
+from opcheck.seeds import is_generator, is_jax_key
+from opcheck.spec import dtype_name, is_inexact, is_tensor
 
 _SCALARS = ("int", "float", "bool", "str")
 
@@ -70,7 +71,7 @@ class Reference:
         given = reference._place_by_name(inputs) if by_name else reference._place_in_turn(inputs)
 
         def is_leaf(thing: Any) -> bool:
-            return is_tensor(thing) or (by_name and _is_shape(thing))
+            return (is_tensor(thing) and not is_jax_key(thing)) or (by_name and _is_shape(thing))
 
         for path, leaf in [x for key, each in given.items() for x in leaves(each, is_leaf, (key,))]:
             name = reference._declare(path)
@@ -164,6 +165,10 @@ class Reference:
     def arguments(self) -> dict[str, Any]:
         return self.positional | self.keywords
 
+    def generators(self) -> list[Any]:
+        """PyTorch's, among its arguments."""
+        return [each for _, each in leaves(self.arguments(), is_generator)]
+
     def _declare_held(self) -> None:
         self.state = State(self.function, self.arguments(), self.paths.values(), self.importer)
         if self.examples and self.examples.keys() == self.paths.keys():
@@ -192,7 +197,7 @@ class Reference:
                 run = self.state.call_on(self.positional, self.keywords, copies, self.attributes)
                 return importer.can_train(run, [copies[self.paths[name]] for name in names])
 
-        floats = [k for k, x in self.examples.items() if "float" in dtype_name(x.tensor.dtype)]
+        floats = [k for k, x in self.examples.items() if is_inexact(x.tensor.dtype)]
         doubtful = [name for name in floats if not self.examples[name].is_trained]
         if len(floats) > 1 and doubtful and not can_train(doubtful):
             for name in doubtful:

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 FLOATS = ("f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2", "f8e8m0", "f6e2m3", "f6e3m2", "f4e2m1")
+COMPLEX = ("c64", "c128")
+INEXACT = (*FLOATS, *COMPLEX)
 _LARGEST_CONSTANT = 500_000
 _OURS = str(Path(__file__).parents[1])
 _PYTHONS = sysconfig.get_path("stdlib")
@@ -20,6 +22,15 @@ class CannotImport(Exception):
     """The reference does something that has no text."""
 
     libraries: Sequence[str] = ()  # the folders whose lines are not the user's
+
+
+def advice_for(op: str) -> str:
+    """What to do about an op that has no text."""
+    if "eig" in op:
+        return "For a real symmetric matrix, use eigh"
+    if "sparse" in op:
+        return "Use dense tensors in the reference"
+    return "Write it in terms of other ops, or compute it outside and pass its result in"
 
 
 def is_users(file: str, libraries: Sequence[str]) -> bool:
@@ -65,7 +76,7 @@ def literal(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(literal, value)) + "]"
     if isinstance(value, complex):
-        raise CannotImport("complex numbers cannot be imported")
+        return f"complex({value.real}, {value.imag})"
     if isinstance(value, int) and abs(value) >= 2**53:
         return repr(float(value))
     return repr(value) if isinstance(value, str) else str(value)
@@ -134,15 +145,18 @@ class Script:
     ) -> Value:
         """A value that `formula` computes from `sources`, and that has `dtype` in the text too."""
         known = list(sources)
-        differentiable = dtype in FLOATS and any(each.differentiable for each in known)
-        weak = bool(known) and all(each.weak for each in known)
-        if dtype in FLOATS and not weak and all(x.weak or x.dtype not in FLOATS for x in known):
+        differentiable = dtype in INEXACT and any(each.differentiable for each in known)
+        weak = bool(known) and all(each.weak for each in known) and dtype not in COMPLEX
+        if dtype in INEXACT and not weak and all(x.weak or x.dtype not in INEXACT for x in known):
             formula = formula if formula.startswith("cast(") else f"cast({formula}, {dtype})"
         varies = any(each.varies for each in known)
         name = self.name(formula)
         return self._noted(Value(name, tuple(shape), dtype, varies, differentiable, weak))
 
     def full(self, shape: Sequence[int], number: Any, dtype: str) -> Value:
+        if dtype in COMPLEX:
+            formula = f"cast(full({literal(list(shape))}, {literal(complex(number))}), {dtype})"
+            return Value(self.name(formula), tuple(shape), dtype)
         number = float(number) if dtype in FLOATS else bool(number) if dtype == "bool" else number
         formula = f"full({literal(list(shape))}, {literal(number)})" if shape else operand(number)
         return Value(self.name(formula), tuple(shape), dtype, weak=True)
@@ -156,6 +170,10 @@ class Script:
                 f"a constant of {len(elements):,} elements is past the limit of "
                 f"{_LARGEST_CONSTANT:,}. Pass it as an input"
             )
+        if dtype in COMPLEX:
+            pairs = [part for z in elements for part in (z.real, z.imag)]
+            parts = self.constant(pairs, (*shape, 2), "f32" if dtype == "c64" else "f64")
+            return Value(self.name(f"view_as_complex({parts})"), tuple(shape), dtype)
         formula = f"array({literal(elements)}, {dtype})"
         if len(shape) != 1:
             formula = f"reshape({formula}, {literal(list(shape))})"
@@ -169,7 +187,7 @@ class Script:
             return Value(x.text, x.shape, dtype, weak=True)
         overflow = ", overflow='saturate'" * (dtype in self._saturating)
         formula = f"round_to({x}, {dtype}{overflow})" if dtype in FLOATS[4:] else str(x)
-        differentiable = x.differentiable and dtype in FLOATS
+        differentiable = x.differentiable and dtype in INEXACT
         name = self.name(f"cast({formula}, {dtype})")
         return self._noted(Value(name, x.shape, dtype, x.varies, differentiable))
 
@@ -187,7 +205,7 @@ class Script:
         if x.varies and self.is_in_backward:
             raise CannotImport("a backward rule that reads values in Python cannot be imported")
         if x.varies and math.prod(x.shape) > 0:
-            value = "None" if x.dtype in FLOATS else self.constant(elements, x.shape, x.dtype)
+            value = "None" if x.dtype in INEXACT else self.constant(elements, x.shape, x.dtype)
             self._assumed.append(self.name(f"assume({x}, {value})"))
 
     def with_custom_gradient(self, y: Value, targets: Sequence[Value]) -> Value:
@@ -214,7 +232,7 @@ class Script:
         """Keeps the statements that the results need."""
         last = [
             f"{name} = {x}"
-            if x.dtype in FLOATS and not x.weak
+            if x.dtype in INEXACT and not x.weak
             else f"{name} = cast({x}, {x.dtype})"
             for name, x in results.items()
         ]

@@ -13,13 +13,15 @@ from opcheck.emulation.switch import emulate_cuda
 from opcheck.frameworks.base import LONG_NAMES, SHORT_NAMES
 from opcheck.holdings import is_number
 from opcheck.importing.binding import ReferenceBinding
+from opcheck.importing.draws import Draws
 from opcheck.importing.importer import Seen
 from opcheck.importing.memory_of_calls import Plan, plan_for
 from opcheck.importing.nests import call_of, changed_name, is_changed_name
 from opcheck.importing.reference import Reference
-from opcheck.importing.script import CannotImport, users_line
+from opcheck.importing.script import CannotImport, Trace, users_line
 from opcheck.loading import load_file, path_of, users_traceback
 from opcheck.refusals import NEEDS_GPU
+from opcheck.seeds import shared_seed
 from opcheck.spec import dtype_name, is_on_gpu, strides_of
 
 
@@ -162,12 +164,14 @@ class _Question:
         self._file = path_of(request["data"])
         self._names = [each and each["name"] for each in request["slots"]]
         self._binding = ReferenceBinding(reference, request["counts"], request["attrs"])
+        self._binding.seed = shared_seed(request["draws_seed"])
 
     def answer(self) -> dict[str, Any]:
         reference = self._reference
         answers = {"probe": self._probe, "trace": self._trace, "evaluate": self._evaluate}
+        answers["draws"] = self._draws
         answer = answers.get(self._request["ask"], self._gradients)
-        is_wide = any(each and each["dtype"] == "f64" for each in self._request["slots"])
+        is_wide = any(each and each["dtype"] in ("f64", "c128") for each in self._request["slots"])
         with self._importer.scope(is_wide):
             try:
                 return answer()
@@ -188,19 +192,31 @@ class _Question:
             probe = self._importer.probe(self._binding.observe, self._names, slots, taken, most)
         return dataclasses.asdict(probe)
 
+    def _traced(self, plan: Plan, draws: Draws) -> Trace:
+        def flat(tensors: Sequence[Any]) -> Seen:
+            return self._binding.observe(tensors, plan.calls, plan.omitted)
+
+        with self._binding.lending(self._tensors()) as slots:
+            return self._importer.trace(flat, self._names, slots, self._reference.names(), draws)
+
+    def _draws(self) -> dict[str, Any]:
+        draws = Draws()
+        self._traced(Plan(calls=max(map(call_of, self._request["outputs"]))), draws)
+        return {"results": _write(self._reference, [x.values for x in draws.made], self._file)}
+
     def _trace(self) -> dict[str, Any]:
         reference, binding = self._reference, self._binding
 
-        def traced(plan: Plan) -> Any:
-            def flat(tensors: Sequence[Any]) -> Seen:
-                return binding.observe(tensors, plan.calls, plan.omitted)
-
-            with binding.lending(self._tensors()) as slots:
-                return self._importer.trace(flat, self._names, slots, reference.names())
-
-        trace = traced(Plan())
-        if (plan := plan_for(reference, binding, trace, self._tensors)) != Plan():
-            trace = traced(plan)
+        binding.seed = None
+        first, second = Draws(), Draws()
+        trace = self._traced(Plan(), first)
+        plan = plan_for(reference, binding, trace, self._tensors)
+        if first.made:
+            binding.seed = shared_seed(1)
+            self._traced(Plan(), second)
+        constant = first.unchanged_in(second)
+        if plan != Plan() or constant:
+            trace = self._traced(plan, Draws(constant))
         if not trace.outputs:
             raise CannotImport("the reference returns no tensor")
         # What a single call leaves in a module, such as an auxiliary loss, may be trained on.

@@ -17,7 +17,7 @@ import torch
 from torch.autograd.function import Function, FunctionCtx
 from torch.utils.hooks import BackwardHook
 
-from opcheck.importing.script import FLOATS, CannotImport, Script, Value
+from opcheck.importing.script import COMPLEX, INEXACT, CannotImport, Script, Value
 
 
 class Values(Protocol):
@@ -211,6 +211,7 @@ class BackwardRules:
         if gradient is None:
             return script.strong(script.full(target.shape, 0, target.dtype))
         value = self._values.value_of(gradient.sum_to_size(target.shape))
-        if value.dtype not in FLOATS:
+        if value.dtype not in INEXACT:
             raise CannotImport("a gradient must be a float")
-        return script.strong(value)
+        is_of_its_kind = (value.dtype in COMPLEX) == (target.dtype in COMPLEX)
+        return script.strong(value if is_of_its_kind else script.cast(value, target.dtype))

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from opcheck.frameworks import torch_device, torch_gradients
 from opcheck.importing import importer, torch_lending
+from opcheck.importing.draws import Draws
 from opcheck.importing.importer import Flat, Probe
 from opcheck.importing.script import CannotImport, Trace
 from opcheck.importing.torch_tracer import Tracer
@@ -46,9 +47,14 @@ def _overruns(shape: Sequence[int], index: Any) -> int:
 
 class Importer(importer.Importer):
     def trace(
-        self, function: Flat, names: Sequence[str], tensors: Sequence[Any], taken: Sequence[str]
+        self,
+        function: Flat,
+        names: Sequence[str],
+        tensors: Sequence[Any],
+        taken: Sequence[str],
+        draws: Draws,
     ) -> Trace:
-        return Tracer(taken).run(function, names, tensors)
+        return Tracer(taken, draws=draws).run(function, names, tensors)
 
     def probe(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.utils.weak import WeakIdKeyDictionary
 
-from opcheck.importing.script import Script, Value, literal
+from opcheck.importing.script import COMPLEX, CannotImport, Script, Value, literal
 
 View = Callable[[Value], Value]
 
@@ -112,6 +112,10 @@ class Memory:
     def write(self, place: Place, new: Value, is_recorded: bool) -> None:
         """A write that autograd does not record changes the values, and keeps their gradient."""
         script, base, old = self._script, place.cell.value, self._undetached(place)
+        if (old.dtype in COMPLEX) != (base.dtype in COMPLEX):
+            raise CannotImport(
+                "a write to the parts of a complex tensor cannot be imported. Use torch.complex"
+            )
         if place.is_detached or not is_recorded:
             new = script.detached(new)
             if old.differentiable:

@@ -9,7 +9,7 @@ import torch
 
 from opcheck.frameworks.base import SHORT_NAMES
 from opcheck.importing.formulas import logit, power, times_logarithm
-from opcheck.importing.script import FLOATS, Script, Value, literal, operand
+from opcheck.importing.script import FLOATS, INEXACT, Script, Value, literal, operand
 from opcheck.spec import dtype_name
 
 
@@ -168,7 +168,7 @@ def _filled(number: Callable[[Call], Any]) -> Rule:
         value = number(c)
         if isinstance(value, Value):
             return f"broadcast_to({c(value)}, {literal(c.shape)})"
-        return c.script.full(c.shape, value if c.dtype in FLOATS else int(value), c.dtype)
+        return c.script.full(c.shape, value if c.dtype in INEXACT else int(value), c.dtype)
 
     return rule
 
@@ -198,6 +198,19 @@ def _variance(c: Call) -> str:
     correction = c["correction"] if c["correction"] is not None else c["unbiased"] is not False
     share = count / (count - correction) if count > correction else math.nan
     return f"var({c(0)}, {c.axes()})" + (f" * {share}" if correction else "")
+
+
+def _running_extreme(function: str) -> Rule:
+    """Of equal elements, the last one gives the index."""
+
+    def rule(c: Call) -> list[str]:
+        x, axis = c(0), c["dim"] % len(c[0].shape)
+        places = f"reshape(arange({c[0].shape[axis]}), {[-1] + [1] * (len(c[0].shape) - 1 - axis)})"
+        is_record = f"({x} == {function}({x}, {axis})) | isnan({x})"
+        indices = c.script.name(f"cummax(where({is_record}, {places}, 0), {axis})")
+        return [f"{function}({x}, {axis})", indices]
+
+    return rule
 
 
 def _sort(c: Call) -> list[str]:
@@ -358,7 +371,18 @@ def _upsample(mode: str, count: int) -> Rule:
 
 _FUNCTIONS = """exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh
     acosh atanh erf erfc sigmoid sqrt rsqrt reciprocal abs floor ceil trunc relu silu"""
+_SPECIAL = {name: name for name in ("lgamma", "digamma", "erfinv", "i0")}
+_SPECIAL |= {f"special_{x}": x for x in ("i0e", "i1", "i1e", "erfcx", "ndtri", "log_ndtr")}
+_SPECIAL |= {f"special_bessel_{x}": x for x in ("j0", "j1", "y0", "y1")}
+_SPECIAL |= {f"special_modified_bessel_{x}": x for x in ("i0", "i1", "k0", "k1")}
+_SPECIAL |= {f"special_scaled_modified_bessel_{x}": f"{x}e" for x in ("k0", "k1")}
 _FORMULAS = {
+    **{name: f"{function}({{0}})" for name, function in _SPECIAL.items()},
+    "polygamma": "polygamma({0}, {1})",
+    "igamma": "gammainc({0}, {1})",
+    "igammac": "gammaincc({0}, {1})",
+    "special_zeta": "zeta({0}, {1})",
+    "angle": "where({0} < 0, pi, where(isnan({0}), {0}, 0))",
     "fmax": "where(isnan({1}), {0}, where(isnan({0}), {1}, maximum({0}, {1})))",
     "fmin": "where(isnan({1}), {0}, where(isnan({0}), {1}, minimum({0}, {1})))",
     "neg": "-{0}",
@@ -434,6 +458,7 @@ RULES: dict[str, Rule] = {
     "_softmax": lambda c: f"softmax({c(0)}, {c['dim']})",
     "_log_softmax": lambda c: f"log_softmax({c(0)}, {c['dim']})",
     **{name: _template(f"{name}({{0}}, {{1}})") for name in ("cumsum", "cumprod", "logcumsumexp")},
+    **{name: _running_extreme(name) for name in ("cummax", "cummin")},
     "sort": _sort,
     "topk": lambda c: _pair(c, f"topk({c(0)}, {c['k']}, {c['dim']}, {c['largest']})"),
     # Products.

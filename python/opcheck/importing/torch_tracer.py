@@ -22,18 +22,35 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from opcheck.frameworks.base import SHORT_NAMES
 from opcheck.holdings import is_number
+from opcheck.importing.draws import Draws
 from opcheck.importing.importer import Flat
 from opcheck.importing.nests import leaves, replaced
-from opcheck.importing.script import FLOATS, CannotImport, Script, Trace, Value, literal
+from opcheck.importing.script import (
+    COMPLEX,
+    FLOATS,
+    INEXACT,
+    CannotImport,
+    Script,
+    Trace,
+    Value,
+    advice_for,
+    literal,
+)
 from opcheck.importing.torch_backward_rules import BackwardRules
+from opcheck.importing.torch_complex import COMPLEX_RULES, TAKE_COMPLEX
+from opcheck.importing.torch_draws import RANDOM_RULES, RandomCall, generator_state
+from opcheck.importing.torch_layers import LAYER_SPELLINGS
+from opcheck.importing.torch_matrices import MATRIX_RULES, MATRIX_SPELLINGS
 from opcheck.importing.torch_memory import Memory, Place
 from opcheck.importing.torch_places import Locator
 from opcheck.importing.torch_rules import RULES, Call
 from opcheck.importing.torch_spellings import SPELLINGS, flat_at_zero
 from opcheck.importing.torch_views import RESHAPES, VIEWS, bit_cast
 from opcheck.importing.traced_numbers import TracedFloat, traced
-from opcheck.spec import dtype_name
+from opcheck.spec import dtype_name, is_inexact
 
+_RULES = RULES | MATRIX_RULES
+_SPELLINGS = SPELLINGS | MATRIX_SPELLINGS | LAYER_SPELLINGS
 _NARROW = ("f16", "bf16")
 _SMALL_CONSTANT = 4096
 
@@ -81,6 +98,15 @@ def _is_asked_by_user() -> bool:
     return not sys._getframe(2).f_globals.get("__name__", "").startswith(("torch.", "opcheck."))
 
 
+def _formulas(name: str, call: Call) -> Any:
+    arguments = leaves(call.arguments, lambda x: isinstance(x, Value))
+    if call.dtype not in COMPLEX and all(x.dtype not in COMPLEX for _, x in arguments):
+        return _RULES[name](call) if name in _RULES else COMPLEX_RULES[name](call)
+    if name in COMPLEX_RULES:
+        return COMPLEX_RULES[name](call)
+    return _RULES[name](call) if name in TAKE_COMPLEX else NotImplemented
+
+
 class _Exits(TorchFunctionMode):  # type: ignore[misc]
     """The ways out of PyTorch that pass no dispatcher."""
 
@@ -119,10 +145,14 @@ class _Exits(TorchFunctionMode):  # type: ignore[misc]
 
 
 class Tracer(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, taken: Sequence[str], paths: dict[Any, str] | None = None) -> None:
-        """`paths` are those of the modules, where the caller knows them."""
+    def __init__(
+        self, taken: Sequence[str], paths: dict[Any, str] | None = None, draws: Draws | None = None
+    ) -> None:
+        """`paths` are those of the modules, where the caller knows them. Without `draws`, random
+        ops are refused."""
         super().__init__()
         self.script = Script(taken, Locator(Tracer.run.__code__, paths or {}), _saturating_dtypes())
+        self._draws = draws
         self._own_steps = itertools.count()
         self.rules = BackwardRules(self)
         self._memory = Memory(self.script)
@@ -145,7 +175,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         inputs = {name: x for name, x in zip(names, tensors, strict=True) if x is not None}
         for name, tensor in inputs.items():
             dtype = _dtype_of(tensor)
-            self._memory.add(tensor, Value(name, tuple(tensor.shape), dtype, True, dtype in FLOATS))
+            self._memory.add(
+                tensor, Value(name, tuple(tensor.shape), dtype, True, dtype in INEXACT)
+            )
             for hook in (tensor._backward_hooks or {}).values():
                 self.rules.add_hook(tensor, hook)
         with self.rules.watching_functions(), self._tracing():
@@ -242,24 +274,26 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         written = [
             key for key, each in arguments.items() if each.alias_info and each.alias_info.is_write
         ]
-        if is_aten and name in SPELLINGS:
+        if is_aten and name in _SPELLINGS:
             with self._inside(func, args):
-                result = SPELLINGS[name](*args, **kwargs)
+                result = _SPELLINGS[name](*args, **kwargs)
             if result is not NotImplemented:
                 return result
         if func is torch.ops.aten.view.dtype:
             return self._step(torch.ops.aten.view_copy.dtype, bit_cast, args, kwargs)
         if is_aten and name.rstrip("_") in (*VIEWS, "as_strided", "detach"):
             return self._view(func, name.rstrip("_"), args, kwargs)
-        if is_aten and name in RULES and not written:
-            return self._step(func, RULES[name], args, kwargs)
+        if is_aten and not written and (name in _RULES or name in COMPLEX_RULES):
+            return self._step(func, functools.partial(_formulas, name), args, kwargs)
+        if is_aten and name.rstrip("_") in RANDOM_RULES and self._draws and "out" not in kwargs:
+            return self._draw(func, name, self._draws, args, kwargs)
         if func._can_decompose():
             with self._inside(func, args):
                 return func.decompose(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags:
             raise CannotImport(
-                f"{self._title(func)} is random. Draw its mask or its noise outside, and pass it "
-                "in as an input; or call .eval() on a module"
+                f"{self._title(func)} is random, and cannot be imported here. Draw its noise "
+                "outside, and pass it in as an input; or call .eval() on a module"
             )
         if is_aten and written:
             return self._write(func, name, args, kwargs)
@@ -306,7 +340,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         narrow = self._narrow if varies else None
         dtypes = [narrow if narrow and _dtype_of(x) in FLOATS else _dtype_of(x) for x in tensors]
         # Whole numbers that come from constants are what the reference made them.
-        if not varies and dtypes[0] not in FLOATS and any(x.dtype in FLOATS for x in sources):
+        if not varies and dtypes[0] not in INEXACT and any(x.dtype in INEXACT for x in sources):
             return self._fold(result)
         call.shape, call.dtype = tuple(tensors[0].shape), dtypes[0]
         is_lifted = call.lift_scalars()
@@ -326,6 +360,42 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             )
         return result
 
+    def _draw(self, func: Any, name: str, draws: Draws, args: Any, kwargs: Any) -> Any:
+        call = self._call(func, args, kwargs)
+        origin = generator_state(call)
+        result = func(*args, **kwargs)
+        tensors = _tensors_in(result)
+        call.shape, call.dtype = tuple(tensors[0].shape), _dtype_of(tensors[0])
+        rule = RANDOM_RULES[name.rstrip("_")]
+        formulas = (
+            NotImplemented
+            if call.dtype in COMPLEX
+            else rule(RandomCall(call, draws, origin, result))
+        )
+        if formulas is NotImplemented:
+            raise self._refusal(func)
+        for tensor, formula in zip(
+            tensors, formulas if isinstance(formulas, list) else [formulas], strict=True
+        ):
+            dtype = _dtype_of(tensor)
+            value = (
+                self.script.step(f"cast({formula}, {dtype})", tensor.shape, dtype, call.used)
+                if isinstance(formula, str)
+                else formula
+            )
+            if name != "native_dropout" or not self._is_recorded():
+                value = self.script.detached(value)
+            if name.endswith("_"):
+                self._memory.write(self._place_of(tensor), value, self._is_recorded())
+            else:
+                self._memory.add(tensor, value)
+        return result
+
+    def _refusal(self, func: Any) -> CannotImport:
+        return CannotImport(
+            f"{self._title(func)} cannot be imported. {advice_for(func._schema.name)}"
+        )
+
     def _fold(self, result: Any) -> Any:
         for tensor in _tensors_in(result):
             self._memory.add(tensor, self._constant(tensor))
@@ -339,15 +409,22 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         # PyTorch detaches each new blank tensor, yet what is written to it keeps its gradient.
         detaches = (name == "detach" or not self._is_recorded()) and call[0].differentiable
         for index, tensor in enumerate(_tensors_in(result)):
-            if tensor.dtype != dtype:
+            if tensor.dtype != dtype and name not in ("view_as_real", "view_as_complex"):
                 raise CannotImport("a view of a tensor's bits as another dtype cannot be imported")
             if name == "as_strided":
                 self._memory.add_strided(tensor, place.cell, place.is_detached or detaches)
                 continue
 
-            def view(x: Value, index: int = index, shape: Any = tuple(tensor.shape)) -> Value:
+            def view(
+                x: Value,
+                index: int = index,
+                shape: Any = tuple(tensor.shape),
+                own: str = _dtype_of(tensor),
+            ) -> Value:
                 formula = VIEWS.get(name, VIEWS["alias"])(call, x, shape, index)
-                return self.script.step(formula, shape, x.dtype, [x])
+                return self.script.step(
+                    formula, shape, x.dtype if own == SHORT_NAMES[dtype_name(dtype)] else own, [x]
+                )
 
             self._memory.add_view(tensor, place, view, name in RESHAPES, detaches)
         return result
@@ -369,7 +446,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         stem = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
         plain = getattr(torch.ops.aten, name if outs else stem, None)
         if plain is None or not (outs or name.endswith("_")) or name.startswith(("resize", "set")):
-            raise CannotImport(f"{self._title(func)} cannot be imported")
+            raise self._refusal(func)
         targets = [kwargs[key] for key in outs] or [args[0]]
         with self:
             results = plain(*args, **{key: x for key, x in kwargs.items() if key not in outs})
@@ -409,8 +486,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                 if result is not NotImplemented:
                     return result
         # Whatever comes of whole numbers alone is a constant, as long as they stay the same.
-        if any(each.is_floating_point() for each in varying):
-            raise CannotImport(f"{self._title(func)} cannot be imported")
+        if any(is_inexact(each.dtype) for each in varying):
+            raise self._refusal(func)
         for each in varying:
             self.assume(each)
         return self._fold(func(*args, **kwargs))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from opcheck.importing.script import Value, literal
+from opcheck.importing.script import COMPLEX, CannotImport, Value, literal
 from opcheck.importing.torch_rules import Call
 
 
@@ -40,6 +40,8 @@ def _unfold(c: Call, x: Value, shape: Sequence[int], _: int) -> str:
 def bit_cast(c: Call) -> Value:
     """It is imported as a copy, so a write through it does not reach the tensor that it views."""
     x = c.script.strong(c[0])
+    if x.dtype in COMPLEX or c.dtype in COMPLEX:
+        raise CannotImport("use view_as_real or view_as_complex to view a complex tensor")
     return Value(c.script.name(f"view({x}, {c.dtype})"), c.shape, c.dtype, x.varies)
 
 
@@ -72,6 +74,9 @@ VIEWS: dict[str, Callable[[Call, Value, Sequence[int], int], str]] = {
     **dict.fromkeys(
         ["split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"], _split
     ),
+    **{name: lambda c, x, *_, f=name: f"{f}({x})" for name in ("view_as_real", "view_as_complex")},
+    "_conj": lambda c, x, *_: f"conj({x})",
+    "_neg_view": lambda c, x, *_: f"-{x}",
     "diagonal": _diagonal,
     "unfold": _unfold,
 }
