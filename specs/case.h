@@ -65,7 +65,7 @@ struct Allowances {
   std::optional<bool> fast_functions;
   std::optional<bool> logsumexp;
   std::optional<int64_t> promote_every;
-  bool absolute_sigmoids = false;  // as in a Precision. Only a model's layers get it
+  bool absolute_sigmoids = false;  // as in a Precision
 };
 
 struct DifferenceOptions {

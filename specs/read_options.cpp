@@ -50,6 +50,7 @@ void read_allowance(const Item& item, Allowances& allowed) {
   if (item.key == "intermediate") allowed.intermediate = read_format(item);
   if (item.key == "flush") allowed.flush = item.flag();
   if (item.key == "logsumexp") allowed.logsumexp = item.flag();
+  if (item.key == "absolute_sigmoids") allowed.absolute_sigmoids = item.flag();
   if (item.key == "promote_every") allowed.promote_every = item.integer(1, kMaxElements);
   if (item.key == "functions") allowed.fast_functions = item.choice({"accurate", "fast"}) == 1;
   if (item.key == "rounding") {
@@ -58,8 +59,9 @@ void read_allowance(const Item& item, Allowances& allowed) {
 }
 
 void read_precision(const Item& item, const ResultNames& results, const Graph& graph, Case& c) {
-  const std::vector<std::string> keys{"accumulate", "multiply",  "intermediate", "rounding",
-                                      "flush",      "functions", "logsumexp",    "promote_every"};
+  const std::vector<std::string> keys{"accumulate", "multiply",      "intermediate",
+                                      "rounding",   "flush",         "functions",
+                                      "logsumexp",  "promote_every", "absolute_sigmoids"};
   Allowances& all = c.precision[""];
   for (const Item* each : item.members()) read_allowance(*each, all);
   for (const Item* each : item.members()) {

@@ -31,6 +31,7 @@ Json allowances_json(const Allowances& allowed) {
   if (allowed.promote_every) json["promote_every"] = *allowed.promote_every;
   if (allowed.flush) json["flush"] = true;
   if (allowed.fast_functions) json["functions"] = "fast";
+  if (allowed.absolute_sigmoids) json["absolute_sigmoids"] = true;
   if (allowed.logsumexp) json["logsumexp"] = true;
   return json;
 }

@@ -16,6 +16,7 @@ void widen(Allowances& allowed, const Allowances& more) {
     take(key);
   for (const auto key : {&Allowances::flush, &Allowances::fast_functions, &Allowances::logsumexp})
     take(key);
+  take(&Allowances::absolute_sigmoids);
   take(&Allowances::rounding);
   take(&Allowances::promote_every);
 }

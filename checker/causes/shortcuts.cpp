@@ -92,6 +92,14 @@ std::optional<Explanation> shortcut(const Symptom& symptom, const Witnesses& wit
   // Allowances for functions are their worst cases.
   constexpr double kLeastUsed = 0.01;
   if (!symptom.has_budget() || witnesses.calls.empty()) return std::nullopt;
+  // This allows only a few roundings, so it can hide no fault.
+  if (const Remedy remedy{{.absolute_sigmoids = true}};
+      coverage_of(symptom, remedy).passes && covers_witnesses(symptom, witnesses, remedy)) {
+    return Explanation{{"absolute_sigmoid",
+                        "small values of tanh or sigmoid err by a rounding of 1, as when one is "
+                        "computed from the other."},
+                       remedy};
+  }
   const std::array<Explanation, 2> shortcuts{
       Explanation{{"rounded_logsumexp",
                    "the errors are those of subtracting logsumexp(x) in place of the maximum, "

@@ -12,8 +12,17 @@
 namespace opcheck {
 namespace {
 
-// What changes by less than this share of a result's largest element has not changed.
-constexpr double kUnchanged = 1e-9;
+// An element that changes by less has not changed.
+double noise_in(const Values& result) {
+  return 1e-9 * largest_size(std::identity(), finite_or_zero(result));
+}
+
+Arrays evaluate_given(const Graph& graph, std::span<const int> roots, const Arrays& inputs,
+                      const std::map<int, Values>& known) {
+  return traverse<Values>(graph, roots, [&](int id, const Arrays& x) {
+    return known.contains(id) ? known.at(id) : value_of(graph[id], x, inputs);
+  });
+}
 
 // The ways in which libraries return pivots.
 enum PivotForm : uint8_t { kSwaps, kSwapsFromOne, kOrder, kMatrix, kInverseMatrix, kPivotForms };
@@ -100,34 +109,45 @@ FreeFactors::FreeFactors(const Program& program, Arrays inputs)
       find_turning_elements(id);
     }
   }
+  are_entangled_ = std::ranges::any_of(program.graph().needed_by(roots), [&](int id) {
+    return program.graph()[id].is("free_signs") && !usual_.empty() && has_entangled_signs(id);
+  });
 }
 
-Arrays FreeFactors::results_given(int id, const Values& values) const {
-  const Graph& graph = program_.graph();
-  return traverse<Values>(graph, program_.at_order(0).roots(), [&](int at, const Arrays& x) {
-    return at == id ? values : value_of(graph[at], x, inputs_);
-  });
+Arrays FreeFactors::results_given(const Known& known) const {
+  return evaluate_given(program_.graph(), program_.at_order(0).roots(), inputs_, known);
 }
 
 // If all signs turn, so do the elements that are linear in them.
 void FreeFactors::find_turning_elements(int id) {
-  const Node& node = program_.graph()[id];
-  const Values usual = value_of(node, {});
-  const Arrays turned = results_given(id, map(std::negate(), usual));
-  const Arrays mixed = node.is("free_signs")
-                           ? results_given(id, draw({Fill::Kind::kSigns}, node.shape, 0, "signs"))
-                           : usual_;
+  const Arrays turned =
+      results_given({{id, map(std::negate(), value_of(program_.graph()[id], {}))}});
   for (size_t i = 0; i < usual_.size(); ++i) {
-    const double noise = kUnchanged * largest_size(std::identity(), finite_or_zero(usual_[i]));
-    const Values mask =
-        map([noise](double a, double b) { return std::abs(a + b) <= noise && std::abs(a) > noise; },
-            usual_[i], turned[i]);
+    const auto turns = [noise = noise_in(usual_[i])](double a, double b) {
+      return std::abs(a + b) <= noise && std::abs(a) > noise;
+    };
+    const Values mask = map(turns, usual_[i], turned[i]);
     if (largest_size(std::identity(), mask) > 0) shown_[id].push_back({i, mask});
-    const auto is_entangled = [noise](double a, double b, double turns) {
+  }
+}
+
+// Other signs may only turn the elements that are known to turn with some choice.
+bool FreeFactors::has_entangled_signs(int id) const {
+  const Shape& shape = program_.graph()[id].shape;
+  const Values alternating = generate(shape, [](int64_t i) { return i % 3 == 1 ? 1 : -1; });
+  const Arrays mixed = results_given({{id, alternating}});
+  for (size_t i = 0; i < usual_.size(); ++i) {
+    Values may_turn = Values::constant(usual_[i].shape(), 0);
+    for (const auto& [other, showings] : shown_) {
+      for (const Showing& each : showings)
+        may_turn = each.result == i && each.mask ? map(std::plus(), may_turn, each.mask) : may_turn;
+    }
+    const auto changes = [noise = noise_in(usual_[i])](double a, double b, double turns) {
       return std::abs(turns != 0 ? std::abs(a) - std::abs(b) : a - b) > 2 * noise;
     };
-    are_entangled_ = are_entangled_ || count_if(is_entangled, usual_[i], mixed[i], mask) > 0;
+    if (count_if(changes, usual_[i], mixed[i], may_turn) > 0) return true;
   }
+  return false;
 }
 
 // Under swaps that move every row, no two forms look alike.
@@ -136,7 +156,7 @@ void FreeFactors::find_pivots(int id) {
   const int64_t rows = program_.graph()[node.arguments[0]].shape.end()[-2];
   const Values swaps = generate(
       node.shape, [&](int64_t i) { return std::min((i % node.shape.back()) + 1, rows - 1); });
-  const Arrays results = results_given(id, swaps);
+  const Arrays results = results_given({{id, swaps}});
   for (size_t i = 0; i < results.size(); ++i) {
     for (size_t form = 0; form < kPivotForms; ++form) {
       const Values shown = in_form(swaps, rows, form);
@@ -147,7 +167,7 @@ void FreeFactors::find_pivots(int id) {
 }
 
 // The gradient of the product of the results with the graph's own points to the choice.
-Values FreeFactors::turn_behind(int id, const Arrays& results) const {
+Values FreeFactors::turn_behind(int id, const Arrays& results, const Known& earlier) const {
   Graph graph = program_.graph();
   Arrays inputs = inputs_;
   std::vector<std::pair<Expr, Expr>> seeds;
@@ -166,8 +186,8 @@ Values FreeFactors::turn_behind(int id, const Arrays& results) const {
                        input(graph, static_cast<int>(inputs.size()), slot.shape, DType::kF64));
     inputs.push_back(map(std::multiplies(), finite_or_zero(results[shown.result]), shown.mask));
   }
-  const Values pull =
-      evaluate(graph, std::array{pull_back(seeds, {Expr{&graph, id}})[0].id}, inputs)[0];
+  const Values pull = evaluate_given(graph, std::array{pull_back(seeds, {Expr{&graph, id}})[0].id},
+                                     inputs, earlier)[0];
   return graph[id].is("free_signs") ? map([](double x) { return x < 0 ? -1 : 1; }, pull)
                                     : nearest_rotation(pull);
 }
@@ -184,10 +204,13 @@ Values FreeFactors::swaps_behind(int id, const Arrays& results) const {
 Choices FreeFactors::behind(const Arrays& results) const {
   Choices choices;
   if (!std::ranges::equal(results, usual_, {}, &Values::shape, &Values::shape)) return choices;
+  // One factorisation may follow another, and must then make up for that one's signs.
+  Known earlier;
   for (const auto& [id, shown] : shown_) {
     const Node& node = program_.graph()[id];
-    choices[static_cast<int64_t>(node.number)] =
-        node.is("row_swaps") ? swaps_behind(id, results) : turn_behind(id, results);
+    const Values chosen =
+        node.is("row_swaps") ? swaps_behind(id, results) : turn_behind(id, results, earlier);
+    choices[static_cast<int64_t>(node.number)] = earlier[id] = chosen;
   }
   return choices;
 }

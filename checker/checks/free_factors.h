@@ -28,10 +28,13 @@ class FreeFactors {
     size_t form = 0;  // of pivots
   };
 
-  Arrays results_given(int id, const Values& values) const;
+  using Known = std::map<int, Values>;  // by node
+
+  Arrays results_given(const Known& known) const;
+  bool has_entangled_signs(int id) const;
   void find_turning_elements(int id);
   void find_pivots(int id);
-  Values turn_behind(int id, const Arrays& results) const;
+  Values turn_behind(int id, const Arrays& results, const Known& earlier) const;
   Values swaps_behind(int id, const Arrays& results) const;
 
   const Program& program_;

@@ -314,7 +314,9 @@ class Rewriter {
           forms_[id].node().dtype != graph[id].dtype)
         forms_[id] = cast(forms_[id], graph[id].dtype);
       if (log_decays.contains(id) && !forms_[id].node().is("log_decay")) {
-        forms_[id] = make(graph, {.primitive = &primitive_named("log_decay"), .arguments = {forms_[id].id}, .parameter = axis_bit(log_decays.at(id))});
+        forms_[id] = make(graph, {.primitive = &primitive_named("log_decay"),
+                                  .arguments = {forms_[id].id},
+                                  .parameter = axis_bit(log_decays.at(id))});
       }
     }
   }

@@ -69,6 +69,8 @@ Expr solved(PrimitiveName name, Expr a, Expr b, BackwardError kind, double numbe
   return matrix_step(name, {perturbed(batched(a), kind), sides}, b.size(-2), b.size(-1), number);
 }
 
+Expr iterated(Expr a) { return perturbed(a, BackwardError::kOfIterations); }
+
 Expr free_choice(PrimitiveName name, Expr like, int64_t rows, int64_t columns) {
   return choice(*like.graph, {.primitive = &primitive_named(name),
                               .shape = joined(batch_shape(like), {rows, columns}),
@@ -116,6 +118,19 @@ Expr inverse(Expr a) {
   return solve(a, cast(identity_like(a), dtype));
 }
 
+// Libraries take it from an SVD. QR gives the same without needing gaps between singular values.
+Expr pseudo_inverse(Expr a) {
+  batch_shape(a);
+  if (a.size(-2) < a.size(-1)) return transpose(pseudo_inverse(transpose(a)));
+  const int64_t m = a.size(-2);
+  const int64_t n = a.size(-1);
+  const Expr both = matrix_step("qr", {iterated(a)}, m + n, n);
+  const Expr x =
+      iterated(solve_triangular(rows_from(both, m, n), transpose(rows_from(both, 0, m)), true));
+  // The usual formula for the derivative, Golub and Pereyra's, has the errors of this longer form.
+  return straight_through(matmul(matmul(x, transpose(x)), transpose(a)), x);
+}
+
 Expr determinant(Expr a) {
   return as_numbers(matrix_step("determinant", {perturbed(required_square(a))}, 1, 1));
 }
@@ -138,11 +153,11 @@ Expr cholesky(Expr a) {
 }
 
 Expr symmetric_eigenvalues(Expr a) {
-  return as_vectors(eigenvalues_of(perturbed(required_square(a))));
+  return as_vectors(eigenvalues_of(iterated(required_square(a))));
 }
 
 std::array<Expr, 2> symmetric_eigensystem(Expr a) {
-  const Expr vectors = eigenvectors_of(perturbed(required_square(a)));
+  const Expr vectors = eigenvectors_of(iterated(required_square(a)));
   return {symmetric_eigenvalues(a), vectors * free_signs_for(vectors)};
 }
 
@@ -188,7 +203,7 @@ std::array<Expr, 2> qr(Expr a, bool is_complete) {
 
 Expr singular_values(Expr a) {
   batch_shape(a);
-  return as_vectors(singular_values_of(perturbed(a.size(-2) < a.size(-1) ? transpose(a) : a)));
+  return as_vectors(singular_values_of(iterated(a.size(-2) < a.size(-1) ? transpose(a) : a)));
 }
 
 std::array<Expr, 3> singular_system(Expr a, bool is_complete) {
@@ -199,7 +214,7 @@ std::array<Expr, 3> singular_system(Expr a, bool is_complete) {
     const auto [v, values, u] = singular_system(transpose(a), is_complete);
     return {transpose(u), values, transpose(v)};
   }
-  Expr both = singular_vectors_of(perturbed(a));
+  Expr both = singular_vectors_of(iterated(a));
   both = both * free_signs_for(both);
   const Expr u = rows_from(both, 0, m);
   return {is_complete ? completed(u) : u, singular_values(a), transpose(rows_from(both, m, n))};

@@ -17,6 +17,9 @@ Expr solve(Expr a, Expr b);
 Expr solve_triangular(Expr a, Expr b, bool is_upper);
 Expr inverse(Expr a);
 
+// Of a matrix of full rank.
+Expr pseudo_inverse(Expr a);
+
 Expr determinant(Expr a);
 // Its sign, and the logarithm of its size.
 std::array<Expr, 2> signed_log_determinant(Expr a);
@@ -46,6 +49,7 @@ std::array<Expr, 3> singular_system(Expr a, bool is_complete);
 // What the backward error of an element is relative to, beside the element itself.
 enum class BackwardError : uint8_t {
   kOfTheNorm,      // a typical element of the matrix
+  kOfIterations,   // the same, but larger
   kOfTheDiagonal,  // the same, once the matrix is scaled to a diagonal of ones
   kOfEachElement,  // nothing more
 };

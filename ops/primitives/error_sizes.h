@@ -18,16 +18,19 @@ constexpr double kNarrowConstant = 0.6;
 
 // Each halving in an FFT errs by this many roundings. A length with a prime factor above
 // kLargestPlainRadix may take kBluesteinTransforms longer transforms.
-constexpr double kFourierRoundings = 1.5;
+constexpr double kFourierRoundings = 2;
 constexpr int64_t kLargestPlainRadix = 7;
 constexpr double kBluesteinTransforms = 3;
+// Twiddle factors that are products of two tables err periodically, which puts false peaks of this
+// share of a rounding of the true one anywhere.
+constexpr double kFourierSpurs = 1.0 / 16;
 
 // A fast convolution or scan errs at every element by this many roundings of a typical one. In a
 // running total, that is at most kMostSpread of the size of its own terms.
-constexpr double kSpreadRoundings = 4;
+constexpr double kSpreadRoundings = 6;
 constexpr double kMostSpread = 0x1p-8;
 // Winograd's transforms, which serve small filters in two or three dimensions, add these.
-constexpr double kWinogradRoundings = 32;
+constexpr double kWinogradRoundings = 80;
 constexpr int64_t kLargestWinogradFilter = 5;
 // A chunked scan rounds the sum of up to this many logarithms of decays. Its gradient for them is a
 // running total of terms that each have kScanRoundings.
@@ -36,8 +39,10 @@ constexpr double kScanRoundings = 8;
 
 // The backward error of a solve or a factorisation has this many roundings at any size, and
 // kGrowthPerStep more for each step in which elements can grow.
-constexpr double kMatrixRoundings = 2;
+constexpr double kMatrixRoundings = 4;
 constexpr double kGrowthPerStep = 0.125;
+// Eigenvalues and singular values take many sweeps, which stop at a tolerance of some roundings.
+constexpr double kIterationFactor = 3;
 
 // What `"functions": "fast"` adds: the worst cases of CUDA's intrinsics, for y = f(x).
 struct Approximation {

@@ -44,7 +44,7 @@ double roundings_of_steps(const Step& step, bool grows) {
   const double count = root_of_squares(limits::kMatrixRoundings, std::sqrt(n),
                                        grows ? limits::kGrowthPerStep * rank : 0);
   const double narrow = std::max(precision.operand.unit(), precision.intermediate.unit());
-  return quadrature(count * precision.accumulate.unit(), limits::kMatrixRoundings * narrow);
+  return quadrature(count * precision.accumulate.unit(), narrow);
 }
 
 Values diagonal_roots(const Values& a) {
@@ -60,7 +60,9 @@ OwnError backward_error(const Step& step) {
   const Shape& shape = a.shape();
   const auto kind = static_cast<BackwardError>(step.node.number);
   Values typical = Values::constant(shape, 0);
-  if (kind == BackwardError::kOfTheNorm) typical = rms_over(a, matrix_axes(shape)).expanded(shape);
+  const bool is_normwise =
+      kind == BackwardError::kOfTheNorm || kind == BackwardError::kOfIterations;
+  if (is_normwise) typical = rms_over(a, matrix_axes(shape)).expanded(shape);
   if (kind == BackwardError::kOfTheDiagonal) {
     const Values roots = diagonal_roots(a).expanded(shape);
     const Values scale =
@@ -68,7 +70,8 @@ OwnError backward_error(const Step& step) {
     typical = map(std::multiplies(), scale,
                   rms_over(map(std::divides(), a, scale), matrix_axes(shape)).expanded(shape));
   }
-  const double u = roundings_of_steps(step, kind == BackwardError::kOfTheNorm);
+  const double u = roundings_of_steps(step, is_normwise) *
+                   (kind == BackwardError::kOfIterations ? limits::kIterationFactor : 1);
   return {.random = map([u](double x, double t) { return u * quadrature(x, t); }, a, typical)};
 }
 
@@ -81,7 +84,8 @@ OwnError relative_error(const Step& step) {
 // Rotations and reflections mix the elements of a column, so columns are not quite orthonormal.
 OwnError column_error(const Step& step) {
   const Shape& shape = step.y.shape();
-  const double u = roundings_of_steps(step, false);
+  const double u =
+      roundings_of_steps(step, false) * (step.node.is("qr") ? 1 : limits::kIterationFactor);
   const int64_t axis = std::ssize(shape) - 2;
   const int64_t top = step.x[0].shape()[axis];
   // Of two factors that stand one above the other, each has its own size.
@@ -98,7 +102,7 @@ OwnError column_error(const Step& step) {
 // Each value is good to some roundings of the largest.
 OwnError spectrum_error(const Step& step) {
   const Shape& shape = step.y.shape();
-  const double u = roundings_of_steps(step, false) / 2;
+  const double u = roundings_of_steps(step, false);
   return rounding_and(step,
                       map([u](double y, double top) { return u * quadrature(y, top); }, step.y,
                           largest_finite_over(step.y, matrix_axes(shape)).expanded(shape)));

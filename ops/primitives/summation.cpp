@@ -224,10 +224,15 @@ static Values with_error_of_transforms(const Step& step, const Values& norm, con
   const Shape taps = spatial(how.parts(step.x[0].shape(), step.x[1].shape(), shape)[1]);
   if (element_count(taps) == 1 || element_count(how.stride) != 1) return own;
   const Axes plane = all_axes(shape) & ~Axes{3};
-  const double u = limits::kSpreadRoundings * step.precision.accumulate.unit();
-  const bool is_winograds = taps.size() > 1 && std::ranges::max(taps) <= limits::kLargestWinogradFilter;
-  const double more = is_winograds ? limits::kWinogradRoundings * step.precision.accumulate.unit() : 0;
-  const Values typical = map([=](double y, double q) { return quadrature(u, more) * std::max(y, q); }, rms_over(step.y, plane), rms_over(norm, plane));
+  const bool is_winograds =
+      taps.size() > 1 && std::ranges::max(taps) <= limits::kLargestWinogradFilter;
+  const double winograds =
+      quadrature(limits::kWinogradRoundings,
+                 limits::kSpreadRoundings * std::sqrt(static_cast<double>(step.node.terms)));
+  const double u =
+      step.precision.compute.unit() * (is_winograds ? winograds : limits::kSpreadRoundings);
+  const Values typical = map([u](double y, double q) { return u * std::max(y, q); },
+                             rms_over(step.y, plane), rms_over(norm, plane));
   return map([](double a, double b) { return std::max(a, b); }, own, typical.expanded(shape));
 }
 

@@ -76,7 +76,12 @@ OwnError fourier_error(const Step& step) {
   const Precision& precision = step.precision;
   const double u =
       limits::kFourierRoundings * std::max(precision.accumulate.unit(), precision.operand.unit());
-  return rounding_and(step, map([u](double e, double s) { return u * s * std::sqrt(e); },
+  return rounding_and(step, map(
+                                [u](double e, double s) {
+                                  return u * s *
+                                         quadrature(std::sqrt(e), limits::kFourierSpurs /
+                                                                      limits::kFourierRoundings);
+                                },
                                 total.expanded(shape), scale));
 }
 
@@ -84,20 +89,31 @@ OwnError fourier_error(const Step& step) {
 // logarithms.
 OwnError log_decay_error(const Step& step) {
   const Shape& shape = step.y.shape();
-  const double steps = std::min(static_cast<double>(extent(shape, step.node.axes())), limits::kScanChunk);
+  const double steps =
+      std::min(static_cast<double>(extent(shape, step.node.axes())), limits::kScanChunk);
   const Values sizes = mean_over(absolute(finite_or_zero(step.y)), step.node.axes());
-  return {.random = map([u = steps * step.precision.accumulate.unit()](double size) { return u * size; }, sizes).expanded(shape)};
+  return {.random =
+              map([u = steps * step.precision.accumulate.unit()](double size) { return u * size; },
+                  sizes)
+                  .expanded(shape)};
 }
 
-// It takes their gradient as a running total of differences, whose terms lack the decay's own factor.
+// It takes their gradient as a running total of differences, whose terms lack the decay's own
+// factor.
 OwnError log_decay_gradient_error(const Step& step) {
   const Shape& shape = step.y.shape();
-  const Values terms = map([](double g, double log_decay) { return times(g, std::exp(-std::min(log_decay, 0.0))); }, step.y, step.x[1]);
-  const double u = limits::kScanRoundings * step.precision.accumulate.unit() * std::sqrt(static_cast<double>(extent(shape, step.node.axes())));
-  return {.systematic = map([u](double size) { return u * size; }, rms_over(terms, step.node.axes())).expanded(shape)};
+  const Values terms =
+      map([](double g, double log_decay) { return times(g, std::exp(-std::min(log_decay, 0.0))); },
+          step.y, step.x[1]);
+  const double u = limits::kScanRoundings * step.precision.accumulate.unit() *
+                   std::sqrt(static_cast<double>(extent(shape, step.node.axes())));
+  return {.systematic =
+              map([u](double size) { return u * size; }, rms_over(terms, step.node.axes()))
+                  .expanded(shape)};
 }
 
-Primitive along_a_scan(PrimitiveName name, Expr (*rule)(Expr, Expr, size_t), OwnError (*error)(const Step&)) {
+Primitive along_a_scan(PrimitiveName name, Expr (*rule)(Expr, Expr, size_t),
+                       OwnError (*error)(const Step&)) {
   return {.name = name,
           .example = "((exp(y[0]) * x + 1) * exp(y[1]) + x) * exp(y[2]) * exp(y[3])",
           .family = Family::kAlias,
@@ -115,13 +131,14 @@ Primitive along_a_scan(PrimitiveName name, Expr (*rule)(Expr, Expr, size_t), Own
 Primitives transform_primitives() {
   return {
       // The logarithms of the decays of a recurrence that runs along `axes`.
-      along_a_scan("log_decay",
-                   [](Expr y, Expr g, size_t) {
-                     return make(*y.graph, {.primitive = &primitive_named("log_decay_gradient"),
-                                            .arguments = {g.id, y.argument(0).id},
-                                            .parameter = y.node().axes()});
-                   },
-                   log_decay_error),
+      along_a_scan(
+          "log_decay",
+          [](Expr y, Expr g, size_t) {
+            return make(*y.graph, {.primitive = &primitive_named("log_decay_gradient"),
+                                   .arguments = {g.id, y.argument(0).id},
+                                   .parameter = y.node().axes()});
+          },
+          log_decay_error),
       // Their gradient, beside them.
       along_a_scan("log_decay_gradient", same_gradient, log_decay_gradient_error),
       // Along `axes`, of the complex numbers in the last axis. `number` is 1 for the inverse.

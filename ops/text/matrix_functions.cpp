@@ -88,6 +88,7 @@ void add_linear_algebra(Table& table) {
     table[name] = {{"a"}, [function](Call call) { return function(call.tensor(0)); }};
   };
   of_matrix("inv", [](Expr a) { return Value{inverse(a)}; });
+  of_matrix("pinv", [](Expr a) { return Value{pseudo_inverse(a)}; });
   of_matrix("det", [](Expr a) { return Value{determinant(a)}; });
   of_matrix("slogdet", [](Expr a) { return listed(signed_log_determinant(a)); });
   of_matrix("cholesky", [](Expr a) { return Value{cholesky(symmetric_from_lower(a))}; });

@@ -523,7 +523,7 @@ def test_the_mend_lasts_only_for_the_call(body):
 def test_without_the_variable_a_kernel_is_skipped(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     kernel = triton.jit(unmasked_kernel.fn)
-    with pytest.raises(opcheck.Skipped, match="Set TRITON_INTERPRET=1"):
+    with pytest.raises(opcheck.Skipped, match="if TRITON_INTERPRET=1 is set"):
         opcheck.check(lambda x: kernel[(1,)](x), define="x", inputs={"x": torch.ones(8)})
 
 

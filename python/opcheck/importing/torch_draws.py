@@ -23,7 +23,15 @@ class RandomCall:
 
     def drawn(self, values: Tensor, kind: str = "uniform") -> str:
         value = self._draws.value_of(Draw(kind, values, self._origin), self.call.script)
+        if not value.varies:
+            self.assume_arguments()
         return self.call(value, "")
+
+    def assume_arguments(self) -> None:
+        """A constant draw that was read from the result may hold only for these arguments."""
+        for name in ("self", "p", "mean", "std"):
+            if isinstance(given := self.call[name], Value) and given in self.call.used:
+                self.call.script.assume(given, self.call.real[name].flatten().tolist())
 
     def number_for(self, values: Tensor) -> int | None:
         """That of a uniform draw; None if it is a constant."""
@@ -88,6 +96,7 @@ def _permutation(r: RandomCall) -> str:
 
 def _multinomial(r: RandomCall) -> Any:
     c, weights, count = r.call, r.call.real["self"].double(), r.call["num_samples"]
+    text = c(0, "")
     if count > 1 and not c["replacement"]:
         # Each place runs a race, in an exponential time whose rate is its weight.
         ranks = torch.full_like(weights, count).scatter(
@@ -95,13 +104,13 @@ def _multinomial(r: RandomCall) -> Any:
         )
         times = (ranks + 1) * weights / weights.amax(-1, keepdim=True) / (count + 1)
         shares = r.drawn((-times).exp().where(weights > 0, 0.5))
-        return f"topk({c(0, '')} / -log({shares}), {count})[1]"
+        return f"topk({text} / -log({shares}), {count})[1]"
     middles = (weights.cumsum(-1) - weights / 2) / weights.sum(-1, keepdim=True)
     number = r.number_for(middles.gather(-1, r.result))
     if number is None:
-        c.script.assume(c[0], c.real["self"].flatten().tolist())
+        r.assume_arguments()
         return c.script.constant(r.result.flatten().tolist(), c.shape, c.dtype)
-    name = c.script.name(f"categorical({c(0, '')}, {count}, {number})")
+    name = c.script.name(f"categorical({text}, {count}, {number})")
     return Value(name, c.shape, c.dtype, varies=True)
 
 

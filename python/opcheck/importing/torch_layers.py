@@ -67,18 +67,35 @@ def _ctc_loss(
     return -last.logsumexp(1), log_probs.new_empty(0)
 
 
-def _antialiased(op: Any) -> Callable[..., Any]:
-    """Each axis is multiplied by a matrix, which is the op's own result on an identity."""
+def _triangle(distance: Tensor) -> Tensor:
+    return (1 - distance).clamp(min=0)
+
+
+def _cubic(distance: Tensor) -> Tensor:
+    """Keys's filter, with a = -0.5."""
+    near = (1.5 * distance - 2.5) * distance * distance + 1
+    far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
+    return near.where(distance < 1, far.where(distance < 2, 0))
+
+
+def _antialiased(weight_at: Callable[[Tensor], Tensor]) -> Callable[..., Any]:
+    """When an axis shrinks, the filter widens by the same factor."""
 
     def spelling(x: Tensor, size: Any, align_corners: bool, *scales: Any) -> Any:
         if not x.is_floating_point() or size is None or any(isinstance(s, list) for s in scales):
             return NotImplemented
+        dtype = torch.promote_types(x.dtype, torch.float32)
         for axis in (-1, -2):
-            n, scale = x.shape[axis], (*scales, None, None)[axis + 2]
-            with torch._C._DisableTorchDispatch():
-                identity = torch.eye(n, dtype=torch.float64).reshape(n, 1, 1, n)
-                weights = op(identity, [1, size[axis]], align_corners, None, scale)
-                weights = weights.reshape(n, -1).to(x)
+            old, new, given = x.shape[axis], size[axis], (*scales, None, None)[axis + 2]
+            step = 1 / given if given else old / new
+            if align_corners:
+                step = (old - 1) / (new - 1) if new > 1 else 0
+            rows, columns = (
+                torch.arange(n, dtype=dtype, device=x.device) + 0.5 for n in (old, new)
+            )
+            weights = weight_at((rows[:, None] - columns * step).abs() / max(step, 1))
+            total = weights.sum(0)
+            weights = (weights / total.where(total != 0, 1)).to(x.dtype)
             x = x @ weights if axis == -1 else weights.mT @ x
         return x
 
@@ -110,8 +127,6 @@ LAYER_SPELLINGS: dict[str, Callable[..., Any]] = {
     **{
         each.__name__: each for each in (embedding_bag, _ctc_loss, _pdist_forward, nanmedian, rrelu)
     },
-    **{
-        name: _antialiased(getattr(torch.ops.aten, name).default)
-        for name in ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
-    },
+    "_upsample_bilinear2d_aa": _antialiased(_triangle),
+    "_upsample_bicubic2d_aa": _antialiased(_cubic),
 }

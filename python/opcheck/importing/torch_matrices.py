@@ -82,6 +82,7 @@ def _solve_triangular(c: Call) -> str:
 MATRIX_RULES: dict[str, Rule] = {
     "linalg_det": lambda c: f"det({c(0)})",
     "linalg_slogdet": lambda c: _parts(c, f"slogdet({c(0)})", 2),
+    "linalg_pinv": lambda c: f"pinv({c(0)})",
     "linalg_inv_ex": lambda c: [f"inv({c(0)})", _no_error(c)],
     "linalg_cholesky_ex": _cholesky,
     "_linalg_eigh": _eigh,
@@ -130,21 +131,13 @@ def triangular_solve(
     x = torch.linalg.solve_triangular(
         a.mT if transpose else a, b, upper=upper != transpose, unitriangular=unitriangular
     )
-    return x, a.detach().expand(*x.shape[:-2], -1, -1).clone()
+    return x, a.expand(*x.shape[:-2], -1, -1).clone()
 
 
-def _least_squares(a: Tensor, b: Tensor | None, is_kept: Tensor) -> Tensor:
-    """The shortest solution, or without `b` the pseudo-inverse. `is_kept` marks the singular values
-    that count. At full rank it goes by QR, whose derivatives need no gaps between them."""
-    if not bool(is_kept.all()):
-        u, values, vh = torch.linalg.svd(a, full_matrices=False)
-        inverse = vh.mH * (is_kept / values.where(is_kept, 1)).unsqueeze(-2) @ u.mH
-        return inverse if b is None else inverse @ b
-    if a.shape[-2] < a.shape[-1]:
-        inverse = _least_squares(a.mH, None, is_kept).mH
-        return inverse if b is None else inverse @ b
-    q, r = torch.linalg.qr(a)
-    return torch.linalg.solve_triangular(r, q.mH if b is None else q.mH @ b, upper=True)
+def _truncated_inverse(a: Tensor, is_kept: Tensor) -> Tensor:
+    """`is_kept` marks the singular values that count."""
+    u, values, vh = torch.linalg.svd(a, full_matrices=False)
+    return vh.mH * (is_kept / values.where(is_kept, 1)).unsqueeze(-2) @ u.mH
 
 
 def _counting_values(a: Tensor, atol: Any, rtol: Any) -> tuple[Tensor, Tensor]:
@@ -162,11 +155,14 @@ def _counting_values(a: Tensor, atol: Any, rtol: Any) -> tuple[Tensor, Tensor]:
 def linalg_pinv(
     a: Tensor, *rcond: Any, atol: Any = None, rtol: Any = None, hermitian: bool = False
 ) -> Any:
-    if rcond or a.is_complex():
-        return NotImplemented
+    """At full rank, the op has a rule."""
+    if rcond:
+        return torch.linalg.pinv(a, rtol=rcond[0], hermitian=any(rcond[1:]) or hermitian)
     if hermitian:
-        a = a.tril() + a.tril(-1).mT
-    return _least_squares(a, None, _counting_values(a, atol, rtol)[1])
+        mirrored = a + (a.tril() + a.tril(-1).mT - a).detach()
+        return torch.linalg.pinv(mirrored, atol=atol, rtol=rtol)
+    is_kept = _counting_values(a, atol, rtol)[1]
+    return NotImplemented if bool(is_kept.all()) else _truncated_inverse(a, is_kept)
 
 
 def linalg_lstsq(
@@ -176,7 +172,7 @@ def linalg_lstsq(
     is_vector = b.dim() == 1 or b.shape == a.shape[:-1]
     sides = b.unsqueeze(-1) if is_vector else b
     values, is_kept = _counting_values(a, None, 0 if driver == "gels" else rcond)
-    x = _least_squares(a, sides, is_kept)
+    x = torch.linalg.pinv(a, rtol=0 if driver == "gels" else rcond) @ sides
     has_residuals = a.shape[-2] > a.shape[-1] and driver != "gelsy" and bool(is_kept.all())
     return (
         x.squeeze(-1) if is_vector else x,
