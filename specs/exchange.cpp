@@ -99,17 +99,26 @@ Arrays Exchange::results(const AskPython& ask, const std::string& framework) {
   return all;
 }
 
-std::pair<Values, DType> Exchange::tensor_in(std::string& bytes, const Json& entry) {
-  const DType dtype = parse_real_dtype(entry.at("dtype").get<std::string>()).value_or(DType::kF32);
-  const Shape shape = held_shape(entry.at("shape"), is_complex(entry));
-  const size_t offset = entry.at("offset");
-  ensure(offset + (element_count(shape) * byte_size(dtype)) <= bytes.size(),
-         "a tensor is cut short");
-  return {load<double>(view_at(bytes, offset, dtype, shape)), dtype};
+std::pair<Values, DType> Exchange::tensor(const Json& entry) {
+  const TensorView view = view_in(bytes_, entry);
+  return {load<double>(view), view.dtype};
 }
 
-bool Exchange::is_complex(const Json& entry) {
-  return parse_complex_dtype(entry.at("dtype").get<std::string>()).has_value();
+DType dtype_in(const Json& name) {
+  return parse_real_dtype(name.get<std::string>()).value_or(DType::kF32);
+}
+
+TensorForm form_in(const Json& entry) {
+  const bool is_complex = parse_complex_dtype(entry.at("dtype").get<std::string>()).has_value();
+  return {held_shape(entry.at("shape"), is_complex), dtype_in(entry.at("dtype")), is_complex};
+}
+
+TensorView view_in(std::string& bytes, const Json& entry) {
+  const TensorForm form = form_in(entry);
+  const size_t offset = entry.at("offset");
+  ensure(offset + (element_count(form.shape) * byte_size(form.dtype)) <= bytes.size(),
+         "a tensor is cut short");
+  return view_at(bytes, offset, form.dtype, form.shape);
 }
 
 Json without_error(Json answer) {

@@ -7,6 +7,18 @@
 
 namespace opcheck {
 
+// What Python says of a tensor, as opcheck holds it.
+struct TensorForm {
+  Shape shape;
+  DType dtype = DType::kF32;
+  bool is_complex = false;
+};
+TensorForm form_in(const Json& entry);
+// That of the parts, if the name is of a complex type.
+DType dtype_in(const Json& name);
+// The tensor that an entry places in the bytes of a file.
+TensorView view_in(std::string& bytes, const Json& entry);
+
 class Exchange {
  public:
   // `source` says which function the question is about, in JSON.
@@ -27,10 +39,7 @@ class Exchange {
   // The same for the tensors that it is answered with; none if the function raised.
   Arrays results(const AskPython& ask, const std::string& framework);
   // A tensor of the answer.
-  std::pair<Values, DType> tensor(const Json& entry) { return tensor_in(bytes_, entry); }
-  // The same from any file's bytes.
-  static std::pair<Values, DType> tensor_in(std::string& bytes, const Json& entry);
-  static bool is_complex(const Json& entry);
+  std::pair<Values, DType> tensor(const Json& entry);
 
   Json question;
 

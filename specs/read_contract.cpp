@@ -56,7 +56,8 @@ class ContractReader {
       }
       contract_.saved.push_back({.name = each->key,
                                  .shape = *entry.shape,
-                                 .dtype = entry.dtype.value_or(case_.signature.dtype)});
+                                 .dtype = entry.dtype.value_or(case_.signature.dtype),
+                                 .is_complex = entry.is_complex});
     }
   }
 

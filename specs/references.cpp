@@ -37,7 +37,7 @@ Reference::Reference(AskPython ask, std::string name, ImplementationName functio
   signature_ = Json{{"inputs", answer.at("inputs")}, {"attrs", answer.at("attrs")}}.dump();
   for (const Json& entry : answer.at("examples")) {
     const auto [values, dtype] = exchange.tensor(entry);
-    const bool is_complex = Exchange::is_complex(entry);
+    const bool is_complex = form_in(entry).is_complex;
     Source source{.given = values,
                   .is_kept = entry.at("kept"),
                   .is_signed = entry.at("signed"),

@@ -10,22 +10,13 @@
 #include "ops/text/definition.h"
 #include "reports/audit_wording.h"
 #include "reports/wording.h"
+#include "specs/exchange.h"
 
 namespace opcheck {
 namespace {
 
-DType dtype_in(const Json& name) {
-  return parse_dtype(name.get<std::string>()).value_or(DType::kF32);
-}
-
 Values tensor_in(std::string& data, const Json& entry) {
-  const DType dtype = dtype_in(entry.at("dtype"));
-  const Shape shape = entry.at("shape");
-  const size_t offset = entry.at("offset");
-  ensure(offset + (element_count(shape) * byte_size(dtype)) <= data.size(),
-         "a tensor is cut short");
-  return load_to_keep({reinterpret_cast<std::byte*>(data.data()) + offset, dtype, shape,
-                       dense_strides(shape), true});
+  return load_to_keep(view_in(data, entry));
 }
 
 // Of the floats with 16 bits or more; f64 if there is none.
@@ -52,8 +43,9 @@ struct Reading {
     for (const Json& entry : json.at("inputs")) {
       op.inputs.push_back({entry.at("name")});
       inputs.push_back(tensor_in(data, entry));
+      const TensorForm form = form_in(entry);
       signature.inputs.push_back(
-          {entry.at("name"), inputs.back().shape(), dtype_in(entry.at("dtype")), false});
+          {entry.at("name"), form.shape, form.dtype, false, Values(), form.is_complex});
     }
     signature.op = define_op(std::move(op), json.at("statements"), {});
     const DType given = narrowest_of(collect(signature.inputs, &InputSignature::dtype));

@@ -204,18 +204,7 @@ bool has_new_data(const Verification& verification) try {
   return false;
 }
 
-}  // namespace
-
-bool is_random(const Program& program) {
-  const Graph& graph = program.graph();
-  return is_random(graph, program.at_order(0).roots()) || is_random(graph, graph.assumptions);
-}
-
 Findings check_distributions(const Verification& verification) {
-  if (verification.assumes_data() && !assumptions_hold(verification)) {
-    return {.no_verdict = {{.reason = "the reference's control flow depends on its random numbers. "
-                                      "Use where() in place of the branch"}}};
-  }
   const int draws = has_new_data(verification) ? 2 : 1;
   // Half of the false alarms are left to check_same_draws, and to a second trace.
   const double false_alarms = limits::kFalseAlarms / 2 /
@@ -230,6 +219,27 @@ Findings check_distributions(const Verification& verification) {
     found.gaps.push_back(cat("\"", key,
                              "\" cannot be checked for a random op. Leave it out, or pass the "
                              "random numbers in as an input"));
+  return found;
+}
+
+}  // namespace
+
+bool is_random(const Program& program) {
+  const Graph& graph = program.graph();
+  return is_random(graph, program.at_order(0).roots()) || is_random(graph, graph.assumptions);
+}
+
+Findings check_random_results(const Verification& verification) {
+  if (verification.spec().signature.is_forward)
+    return {.no_verdict = {{.reason = "forward mode cannot be checked for a random op"}}};
+  if (verification.assumes_data() && !assumptions_hold(verification)) {
+    return {.no_verdict = {{.reason = "the reference's control flow depends on its random numbers. "
+                                      "Use where() in place of the branch"}}};
+  }
+  Findings exact = check_same_draws(verification);
+  // The statistics name a cause, so they come first.
+  Findings found = exact.no_verdict ? Findings() : check_distributions(verification);
+  if (!found.failed()) found += std::move(exact);
   return found;
 }
 

@@ -24,9 +24,8 @@ std::string broken_assumption(const Program& program, const Arrays& inputs,
       });
   if (!is_false && !may_flip) return "";
   return program.op().origin || !is_false
-             ? "the reference's control flow hangs on a decision that rounding could flip. Pass "
-               "what "
-               "it decides in as an input, or choose other data"
+             ? "the reference's control flow depends on a comparison that rounding could flip. "
+               "Pass its result in as an input, or choose other data"
              : "the definition assumes other data than this. Trace it again";
 }
 

@@ -2,6 +2,7 @@
 
 #include "ops/support/text.h"
 #include "ops/text/definition.h"
+#include "specs/exchange.h"
 
 namespace opcheck {
 namespace {
@@ -43,8 +44,17 @@ bool only_moves(const ModelStep& step) {
 
 void read_form(const Json& entry, ModelStep& step) {
   if (!entry.contains("shape")) return;
-  step.shape = entry["shape"].get<Shape>();
-  step.dtype = parse_dtype(entry.at("dtype").get<std::string>()).value_or(DType::kF32);
+  const TensorForm form = form_in(entry);
+  step.shape = form.shape;
+  step.dtype = form.dtype;
+  step.is_complex = form.is_complex;
+}
+
+// `number` keeps equal steps apart.
+Expr rounded_again(Expr x, size_t number) {
+  Expr y = elementwise("rounded_again", {x}, static_cast<double>(number));
+  y.is_complex = x.is_complex;
+  return y;
 }
 
 std::optional<int> optional_number(const Json& value) {
@@ -170,7 +180,8 @@ Signature ModelTrace::signature_of(const Span& span, const SpanOptions& options)
     const int step = span.inputs[i];
     op.inputs[i].name = label_of(step);
     signature.inputs.push_back({op.inputs[i].name, steps_[step].shape.value_or(Shape()),
-                                steps_[step].dtype, options.differentiated.contains(step)});
+                                steps_[step].dtype, options.differentiated.contains(step), Values(),
+                                steps_[step].is_complex});
     rounds.push_back(options.rounded_again.contains(step));
   }
   op.define = [inner, rounds, at_ends = options.rounds_cotangents,
@@ -178,11 +189,11 @@ Signature ModelTrace::signature_of(const Span& span, const SpanOptions& options)
     Arguments renamed{.graph = given.graph};
     for (size_t i = 0; i < labels.size(); ++i) {
       const Expr x = given[labels[i]];
-      renamed.tensors[inner.inputs[i].name] = {rounds[i] ? elementwise("rounded_again", {x}) : x};
+      renamed.tensors[inner.inputs[i].name] = {rounds[i] ? rounded_again(x, 0) : x};
     }
     std::vector<Expr> results = inner.define(renamed);
     for (size_t i = 0; at_ends && i < results.size(); ++i)
-      results[i] = elementwise("rounded_again", {results[i]}, static_cast<double>(i + 1));
+      results[i] = rounded_again(results[i], i + 1);
     return results;
   };
   signature.op = std::make_shared<const Op>(std::move(op));

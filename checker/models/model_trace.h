@@ -21,6 +21,7 @@ struct ModelStep {
   std::vector<int> reads;
   std::optional<Shape> shape;  // none for integers and for what is no tensor, unless it is a result
   DType dtype = DType::kF32;
+  bool is_complex = false;
   bool is_result = false;
   bool is_constant = false;  // it depends on parameters alone, if on anything
   bool is_alias = false;     // another name for the one step that it reads

@@ -8,10 +8,6 @@
 namespace opcheck {
 namespace {
 
-DType dtype_named(const Json& name) {
-  return parse_dtype(name.get<std::string>()).value_or(DType::kF32);
-}
-
 // The narrowest dtype that holds all of its values.
 DType narrowest_dtype(const Values& values) {
   for (const DType dtype : {DType::kBF16, DType::kF16, DType::kF32}) {
@@ -51,8 +47,8 @@ Recording::Recording(AskPython ask, std::string framework, Exchange& request,
   is_from_hooks = answer.contains("is_exact");
   is_exact = answer.value("is_exact", false);
   device = device_named(answer.value("device", "cpu")).value_or(Device::kCpu);
-  if (answer.contains("dtype")) dtype_ = dtype_named(answer["dtype"]);
-  if (answer.contains("reference_dtype")) reference_dtype_ = dtype_named(answer["reference_dtype"]);
+  if (answer.contains("dtype")) dtype_ = dtype_in(answer["dtype"]);
+  if (answer.contains("reference_dtype")) reference_dtype_ = dtype_in(answer["reference_dtype"]);
 }
 
 Recording::~Recording() {
@@ -69,9 +65,9 @@ Json Recording::ask(const Json& question) const {
 
 void Recording::note_forms(const Json& answer) {
   int tensor = 0;
-  for (const Json& form : answer.at("tensors")) {
-    const DType dtype = dtype_named(form.at("dtype"));
-    forms_[tensor++] = {form.at("shape"), dtype, is_float(dtype)};
+  for (const Json& entry : answer.at("tensors")) {
+    const TensorForm form = form_in(entry);
+    forms_[tensor++] = {form.shape, form.dtype, is_float(form.dtype)};
   }
 }
 

@@ -10,6 +10,13 @@ std::vector<int> nodes_of(const NodeValues& values) {
   return collect(values, [](const auto& entry) { return entry.first; });
 }
 
+// A weight that underflow gives or takes is never drawn, so it changes no outcome.
+Values without_underflow(const Values& exact, const Values& rounded) {
+  constexpr double kNegligible = 0x1p-100;
+  return map([](double a, double b) { return std::abs(a) + std::abs(b) < kNegligible ? a : b; },
+             exact, rounded);
+}
+
 bool changes_pattern(const Node& node, const Values& exact, const Values& rounded) {
   const auto changes = [whole = node.discrete](double a, double b) {
     return whole ? a != b : (a == 0) != (b == 0);
@@ -78,8 +85,8 @@ void RandomSamples::for_each_rounding(
           bool is_other = false;
           for (const auto& [at, values] : seen) {
             if (!values[r]) continue;
-            is_other = is_other || changes_pattern(graph()[at], fixed_.at(at), values[r]);
-            rounded.fixed_[at] = values[r];
+            const Values& own = rounded.fixed_[at] = without_underflow(fixed_.at(at), values[r]);
+            is_other = is_other || changes_pattern(graph()[at], fixed_.at(at), own);
           }
           if (is_other) visit(rounded);
         }

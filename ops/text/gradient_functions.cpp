@@ -65,24 +65,22 @@ Value backward_function(Call call) {
 }
 
 Value vjp_function(Call call) {
-  const Value::List& outputs = call.arguments[0].list();
-  const Value::List& cotangents = call.arguments[1].list();
-  const Expr x = call.tensor(2);
+  const std::vector<Expr> outputs = real_tensors(call.graph, call.arguments[0]);
+  const std::vector<Expr> cotangents = real_tensors(call.graph, call.arguments[1]);
+  const Expr x = real_tensors(call.graph, Value{Value::List{call.arguments[2]}})[0];
   if (outputs.size() != cotangents.size())
     throw Error(cat("this needs one cotangent for each output: ", outputs.size()));
   if (!x.node().is("input") || !is_float(x.node().dtype))
     throw Error("x must be one of the op's floating-point inputs");
   std::vector<Expr> both;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Expr y = outputs[i].tensor(call.graph);
-    both.insert(both.end(), {y, expand(cotangents[i].tensor(call.graph), y.shape())});
-  }
+  for (size_t i = 0; i < outputs.size(); ++i)
+    both.insert(both.end(), {outputs[i], expand(cotangents[i], outputs[i].shape())});
   both = in_standard_form(both);
   std::vector<std::pair<Expr, Expr>> seeds;
   for (size_t i = 0; i < both.size(); i += 2) seeds.emplace_back(both[i], both[i + 1]);
   const Expr gradient = pull_back(seeds, {x})[0];
   call.graph.derivatives.push_back(gradient.id);
-  return {gradient};
+  return in_the_form_of(call.arguments[2], gradient);
 }
 
 }  // namespace
@@ -94,7 +92,7 @@ void add_gradient_rules(Table& table) {
       [](Call call) { return in_the_form_of(call.arguments[0], cotangent_of(whole_of(call))); },
       true};
   table["backward"] = {{"y", "gradients"}, backward_function, true};
-  table["vjp"] = {{"outputs", "cotangents", "x"}, vjp_function};
+  table["vjp"] = {{"outputs", "cotangents", "x"}, vjp_function, true};
 }
 
 }  // namespace opcheck

@@ -191,11 +191,9 @@ def test_a_wrong_gradient_names_its_parameter():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: jax.scipy.special.gammaln(x), "primitive lgamma cannot"),
-        (lambda x: x * jax.random.bernoulli(jax.random.key(0), 0.5, x.shape), "mask or noise"),
+        (lambda x: jnp.nextafter(x, 1), "primitive nextafter cannot"),
         (lambda x: x if x.sum() > 0 else -x, "lax.cond"),
         (lambda x: x[x > 0], "value of a traced array"),
-        (lambda x: jnp.fft.fft(x).real, "complex64"),
     ],
 )
 def test_a_refusal_names_the_line(function, message):

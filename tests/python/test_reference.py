@@ -201,14 +201,14 @@ def test_a_change_to_an_input_is_part_of_the_function():
 
 def test_what_cannot_be_imported_is_named_with_its_line():
     def reference(x):
-        return x.lgamma() + 1
+        return x.nextafter(x + 1)
 
     with pytest.raises(
-        opcheck.SpecError, match=r"(?s)aten\.lgamma.*test_reference\.py:\d+: return x\.lgamma"
+        opcheck.SpecError, match=r"(?s)aten\.nextafter.*test_reference\.py:\d+: return x\.next"
     ):
         opcheck.check(reference, reference=reference, inputs=(R(4),))
     with pytest.raises(opcheck.SpecError, match=r"is random.*pass it in"):
-        opcheck.check(F.dropout, reference=F.dropout, inputs=(R(4),))
+        opcheck.check(torch.poisson, reference=lambda x: torch.poisson(x), inputs=(R(4).abs(),))
 
 
 def test_results_that_are_all_zero_verify_nothing():

@@ -49,6 +49,10 @@ def _size(tensor: Any) -> int:
     return math.prod(tensor.shape)
 
 
+def _real_part(tensor: Any) -> Any:
+    return tensor.real if "complex" in dtype_name(tensor.dtype) else tensor
+
+
 def is_table(held: Held) -> bool:
     """Whether it is a buffer in all but name."""
     return not held.is_trained and looks_computed(held.tensor)
@@ -111,6 +115,7 @@ class _Matcher:
 
     def _summary(self, tensor: Any) -> Any:
         """Equal for tensors that hold the same values in any order."""
+        tensor = _real_part(tensor)
         if not self._importer.has_values(tensor) or dtype_name(tensor.dtype) not in _FLOATS:
             return None
         return _size(tensor) and (_size(tensor), float(tensor.min()), float(tensor.max()))
@@ -130,7 +135,7 @@ class _Matcher:
             if any(abs(p - q) > abs(p) / 64 + 1e-7 for p, q in zip(a[1:], b[1:], strict=True)):
                 return False
             return self._equal(held.tensor, other.tensor) or self._equal(
-                importer.sorted(held.tensor), importer.sorted(other.tensor)
+                *(importer.sorted(_real_part(each.tensor)) for each in (held, other))
             )
 
         named = self._take(lambda a, b: a.name == b.name and holds_the_same(a, b), True)
@@ -259,7 +264,9 @@ class _Matcher:
             return f"{start}: its shape is {list(b.shape)}, not {list(a.shape)}."
         importer = self._importer
         with importer.without_gradients():
-            a, b = (importer.converted(importer.placed_like(x, a), "float32") for x in (a, b))
+            is_complex = any("complex" in dtype_name(x.dtype) for x in (a, b))
+            dtype = "complex64" if is_complex else "float32"
+            a, b = (importer.converted(importer.placed_like(x, a), dtype) for x in (a, b))
             gaps = abs(a - b)[a != b]
             largest = float(gaps.max()) if _size(gaps) else 0.0
         return f"{start} in {_size(gaps):,} of {_size(a):,} elements, by up to {largest:.3g}."

@@ -10,7 +10,7 @@ _SIGNIFICANT = 5  # standard deviations
 
 
 def _start_of(tensor: Any) -> list[float]:
-    return [float(each) for each in tensor.reshape(-1)[:_SAMPLE].tolist()]
+    return [float(each.real + each.imag) for each in tensor.reshape(-1)[:_SAMPLE].tolist()]
 
 
 def is_constant(tensor: Any) -> bool:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from opcheck.calling import parameters_of
+from opcheck.spec import is_inexact
 
 # Gets a tensor. Gives the one to go on with, and a note on it.
 See = Callable[[Any], tuple[Any, Any]]
@@ -78,7 +79,7 @@ class Watch:
         """Lists and dicts are left alone, since their owner may rely on their identity."""
         if type(thing) is tuple:
             return tuple([self._passed(each, key, seen, notes) for each in thing])
-        if type(thing) is not torch.Tensor or not thing.is_floating_point():
+        if type(thing) is not torch.Tensor or not is_inexact(thing.dtype):
             return thing
         if thing.layout != torch.strided or thing.is_nested:
             return thing

@@ -19,7 +19,7 @@ from opcheck.models.session import Input, Session
 from opcheck.models.store import can_be_stored
 from opcheck.models.torch_model import Run, TorchModel, paired_results, usual_dtype
 from opcheck.models.weights import paired_weights
-from opcheck.spec import dtype_name
+from opcheck.spec import dtype_name, is_inexact
 
 
 class _OnExamples(Session):
@@ -92,7 +92,7 @@ class ModelSession(_OnExamples):
         self._model = Binding(reference, state, pairs, [1] * len(self.names), {})
         self._own_dtype = usual_dtype([x.tensor for x in own if x.is_parameter]) or self.dtype
         self._trained = list({x.held: None for x in self._weights.values() if x.held.is_trained})
-        floats = [x for x in reference.paths if reference.examples[x].tensor.is_floating_point()]
+        floats = [x for x in reference.paths if is_inexact(reference.examples[x].tensor.dtype)]
         examples = [(x, reference.examples[x]) for x in floats]
         self._trained_arguments = [
             name for name, x in examples if x.is_trained or (x.differentiable and not self._trained)

@@ -28,7 +28,7 @@ def storable(values: dict[str, Any]) -> dict[str, Any]:
 
 def write_elements(tensor: Any, file: IO[bytes]) -> None:
     """In row-major order."""
-    dense = tensor.cpu().resolve_neg().contiguous()
+    dense = tensor.cpu().resolve_conj().resolve_neg().contiguous()
     file.write((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
 
 

@@ -14,6 +14,7 @@ from opcheck.importing.nests import is_changed_name
 from opcheck.models.boundaries import Boundary, paths_of
 from opcheck.models.recorder import Recorded, Recorder
 from opcheck.models.store import Store, storable
+from opcheck.spec import is_inexact
 from opcheck.triton_patches.interpreter import patched_interpreter
 
 # While it lasts, gives what makes the call, and the tensors that should get a gradient.
@@ -96,9 +97,11 @@ class TorchModel:
         generator = torch.Generator().manual_seed(0)
         outputs, cotangents = [], []
         for name, result in results.items():
-            if not result.is_floating_point() or is_changed_name(name):
+            if not is_inexact(result.dtype) or is_changed_name(name):
                 continue
-            cotangent = torch.randn(result.shape, generator=generator, device="cpu").to(result)
+            dtype = torch.complex64 if result.is_complex() else torch.float32
+            noise = torch.randn(result.shape, generator=generator, dtype=dtype, device="cpu")
+            cotangent = noise.to(result)
             run.results[name].gradient = self._store.add_copy(cotangent)
             if result.requires_grad:
                 outputs.append(result)

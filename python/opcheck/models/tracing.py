@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from opcheck.importing.binding import ReferenceBinding
-from opcheck.importing.script import FLOATS
+from opcheck.importing.script import INEXACT
 from opcheck.importing.torch_tracer import Tracer
 from opcheck.models.boundaries import Watch, paths_of
 
@@ -33,7 +33,7 @@ def traced_model(
         formula = re.sub(r"^recorded\((\w+), '\d+'\)$", r"\1", formula)
         step = {"name": name, "formula": formula} | asdict(script.place_of(name))
         if (value := script.values.get(name)) is not None and (
-            value.dtype in FLOATS or name in trace.outputs
+            value.dtype in INEXACT or name in trace.outputs
         ):
             step |= {"shape": value.shape, "dtype": value.dtype}
         if name in boundaries:

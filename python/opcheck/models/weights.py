@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from opcheck.importing.held import Held
+from opcheck.spec import is_inexact
 
 
 @dataclass
@@ -19,16 +20,21 @@ class Weight:
     is_damaged: bool = False  # some elements are equal, so it is no other form of the same weight
 
 
+def _widened(x: Any) -> Any:
+    return x if x.is_complex() or x.dtype == torch.float64 else x.float()
+
+
 def _differs(a: Any, b: Any, is_parameter: bool) -> Any:
     """By element. Two programs that compute a buffer may differ in its last bit."""
     b = b.to(a.device)
-    are_floats = a.is_floating_point() and b.is_floating_point()
+    are_floats = is_inexact(a.dtype) and is_inexact(b.dtype)
     if not are_floats or (a.dtype == b.dtype and is_parameter):
         return (a != b) & ((a == a) | (b == b))
     formats = torch.finfo(a.dtype), torch.finfo(b.dtype)
     relative = sum(each.eps for each in formats) / 2
     least = max(each.smallest_normal * each.eps for each in formats)
-    wide = torch.float64 if torch.float64 in (a.dtype, b.dtype) else torch.float32
+    a, b = _widened(a), _widened(b)
+    wide = torch.promote_types(a.dtype, b.dtype)
     return ~torch.isclose(a.to(wide), b.to(wide), relative, least, equal_nan=True)
 
 
@@ -68,10 +74,12 @@ def _compared(ours: Held, theirs: Held) -> Weight:
     start = f"the model's {'parameter' if ours.is_parameter else 'buffer'} {theirs.name}"
     if a.dim() == 2 and _are_equal(a, b.T):
         return Weight(theirs, difference=f"{start} is the reference's, transposed.")
-    if _are_equal(a.flatten().sort().values, b.flatten().sort().values):
+    if not (a.is_complex() or b.is_complex()) and _are_equal(
+        a.flatten().sort().values, b.flatten().sort().values
+    ):
         return Weight(theirs, difference=f"{start} holds the reference's values in another order.")
     differs = _differs(a, b, ours.is_parameter)
-    largest = float((a.double() - b.to(a.device).double())[differs].abs().max())
+    largest = float((_widened(a) - _widened(b.to(a.device)))[differs].abs().max())
     return Weight(
         theirs,
         difference=f"{start} differs from the reference's in {int(differs.sum()):,} of "

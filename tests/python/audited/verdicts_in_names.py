@@ -335,7 +335,7 @@ def test_unchecked_by_its_marker(x):
 
 
 def test_unchecked_op_without_a_formula(x):
-    assert_close(unseen(torch.linalg.svdvals)(x), torch.linalg.svdvals(x), **WIDE)
+    assert_close(unseen(torch.nextafter)(x, -x), torch.nextafter(x, -x), **WIDE)
 
 
 def test_unchecked_past_the_limit():
