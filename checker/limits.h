@@ -145,6 +145,20 @@ constexpr int kMostTailInputs = 4;
 constexpr int kMostGradientsAlone = 8;
 constexpr int kRepeats = 3;
 constexpr int kMostNanRowCalls = 16;
+// The inputs of one case that get special values, NaN or values on thresholds.
+constexpr size_t kMostOddInputs = 8;
+// For numbers of every size in one input. A formula of several inputs gets none above
+// kLargestFactor, of which a product of three still fits f32.
+constexpr int64_t kMostSpecialCalls = 32;
+constexpr double kLargestFactor = 1e12;
+constexpr size_t kMostThresholds = 16;
+// On a threshold, a slope may lie outside those of the two sides by this share of the largest one.
+constexpr double kSlopeShare = 0.02;
+constexpr double kNarrowSlopeShare = 0.2;  // in 16 bits
+// Of an exhaustive check.
+constexpr int64_t kValuesInACall = int64_t{1} << 17;
+// The multiplications that a larger batch may take.
+constexpr double kBatchWork = 2e9;
 // A difference of this many budgets is not put down to another order of adding.
 constexpr double kBeyondReordering = 10;
 

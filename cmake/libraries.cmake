@@ -37,7 +37,7 @@ opcheck_find_library(z zlib.h)
 
 # Their licences ask that a notice travels with a copy. Debian's packages have them here.
 foreach(package libblis-serial-dev libsleef-dev libmd-dev libminizip-dev zlib1g-dev libeigen3-dev
-                nlohmann-json3-dev)
+                nlohmann-json3-dev libboost-dev)
   file(REAL_PATH /usr/share/doc/${package}/copyright notice)
   install(FILES ${notice} DESTINATION share/opcheck/licences RENAME ${package} OPTIONAL)
 endforeach()

@@ -46,6 +46,7 @@ void fields(Visitor& v, Check& x) {
   v.always("worst_ratio", x.worst_ratio);
   v.optional("smallest_fault", x.smallest_fault);
   v.optional("smallest_lone_fault", x.smallest_lone_fault);
+  v.optional("worst_ulps", x.worst_ulps);
   v.optional("rough", x.is_rough);
   v.optional("run", x.run);
   v.optional("message", x.message);

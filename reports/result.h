@@ -47,8 +47,7 @@ constexpr int kHistogramLowest = -3;
 constexpr int kHistogramBins = 9;
 
 struct Check {
-  std::string
-      kind;  // reference, finite_difference, expect, memory, same_bits, layer or distribution
+  std::string kind;  // report.schema.json lists them
   int order = 0;
   std::string tensor;
   Status status = Status::kPassed;
@@ -59,6 +58,7 @@ struct Check {
   // The smallest relative error that would have failed: on every element, and on a typical one.
   double smallest_fault = kNoFigure;
   double smallest_lone_fault = kNoFigure;
+  double worst_ulps = kNoFigure;  // of an element-wise function of one input
   bool is_rough = false;  // it passed a tighter budget than the true one, and these are its figures
 
   bool contradicts_opcheck = false;  // finite differences disagree with its own derivative
@@ -76,6 +76,8 @@ struct Cause {
   std::string cause;
   std::string text;
   std::string allow;  // the line of spec that admits it, if it may be intended
+
+  bool operator==(const Cause&) const = default;
 };
 
 // A number that is written in full, also if it is not finite.

@@ -13,11 +13,16 @@ namespace {
 // A run this short shows its passes on a terminal too.
 constexpr size_t kFewCases = 40;
 
+std::string ulps_text(double ulps) { return "worst error " + figure(ulps, 3) + " ulp"; }
+
 std::string pass_note(const CaseResult& result) {
   if (result.hunt) return "";
   const bool is_rough = std::ranges::any_of(result.checks, &Check::is_rough);
+  double ulps = 0;
+  for (const Check& check : result.checks) ulps = std::fmax(ulps, check.worst_ulps);
   return "  order " + std::to_string(result.order) + (is_rough ? ", at most " : ", ") +
-         std::to_string(std::lround(100 * budget_used(result))) + "% of budget";
+         std::to_string(std::lround(100 * budget_used(result))) + "% of budget" +
+         (ulps > 0 ? ", " + ulps_text(ulps) : "");
 }
 
 std::string check_line(const Check& check) {
@@ -26,6 +31,7 @@ std::string check_line(const Check& check) {
                      status_name(check.status);
   if (check.kind != "memory")
     line += (check.is_rough ? ", at most " : ", ") + figure(check.worst_ratio, 2) + " of budget";
+  if (std::isfinite(check.worst_ulps)) line += ", " + ulps_text(check.worst_ulps);
   if (std::isfinite(check.smallest_fault))
     line += "; would catch an error of " + figure(check.smallest_fault, 2) + " overall";
   if (std::isfinite(check.smallest_lone_fault))

@@ -12,7 +12,7 @@ namespace opcheck {
 enum class Layout : uint8_t { kDense, kPadded, kColumnMajor, kUnaligned, kBroadcast, kHugeStride };
 enum class Device : uint8_t { kCpu, kCuda, kEmulated };
 enum class Stream : uint8_t { kGiven, kDefault };
-enum class SameBits : uint8_t { kRepeat, kLayout, kTranspose };
+enum class SameBits : uint8_t { kRepeat, kLayout, kTranspose, kBatch };
 
 // The names in specs, in the order of each enum.
 const std::vector<std::string>& layout_names();
@@ -53,6 +53,7 @@ struct Source {
 struct Tolerance {
   double absolute = 0;
   double relative = 0;
+  double ulps = 0;
 };
 
 // What a spec says that a kernel may do. The checker supplies what it leaves out.
@@ -120,6 +121,10 @@ struct Case {
   Contract contract;
   bool forward_mode = false;
   std::optional<bool> nan_rows;
+  std::optional<bool> nan_unread;
+  std::optional<bool> special_values;
+  std::optional<bool> thresholds;
+  bool exhaustive = false;
   std::vector<Layout> layouts;
   std::vector<SameBits> same_bits;
   Mode mode = Mode::kFused;
@@ -135,6 +140,16 @@ struct Case {
   std::string json;                        // a whole spec that holds this case alone
   std::shared_ptr<References> references;  // to read that again
 };
+
+// The checks that a case can ask for, and that a hunt turns on unless the case turns them off.
+struct FurtherCheck {
+  const char* key;
+  std::optional<bool> Case::* flag;
+};
+inline constexpr std::array kFurtherChecks{FurtherCheck{"nan_rows", &Case::nan_rows},
+                                           FurtherCheck{"nan_unread", &Case::nan_unread},
+                                           FurtherCheck{"special_values", &Case::special_values},
+                                           FurtherCheck{"thresholds", &Case::thresholds}};
 
 Settings settings_of(const Case& c);
 

@@ -51,6 +51,7 @@ struct Contract {
   std::map<std::string, Constraint> constraints;  // by attribute or input
   std::map<std::string, Range> sizes;             // by dimension
   Shape unnamed_saved_sizes;                      // the numbers in the shapes of `saved`
+  int64_t reads_past = 0;                         // bytes after each input
   std::vector<Aspect> vary;
   bool vary_stated = false;
 

@@ -108,13 +108,13 @@ DType dtype_in(const Json& name) {
   return parse_real_dtype(name.get<std::string>()).value_or(DType::kF32);
 }
 
-TensorForm form_in(const Json& entry) {
+HeldForm form_in(const Json& entry) {
   const bool is_complex = parse_complex_dtype(entry.at("dtype").get<std::string>()).has_value();
   return {held_shape(entry.at("shape"), is_complex), dtype_in(entry.at("dtype")), is_complex};
 }
 
 TensorView view_in(std::string& bytes, const Json& entry) {
-  const TensorForm form = form_in(entry);
+  const HeldForm form = form_in(entry);
   const size_t offset = entry.at("offset");
   ensure(offset + (element_count(form.shape) * byte_size(form.dtype)) <= bytes.size(),
          "a tensor is cut short");

@@ -8,12 +8,12 @@
 namespace opcheck {
 
 // What Python says of a tensor, as opcheck holds it.
-struct TensorForm {
+struct HeldForm {
   Shape shape;
   DType dtype = DType::kF32;
   bool is_complex = false;
 };
-TensorForm form_in(const Json& entry);
+HeldForm form_in(const Json& entry);
 // That of the parts, if the name is of a complex type.
 DType dtype_in(const Json& name);
 // The tensor that an entry places in the bytes of a file.

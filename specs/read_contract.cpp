@@ -28,6 +28,7 @@ class ContractReader {
     if (const Item* item = draft_["saved"]) read_saved(*item);
     if (const Item* item = draft_["may_overwrite"]) read_overwritten(*item);
     if (const Item* item = draft_["accumulates"]) read_accumulated(*item);
+    if (const Item* item = draft_["reads_past"]) contract_.reads_past = item->integer(0, 4096);
     read_vary();
     for (const auto& [name, item] : draft_.constraints) {
       if (draft_.dimensions.contains(name)) {

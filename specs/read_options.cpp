@@ -17,10 +17,12 @@ void require_result(const Item& item, std::vector<std::string> keys, const Resul
 }
 
 void read_tolerance(const Item& item, const ResultNames& results, Case& c) {
-  const std::vector<std::string> keys{"atol", "rtol"};
+  const std::vector<std::string> keys{"atol", "rtol", "ulp"};
   const auto set = [](Tolerance& tolerance, const Item& bound) {
     if (bound.number() < 0) bound.fail("a tolerance cannot be negative.");
-    (bound.key == "atol" ? tolerance.absolute : tolerance.relative) = bound.value;
+    if (bound.key == "atol") tolerance.absolute = bound.value;
+    if (bound.key == "rtol") tolerance.relative = bound.value;
+    if (bound.key == "ulp") tolerance.ulps = bound.value;
   };
   for (const Item* each : item.members()) {
     if (contains(keys, each->key)) {
@@ -104,12 +106,20 @@ std::vector<Enum> read_set(const Item* item, const std::vector<std::string>& nam
 }
 
 void read_same_bits(const Draft& draft, Case& c) {
-  c.same_bits = read_set<SameBits>(draft["same_bits"], {"repeat", "layout", "transpose"});
+  c.same_bits = read_set<SameBits>(draft["same_bits"], {"repeat", "layout", "transpose", "batch"});
   const auto turns = [](const InputDeclaration& input) { return !input.transposed_by.empty(); };
   if (contains(c.same_bits, SameBits::kTranspose) &&
       std::ranges::none_of(draft.op->inputs, turns)) {
     draft["same_bits"]->fail(cat(draft.op->name, " has no flag that transposes an input."));
   }
+}
+
+void read_exhaustive(const Item& item, Case& c) {
+  c.exhaustive = item.flag();
+  const std::vector<InputSignature>& inputs = c.signature.inputs;
+  if (c.exhaustive &&
+      (inputs.size() != 1 || bit_size(inputs[0].dtype) > 32 || inputs[0].is_complex))
+    item.fail("this is for an op with one input of up to 32 bits.");
 }
 
 void read_implementations(const Item& item, const Draft& draft, Case& c) {
@@ -142,7 +152,10 @@ uint64_t read_seed(const Item& item) {
 
 void read_options(const Draft& draft, const ResultNames& results, const Graph& graph, Case& c) {
   if (const Item* item = draft["forward_mode"]) c.forward_mode = item->flag();
-  if (const Item* item = draft["nan_rows"]) c.nan_rows = item->flag();
+  for (const auto& [key, flag] : kFurtherChecks) {
+    if (const Item* item = draft[key]) c.*flag = item->flag();
+  }
+  if (const Item* item = draft["exhaustive"]) read_exhaustive(*item, c);
   if (const Item* item = draft["order"]) c.order = item->integer(0, kMaxOrder);
   if (const Item* item = draft["tolerance"]) read_tolerance(*item, results, c);
   if (const Item* item = draft["precision"]) read_precision(*item, results, graph, c);

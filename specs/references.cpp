@@ -35,6 +35,7 @@ Reference::Reference(AskPython ask, std::string name, ImplementationName functio
   Exchange exchange("describe", source_);
   const Json answer = without_error(exchange.send(ask_, function_.name));
   signature_ = Json{{"inputs", answer.at("inputs")}, {"attrs", answer.at("attrs")}}.dump();
+  scalars_ = answer.at("scalars");
   for (const Json& entry : answer.at("examples")) {
     const auto [values, dtype] = exchange.tensor(entry);
     const bool is_complex = form_in(entry).is_complex;

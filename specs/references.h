@@ -55,6 +55,8 @@ class Reference : public Origin, public std::enable_shared_from_this<Reference> 
 
   // In the order of the inputs.
   const std::vector<std::pair<std::string, Example>>& examples() const { return examples_; }
+  // The attributes that stand for Python numbers among its arguments, and whether each is an int.
+  const std::map<std::string, bool>& scalars() const { return scalars_; }
   // What tells a Python process which function this is, in JSON.
   const std::string& source() const { return source_; }
   const ImplementationName& function() const { return function_; }
@@ -71,6 +73,7 @@ class Reference : public Origin, public std::enable_shared_from_this<Reference> 
   std::string source_;
   std::string signature_;  // the op's "inputs" and "attrs", in JSON
   std::vector<std::pair<std::string, Example>> examples_;
+  std::map<std::string, bool> scalars_;
   std::mutex mutex_;
   std::map<std::string, Trace> traces_;
 };

@@ -89,7 +89,10 @@ Case restated(const Case& edited) {
   if (!edited.finite_difference.stated) only.erase("finite_difference");
   if (edited.order) only["order"] = *edited.order;
   if (edited.forward_mode) only["forward_mode"] = true;
-  if (edited.nan_rows) only["nan_rows"] = *edited.nan_rows;
+  for (const auto& [key, flag] : kFurtherChecks) {
+    if (const std::optional<bool>& is_on = edited.*flag) only[key] = *is_on;
+  }
+  if (!edited.exhaustive) only.erase("exhaustive");
   for (const auto& [name, value] : edited.signature.attributes)
     only["attrs"][name] = attribute_json(value);
   write_tensors(edited, only);

@@ -166,10 +166,13 @@ std::vector<fs::path> spec_files(const fs::path& path, const SpecSink& sink) {
   return files;
 }
 
-std::string forced_keys(const ReadOptions& options) {
+std::string forced_keys(const ReadOptions& options, bool is_complex) {
   std::vector<std::string> keys;
   if (options.order) keys.push_back(cat("\"order\": ", *options.order));
-  if (options.dtype) keys.push_back(cat(R"("dtype": ")", dtype_name(*options.dtype), "\""));
+  if (options.dtype) {
+    const DType dtype = is_complex ? complex_parts(*options.dtype) : *options.dtype;
+    keys.push_back(cat(R"("dtype": ")", dtype_name(dtype, is_complex), "\""));
+  }
   return cat("{", join(keys), "}");
 }
 
@@ -185,7 +188,8 @@ void parse_cases(std::string text, const fs::path& file, const ReadOptions& opti
   root.members({"$schema", "version", "ops", "defaults", "cases"});
   const OpDefinitions definitions =
       read_ops(root.find("ops"), file.parent_path(), options.references.get());
-  const Document forced(forced_keys(options), "the command line");
+  const Document forced(forced_keys(options, false), "the command line");
+  const Document forced_on_complex(forced_keys(options, true), "the command line");
   const Item* defaults = root.find("defaults");
   const std::vector<const Item*>& items = root.at("cases").array();
   size_t total = 0;
@@ -203,7 +207,11 @@ void parse_cases(std::string text, const fs::path& file, const ReadOptions& opti
                .files = &files,
                .sources = &options.sources,
                .order_is_forced = options.order.has_value()};
-    for (const Item* owner : {defaults, item, &forced.root()}) {
+    const Item* dtype = item->is_object() ? item->find("dtype") : nullptr;
+    if (dtype == nullptr && defaults != nullptr && defaults->is_object())
+      dtype = defaults->find("dtype");
+    const bool is_complex = dtype != nullptr && parse_complex_dtype(dtype->text).has_value();
+    for (const Item* owner : {defaults, item, &(is_complex ? forced_on_complex : forced).root()}) {
       if (owner == nullptr) continue;
       for (const Item* member : owner->members(case_keys())) {
         if (member->key != "sweep") set_key(base, member->key, *member);
@@ -230,22 +238,25 @@ std::string spec_of_problem(const fs::path& file) {
 }  // namespace
 
 const std::vector<std::string>& case_keys() {
-  static const std::vector<std::string> keys{"name",          "op",
-                                             "inputs",        "dims",
-                                             "constraints",   "attrs",
-                                             "dtype",         "out_dtype",
-                                             "sweep",         "order",
-                                             "no_grad",       "cotangents",
-                                             "expect",        "tolerance",
-                                             "precision",     "finite_difference",
-                                             "layouts",       "same_bits",
-                                             "mode",          "impl",
-                                             "flags",         "device",
-                                             "stream",        "seed",
-                                             "known_failure", "may_overwrite",
-                                             "accumulates",   "saved",
-                                             "vary",          "forward_mode",
-                                             "nan_rows",      "fixed"};
+  static const std::vector<std::string> keys{"name",           "op",
+                                             "inputs",         "dims",
+                                             "constraints",    "attrs",
+                                             "dtype",          "out_dtype",
+                                             "sweep",          "order",
+                                             "no_grad",        "cotangents",
+                                             "expect",         "tolerance",
+                                             "precision",      "finite_difference",
+                                             "layouts",        "same_bits",
+                                             "mode",           "impl",
+                                             "flags",          "device",
+                                             "stream",         "seed",
+                                             "known_failure",  "may_overwrite",
+                                             "accumulates",    "saved",
+                                             "vary",           "forward_mode",
+                                             "nan_rows",       "nan_unread",
+                                             "special_values", "thresholds",
+                                             "exhaustive",     "reads_past",
+                                             "fixed"};
   return keys;
 }
 

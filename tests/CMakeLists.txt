@@ -68,7 +68,8 @@ set_target_properties(opcheck_examples PROPERTIES OUTPUT_NAME examples
                       RUNTIME_OUTPUT_DIRECTORY $<1:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(opcheck_examples PRIVATE opcheck_ops)
 add_custom_command(TARGET opcheck_examples POST_BUILD COMMAND opcheck_examples ops > kernels/library.json
-                   COMMAND opcheck_examples primitives > gpu/primitives.json)
+                   COMMAND opcheck_examples cpu > kernels/primitives.json
+                   COMMAND opcheck_examples cuda > gpu/primitives.json)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS ops/*.cpp specs/*.cpp reports/*.cpp checker/*.cpp)
 add_executable(opcheck_tests ${unit_tests})

@@ -1,5 +1,5 @@
 // Prints a spec for the tests to run: with "ops", the example of every library op, and with
-// "primitives", that of every primitive.
+// "cpu" or "cuda", that of every primitive which that implementation has.
 #include <iostream>
 
 #include "ops/graph/primitive.h"
@@ -18,10 +18,13 @@ std::string spec_of_ops() {
              "\n", join(cases, ",\n"), "\n]}\n");
 }
 
-std::string spec_of_primitives() {
+std::string spec_of_primitives(bool on_device) {
   std::vector<std::string> ops;
   std::vector<std::string> cases;
   for (const Primitive& each : primitives()) {
+    const bool is_random =
+        each.name == PrimitiveName("draw") || each.name == PrimitiveName("categorical");
+    if (is_random || (on_device && !each.cuda->exists())) continue;
     std::string formula(each.example.part);
     std::ranges::replace(formula, '"', '\'');
     ops.push_back(cat("\"of_", each.name.text(),
@@ -38,6 +41,7 @@ std::string spec_of_primitives() {
 }  // namespace opcheck
 
 int main(int count, char** words) {
-  const bool of_ops = count > 1 && std::string_view(words[1]) == "ops";
-  std::cout << (of_ops ? opcheck::spec_of_ops() : opcheck::spec_of_primitives());
+  const std::string_view kind = count > 1 ? words[1] : "ops";
+  std::cout << (kind == "ops" ? opcheck::spec_of_ops()
+                              : opcheck::spec_of_primitives(kind == "cuda"));
 }

@@ -43,7 +43,7 @@ struct Reading {
     for (const Json& entry : json.at("inputs")) {
       op.inputs.push_back({entry.at("name")});
       inputs.push_back(tensor_in(data, entry));
-      const TensorForm form = form_in(entry);
+      const HeldForm form = form_in(entry);
       signature.inputs.push_back(
           {entry.at("name"), form.shape, form.dtype, false, Values(), form.is_complex});
     }

@@ -1,6 +1,7 @@
 // Runs the sampler for some tiles of an expectation, and sums up what it sees.
 #include "checker/budget/expectation.h"
 #include "checker/budget/tally.h"
+#include "checker/support/deadline.h"
 #include "checker/support/process.h"
 #include "checker/support/progress.h"
 #include "ops/support/text.h"
@@ -94,6 +95,7 @@ void Expectation::sample(const std::vector<size_t>& chosen, Effort effort,
   Sampler sampler(*program_, order_, tiles, nodes, inputs_, group.precision, effort);
   sampler.run([&](int id, const Arrays&, std::span<const Run> runs, const Sampled& y) {
     if (interrupted()) throw Interrupted();
+    Deadline::check();
     Progress::report([&] {
       const int64_t within = std::ranges::lower_bound(steps, id) - steps.begin();
       const int64_t done =

@@ -92,15 +92,22 @@ Scores with_statistics(const PartScores& whole) {
 struct Allowance {
   explicit Allowance(const Criterion& criterion)
       : tolerance(criterion.tolerance.value_or(Tolerance{})),
-        rms_errors(criterion.tolerance ? 0 : limits::kElement) {}
+        rms_errors(criterion.tolerance ? 0 : limits::kElement),
+        format(format_of(criterion.expected->dtype)) {
+    // The exact values are themselves good to one ulp of f64.
+    if (tolerance.ulps > 0 && format == kF64) tolerance.ulps += 1;
+  }
 
   double operator()(double value, double rms_error) const {
-    return tolerance.absolute + (is_finite(value) ? tolerance.relative * std::abs(value) : 0) +
+    const double stated =
+        (tolerance.relative * std::abs(value)) + (tolerance.ulps * format.ulp(value));
+    return tolerance.absolute + (is_finite(value) ? stated : 0) +
            (rms_errors > 0 ? rms_errors * rms_error : 0);
   }
 
   Tolerance tolerance;
   double rms_errors;
+  Format format;
 };
 
 double median(std::vector<double> numbers) {

@@ -229,6 +229,31 @@ std::string stream_line(const Verification& verification, const VerifyOptions& o
                                                                    : "";
 }
 
+std::string reads_past_line(const Verification& verification, const VerifyOptions& options) {
+  constexpr int64_t kLongestVector = 256;
+  Case c = verification.spec();
+  for (int64_t bytes = std::max<int64_t>(16, 2 * c.contract.reads_past); bytes <= kLongestVector;
+       bytes *= 2) {
+    c.contract.reads_past = bytes;
+    if (tried(verification, c, options).status == Status::kPassed)
+      return spec_line("reads_past", bytes);
+  }
+  return "";
+}
+
+std::string waiver_line(const Verification& verification, const std::string& cause,
+                        const VerifyOptions& options) {
+  if (cause == "flushed_subnormals")
+    return tried_precision_line(verification, {.flush = true}, {}, options);
+  for (const auto& [key, flag] : kFurtherChecks) {
+    if (cause != key) continue;
+    Case c = verification.spec();
+    c.*flag = false;
+    if (tried(verification, c, options).status == Status::kPassed) return spec_line(key, false);
+  }
+  return "";
+}
+
 std::string may_overwrite_line(const Verification& verification, const VerifyOptions& options) {
   const auto changed = [](const std::vector<Check>& checks) {
     std::set<std::string> names;

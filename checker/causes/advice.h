@@ -20,6 +20,14 @@ std::string precision_line(const Allowances& allowed);
 // For inputs that the kernel gives no gradient at all.
 std::string no_grad_line(const Verification& verification, const VerifyOptions& options);
 
+// For a kernel that reads a little past the end of an input.
+std::string reads_past_line(const Verification& verification, const VerifyOptions& options);
+
+// For a cause that one of kFurtherChecks has named: the line that turns that check off, or that
+// allows flushing.
+std::string waiver_line(const Verification& verification, const std::string& cause,
+                        const VerifyOptions& options);
+
 // For a launcher that takes no stream.
 std::string stream_line(const Verification& verification, const VerifyOptions& options);
 

@@ -59,16 +59,15 @@ Fit fit_of(const Symptom& symptom, const Values& predicted, const Hypothesis& hy
   return fit;
 }
 
-std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
-  const double factor =
-      best_factor(symptom.got(), symptom.expected().value, symptom.expected().rms_error);
+std::vector<Hypothesis> scale_hypotheses_on(const Symptom& symptom, const Values& got,
+                                            const Values& exact) {
+  const double factor = best_factor(got, exact, symptom.expected().rms_error);
   std::vector<Hypothesis> all;
   // A store that rounds the wrong way looks like a factor this near to 1.
   const double rounding = 1.5 * format_of(symptom.slot().dtype).unit();
   if (!is_finite(factor) || std::abs(factor - 1) < rounding) return all;
   // Where terms cancel that should not, some tiny factor fits the noise that is left.
-  const double reverse =
-      best_factor(symptom.expected().value, symptom.got(), symptom.expected().rms_error);
+  const double reverse = best_factor(exact, got, symptom.expected().rms_error);
   if (std::abs(factor) < 1e-7 || factor * reverse < 0.9) {
     return {{{{"zeros", symptom.slot().name + " is zero but for rounding errors."}},
              [&symptom](const Inputs&) { return Values::constant(symptom.slot().shape, 0); }}};
@@ -83,6 +82,10 @@ std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
          }});
   }
   return all;
+}
+
+std::vector<Hypothesis> scale_hypotheses(const Symptom& symptom) {
+  return scale_hypotheses_on(symptom, symptom.got(), symptom.expected().value);
 }
 
 std::optional<Cause> zeros(const Symptom& symptom) {
@@ -122,7 +125,11 @@ class Explainer {
          fitted_attribute_hypotheses, narrow_step_hypotheses, accumulator_hypotheses},
         0.05);
     if (!best_ && !zeroed) test_where_it_fails();
-    if (best_) return best_;
+    if (!best_ && !zeroed)
+      test_families({omission_hypotheses, other_input_hypotheses, padded_softmax_hypotheses,
+                     constant_hypotheses},
+                    0.05);
+    if (best_) return with_its_place(*best_);
     if (zeroed) return Explanation{*zeroed};
     std::optional<Explanation> inferred = narrow_rounding(symptom_, witnesses_);
     if (!inferred) inferred = shortcut(symptom_, witnesses_);
@@ -138,7 +145,8 @@ class Explainer {
     // One real rounding is fit enough: no witness could tell two such hypotheses apart.
     test_families({gelu_hypotheses, activation_hypotheses, omission_hypotheses, scale_hypotheses,
                    constant_hypotheses, transposition_hypotheses, narrow_input_hypotheses,
-                   narrow_step_hypotheses, missing_term_hypotheses},
+                   narrow_step_hypotheses, missing_term_hypotheses, other_input_hypotheses,
+                   padded_softmax_hypotheses},
                   kOneRounding * kOneRounding);
     const std::optional<Cause> zeroed = best_ ? std::nullopt : zeros(symptom_);
     return zeroed ? Explanation{*zeroed} : best_;
@@ -146,6 +154,13 @@ class Explainer {
 
  private:
   using Family = std::vector<Hypothesis> (*)(const Symptom&);
+
+  Explanation with_its_place(Explanation found) const {
+    const std::string place = found.node >= 0 ? place_text(symptom_.program(), found.node) : "";
+    if (!place.empty())
+      found.cause.text += cat(" That step of the reference is", place.substr(1), ".");
+    return found;
+  }
 
   // The plainest first. A later family must fit clearly better to displace an earlier one, and none
   // is tried once the mean squared residual, in RMS errors, is below `enough`.
@@ -159,7 +174,7 @@ class Explainer {
 
   // A kernel may take another path for one tile, and be wrong on that path alone.
   void test_where_it_fails() {
-    constexpr int64_t kFewest = 8;
+    constexpr int64_t kFewest = 4;
     const Values ratios = error_ratios(symptom_.got(), symptom_.criterion());
     const std::string pattern = error_pattern(ratios);
     if (pattern.empty() || count_if([](double r) { return r > 1; }, ratios) < kFewest) return;
@@ -169,16 +184,20 @@ class Explainer {
       box = map([](double in, double r) { return in != 0 && r > 1; }, box,
                 max_over(ratios, all_axes(shape) & ~axis_bit(axis)).expanded(shape));
     }
-    for (const auto family : {attribute_hypotheses, missing_term_hypotheses}) {
-      std::vector<Hypothesis> hypotheses = family(symptom_);
+    const Values inside = map(std::multiplies(), box, symptom_.expected().value);
+    for (std::vector<Hypothesis> hypotheses :
+         {attribute_hypotheses(symptom_), missing_term_hypotheses(symptom_),
+          scale_hypotheses_on(symptom_, map(std::multiplies(), box, symptom_.got()), inside),
+          omission_hypotheses(symptom_)}) {
       for (Hypothesis& each : hypotheses) {
         const Cause& cause = each.explanation.cause;
-        each.explanation = {{cause.cause, cat("in ", pattern, ", ", cause.text)}};
+        each.explanation = {.cause = {cause.cause, cat("in ", pattern, ", ", cause.text)},
+                            .node = each.explanation.node};
         each.predict = [&, wrong = each.predict](const Inputs& inputs) {
-          const Values inside = wrong(inputs);
-          return inside ? map([](double in, double a, double b) { return in != 0 ? a : b; }, box,
-                              inside, evaluate_with(symptom_, inputs))
-                        : inside;
+          const Values there = wrong(inputs);
+          return there ? map([](double in, double a, double b) { return in != 0 ? a : b; }, box,
+                             there, evaluate_with(symptom_, inputs))
+                       : there;
         };
       }
       test(hypotheses);
@@ -281,7 +300,13 @@ Diagnosis diagnose(const Verification& verification, const VerifyOptions& option
   const auto is_overwrite = [](const Cause& cause) { return cause.cause == "input_changed"; };
   if (!causes.empty() && std::ranges::all_of(causes, is_overwrite))
     causes[0].allow = may_overwrite_line(verification, options);
-  if (!causes.empty() || failure.causes) return {causes.empty() ? *failure.causes : causes};
+  if (!causes.empty() && failure.seen.overread)
+    causes[0].allow = reads_past_line(verification, options);
+  if (causes.empty() && failure.causes) {
+    causes = *failure.causes;
+    for (Cause& cause : causes) cause.allow = waiver_line(verification, cause.cause, options);
+  }
+  if (!causes.empty() || failure.causes) return {causes};
   if (would_pass(failure.standard, failure.seen.outputs)) return {};
   Diagnosis found = probe(verification, failure, options);
   if (found.causes.empty() && std::ranges::none_of(verification.first, &Invocation::is_tiled))

@@ -14,17 +14,17 @@ Values with_constant(const Symptom& symptom, const Inputs& inputs, int constant,
   });
 }
 
-// By Gauss-Newton steps, which keep its sign. NaN if they lead nowhere.
-double fitted_constant(const Symptom& symptom, int constant, double& evaluations) {
+// The number for which `predict` fits best, by Gauss-Newton steps from `given` that keep its sign.
+// NaN if they lead nowhere.
+double fitted_number(const Symptom& symptom, double given,
+                     const std::function<Values(double)>& predict, double& evaluations) {
   constexpr int kMostSteps = 12;
-  const double given = symptom.graph()[constant].number;
-  const Inputs& inputs = symptom.invocation.inputs;
   double value = given;
   for (int i = 0; i < kMostSteps && evaluations > 0; ++i) {
     evaluations -= 2;
     const double step = 1e-4 * std::copysign(std::max(std::abs(value), std::abs(given)), given);
-    const Values here = with_constant(symptom, inputs, constant, value);
-    const Values there = with_constant(symptom, inputs, constant, value + step);
+    const Values here = predict(value);
+    const Values there = predict(value + step);
     const double change =
         step * best_factor(map(std::minus(), symptom.got(), here), map(std::minus(), there, here),
                            symptom.expected().rms_error);
@@ -51,6 +51,10 @@ const Node& origin_of(const Graph& graph, int id) {
 // What to call the step that is left out if `node` only passes on its argument `kept`.
 std::string omitted_text(const Symptom& symptom, const Node& node, size_t kept) {
   if (node.is("where")) return "a mask";
+  if (node.is("maximum")) return "a maximum or a bound";
+  if (node.is("divide")) return "a division";
+  if (node.is("negate")) return "a minus sign";
+  if (node.arguments.size() == 1) return cat("the function ", node.primitive->name.text());
   const Node& other = origin_of(symptom.graph(), node.arguments[1 - kept]);
   const std::string step = node.is("multiply") ? "the multiplication by " : "the addition of ";
   if (other.is("input"))
@@ -76,7 +80,12 @@ std::vector<Hypothesis> constant_hypotheses(const Symptom& symptom) {
   double evaluations = std::max(symptom.affordable(), kLeastEvaluations);
   for (const auto& [constant, user] : users) {
     const double given = graph[constant].number;
-    const double fitted = fitted_constant(symptom, constant, evaluations);
+    const double fitted = fitted_number(
+        symptom, given,
+        [&, id = constant](double value) {
+          return with_constant(symptom, symptom.invocation.inputs, id, value);
+        },
+        evaluations);
     if (!is_finite(fitted)) continue;
     std::vector<double> values(std::abs(fitted) < std::abs(given) / 20 ? 1 : 0);
     for (const int digits : {1, 2, 3, 6}) values.push_back(std::stod(figure(fitted, digits)));
@@ -97,13 +106,21 @@ std::vector<Hypothesis> omission_hypotheses(const Symptom& symptom) {
   std::vector<Hypothesis> all;
   for (const int id : symptom.nodes()) {
     const Node& node = symptom.graph()[id];
-    if (node.discrete || !node.is_any({"add", "accumulate", "multiply", "where"})) continue;
-    for (size_t kept = node.is("where") ? 1 : 0; kept < node.arguments.size(); ++kept) {
+    const bool is_function = node.arguments.size() == 1 && !node.is("cast") &&
+                             (node.is(Family::kArithmetic) || node.is(Family::kSelection));
+    if (node.discrete || (!is_function && !node.is_any({"add", "accumulate", "multiply", "divide",
+                                                        "maximum", "where"})))
+      continue;
+    const size_t end =
+        node.is("divide") ? 1 : std::min<size_t>(node.arguments.size(), node.is("where") ? 3 : 2);
+    for (size_t kept = node.is("where") ? 1 : 0; kept < end; ++kept) {
       const Graph& graph = symptom.graph();
       const Node& rest = graph[graph.behind_views(node.arguments[kept])];
       // Another value of a constant says more than its absence.
-      const bool has_constant = !node.is("where") && graph.constant_at(node.arguments[1 - kept]);
-      if (rest.is("constant") || has_constant) continue;
+      const bool has_constant = !is_function && !node.is_any({"where", "maximum"}) &&
+                                graph.constant_at(node.arguments[1 - kept]);
+      if (rest.is("constant") || has_constant || graph[node.arguments[kept]].dtype == DType::kBool)
+        continue;
       all.push_back(
           {{.cause = {"missing_terms", omitted_text(symptom, node, kept) + " is left out."},
             .node = id},
@@ -113,6 +130,67 @@ std::vector<Hypothesis> omission_hypotheses(const Symptom& symptom) {
              });
            }});
     }
+  }
+  return all;
+}
+
+std::vector<Hypothesis> other_input_hypotheses(const Symptom& symptom) {
+  constexpr int kLargestPower = 5;
+  const std::vector<Slot>& slots = symptom.program().at_order(0).inputs;
+  std::vector<Hypothesis> all;
+  const auto add = [&](size_t i, const std::string& text, auto values) {
+    all.push_back({{{"other_input", text}}, [&symptom, i, values](Inputs inputs) {
+                     inputs[i] = values(inputs);
+                     return evaluate_with(symptom, inputs);
+                   }});
+  };
+  for (const size_t i : symptom.input_slots()) {
+    if (i >= slots.size()) continue;
+    const Source source = source_of(symptom.verification.spec(), slots[i]);
+    for (size_t k = 0; k < slots.size() && !source.is_parameter; ++k) {
+      if (k != i && slots[k].present() && slots[k].shape == slots[i].shape &&
+          slots[k].dtype == slots[i].dtype)
+        add(i, cat(slots[k].name, " is used in place of ", slots[i].name, "."),
+            [k](const Inputs& inputs) { return inputs[k]; });
+    }
+    if (!source.is_held || source.is_parameter || slots[i].shape.size() != 1) continue;
+    for (int power = -kLargestPower; power <= kLargestPower; ++power) {
+      const double factor = std::ldexp(1.0, power);
+      if (power == 0) continue;
+      add(i,
+          cat("the kernel's counterpart of ", slots[i].name, " is ", figure(factor, 6),
+              " times the reference's."),
+          [i, factor](const Inputs& inputs) {
+            return map([factor](double x) { return factor * x; }, inputs[i]);
+          });
+    }
+  }
+  return all;
+}
+
+std::vector<Hypothesis> padded_softmax_hypotheses(const Symptom& symptom) {
+  std::vector<Hypothesis> all;
+  double evaluations = symptom.affordable();
+  for (const int id : symptom.nodes()) {
+    // Its arguments are the sum of exp(x - m), and m.
+    if (!symptom.graph()[id].is_any({"normaliser", "saved_normaliser"})) continue;
+    const auto with_extra = [&symptom, id](const Inputs& inputs, double extra) {
+      return evaluate_with(symptom, inputs, [&](int at, const Arrays& x) {
+        const auto total = [extra](double sum, double m) { return sum + (extra * std::exp(-m)); };
+        return at == id ? map(total, x[0], x[1]) : Values();
+      });
+    };
+    const double extra = fitted_number(
+        symptom, 1, [&](double value) { return with_extra(symptom.invocation.inputs, value); },
+        evaluations);
+    if (!(extra > 0)) continue;
+    all.push_back(
+        {{.cause = {"extra_terms",
+                    cat("a softmax has further terms in its sum, whose exponentials add up to ",
+                        figure(extra),
+                        ". Look for padding that is not masked with -inf just before it.")},
+          .node = id},
+         [with_extra, extra](const Inputs& inputs) { return with_extra(inputs, extra); }});
   }
   return all;
 }

@@ -118,22 +118,23 @@ Check compare(const Values& got, const Criterion& criterion, const Scores& score
   return check;
 }
 
-Check compare_bits(const Values& got, const Values& before) {
-  const Values ratios = map(
-      [](double a, double b) {
-        return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b) || (a != a && b != b)
-                   ? 0
-                   : kInfinity;
-      },
-      got, before);
-  const int64_t changed = count_if([](double ratio) { return ratio > 0; }, ratios);
-  if (changed == 0) return {};
+Check failure_where(const Values& wrong, const Values& got, const Values& expected,
+                    const std::string& how) {
+  const int64_t count = count_if([](double mark) { return mark != 0; }, wrong);
+  if (count == 0) return {};
   Check check{.status = Status::kFailed,
               .worst_ratio = kInfinity,
-              .message = cat(grouped(changed), " of ", counted(got.size(), "element"),
-                             " changed their bits")};
-  add_evidence(got, before, Values::constant(got.shape(), 0), ratios, check);
+              .message = cat(grouped(count), " of ", counted(got.size(), "element"), " ", how)};
+  add_evidence(got, expected, Values::constant(got.shape(), 0),
+               map([](double mark) { return mark != 0 ? kInfinity : 0; }, wrong), check);
   return check;
+}
+
+Check compare_bits(const Values& got, const Values& before) {
+  const auto changes = [](double a, double b) {
+    return std::bit_cast<uint64_t>(a) != std::bit_cast<uint64_t>(b) && (a == a || b == b);
+  };
+  return failure_where(map(changes, got, before), got, before, "changed their bits");
 }
 
 }  // namespace opcheck

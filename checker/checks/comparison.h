@@ -19,6 +19,10 @@ inline Check compare(const Values& got, const Criterion& criterion) {
 // The same, where no bit may differ.
 Check compare_bits(const Values& got, const Values& before);
 
+// A failure if any element is marked as `wrong`. `how` says what is wrong with those.
+Check failure_where(const Values& wrong, const Values& got, const Values& expected,
+                    const std::string& how);
+
 // Where the elements with a ratio above 1 lie, if they have a pattern: "the last column".
 std::string error_pattern(const Values& ratios);
 

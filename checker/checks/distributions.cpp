@@ -27,12 +27,13 @@ class Series {
     std::ranges::copy(program.at_order(order).outputs, std::back_inserter(slots_));
   }
 
-  Findings run(double false_alarms) {
+  Findings run(double false_alarms, bool is_brief) {
     const RandomSamples samples(verification_.program(), collect(slots_, &Slot::node), inputs_);
     const BudgetsGiven budgets = [this](const NodeValues& given) { return budgets_given(given); };
     Outcomes outcomes(samples, budgets);
     outcomes.leave_out_undecided(samples, inputs_, dataset_.precision(slots_[first_own_]));
-    Experiment experiment(samples, outcomes, budgets, order_ == 0 ? slots_.size() : first_own_);
+    Experiment experiment(samples, outcomes, budgets, order_ == 0 ? slots_.size() : first_own_,
+                          is_brief);
     const size_t first_gradient = order_ == 0 ? slots_.size() : first_own_;
     for (int64_t n = 0; n < experiment.calls(); ++n) {
       const std::optional<Arrays> results = next_call(n);
@@ -172,7 +173,10 @@ std::vector<std::string> unchecked_keys(const Case& c) {
   if (!c.tolerance.empty()) keys.emplace_back("tolerance");
   if (!c.contract.accumulated.empty()) keys.emplace_back("accumulates");
   if (c.finite_difference.stated) keys.emplace_back("finite_difference");
-  if (c.nan_rows.value_or(false)) keys.emplace_back("nan_rows");
+  for (const auto& [key, flag] : kFurtherChecks) {
+    if ((c.*flag).value_or(false)) keys.emplace_back(key);
+  }
+  if (c.exhaustive) keys.emplace_back("exhaustive");
   return keys;
 }
 
@@ -204,8 +208,8 @@ bool has_new_data(const Verification& verification) try {
   return false;
 }
 
-Findings check_distributions(const Verification& verification) {
-  const int draws = has_new_data(verification) ? 2 : 1;
+Findings check_distributions(const Verification& verification, bool is_brief) {
+  const int draws = !is_brief && has_new_data(verification) ? 2 : 1;
   // Half of the false alarms are left to check_same_draws, and to a second trace.
   const double false_alarms = limits::kFalseAlarms / 2 /
                               (draws * std::max(verification.orders(), 1)) /
@@ -213,7 +217,7 @@ Findings check_distributions(const Verification& verification) {
   Findings found;
   for (int draw = 0; draw < draws && !found.failed(); ++draw)
     found += for_each_order(verification, [&](int order) {
-      return Series(verification, order, draw).run(false_alarms);
+      return Series(verification, order, draw).run(false_alarms, is_brief);
     });
   for (const std::string& key : unchecked_keys(verification.spec()))
     found.gaps.push_back(cat("\"", key,
@@ -229,7 +233,7 @@ bool is_random(const Program& program) {
   return is_random(graph, program.at_order(0).roots()) || is_random(graph, graph.assumptions);
 }
 
-Findings check_random_results(const Verification& verification) {
+Findings check_random_results(const Verification& verification, bool is_brief) {
   if (verification.spec().signature.is_forward)
     return {.no_verdict = {{.reason = "forward mode cannot be checked for a random op"}}};
   if (verification.assumes_data() && !assumptions_hold(verification)) {
@@ -238,7 +242,7 @@ Findings check_random_results(const Verification& verification) {
   }
   Findings exact = check_same_draws(verification);
   // The statistics name a cause, so they come first.
-  Findings found = exact.no_verdict ? Findings() : check_distributions(verification);
+  Findings found = exact.no_verdict ? Findings() : check_distributions(verification, is_brief);
   if (!found.failed()) found += std::move(exact);
   return found;
 }

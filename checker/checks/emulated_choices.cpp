@@ -22,6 +22,7 @@ Findings check_other_garbage(const Verification& verification, const Invocation&
 }
 
 Findings check_open_choices(const Verification& verification, const Invocation& before) {
+  if (verification.target.device != Device::kEmulated) return {};
   Findings found = check_other_garbage(verification, before);
   Invocation reversed = varied(before, "with blocks and warps in the reverse order");
   reversed.plan.emulation.is_reversed = true;
@@ -44,7 +45,6 @@ Findings check_configuration(const Verification& verification, int order, int co
 }  // namespace
 
 Findings check_emulated_choices(const Verification& verification) {
-  if (verification.target.device != Device::kEmulated) return {};
   return for_each_order(verification, [&](int order) {
     const Invocation& first = verification.first[order];
     Findings found = check_open_choices(verification, first);

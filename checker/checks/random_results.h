@@ -9,8 +9,8 @@ namespace opcheck {
 bool is_random(const Program& program);
 
 // Many calls of each order that had a first one must have the reference's distribution. This
-// includes check_same_draws.
-Findings check_random_results(const Verification& verification);
+// includes check_same_draws. One trial of many `is_brief`.
+Findings check_random_results(const Verification& verification, bool is_brief);
 
 // There is no verdict unless the trace gives what the reference itself gives on its own draws. A
 // Python kernel that makes the same draws from the same seed is compared element by element.

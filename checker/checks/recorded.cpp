@@ -72,6 +72,8 @@ Standard following_its_choices(Standard standard, const Arrays& outputs) {
 }
 
 // " in layers.0.mlp, at model.py:33", if the step comes from a trace.
+}  // namespace
+
 std::string place_text(const Program& program, int node) {
   const int step = program.graph()[node].step;
   const auto& places = program.op().places;
@@ -81,8 +83,6 @@ std::string place_text(const Program& program, int node) {
   return cat(place.module.empty() ? "" : ", in " + place.module,
              place.line > 0 ? cat(", at ", place.file, ":", place.line) : "");
 }
-
-}  // namespace
 
 Comparison compare_recorded(Standard standard, Arrays outputs,
                             const std::map<std::string, Values>& intermediates) {

@@ -23,6 +23,9 @@ struct Comparison {
 Comparison compare_recorded(Standard standard, Arrays outputs,
                             const std::map<std::string, Values>& intermediates = {});
 
+// Where a node comes from in a reference, as in ", in mlp, at model.py:31". Empty if unknown.
+std::string place_text(const Program& program, int node);
+
 // Whether those outputs pass, without the evidence.
 bool would_pass(const Standard& standard, const Arrays& outputs);
 

@@ -1,7 +1,5 @@
 // Calls on values that reach into the tails of activations.
-#include <numeric>
-
-#include "checker/checks/quotient.h"
+#include "checker/checks/odd_values.h"
 #include "checker/checks/traced.h"
 #include "checker/checks/variations.h"
 #include "checker/data/tail_values.h"
@@ -10,49 +8,13 @@
 namespace opcheck {
 namespace {
 
-// By result, the root mean square of its finite elements, but no more than 1.
-std::vector<double> typical_sizes(Expectation& expectation) {
-  std::vector<std::vector<double>> norms(expectation.slots().size());
-  expectation.for_each_value(
-      [&](size_t i, const Values& x) { norms[i].push_back(finite_norm(x)); });
-  std::vector<double> sizes;
-  for (std::vector<double>& each : norms) {
-    std::ranges::sort(each);  // Tiles come in any order.
-    const double norm = std::accumulate(each.begin(), each.end(), 0.0,
-                                        [](double a, double b) { return std::hypot(a, b); });
-    sizes.push_back(
-        std::min(1.0, norm / std::sqrt(element_count(expectation.slots()[sizes.size()].shape))));
-  }
-  return sizes;
-}
-
-// Right kernels differ in how well they keep a tiny result, so there errors count against the
-// tensor's typical element. They also differ in how they form a large argument, such as by a
-// difference of two running sums, and an exponential turns that into a relative error.
-Standard against_typical_elements(Standard standard) {
-  standard.elements_only = true;
-  standard.widen = [sizes = typical_sizes(*standard.expectation)](size_t i, Expected& expected) {
-    if (!is_float(expected.dtype)) return;
-    const double typical = sizes[i];
-    const double least = format_of(expected.dtype).unit() * typical;
-    const double share =
-        limits::kTailRoundings * (expected.dtype == DType::kF64 ? kF64 : kF32).unit();
-    const auto widened = [=](double s, double v) {
-      return quadrature(quadrature(s, least),
-                        share * std::max(is_finite(v) ? std::abs(v) : 0, typical));
-    };
-    expected.rms_error = map(widened, expected.rms_error, expected.value);
-  };
-  return standard;
-}
-
 Findings call_in_tails(const Verification& verification, Dataset& dataset, int orders) {
   Findings found;
   Arrays saved;
   for (int order = 0; order < orders && !found.failed(); ++order) {
     Invocation invocation = verification.prepare(dataset, order, "in the activation's tails");
     invocation.saved = saved;
-    invocation.standard = against_typical_elements(invocation.standard);
+    invocation.standard = for_gross_errors(invocation.standard, &dataset);
     found += verification.call(invocation);
     if (!invocation.seen.done()) break;
     if (order == 0) saved = invocation.seen.saved;

@@ -160,7 +160,8 @@ Findings check_later_calls(const Verification& verification) {
   for (const auto check :
        {check_emulated_choices, check_accumulation, check_interleaved, check_new_data,
         check_layouts_and_bits, check_few_elements, check_autograd_layouts, check_tails,
-        check_nan_rows, check_guard_pages}) {
+        check_kinks, check_nan_rows, check_nan_unread, check_special_values, check_batches,
+        check_guard_pages, check_every_value}) {
     if (!found.failed()) found += check(verification);
   }
   return found;

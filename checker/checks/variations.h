@@ -26,7 +26,18 @@ Findings check_autograd_layouts(const Verification& verification);
 Findings check_tails(const Verification& verification);
 // One row of an input holds NaN, and the results of the other rows must stay as they were.
 Findings check_nan_rows(const Verification& verification);
-// On the emulator: each autotuning configuration, threads in the reverse order, and other garbage.
+// The elements that the op does not read hold NaN.
+Findings check_nan_unread(const Verification& verification);
+// An element-wise op gets numbers of every size, and a NaN or an infinity must not vanish.
+Findings check_special_values(const Verification& verification);
+// Elements lie on the op's thresholds, where a slope must be between those of the two sides.
+Findings check_kinks(const Verification& verification);
+// A function of one input gets every value.
+Findings check_every_value(const Verification& verification);
+// Rows keep their bits in other batches.
+Findings check_batches(const Verification& verification);
+// Each autotuning configuration; on the emulator also threads in the reverse order, and other
+// garbage.
 Findings check_emulated_choices(const Verification& verification);
 // Each tensor ends at a page that cannot be read.
 Findings check_guard_pages(const Verification& verification);

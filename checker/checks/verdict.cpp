@@ -18,6 +18,7 @@ std::vector<Check> worst_checks(const Case& c, const std::vector<Check>& all) {
         places.try_emplace({check.kind, check.order, check.tensor}, worst.size());
     Check& known = is_new ? worst.emplace_back(check) : worst[place->second];
     if (is_new || known.status == Status::kFailed) continue;
+    known.worst_ulps = std::fmax(known.worst_ulps, check.worst_ulps);
     const bool settles = is_drawn && known.status == Status::kInconclusive &&
                          known.smallest_fault >= 1 && check.smallest_fault < 1;
     if (check.status == Status::kFailed || settles) {

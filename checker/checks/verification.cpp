@@ -1,7 +1,9 @@
 #include "checker/checks/verification.h"
 
 #include "checker/budget/overflow.h"
+#include "checker/checks/elements.h"
 #include "checker/checks/recorded.h"
+#include "checker/support/deadline.h"
 #include "checker/support/progress.h"
 #include "ops/graph/evaluate.h"
 #include "ops/support/text.h"
@@ -11,6 +13,17 @@ namespace {
 
 Check memory_fault(std::string message) {
   return {.status = Status::kFailed, .worst_ratio = kInfinity, .message = std::move(message)};
+}
+
+// For the functions of a maths library, whose authors state their accuracy so.
+double ulps_of(const Program& program, const Invocation& call, const std::string& tensor) {
+  const std::vector<Slot>& slots = program.at_order(0).outputs;
+  const size_t i = std::ranges::find(slots, tensor, &Slot::name) - slots.begin();
+  if (call.order > 0 || i >= std::min(slots.size(), call.expected.size()) ||
+      program.signature().inputs.size() != 1 || !is_float(slots[i].dtype) ||
+      !is_elementwise(program))
+    return kNoFigure;
+  return largest_ulps(call.seen.outputs[i], call.expected[i].value, format_of(slots[i].dtype));
 }
 
 }  // namespace
@@ -54,6 +67,7 @@ Findings Verification::call_claimed(Invocation& invocation) const {
 }
 
 Findings Verification::examine(Invocation& invocation) const {
+  Deadline::check();
   const Observation& seen = invocation.seen;
   const Outcome::Status status = seen.outcome.status;
   const std::string& message = seen.outcome.message;
@@ -97,7 +111,8 @@ Findings Verification::examine(Invocation& invocation) const {
             {.status = support.has_guards ? Status::kPassed : Status::kSkipped,
              .message = support.unguarded});
   }
-  for (const Check& check : comparison.checks) {
+  for (Check& check : comparison.checks) {
+    check.worst_ulps = ulps_of(program(), invocation, check.tensor);
     // Only the case's own data has to be telling.
     if (check.status != Status::kInconclusive || invocation.run.empty())
       own.add(check.kind, invocation, check.tensor, check);

@@ -109,10 +109,10 @@ Findings check_trial_is_fair(const Verification& verification, const VerifyOptio
       std::ranges::any_of(failure->inputs, [](const Values& x) { return x && x.size() == 0; });
   const Outcome::Status status = failure->seen.outcome.status;
   const std::string& message = failure->seen.outcome.message;
-  const bool is_unclaimed = options.may_raise || (verification.program().op().origin &&
-                                                  (failure->seen.is_deliberate || has_empty_input));
-  if (!is_unclaimed || status != Outcome::Status::kError ||
-      verification.target.name.kind != ImplementationName::Kind::kFramework)
+  const bool is_python = verification.target.name.kind == ImplementationName::Kind::kFramework;
+  const bool is_unclaimed =
+      options.may_raise || (verification.program().op().origin && failure->seen.is_deliberate);
+  if (status != Outcome::Status::kError || !(has_empty_input || (is_python && is_unclaimed)))
     return {};
   return {.no_verdict = {{Status::kSkipped, message.substr(0, message.find('\n'))}}};
 }
@@ -164,7 +164,7 @@ void run_checks(Verification& verification, const VerifyOptions& options) {
     return;
   }
   if (is_random(verification.program())) {
-    if (!found.failed()) found += check_random_results(verification);
+    if (!found.failed()) found += check_random_results(verification, options.is_trial);
     if (!found.failed() && !found.no_verdict) found += check_guard_pages(verification);
   } else {
     run_later_checks(verification, options);

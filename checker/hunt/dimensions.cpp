@@ -42,7 +42,11 @@ int64_t prime_above(int64_t size) {
 std::vector<Geometry::Place> Geometry::loose_places() const {
   std::vector<Place> places;
   for (size_t t = 0; t < tensors.size(); ++t) {
-    for (size_t a = 0; a < tensors[t].axes.size() && !tensors[t].source.is_held; ++a) {
+    // In a shape such as ["N", 3], the user has said what varies.
+    const bool has_names = std::ranges::any_of(
+        tensors[t].source.dimensions, [](const std::string& name) { return !name.empty(); });
+    for (size_t a = 0; a < tensors[t].axes.size() && !tensors[t].source.is_held && !has_names;
+         ++a) {
       if (tensors[t].axes[a].dimension < 0 && !is_settled(t, a)) places.emplace_back(t, a);
     }
   }

@@ -102,8 +102,9 @@ Variant Explorer::candidate() {
     const Factor& factor = space_.factors()[i];
     const size_t chance = factor.kind == Kind::kSize ? std::max<size_t>(boldness, 50) : boldness;
     if (below(100) < chance) variant.choices[i] = below(factor.choices.size());
-    if (factor.kind == Kind::kForwardMode || factor.kind == Kind::kNanRows)
-      variant.choices[i] = below(2);
+    if (factor.kind == Kind::kForwardMode) variant.choices[i] = below(2);
+    // Each of these takes many calls.
+    if (factor.kind == Kind::kFurtherCheck) variant.choices[i] = below(4) == 0 ? 1 : 0;
     const bool is_empty = size_kind(variant, i) == SizeKind::kZero;
     const bool is_rare = is_empty || size_kind(variant, i) == SizeKind::kVeryLong;
     if (is_rare && (below(2) == 0 || (!is_empty && count_ < kWarmUp / 2))) variant.choices[i] = 0;
@@ -182,6 +183,11 @@ void Explorer::note_time(const Variant& variant, double seconds) {
   most_growth_ = std::max({most_growth_, room * growth_of(variant.sizes), 4.0});
 }
 
+void Explorer::note_too_slow(const Variant& variant) {
+  if (const std::shared_ptr<const Program> program = space_.program(variant))
+    most_work_ = std::min(most_work_, work_of(program->graph(), program->at_order(0).roots()) / 4);
+}
+
 void Explorer::hold_back(Variant& variant) const {
   const std::vector<Dimension>& dimensions = space_.geometry().dimensions;
   const auto halve = [&](size_t i) {
@@ -248,7 +254,8 @@ bool Explorer::fit(Variant& variant, std::optional<size_t> kept) {
       continue;
     }
     const int64_t longest = variant.sizes.empty() ? 0 : std::ranges::max(variant.sizes);
-    const double budget = longest > 1000 ? 6e7 : (count_ < kWarmUp ? 2e6 : 1e7);
+    const double budget =
+        std::min(most_work_, longest > 1000 ? 6e7 : (count_ < kWarmUp ? 2e6 : 1e7));
     if (work_of(program->graph(), program->at_order(0).roots()) <= budget) return true;
     if (!cut_largest(variant, kept)) return true;
     if (attempt < 16) declines_.avoid(variant, random_);

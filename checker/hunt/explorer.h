@@ -24,6 +24,8 @@ class Explorer {
   // A call of this variant took so long. From the first such note on, sizes are held back to keep
   // calls short.
   void note_time(const Variant& variant, double seconds);
+  // The variant did not fit in its time, so later ones are smaller.
+  void note_too_slow(const Variant& variant);
   void summarise(HuntSummary& summary) const;
 
  private:
@@ -53,6 +55,7 @@ class Explorer {
   const Space& space_;
   std::mt19937_64 random_;  // The standard fixes its sequence.
   int64_t count_ = 0;
+  double most_work_ = kInfinity;
   std::set<Pair> tried_;
   std::set<Pair> covered_;
   std::set<Pair> discarded_;

@@ -100,7 +100,8 @@ void Geometry::read_names(const Case& c, const Program& program) {
     const Slot& slot = first[std::ranges::count(tensors, input.input, &TensorForm::input) - 1];
     tensor.source = c.sources.at(slot.name);
     if (is_integer(slot.dtype)) tensor.role = role_of(c, program, slot);
-    for (size_t i = 0; i < input.shape.size(); ++i) {
+    tensor.is_complex = input.is_complex;
+    for (size_t i = 0; i < owners_shape(input.shape, input.is_complex).size(); ++i) {
       Axis& axis = tensor.axes.emplace_back(Axis{-1, input.shape[i]});
       const std::string name =
           i < tensor.source.dimensions.size() ? tensor.source.dimensions[i] : "";
@@ -168,9 +169,9 @@ Signature Geometry::signature(const Forms& forms, const Shape& sizes,
   made.inputs.clear();
   for (const TensorForm& tensor : forms) {
     if (!tensor.present) continue;
-    InputSignature& input = made.inputs.emplace_back(
-        InputSignature{tensor.input, settled(made, tensor.input, shape_of(tensor)), tensor.dtype,
-                       tensor.wants_gradient});
+    InputSignature& input = made.inputs.emplace_back(InputSignature{
+        tensor.input, held_shape(settled(made, tensor.input, shape_of(tensor)), tensor.is_complex),
+        tensor.dtype, tensor.wants_gradient, Values(), tensor.is_complex});
     if (reference_ == nullptr) continue;
     if (is_integer(tensor.dtype) && !tensor.source.is_kept) {
       const Shape whole = shape_of(forms[tensor.role.whole]);

@@ -37,7 +37,8 @@ struct TensorForm {
   bool written = true;  // the case has it
   bool wants_gradient = true;
   Source source;
-  Role role;  // of integers
+  Role role;                // of integers
+  bool is_complex = false;  // its parts have no place among `axes`
 };
 
 struct Reshaping {

@@ -4,6 +4,7 @@
 #include "checker/checks/own_values.h"
 #include "checker/hunt/explorer.h"
 #include "checker/hunt/faults.h"
+#include "checker/support/deadline.h"
 #include "ops/support/text.h"
 #include "reports/wording.h"
 
@@ -50,7 +51,7 @@ class Hunter {
         trials_(space_, target, harness, verifying.memory),
         explorer_(space_, c.seed),
         faults_(trials_, verifying,
-                std::clamp(options.seconds.value_or(kInfinity) / 4, 5.0, kShrinkingSeconds)),
+                std::clamp(options.seconds.value_or(kInfinity) / 4, 2.0, kShrinkingSeconds)),
         limit_(options.trials.value_or(options.seconds ? INT64_MAX : kUsualTrials)) {}
 
   // `written` is the verdict on the case itself.
@@ -80,7 +81,8 @@ class Hunter {
       ran_out_of_time_ = watch.seconds() >= options_.seconds.value_or(kInfinity);
       if (ran_out_of_time_) return;
       const std::optional<Variant> variant = explorer_.next();
-      const std::optional<CaseResult> result = variant ? trials_.run(*variant) : std::nullopt;
+      const std::optional<CaseResult> result =
+          variant ? run_in_time(*variant, watch) : std::nullopt;
       unmade = result ? 0 : unmade + 1;
       if (variant && !result) explorer_.discarded(*variant);
       if (!variant || !result) continue;
@@ -97,6 +99,18 @@ class Hunter {
         return;
       if (!options_.seconds) last = std::min(limit_, summary_.trials + kTrialsAfterAFault);
     }
+  }
+
+  int64_t verdicts() const { return summary_.trials - 1 - summary_.discarded; }
+
+  // One trial may not take the time that the fewest that make a hunt still need.
+  std::optional<CaseResult> run_in_time(const Variant& variant, const Stopwatch& watch) try {
+    const double left = options_.seconds.value_or(kInfinity) - watch.seconds();
+    const Deadline deadline(verdicts() + 1 < limits::kLeastVerdicts ? left / 3 : left);
+    return trials_.run(variant);
+  } catch (const OutOfTime&) {
+    explorer_.note_too_slow(variant);
+    return std::nullopt;
   }
 
   // Python and the emulator can be a thousand times slower than the reference.
@@ -122,13 +136,12 @@ class Hunter {
   }
 
   std::string what_lacks() const {
-    const int64_t verdicts = summary_.trials - 1 - summary_.discarded;
     const int64_t needed =
         std::max(std::min(limits::kLeastVerdicts, limit_ / 3),
                  std::min(summary_.trials / limits::kTrialsPerVerdict, limits::kEnoughVerdicts));
-    if (verdicts < needed) {
-      return cat(counted(verdicts, "trial"), " beyond the case gave a verdict. ",
-                 ran_out_of_time_ && summary_.discarded <= verdicts
+    if (verdicts() < needed) {
+      return cat(counted(verdicts(), "trial"), " beyond the case gave a verdict. ",
+                 ran_out_of_time_ && summary_.discarded <= verdicts()
                      ? "Give it more time, or a smaller case"
                      : R"(Say what the kernel takes, with "constraints" or "vary")");
     }

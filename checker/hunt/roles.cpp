@@ -33,6 +33,9 @@ void note_comparison(const Values& constant, const Node& node, size_t side, Inte
   const auto [least, most] = std::ranges::minmax(all);
   if (least == most) {
     if (is_equality && most == std::trunc(most)) use.blanks.push_back(most);
+    // A test for the sign, in any spelling, says that -1 stands for no place.
+    const bool is_strict = node.is("less") == (side == 0);
+    if (!is_equality && most == (is_strict ? 0 : -1)) use.blanks.push_back(-1);
     return;
   }
   if (least != 0 || !(most < static_cast<double>(all.size()))) return;
@@ -212,13 +215,18 @@ IntegerUse integer_use(const Program& program, const Slot& slot) {
     use = {.places = index->size, .overwrites = index->overwrites};
   const std::vector<bool> holds = holders_of(graph, slot.node);
   std::vector<int> roots = program.at_order(0).roots();
-  std::set<int> assumed;
-  for (const int id : graph.assumptions) assumed.insert(roots.emplace_back(graph.behind_views(id)));
+  // An assumption compares the input with what it was, and JAX tests an index for its sign in order
+  // to count it from the end. Neither says anything of its role.
+  std::set<int> ignored;
+  for (const int id : graph.assumptions) ignored.insert(roots.emplace_back(graph.behind_views(id)));
   for (const int id : graph.needed_by(roots)) {
     const Node& node = graph[id];
-    if (!node.is_any({"equal", "less", "less_equal"})) continue;
-    // An assumption compares the input with what it was.
-    if (assumed.contains(id)) continue;
+    if (node.is("where") && graph[node.arguments[1]].is("integer_add"))
+      ignored.insert(graph.behind_views(node.arguments[0]));
+  }
+  for (const int id : graph.needed_by(roots)) {
+    const Node& node = graph[id];
+    if (!node.is_any({"equal", "less", "less_equal"}) || ignored.contains(id)) continue;
     for (size_t side = 0; side < 2; ++side) {
       const std::vector<int> other{node.arguments[1 - side]};
       if (holds[node.arguments[side]] && !is_made_from(graph, other, std::nullopt))

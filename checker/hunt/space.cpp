@@ -33,6 +33,21 @@ std::vector<Attribute> other_values(const AttributeDeclaration& declared, const 
   return {declared.initial, 0.0, 1.0, -*number, 2.5 * *number};
 }
 
+// The Python numbers among a reference's arguments, and whether each is an int.
+std::map<std::string, bool> scalars_of(const Program& program) {
+  const Reference* reference = reference_of(program.op());
+  return reference != nullptr ? reference->scalars() : std::map<std::string, bool>();
+}
+
+// They keep their sign, and a rate stays below 1.
+std::vector<Attribute> numbers_like(double x, bool is_whole) {
+  if (is_whole)
+    return x < 1 ? std::vector<Attribute>()
+                 : std::vector<Attribute>{x + 1, std::max(x - 1, 1.0), 2 * x};
+  if (x == 0) return {0.1, 0.5};
+  return {x / 2, x > 0 && x < 1 ? std::sqrt(x) : 2 * x};
+}
+
 // Infinity stands for the bound, which may be the size of a dimension.
 std::vector<Attribute> values_within(const Constraint& constraint, std::vector<Attribute> values) {
   if (!constraint.one_of.empty()) return constraint.one_of;
@@ -78,6 +93,8 @@ Space::Space(const Case& c, const Support& support, bool has_own_jvp)
   add(Kind::kBroadcast, "broadcast", names_of(geometry_.broadcasts));
   if (contract.varies(Aspect::kAttributes))
     add_attribute_factors(program, support.fixed_attributes);
+  if (contract.varies(Aspect::kValues) || contract.varies(Aspect::kAttributes))
+    add_scalar_factors(program);
   add_tensor_factors(program, support.fixed_inputs);
   // Other kernels are given only the layouts that they claim.
   if (contract.varies(Aspect::kLayouts) && program.op().origin && support.sees_strides &&
@@ -87,7 +104,9 @@ Space::Space(const Case& c, const Support& support, bool has_own_jvp)
   if (!contract.varies(Aspect::kValues)) return;
   const bool states_cotangents = c.sources.size() > c.signature.inputs.size();
   if (states_cotangents) add(Kind::kCotangents, "cotangents", {"random"});
-  if (!c.nan_rows) add(Kind::kNanRows, "nan_rows", {"true"});
+  for (size_t i = 0; i < kFurtherChecks.size(); ++i) {
+    if (!(c.*kFurtherChecks[i].flag)) add(Kind::kFurtherCheck, kFurtherChecks[i].key, {"true"}, i);
+  }
 }
 
 void Space::add(Kind kind, const std::string& name, const std::vector<std::string>& choices,
@@ -100,7 +119,7 @@ void Space::add(Kind kind, const std::string& name, const std::vector<std::strin
 void Space::add_attribute_factors(const Program& program,
                                   const std::vector<std::string>& ruled_out) {
   for (const AttributeDeclaration& declared : program.op().attributes) {
-    if (contains(ruled_out, declared.name)) continue;
+    if (contains(ruled_out, declared.name) || scalars_of(program).contains(declared.name)) continue;
     const Attribute& given = case_.signature.attributes.at(declared.name);
     Factor factor{.kind = Kind::kAttribute, .name = declared.name, .values = {given}};
     std::vector<Attribute> values =
@@ -109,6 +128,28 @@ void Space::add_attribute_factors(const Program& program,
       values = values_within(case_.contract.constraints.at(declared.name), values);
     for (const Attribute& value : values) {
       if (contains(factor.values, value)) continue;
+      factor.values.push_back(value);
+      factor.choices.push_back(choice_text(value));
+    }
+    if (factor.values.size() > 1) factors_.push_back(factor);
+  }
+}
+
+void Space::add_scalar_factors(const Program& program) {
+  for (const auto& [name, is_whole] : scalars_of(program)) {
+    const Attribute& given = case_.signature.attributes.at(name);
+    Factor factor{.kind = Kind::kAttribute, .name = name, .values = {given}};
+    std::vector<Attribute> values = numbers_like(attribute_number(given), is_whole);
+    if (case_.contract.constraints.contains(name))
+      values = values_within(case_.contract.constraints.at(name), values);
+    for (const Attribute& value : values) {
+      Signature signature = program.signature();
+      signature.attributes[name] = value;
+      // A number that the reference ignores, such as a block size, may have to fit the tensors.
+      const std::optional<Program> other = geometry_.program(signature);
+      if (contains(factor.values, value) ||
+          (other && other->op().statements == program.op().statements))
+        continue;
       factor.values.push_back(value);
       factor.choices.push_back(choice_text(value));
     }
@@ -241,7 +282,7 @@ std::string Space::describe(const Variant& variant) const {
     for (const Slot& slot : found->at_order(0).inputs) {
       // A module's parameters keep their shapes.
       if (slot.present() && !source_of(case_, slot).is_held)
-        parts.push_back(cat(slot.name, " ", shape_text(slot.shape)));
+        parts.push_back(cat(slot.name, " ", shape_text(owners_shape(slot.shape, slot.is_complex))));
     }
   }
   for (size_t i = 0; i < factors_.size(); ++i) {

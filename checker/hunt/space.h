@@ -41,12 +41,12 @@ struct Factor {
     kCotangents,
     kLayout,
     kForwardMode,
-    kNanRows,
+    kFurtherCheck,
   };
   Kind kind = Kind::kSize;
   std::string name;
   std::vector<std::string> choices{"as written"};  // their names in reports
-  size_t subject = 0;                              // the dimension or the tensor
+  size_t subject = 0;  // the dimension, the tensor, or one of kFurtherChecks
   // What each choice stands for, in a factor of that kind.
   std::vector<Attribute> values;
   std::vector<ValueChoice> patterns{{}};
@@ -82,6 +82,7 @@ class Space {
   void add(Factor::Kind kind, const std::string& name, const std::vector<std::string>& choices,
            size_t subject = 0);
   void add_attribute_factors(const Program& program, const std::vector<std::string>& ruled_out);
+  void add_scalar_factors(const Program& program);
   void add_tensor_factors(const Program& program, const std::vector<std::string>& ruled_out);
   void add_layout_factor(const Program& program);
   std::vector<TensorForm> forms(const Variant& variant, Attributes& attributes) const;

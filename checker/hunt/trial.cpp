@@ -1,4 +1,5 @@
 // Makes a case of a variant.
+#include "checker/checks/random_results.h"
 #include "checker/data/blocks.h"
 #include "checker/data/examples.h"
 #include "checker/hunt/space.h"
@@ -38,7 +39,10 @@ class TrialBuilder {
     c.finite_difference = {};
     if (program_.highest_order() == 0) c.order = 0;
     if (chosen(Kind::kForwardMode)) c.forward_mode = true;
-    if (chosen(Kind::kNanRows)) c.nan_rows = true;
+    c.exhaustive = false;
+    for (size_t i = 0; i < kFurtherChecks.size() && !is_random(program_); ++i) {
+      if (chosen(Kind::kFurtherCheck, i)) c.*kFurtherChecks[i].flag = true;
+    }
     if (const auto layout = chosen(Kind::kLayout)) {
       const auto& [slot, other] = layout->first->layouts[layout->second];
       c.sources.at(slot).layout = other;
@@ -212,7 +216,11 @@ class TrialBuilder {
       // Only the op says that these axes may differ.
       if (all[i].family >= 0 && variant_.sizes[i] != variant_.sizes[all[i].family]) return true;
     }
-    return distance_ == Distance::kFar || chosen(Kind::kLayout) || chosen(Kind::kForwardMode);
+    const bool has_other_scalars = program_.op().origin &&
+                                   !case_.contract.varies(Aspect::kAttributes) &&
+                                   attributes_ != case_.signature.attributes;
+    return has_other_scalars || distance_ == Distance::kFar || chosen(Kind::kLayout) ||
+           chosen(Kind::kForwardMode);
   }
 
   const Space& space_;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "checker/checks/elements.h"
 #include "checker/data/blocks.h"
 #include "checker/data/dataset.h"
 #include "checker/data/examples.h"
@@ -59,7 +60,7 @@ bool reaches(const Program& program, int input, PrimitiveName primitive) {
   return false;
 }
 
-bool is_elementwise(const Program& program) {
+bool is_nearly_elementwise(const Program& program) {
   const Graph& graph = program.graph();
   const auto largest = [](const std::vector<Slot>& slots) {
     int64_t most = 0;
@@ -135,7 +136,7 @@ std::vector<ValueChoice> value_choices(const Program& program, const std::string
   add_fills(plain_fills());
   if (is_example) choices.push_back({"like the example", Pattern::kLikeTheExample});
   choices.push_back({"half zeros", Pattern::kHalfZeros});
-  if (!is_elementwise(program))
+  if (!is_nearly_elementwise(program))
     choices.insert(choices.end(), {{"an outlier in each row", Pattern::kOutlierInEachRow},
                                    {"rising rows", Pattern::kRisingRows},
                                    {"rows far apart", Pattern::kRowsFarApart}});
@@ -144,10 +145,12 @@ std::vector<ValueChoice> value_choices(const Program& program, const std::string
   if (is_shifted || (x && reaches(program, x->id, "max"))) add_fills(far_fills());
   if (is_shifted && format_of(dtype).has_infinity)
     choices.push_back({"runs of -inf", Pattern::kRunsOfMinusInfinity});
-  if (is_elementwise(program))
+  if (is_nearly_elementwise(program))
     choices.insert(choices.end(), {{"sweep to 65,504", Pattern::kSweep, {}, kF16.largest},
-                                   {"sweep to 1e12", Pattern::kSweep, {}, 1e12},
-                                   {"sweep of every value", Pattern::kSweep, {}, kInfinity}});
+                                   {"sweep to 1e12", Pattern::kSweep, {}, limits::kLargestFactor}});
+  if (is_nearly_elementwise(program) &&
+      (program.signature().inputs.size() == 1 || is_single_function(program)))
+    choices.push_back({"sweep of every value", Pattern::kSweep, {}, kInfinity});
   return choices;
 }
 

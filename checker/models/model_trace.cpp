@@ -44,7 +44,7 @@ bool only_moves(const ModelStep& step) {
 
 void read_form(const Json& entry, ModelStep& step) {
   if (!entry.contains("shape")) return;
-  const TensorForm form = form_in(entry);
+  const HeldForm form = form_in(entry);
   step.shape = form.shape;
   step.dtype = form.dtype;
   step.is_complex = form.is_complex;

@@ -66,7 +66,7 @@ Json Recording::ask(const Json& question) const {
 void Recording::note_forms(const Json& answer) {
   int tensor = 0;
   for (const Json& entry : answer.at("tensors")) {
-    const TensorForm form = form_in(entry);
+    const HeldForm form = form_in(entry);
     forms_[tensor++] = {form.shape, form.dtype, is_float(form.dtype)};
   }
 }

@@ -45,7 +45,7 @@ struct RunningMoments {
 }  // namespace
 
 Experiment::Experiment(const RandomSamples& samples, const Outcomes& outcomes,
-                       const BudgetsGiven& budgets, size_t leading)
+                       const BudgetsGiven& budgets, size_t leading, bool is_brief)
     : samples_(samples),
       outcomes_(outcomes),
       moments_(samples.roots().size()),
@@ -55,7 +55,8 @@ Experiment::Experiment(const RandomSamples& samples, const Outcomes& outcomes,
   const auto affordable = [work](double least, double most) {
     return static_cast<int64_t>(std::clamp(limits::kRandomWork / work, least, most)) / 2 * 2;
   };
-  tested_calls_ = affordable(limits::kLeastTestedCalls, limits::kMostTestedCalls);
+  tested_calls_ = is_brief ? limits::kLeastTestedCalls
+                           : affordable(limits::kLeastTestedCalls, limits::kMostTestedCalls);
   for (size_t k = 0; k < moments_.size(); ++k) {
     const int root = samples.roots()[k];
     if (root >= 0 && is_integer(samples.graph()[root].dtype) &&

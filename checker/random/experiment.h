@@ -21,9 +21,9 @@ struct TestResult {
 
 class Experiment {
  public:
-  // `leading` is as for Features.
+  // `leading` is as for Features. One that `is_brief` makes the fewest calls.
   Experiment(const RandomSamples& samples, const Outcomes& outcomes, const BudgetsGiven& budgets,
-             size_t leading);
+             size_t leading, bool is_brief);
 
   // How many calls it wants.
   int64_t calls() const { return limits::kLearningCalls + tested_calls_; }

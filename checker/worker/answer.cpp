@@ -59,6 +59,7 @@ void CallServer::take_naming(const Message& naming) {
 
 GuardedOutcome CallServer::call(const Message& request, const CallFunction& kernel) try {
   if (request.contains("naming")) take_naming(request["naming"]);
+  naming_.reads_past = request["reads_past"];
   arena_.cover(file_, request["arena"]);
   const auto tensors = [&](const char* key) { return read_tensors(request[key], arena_.data()); };
   Call call{request["call"],

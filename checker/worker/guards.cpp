@@ -23,6 +23,7 @@ struct Extent {
   const TensorView* view;
   std::byte* begin;
   std::byte* end;
+  int64_t readable = 0;  // bytes after the end
 
   std::string place_of(const std::byte* address) const {
     const bool is_before = address < begin;
@@ -36,17 +37,17 @@ struct Extent {
 // By address. A result in place is there once, under its input's name.
 std::vector<Extent> extents_of(const Call& call, const Naming& naming) {
   std::map<std::byte*, Extent> found;
-  const auto add = [&](const std::vector<TensorView>& views, const auto& names) {
+  const auto add = [&](const std::vector<TensorView>& views, const auto& names, int64_t readable) {
     for (size_t i = 0; i < views.size(); ++i) {
       const TensorView& view = views[i];
       if (view.data == nullptr) continue;
       const int64_t bytes = bytes_for(view.dtype, span_of(view.shape, view.strides));
-      found.emplace(view.data, Extent{names.at(i), &view, view.data, view.data + bytes});
+      found.emplace(view.data, Extent{names.at(i), &view, view.data, view.data + bytes, readable});
     }
   };
-  add(call.inputs, naming.inputs);
-  add(call.saved, naming.saved);
-  add(call.outputs, naming.outputs);
+  add(call.inputs, naming.inputs, naming.reads_past);
+  add(call.saved, naming.saved, naming.reads_past);
+  add(call.outputs, naming.outputs, 0);
   return collect(found, [](const auto& entry) { return entry.second; });
 }
 
@@ -80,10 +81,10 @@ class PoisonedGaps {
   void for_each_gap(void (*mark)(const void*, size_t)) const {
     const std::byte* from = call_.arena.data();
     for (const Extent& extent : extents_) {
-      mark(from, extent.begin - from);
-      from = extent.end;
+      if (from < extent.begin) mark(from, extent.begin - from);
+      from = extent.end + extent.readable;
     }
-    mark(from, call_.arena.data() + call_.used - from);
+    if (const std::byte* end = call_.arena.data() + call_.used; from < end) mark(from, end - from);
   }
 
   static void name_the_tensor(const char* /*report*/) {
@@ -127,11 +128,12 @@ class GuardPages {
       : call_(call), extents_(extents), record_(record) {
     for (const Extent& extent : extents) {
       const int64_t bytes = extent.end - extent.begin;
-      const int64_t open = (((bytes + kAlignment) / kGuardPageBytes) + 1) * kGuardPageBytes;
+      const int64_t open =
+          (((bytes + extent.readable + kAlignment) / kGuardPageBytes) + 1) * kGuardPageBytes;
       std::shared_ptr<std::byte> pages = map_pages(open + kGuardPageBytes, PROT_NONE, MAP_PRIVATE);
       if (mprotect(pages.get(), open, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
       std::byte* guard_page = pages.get() + open;
-      std::byte* data = guard_page - bytes - slack(extent, alignment);
+      std::byte* data = guard_page - bytes - extent.readable - slack(extent, alignment);
       std::memcpy(data, extent.begin, bytes);
       copies_.push_back({std::move(pages), data, guard_page});
     }
@@ -139,7 +141,8 @@ class GuardPages {
 
   // The bytes between its end and the next page, if it is to stay as aligned as it is.
   static int64_t slack(const Extent& extent, int64_t alignment) {
-    return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(extent.end) % alignment);
+    return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(extent.end + extent.readable) %
+                                alignment);
   }
 
   // The results are copied back only if a guard page was touched.

@@ -280,7 +280,6 @@ void Harness::add_emulation(const Call& call, const CallPlan& plan, Message& mes
   message["emulation"] = {{"garbage", plan.emulation.garbage},
                           {"is_reversed", plan.emulation.is_reversed},
                           {"seconds", 0.8 * timeout_}};
-  message["configuration"] = plan.configuration;
   const DerivativeOrder& tensors = program_->at_order(call.order);
   const std::vector<Slot> saved = saved_slots();
   message["names"] = Message::array();
@@ -304,6 +303,8 @@ Message Harness::question(const Call& call, const CallPlan& plan) {
   if (target_->device != Device::kCpu && target_->name.fills_buffers())
     message["default_stream"] = plan.uses_default_stream || case_->stream == Stream::kDefault;
   if (target_->device == Device::kEmulated) add_emulation(call, plan, message);
+  message["configuration"] = plan.configuration;
+  message["reads_past"] = case_->contract.reads_past;
   if (plan.grad_mode == GradMode::kNoGrad) message["no_grad"] = true;
   if (plan.grad_mode == GradMode::kTraining) message["trained"] = plan.trained;
   if (plan.guard_page == GuardPage::kNone) return message;

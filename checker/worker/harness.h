@@ -43,7 +43,7 @@ struct CallPlan {
   bool uses_default_stream = false;         // whatever the case says
   Draws draws;
   emulator::Settings emulation;
-  int configuration = 0;  // that Triton's autotuners take on the emulator
+  int configuration = 0;  // that Triton's autotuners take without a GPU
 };
 
 struct Observation {

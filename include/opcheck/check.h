@@ -153,6 +153,7 @@ class Check {
   Check& tolerance(double atol, double rtol = 0) {
     return put({"tolerance", "atol"}, atol).put({"tolerance", "rtol"}, rtol);
   }
+  Check& ulps(double count) { return put({"tolerance", "ulp"}, count); }
 
   // How it is run. The order is that of the highest function, unless it is stated.
   Check& name(Name text) { return set("name", text); }
@@ -162,6 +163,11 @@ class Check {
   Check& mode(Name fused_or_eager) { return set("mode", fused_or_eager); }
   Check& seed(uint64_t number) { return set("seed", number); }
   Check& nan_rows(bool on = true) { return set("nan_rows", on); }
+  Check& nan_unread(bool on = true) { return set("nan_unread", on); }
+  Check& special_values(bool on = true) { return set("special_values", on); }
+  Check& thresholds(bool on = true) { return set("thresholds", on); }
+  Check& exhaustive(bool on = true) { return set("exhaustive", on); }
+  Check& reads_past(int bytes) { return set("reads_past", bytes); }
   Check& forward_mode(bool on = true) { return set("forward_mode", on); }
   Check& finite_difference(Name key, const Value& value) {
     return put({"finite_difference", key}, value);

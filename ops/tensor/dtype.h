@@ -53,6 +53,14 @@ struct Format {
   double unit() const { return std::ldexp(1.0, -fraction_bits - 1); }
   double smallest_normal() const { return std::ldexp(1.0, min_exponent); }
   double smallest() const { return std::ldexp(1.0, min_exponent - fraction_bits); }
+  // The distance between its numbers around x. This vectorises.
+  double ulp(double x) const {
+    const auto power = [](int exponent) {
+      return std::bit_cast<double>(uint64_t{1023U + exponent} << 52);
+    };
+    const auto binade = std::bit_cast<double>(std::bit_cast<uint64_t>(x) & (uint64_t{0x7FF} << 52));
+    return std::max(binade, power(min_exponent)) * power(-fraction_bits);
+  }
 
   // What a size past the largest becomes.
   double beyond() const { return has_infinity ? kInfinity : (has_nan ? kNaN : largest); }

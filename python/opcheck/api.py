@@ -166,6 +166,8 @@ def _run(
         try:
             with turns.lock:
                 given, spec = _prepare(function, reference, framework, case, folder)
+                if words[0] == "hunt" and given.reference is not None:
+                    given.reference.declare_scalars()
         except (TypeError, ValueError, CannotImport) as error:
             raise SpecError(str(error)) from None
         (folder / "case.json").write_text(spec)

@@ -26,6 +26,7 @@ from opcheck.isolation import isolated, turns
 from opcheck.loading import load_file, users_traceback
 from opcheck.refusals import EMULATION_HINT, NEEDS_GPU, reply_on_gpu, reply_to
 from opcheck.seeds import Generators, shared_seed
+from opcheck.triton_patches.interpreter import Choices
 
 _SOCKET = 3
 _ARENA = 4
@@ -251,6 +252,7 @@ class Server:
             for key in ("inputs", "outputs", "saved", "between")
         )
         framework.used = request["used"]
+        framework.choices = choices = Choices(request["configuration"], request["reads_past"])
         framework.trained, framework.is_no_grad = request.get("trained"), "no_grad" in request
         try:
             with self._drawing(request.get("draws")):
@@ -260,10 +262,12 @@ class Server:
         except Exception as error:
             reply = reply_on_gpu(error, framework.lasting_error()) if framework.on_gpu else None
             reply = reply or reply_to(error, request["call"], self._is_own)
-            return reply | {"dtypes": framework.result_dtypes}
+            return reply | {"dtypes": framework.result_dtypes, "chosen": choices.chosen}
         return {
             "status": "done",
             "message": framework.note(),
+            "configurations": choices.configurations,
+            "chosen": choices.chosen,
             "has_jvp": framework.has_own_jvp,
             "has_forward_results": framework.has_forward_results,
             "unchecked": framework.unchecked,

@@ -100,7 +100,7 @@ int main(int count, char**) {
   });
   opcheck::Check eigh("eigh");
   eigh.define("w, v = eigh(a)").input("a", {20, 20}).in_place("v", "a").forward([=](auto& c) {
-    return LAPACKE_ssyev(LAPACK_ROW_MAJOR, 'V', slips ? 'U' : 'L', 20, c["v"], 20, c["w"]);
+    return LAPACKE_ssyev(LAPACK_ROW_MAJOR + slips, 'V', 'L', 20, c["v"], 20, c["w"]);
   });
   for (const opcheck::Check& each : {fft, inverse, solve, eigh}) {
     const opcheck::Result result = each.run();

@@ -15,7 +15,7 @@ def own(formula, **keys):
 def test_the_example_of_each_primitive_passes_to_the_third_order(opcheck, impl, request):
     if impl == "cuda":
         request.getfixturevalue("toolkit")
-    spec = opcheck.build / "tests/gpu/primitives.json"
+    spec = opcheck.build / "tests" / ("gpu" if impl == "cuda" else "kernels") / "primitives.json"
     results = opcheck.cases("run", spec, "--impl", impl, "--device", "emulated")
     assert len(results) > 100
     assert {(c["status"], c["order"]) for c in results} == {("passed", 3)}

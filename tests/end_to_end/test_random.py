@@ -12,7 +12,8 @@ static uint32_t bits(uint64_t seed, uint64_t place) {
   x = (x ^ x >> 32) * 0xD6E8FEB86659FD93;
   return x >> 32;
 }
-static void drop(const opcheck::KernelCall& c, const char* from, const char* to, int offset) {
+static void drop(const opcheck_call& raw, const char* from, const char* to, int offset) {
+  const opcheck::KernelCall c(raw);
   for (int i = 0; i < 24 * 40; ++i) {
     const int64_t seed = SLIP == 1 ? 7 : c.data<int64_t>("seed")[0];
     const bool is_kept = bits(seed, (SLIP == 2 ? i % 40 : i) + offset) >= 1U << 30;

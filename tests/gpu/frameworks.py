@@ -28,9 +28,7 @@ def torch_cases():
     tf32 = {"precision": {"multiply": "tf32"}}
     yield "TF32 product", "passed", torch.matmul, torch.matmul, (x, y), tf32
     images = example(2, 8, 12, 12), example(8, 8, 3, 3)
-    # cuDNN may pick Winograd's algorithm or an FFT, which spread their errors. TF32 errs more.
-    spread = {"tolerance": {"atol": 5e-4, "rtol": 1e-5}}
-    yield "f32 convolution", "passed", functional.conv2d, functional.conv2d, images, spread
+    yield "f32 convolution", "passed", functional.conv2d, functional.conv2d, images, {}
     heads = tuple(example(1, 2, 96, 64, dtype=torch.bfloat16) for _ in range(3))
     attention = functional.scaled_dot_product_attention
     yield "bf16 attention", "passed", attention, attention, heads, {"layouts": "dense"}

@@ -21,6 +21,7 @@ struct Naming {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<std::string> saved;
+  int64_t reads_past = 0;   // the bytes after each input that it may read
   bool is_forward = false;  // the outputs of higher orders are no gradients
 };
 

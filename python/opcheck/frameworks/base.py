@@ -15,6 +15,7 @@ from typing import Any
 from opcheck.calling import Kernel, Unsupported, WrongResult
 from opcheck.isolation import end_returned_child
 from opcheck.spec import dtype_name
+from opcheck.triton_patches.interpreter import Choices
 
 LONG_NAMES = {
     "f64": "float64",
@@ -89,6 +90,7 @@ class Framework(ABC):
         # How the next call of order 0 is made. If neither is set, as the user would make it.
         self.trained: list[int] | None = None  # the slots that require gradients
         self.is_no_grad = False
+        self.choices = Choices()
         # What the last call showed.
         self.forward_results: dict[int, Any] = {}  # by output, those that order 1 computed
         self.has_forward_results = False  # they were written to the arena

@@ -99,7 +99,11 @@ class Backend(TapeFramework):
                 from opcheck.frameworks.torch_compiling import without_limits
 
                 stack.enter_context(without_limits())
-            self.notes = [] if self.is_emulated else stack.enter_context(patched_interpreter())
+            self.notes = (
+                []
+                if self.is_emulated
+                else stack.enter_context(patched_interpreter(choices=self.choices))
+            )
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self.on_gpu:
                 stack.enter_context(torch_device.running_on(self.device, self.tf32))

@@ -111,7 +111,9 @@ class Binding:
     def _call_once(self, values: dict[str, Any]) -> Seen:
         reference = self._reference
         placed = {path: values[name] for name, path in reference.paths.items()}
-        attributes = self._attributes
+        attributes = {k: x for k, x in self._attributes.items() if k not in reference.scalars}
+        for name in self._attributes.keys() & reference.scalars:
+            placed[name,] = type(reference.arguments()[name])(self._attributes[name])
         if self.seed is not None:
             others = leaves(reference.arguments(), lambda x: type(x) is int or is_jax_key(x))
             placed = {path: reseeded(path[-1], x, self.seed) for path, x in others} | placed

@@ -1,5 +1,6 @@
 """A reference's inputs: its arguments, and the tensors that it holds."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +49,7 @@ class Reference:
         self.parameters = parameters_of(getattr(function, "forward", function)) or []
         self.inputs: list[str] = []  # as a spec declares them
         self.attributes: dict[str, Any] = {}
+        self.scalars: list[str] = []  # arguments that are numbers, and that a hunt may change
         self.examples: dict[str, Example] = {}
         self.entries: dict[str, Any] = {}  # of the inputs that were given as shapes
         self.positional: dict[str, Any] = {}
@@ -154,7 +156,7 @@ class Reference:
         return self.inputs[-1]
 
     def names(self) -> list[str]:
-        return [*(each.rstrip("?.") for each in self.inputs), *self.attributes]
+        return [*(each.rstrip("?.") for each in self.inputs), *self.attributes, *self.scalars]
 
     def inputs_under(self, path: str) -> list[str]:
         """Those of an argument or a submodule, such as "mlp.gate_proj"; else the name itself."""
@@ -164,6 +166,17 @@ class Reference:
 
     def arguments(self) -> dict[str, Any]:
         return self.positional | self.keywords
+
+    def declare_scalars(self) -> None:
+        """A seed has a rule of its own, and few kernels are meant to take any axis."""
+        self.scalars = [
+            name
+            for name, x in self.arguments().items()
+            if type(x) in (int, float)
+            and abs(x) < 2**53
+            and name not in self.names()
+            and not re.fullmatch(r"seed|(.*_)?(dim|axis)\d*", name)
+        ]
 
     def generators(self) -> list[Any]:
         """PyTorch's, among its arguments."""

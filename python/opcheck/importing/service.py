@@ -127,7 +127,13 @@ def _describe(reference: Reference, file: Path, limit: int) -> dict[str, Any]:
         # Any other kernel than the caller's was written for the layouts that its case states.
         if reference.match is not None and name not in reference.held:
             entry |= strides_of(each.tensor)
-    return {"inputs": reference.inputs, "attrs": reference.attributes, "examples": entries}
+    scalars = {name: reference.arguments()[name] for name in reference.scalars}
+    return {
+        "inputs": reference.inputs,
+        "attrs": reference.attributes | scalars,
+        "scalars": {name: type(x) is int for name, x in scalars.items()},
+        "examples": entries,
+    }
 
 
 def tensors_in(request: dict[str, Any], framework: str, key: str = "slots") -> list[Any]:

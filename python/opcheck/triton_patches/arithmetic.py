@@ -10,6 +10,7 @@ from triton._C.libtriton import ir
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from opcheck.triton_patches import libdevice as triton_libdevice
+from opcheck.triton_patches.bounds import Bounds
 from opcheck.triton_patches.formats import decode, encode, is_coded
 
 # A tensor core adds this many products before it rounds to an f16 accumulator.
@@ -21,6 +22,7 @@ class Usage:
     """What a launch did that a reader of its verdict should know."""
 
     asked_for_tf32: bool = False
+    bounds: Bounds | None = None  # None if its addresses are not checked
 
 
 class Builder(InterpreterBuilder):  # type: ignore[misc]
@@ -30,6 +32,20 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         if name.startswith(("create_", "new_")):
             raise NotImplementedError(f"Triton's interpreter has no {name}")
         raise AttributeError(name)
+
+    def create_masked_load(self, pointers: Any, mask: Any, *rest: Any) -> Any:
+        if self.usage.bounds is not None:
+            self.usage.bounds.check(pointers, mask, is_load=True)
+        return super().create_masked_load(pointers, mask, *rest)
+
+    def create_masked_store(self, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+        if self.usage.bounds is not None:
+            self.usage.bounds.check(pointers, mask, is_load=False)
+        return super().create_masked_store(pointers, value, mask, *rest)
+
+    def create_int_to_ptr(self, value: Any, dtype: Any) -> Any:
+        self.usage.bounds = None  # Such a kernel reaches tensors that are not its arguments.
+        return super().create_int_to_ptr(value, dtype)
 
     def get_bf16(self, number: float) -> Any:
         return encode(np.array([number], np.float32), tl.bfloat16)

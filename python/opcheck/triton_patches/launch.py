@@ -14,6 +14,7 @@ from triton.runtime.jit import JITFunction, _normalize_ty
 
 from opcheck.triton_patches import reductions as triton_reductions
 from opcheck.triton_patches.arithmetic import Builder, Usage
+from opcheck.triton_patches.bounds import bounds_of
 from opcheck.triton_patches.formats import decode
 from opcheck.triton_patches.interpreter import replace
 from opcheck.triton_patches.syntax import as_compiled
@@ -94,8 +95,11 @@ def _mend(stack: contextlib.ExitStack, usage: Usage) -> None:
     stack.enter_context(np.errstate(all="ignore"))
 
 
-def launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Usage:
-    """An exception from the kernel arrives as itself, without the interpreter's wrapper."""
+def launch(
+    kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reads_past: int | None
+) -> Usage:
+    """An exception from the kernel arrives as itself, without the interpreter's wrapper.
+    Addresses are checked unless `reads_past` is None."""
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
     signature = inspect.signature(kernel.fn)
@@ -104,6 +108,8 @@ def launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     bound.apply_defaults()
     grid = tuple(grid(dict(bound.arguments)) if callable(grid) else grid)
     usage = Usage()
+    if reads_past is not None:
+        usage.bounds = bounds_of(kernel.fn.__name__, bound.arguments, reads_past)
     with contextlib.ExitStack() as stack:
         _mend(stack, usage)
         executor = interpreter.GridExecutor(as_compiled(kernel.fn), kernel.arg_names, grid)
