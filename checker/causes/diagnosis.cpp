@@ -7,6 +7,7 @@
 #include "checker/causes/devices.h"
 #include "checker/causes/evidence.h"
 #include "checker/checks/comparison.h"
+#include "checker/checks/odd_values.h"
 #include "checker/checks/quotient.h"
 #include "checker/checks/recorded.h"
 #include "ops/support/text.h"
@@ -99,6 +100,23 @@ std::optional<Cause> zeros(const Symptom& symptom) {
   return Cause{"zeros", cat(symptom.slot().name, " holds zeros in ", pattern, ".")};
 }
 
+// The case's own data may hold NaN where the op does not read it.
+std::optional<Cause> unread_nan(const Symptom& symptom) {
+  const auto is_nan = [](double x) { return std::isnan(x); };
+  const auto is_finite_and_wrong = [](double got, double ratio) {
+    return ratio > 1 && is_finite(got);
+  };
+  if (count_if(is_nan, symptom.expected().value) > 0 ||
+      count_if(is_finite_and_wrong, symptom.got(),
+               error_ratios(symptom.got(), symptom.criterion())) > 0)
+    return std::nullopt;
+  for (const size_t i : symptom.input_slots()) {
+    if (count_if(is_nan, symptom.invocation.inputs[i]) > 0)
+      return unread_cause(symptom.order().inputs[i].name);
+  }
+  return std::nullopt;
+}
+
 // A lost term may be no larger than the rounding beside it, yet its pattern shows at full size.
 bool stands_out(const Symptom& symptom, const Values& predicted) {
   Regression fit;
@@ -112,6 +130,7 @@ class Explainer {
       : symptom_(symptom), witnesses_(witnesses) {}
 
   std::optional<Explanation> run() {
+    if (const std::optional<Cause> unread = unread_nan(symptom_)) return Explanation{*unread};
     if (std::optional<Explanation> cut = truncating_store(symptom_)) return cut;
     if (std::optional<Explanation> flushed = flushed_subnormals(symptom_, witnesses_))
       return flushed;

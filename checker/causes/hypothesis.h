@@ -77,7 +77,7 @@ std::vector<Hypothesis> gelu_hypotheses(const Symptom& symptom);
 std::vector<Hypothesis> constant_hypotheses(const Symptom& symptom);
 // An addition, a factor, a function, a bound or a mask that is left out.
 std::vector<Hypothesis> omission_hypotheses(const Symptom& symptom);
-// One input in the place of another, or a table that is a power of two times the reference's.
+// One input in the place of another, or frequencies that are a power of two times the reference's.
 std::vector<Hypothesis> other_input_hypotheses(const Symptom& symptom);
 // A softmax whose sum has more terms, as from padding that is not masked.
 std::vector<Hypothesis> padded_softmax_hypotheses(const Symptom& symptom);

@@ -144,25 +144,30 @@ std::vector<Hypothesis> other_input_hypotheses(const Symptom& symptom) {
                      return evaluate_with(symptom, inputs);
                    }});
   };
-  for (const size_t i : symptom.input_slots()) {
-    if (i >= slots.size()) continue;
-    const Source source = source_of(symptom.verification.spec(), slots[i]);
-    for (size_t k = 0; k < slots.size() && !source.is_parameter; ++k) {
-      if (k != i && slots[k].present() && slots[k].shape == slots[i].shape &&
-          slots[k].dtype == slots[i].dtype)
-        add(i, cat(slots[k].name, " is used in place of ", slots[i].name, "."),
-            [k](const Inputs& inputs) { return inputs[k]; });
-    }
-    if (!source.is_held || source.is_parameter || slots[i].shape.size() != 1) continue;
+  const Graph& graph = symptom.graph();
+  std::vector<int> waves = symptom.nodes();
+  std::erase_if(waves, [&](int id) { return !graph[id].is_any({"sin", "cos"}); });
+  const std::vector<int> angles = graph.needed_by(waves);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (slots[i].shape.size() != 1 || !is_float(slots[i].dtype) || !contains(angles, slots[i].node))
+      continue;
     for (int power = -kLargestPower; power <= kLargestPower; ++power) {
       const double factor = std::ldexp(1.0, power);
       if (power == 0) continue;
       add(i,
-          cat("the kernel's counterpart of ", slots[i].name, " is ", figure(factor, 6),
-              " times the reference's."),
+          cat("the kernel's frequencies are ", figure(factor, 6), " times those in ", slots[i].name,
+              "."),
           [i, factor](const Inputs& inputs) {
             return map([factor](double x) { return factor * x; }, inputs[i]);
           });
+    }
+  }
+  for (const size_t i : symptom.input_slots()) {
+    for (size_t k = 0; i < slots.size() && k < slots.size(); ++k) {
+      if (k != i && slots[k].present() && slots[k].shape == slots[i].shape &&
+          slots[k].dtype == slots[i].dtype)
+        add(i, cat(slots[k].name, " is used in place of ", slots[i].name, "."),
+            [k](const Inputs& inputs) { return inputs[k]; });
     }
   }
   return all;

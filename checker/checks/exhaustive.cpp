@@ -140,7 +140,8 @@ class EveryValue {
       call.seen.outputs.push_back(taken(results_[i], exact[i][std::min(count, size_ - 1)]));
     call.standard = verification_.dataset().standard_for(0, call.inputs);
     Findings own = examine_elements(verification_, call, input_);
-    for (const Check& check : own.checks) {
+    for (Check& check : own.checks) {
+      check.pattern.clear();
       const auto result = std::ranges::find(tensors_.outputs, check.tensor, &Slot::name);
       if (result == tensors_.outputs.end()) continue;
       double& ulps = ulps_[result - tensors_.outputs.begin()];

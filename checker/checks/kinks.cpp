@@ -28,7 +28,9 @@ std::optional<Sides> sides_of(const Program& program, size_t input, const Arrays
   std::vector<int> roots = program.at_order(0).roots();
   roots.push_back(program.at_order(1).outputs[input].node);
   const Arrays middle = evaluate(program.graph(), roots, inputs);
-  Sides sides{middle.back(), middle.back()};
+  // A definition's own slope at the point always passes. A trace's may be no side's, nor its
+  // reference's.
+  Sides sides = program.op().origin ? Sides() : Sides{middle.back(), middle.back()};
   const double step = kStep * (largest_finite(inputs[input]) + 1);
   for (const double sign : {-1, 1}) {
     Arrays moved = inputs;
@@ -40,6 +42,7 @@ std::optional<Sides> sides_of(const Program& program, size_t input, const Arrays
             kJump * (largest_finite(middle[i]) + 1)))
         return std::nullopt;
     }
+    if (!sides.lowest) sides = {side.back(), side.back()};
     sides = {map([](double a, double b) { return std::min(a, b); }, sides.lowest, side.back()),
              map([](double a, double b) { return std::max(a, b); }, sides.highest, side.back())};
   }

@@ -80,11 +80,7 @@ Findings check_unread_part(const Verification& verification, size_t input) {
                            origin->results(program, call.inputs, false)))
     return {};
   call.inputs[input] = (*inputs)[input];
-  call.causes = std::vector{
-      Cause{"nan_unread",
-            cat("the kernel loads elements of ", name,
-                " that the reference does not read. A weight of zero does not hide a NaN there, so "
-                "mask the load.")}};
+  call.causes = std::vector{unread_cause(name)};
   call.seen = verification.harness.call(0, call.inputs, {});
   // It may refuse a NaN.
   return call.seen.outcome.status == Outcome::Status::kError ? Findings()
@@ -92,6 +88,13 @@ Findings check_unread_part(const Verification& verification, size_t input) {
 }
 
 }  // namespace
+
+Cause unread_cause(const std::string& input) {
+  return {"nan_unread",
+          cat("the kernel loads elements of ", input,
+              " that the reference does not read. A weight of zero does not hide a NaN there, so "
+              "mask the load.")};
+}
 
 Findings check_nan_unread(const Verification& verification) {
   if (!verification.spec().nan_unread.value_or(false)) return {};

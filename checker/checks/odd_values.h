@@ -15,4 +15,7 @@ std::vector<size_t> free_float_inputs(const Verification& verification);
 // relative error.
 Standard for_gross_errors(Standard standard, Dataset* typical);
 
+// For a NaN that reaches a result from a part of this input that the op does not read.
+Cause unread_cause(const std::string& input);
+
 }  // namespace opcheck

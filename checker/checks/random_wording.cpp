@@ -97,6 +97,8 @@ RandomFault described(const Impossible& outcome, const std::vector<Slot>& slots,
                            : texts.size() <= 2 ? ", but it can only be " + join(texts, " or ")
                                                : cat(", which is not among the ", texts.size(),
                                                      " values that it can take");
+  if (outcome.result >= first_gradient)
+    return {.result = outcome.result, .message = start + rest, .cause = kBackwardDraws};
   return {.result = outcome.result,
           .message = start + rest,
           .cause = {"impossible_outcome",

@@ -36,10 +36,9 @@ Thresholds::Thresholds(const Program& program, size_t input)
     follows[id] = !node.discrete;
     const std::optional<Expr> margin = margin_of({&graph_, id});
     if (!margin || steps_.size() == limits::kMostThresholds) continue;
-    const Expr ones = expand(constant(graph_, 1), margin->shape());
+    const Expr slopes = push_forward({{x, expand(constant(graph_, 1), x.shape())}}, {*margin})[0];
     steps_.push_back(
-        (pull_back({{*margin, *margin}}, {x})[0] / square(pull_back({{*margin, ones}}, {x})[0]))
-            .id);
+        (pull_back({{*margin, *margin}}, {x})[0] / pull_back({{*margin, slopes}}, {x})[0]).id);
   }
 }
 

@@ -19,7 +19,7 @@ class Thresholds {
  private:
   Graph graph_;
   size_t input_;
-  std::vector<int> steps_;  // of Newton's method
+  std::vector<int> steps_;  // of the Gauss-Newton method
 };
 
 }  // namespace opcheck

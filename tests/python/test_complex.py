@@ -144,12 +144,12 @@ def test_a_recorded_comparison():
         z = normal(4, 32)
         got = torch.from_numpy(np.fft.fft(z.numpy()))
         opcheck.assert_close(got, torch.fft.fft(z))
-        with pytest.raises(opcheck.NotVerified, match="FAIL"):
+        with pytest.raises(opcheck.NotVerified, match="kernel is wrong"):
             opcheck.assert_close(got * (1 + 1e-5j), torch.fft.fft(z))
         v, z = normal(1, 4, 32)[0], z.clone().requires_grad_()
         (gradient,) = torch.autograd.grad(torch.fft.fft(z), z, v)
         opcheck.assert_close(torch.from_numpy(np.fft.ifft(v.numpy()) * 32), gradient)
-        with pytest.raises(opcheck.NotVerified, match="FAIL"):
+        with pytest.raises(opcheck.NotVerified, match="kernel is wrong"):
             opcheck.assert_close(torch.from_numpy(np.fft.fft(v.numpy())), gradient)
 
 

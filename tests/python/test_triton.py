@@ -460,12 +460,13 @@ def tuned(*sizes):
 
 
 @each_dtype
-def test_an_autotuner_takes_its_first_configuration_and_says_so(dtype):
+def test_an_autotuner_takes_each_configuration_in_turn(dtype):
     case = {"define": "x * x", "inputs": {"x": [96]}, "dtype": dtype, "order": 0}
-    kernel, function = tuned(32, 64)
-    assert "first configuration" in notes_of(opcheck.check(function, **case))
+    kernel, function = tuned(32, 16)
+    opcheck.check(function, **case)
     assert kernel.cache == {}
-    assert "configuration" not in notes_of(opcheck.check(tuned(32)[1], **case))
+    with fails("the configuration that fails: map_kernel with {'BLOCK': 64}"):
+        opcheck.check(tuned(32, 16, 64)[1], **case)
     with fails("32 of 96"):
         opcheck.check(tuned(64, 32)[1], **case)
 
@@ -475,7 +476,7 @@ def test_an_autotuner_with_a_store_of_its_own_is_left_as_it_was():
         def __contains__(self, key):
             return False
 
-    kernel, function = tuned(32, 64)
+    kernel, function = tuned(32, 16)
     store = kernel.cache = Store()
     opcheck.check(function, define="x * x", inputs={"x": [96]}, order=0)
     assert kernel.cache is store
@@ -485,6 +486,24 @@ def test_an_autotuner_with_a_store_of_its_own_is_left_as_it_was():
 def unmasked_kernel(x):
     i = tl.arange(0, 8)
     tl.store(x + i, tl.load(x + i) * 2)
+
+
+@jit
+def unmasked_load_kernel(x, out, n):
+    i = tl.arange(0, 8)
+    tl.store(out + i, -tl.load(x + i), i < n)
+
+
+def test_a_load_past_the_end_fails_though_its_value_is_not_used():
+    def function(x):
+        out = torch.empty_like(x)
+        unmasked_load_kernel[(1,)](x, out, len(x))
+        return out
+
+    opcheck.check(function, define="-x", inputs={"x": [8]}, order=0)
+    with fails("read 1 element past the end of x"):
+        opcheck.check(function, define="-x", inputs={"x": [6]}, order=0)
+    opcheck.check(function, define="-x", inputs={"x": [6]}, order=0, reads_past=8)
 
 
 def test_a_store_past_the_end_fails():
