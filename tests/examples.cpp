@@ -24,7 +24,9 @@ std::string spec_of_primitives(bool on_device) {
   for (const Primitive& each : primitives()) {
     const bool is_random =
         each.name == PrimitiveName("draw") || each.name == PrimitiveName("categorical");
-    if (is_random || (on_device && !each.cuda->exists())) continue;
+    // The example of a backward error has to hold a factorisation.
+    const bool is_declined = !each.cuda->exists() || each.name == PrimitiveName("backward_error");
+    if (is_random || (on_device && is_declined)) continue;
     std::string formula(each.example.part);
     std::ranges::replace(formula, '"', '\'');
     ops.push_back(cat("\"of_", each.name.text(),

@@ -2,7 +2,7 @@
 
 Times of opcheck are of the whole process, with every default check on. Each figure is the best of
 a few runs. Arguments choose among the parts: speed, models, growth, attention, compare and
-emulator, which are the default, and largest and quantised.
+emulator, which are the default, and largest, exhaustive and quantised.
 """
 
 import json
@@ -286,13 +286,23 @@ def emulator():
         print("The emulator's benchmark needs a build with CUDA.")
 
 
+def exhaustive():
+    source, program = KERNELS.with_name("every_value.cpp"), BUILD / "every_value"
+    include = KERNELS.parents[2] / "include"
+    subprocess.run(["c++", "-std=c++20", "-O2", f"-I{include}", source, "-o", program], check=True)
+    ops = {"f": {"inputs": ["x"], "outputs": ["out"], "define": "out = exp(x)"}}
+    case = {"op": "f", "inputs": {"x": [1024]}, "impl": str(source), "exhaustive": True}
+    ours, plain = best(Opcheck(case, ops=ops), partial(subprocess.run, [program]), repeats=1)
+    print(f"Every float through expf: {ours:.0f} s, {ours / plain:.1f} times a plain loop")
+
+
 def quantised():
     run_file("quantised.py")
 
 
 if __name__ == "__main__":
     usual = speed, models, growth, attention, compare, emulator
-    parts = {each.__name__: each for each in (*usual, largest, quantised)}
+    parts = {each.__name__: each for each in (*usual, largest, exhaustive, quantised)}
     for part in sys.argv[1:] or [each.__name__ for each in usual]:
         parts[part]()
         print(flush=True)

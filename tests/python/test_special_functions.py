@@ -51,4 +51,5 @@ def test_a_slope_that_lacks_the_reflection_formula():
     keys = {"fixed": ["x"], "order": 1}
     x = -jnp.asarray(SHARES[10:80])
     passes(digamma(reflected), reference, x, **keys)
+    passes(digamma(reflected), reference, x - 20, **keys)
     fails(digamma(lambda x: jax_special.polygamma(1, -x)), reference, x, **keys, saying="dx")
