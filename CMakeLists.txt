@@ -1,5 +1,9 @@
-cmake_minimum_required(VERSION 3.25)
-project(opcheck VERSION 0.3.0 LANGUAGES C CXX)
+cmake_minimum_required(VERSION 3.22...3.25)
+project(opcheck VERSION 0.3.0 LANGUAGES NONE)
+include(cmake/requirements.cmake)
+opcheck_require_compiler()
+enable_language(C)
+enable_language(CXX)
 
 option(OPCHECK_TESTS "Build the tests" OFF)
 option(OPCHECK_UNITY "Compile each folder as one unit: quicker at first, slower after one edit" ON)
@@ -60,7 +64,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY $<1:${PROJECT_BINARY_DIR}/lib/opcheck>)
 include(cmake/parts.cmake)
 
 opcheck_folder_library(ops PUBLIC Threads::Threads
-                       PRIVATE Eigen3::Eigen opcheck::blis opcheck::sleef ${CMAKE_DL_LIBS})
+                       PRIVATE Eigen3::Eigen Boost::headers opcheck::blis opcheck::sleef ${CMAKE_DL_LIBS})
 # The macros of blis.h must reach no other file.
 set_source_files_properties(ops/tensor/gemm.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(opcheck_ops PUBLIC include)

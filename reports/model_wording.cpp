@@ -25,7 +25,8 @@ void add_wrong_layers(const Report& report, std::vector<std::string>& lines) {
     const std::string cause = result.causes.empty() ? "" : result.causes[0].text;
     lines.push_back(line + (cause.empty() ? "." : ": " + cause.substr(0, cause.find('\n'))));
   }
-  if (!others.empty()) lines.push_back("Also wrong, each on its own inputs: " + some_of(others));
+  if (!others.empty())
+    lines.push_back("These layers are also wrong, given their own inputs: " + some_of(others));
 }
 
 void add_rounding(const ModelSummary& model, std::vector<std::string>& lines) {

@@ -33,7 +33,7 @@ std::string check_line(const Check& check) {
     line += (check.is_rough ? ", at most " : ", ") + figure(check.worst_ratio, 2) + " of budget";
   if (std::isfinite(check.worst_ulps)) line += ", " + ulps_text(check.worst_ulps);
   if (std::isfinite(check.smallest_fault))
-    line += "; would catch an error of " + figure(check.smallest_fault, 2) + " overall";
+    line += "; would catch a relative error of " + figure(check.smallest_fault, 2) + " overall";
   if (std::isfinite(check.smallest_lone_fault))
     line += ", " + figure(check.smallest_lone_fault, 2) + " on one element";
   return line;
@@ -42,7 +42,7 @@ std::string check_line(const Check& check) {
 std::vector<std::string> hunt_lines(const HuntSummary& hunt, bool verbose) {
   std::vector<std::string> lines{counted(hunt.trials, "trial") + ", " + grouped(hunt.discarded) +
                                  " discarded; " + grouped(hunt.pairs_covered) + " of " +
-                                 grouped(hunt.pairs) + " pairs of choices covered"};
+                                 grouped(hunt.pairs) + " pairs of variations covered"};
   // A few trials are always discarded. Where many are, the reasons say what to state.
   for (const auto& [reason, count] : hunt.discarded_for) {
     if (verbose || 10 * count > hunt.trials) lines.push_back("  " + grouped(count) + ": " + reason);

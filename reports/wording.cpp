@@ -202,7 +202,7 @@ std::vector<std::string> explanation(const CaseResult& result) {
   add_checks(lines, result);
   add_roll_call(lines, result);
   if (!result.substituted.empty())
-    lines.push_back("in this call, opcheck had replaced your values of: " +
+    lines.push_back("in this call, opcheck used new random values for: " +
                     some_of(result.substituted));
   add_inputs(lines, result);
   bool is_first = true;

@@ -153,9 +153,9 @@ CaseResult checked(CaseResult result, const Json& json, const Reading& reading, 
   if (trial->check.status == Status::kFailed && wider) {
     trial = std::make_unique<Trial>(reading, *wider);
     trial->compare(reading);
-    result.notes.push_back(cat("the budget lets the kernel round to ",
+    result.notes.push_back(cat("the error budget allows rounding to ",
                                dtype_name(reading.signature.dtype),
-                               " also where the reference is wider"));
+                               " even where the reference uses a wider dtype"));
   }
   Check& check = trial->check;
   check.order = result.order = json.at("order");
@@ -163,12 +163,14 @@ CaseResult checked(CaseResult result, const Json& json, const Reading& reading, 
   Audit& audit = result.audit.value();
   const Expected& expected = trial->call.expected[0];
   if (check.status == Status::kInconclusive) {
-    return without_verdict(result, check.status, "rounding could hide any fault on these inputs");
+    return without_verdict(
+        result, check.status,
+        "on these inputs the rounding error is so large that it could hide any fault");
   }
   if (check.status == Status::kFailed && !trace_is_confirmed(*trial, reading)) {
-    return without_verdict(
-        result, Status::kInconclusive,
-        "the test's reference differs from its own trace as much as the kernel does");
+    return without_verdict(result, Status::kInconclusive,
+                           "the test's reference is as far from its recorded formula as the kernel "
+                           "is, so the recording cannot be trusted");
   }
   measure_tolerance(expected, reading.own, audit);
   result.status = check.status;

@@ -123,7 +123,7 @@ void add_narrow_steps(const Symptom& symptom, const Format& format, std::vector<
   if (nodes.empty()) return;
   const auto add = [&](const std::string& what, const std::string& step, const Override& model) {
     all.push_back(modelled(
-        symptom, {"narrow_intermediate", cat(what, " rounded to ", format.name, " on the way.")},
+        symptom, {"narrow_intermediate", cat(what, " rounded to ", format.name, " before the result is computed.")},
         {.precision = {.intermediate = format}, .step = step, .model = model}));
   };
   const std::string& name = symptom.slot().name;
@@ -262,7 +262,7 @@ std::optional<Explanation> truncating_store(const Symptom& symptom) {
     return Values();
   };
   return Explanation{
-      {"truncation", cat(symptom.slot().name, " is cut toward zero when it is stored as ",
+      {"truncation", cat(symptom.slot().name, " is truncated toward zero when it is stored as ",
                          format.name, ", not rounded to nearest.")},
       remedy};
 }

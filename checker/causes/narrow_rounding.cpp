@@ -54,15 +54,16 @@ Cause rounding_cause(const Candidate& candidate) {
   const std::string where = remedy.step.empty() ? "" : " in the step " + remedy.step;
   const std::string_view format = candidate.format().name;
   if (remedy.precision.accumulate) {
-    return {
-        "narrow_accumulator",
-        cat("sums", where, " are rounded on the way, about as if accumulated in ", format, ".")};
+    return {"narrow_accumulator",
+            cat("sums", where,
+                " have about the error that they would have if they were accumulated in ", format,
+                ".")};
   }
   if (remedy.precision.intermediate) {
-    return {"narrow_intermediate", cat("the errors are those of values", where,
-                                       " that are rounded to ", format, " on the way.")};
+    return {"narrow_intermediate", cat("the errors match those of intermediate values", where,
+                                       " that are rounded to ", format, ".")};
   }
-  return {"narrow_inputs", cat("the errors are those of products", where,
+  return {"narrow_inputs", cat("the errors match those of products", where,
                                " whose operands are rounded to ", format, ".")};
 }
 

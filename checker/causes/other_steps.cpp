@@ -191,7 +191,7 @@ std::vector<Hypothesis> padded_softmax_hypotheses(const Symptom& symptom) {
     if (!(extra > 0)) continue;
     all.push_back(
         {{.cause = {"extra_terms",
-                    cat("a softmax has further terms in its sum, whose exponentials add up to ",
+                    cat("a softmax has extra terms in its sum, whose exponentials add up to ",
                         figure(extra),
                         ". Look for padding that is not masked with -inf just before it.")},
           .node = id},

@@ -26,7 +26,7 @@ class Prober {
                 "the same call passed when it was made again: look for a race, or for set-up that "
                 "the first call lacks."}}};
     if (!differing(failure_.seen.outputs, *again).empty())
-      return {{{"unrepeatable", "the same call gives another result each time."}}};
+      return {{{"unrepeatable", "the same call gives a different result each time."}}};
     std::vector<Cause> causes = vary_poison(*again);
     if (causes.empty() && passes_in_new_process()) {
       return {{{"unrepeatable",

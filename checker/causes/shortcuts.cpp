@@ -95,19 +95,20 @@ std::optional<Explanation> shortcut(const Symptom& symptom, const Witnesses& wit
   // This allows only a few roundings, so it can hide no fault.
   if (const Remedy remedy{{.absolute_sigmoids = true}};
       coverage_of(symptom, remedy).passes && covers_witnesses(symptom, witnesses, remedy)) {
-    return Explanation{{"absolute_sigmoid",
-                        "small values of tanh or sigmoid err by a rounding of 1, as when one is "
-                        "computed from the other."},
-                       remedy};
+    return Explanation{
+        {"absolute_sigmoid",
+         "small values of tanh or sigmoid have an absolute error as large as that of values near "
+         "1. This happens when one function is computed from the other."},
+        remedy};
   }
   const std::array<Explanation, 2> shortcuts{
       Explanation{{"rounded_logsumexp",
-                   "the errors are those of subtracting logsumexp(x) in place of the maximum, "
+                   "the errors match those of subtracting logsumexp(x) in place of the maximum, "
                    "which loses digits where x is large."},
                   Remedy{{.logsumexp = true}}},
       Explanation{
           {"approximate_function",
-           "the errors are those of a fast approximation of a function, such as exp or tanh."},
+           "the errors match those of a fast approximation of a function, such as exp or tanh."},
           Remedy{{.fast_functions = true}}}};
   for (const Explanation& each : shortcuts) {
     const Coverage coverage = coverage_of(symptom, *each.remedy);

@@ -81,9 +81,10 @@ std::optional<Explanation> unpromoted_sums(const Symptom& symptom, const Witness
       best->promote_every < length
           ? cat("and promoted to f32 only every ", grouped(best->promote_every), " terms")
           : cat("with no promotion to f32 in ", grouped(length), " terms");
-  return Explanation{{"unpromoted_sums", cat("sums are cut toward zero as on the tensor cores of ",
-                                             best->core.name, ", ", how_long, ".")},
-                     remedy};
+  return Explanation{
+      {"unpromoted_sums", cat("sums are truncated toward zero as on the tensor cores of ",
+                              best->core.name, ", ", how_long, ".")},
+      remedy};
 }
 
 }  // namespace opcheck

@@ -24,7 +24,7 @@ Values start_for(const Verification& verification, const Slot& slot, const Expec
 Findings check_accumulation_at(const Verification& verification, int order) {
   const Invocation& plain = verification.first[order];
   Invocation invocation =
-      verification.prepare(verification.dataset(), order, "starting from other values than zero");
+      verification.prepare(verification.dataset(), order, "with nonzero initial values");
   const std::vector<Slot>& slots = verification.program().at_order(order).outputs;
   std::vector<Expected> results =
       plain.expected.empty() ? verification.dataset().expected(order) : plain.expected;
@@ -154,11 +154,12 @@ Findings check_autograd_layouts(const Verification& verification) {
     const bool expands = layout == Layout::kBroadcast;
     std::optional<Dataset> other;
     if (expands) other.emplace(verification.dataset().with_broadcast_cotangents());
-    Invocation invocation =
-        verification.prepare(other ? *other : verification.dataset(), 1,
-                             expands ? "with an expanded cotangent, as a sum or a mean sends it"
-                                     : "with a transposed cotangent, as a transpose sends it",
-                             plan);
+    Invocation invocation = verification.prepare(
+        other ? *other : verification.dataset(), 1,
+        expands ? "with an expanded (stride 0) output gradient, as autograd passes after a sum or "
+                  "a mean"
+                : "with a transposed output gradient, as autograd passes after a transpose",
+        plan);
     found += verification.call(invocation);
   }
   return found;

@@ -75,8 +75,8 @@ std::string smallness_text(const Values& got, const Expected& expected) {
   const double roundings = largest_size(std::minus(), got, expected.value) /
                            (format_of(expected.dtype).unit() * typical);
   if (!(roundings < kFewRoundings)) return "";
-  return cat(", though by no more than ", counted(static_cast<int64_t>(roundings) + 1, "rounding"),
-             " of a typical element");
+  return cat(", though no error is larger than ",
+             counted(static_cast<int64_t>(roundings) + 1, "rounding"), " of a typical element");
 }
 
 }  // namespace
@@ -103,7 +103,7 @@ Check compare(const Values& got, const Criterion& criterion, const Scores& score
                  check);
   } else if (scores.unbounded > 0) {
     check.message = cat("rounding could move ", counted(scores.unbounded, "element"),
-                        " without bound. Choose data further from the op's singularities");
+                        " by any amount. Choose data further from the op's singularities");
   } else if (scores.zeros_would_pass) {
     const Values& value = criterion.expected->value;
     if (count_if([](double v) { return !std::isnan(v); }, value) == 0) {
@@ -112,7 +112,7 @@ Check compare(const Values& got, const Criterion& criterion, const Scores& score
       check.message = "a tensor of zeros would pass this tolerance. Tighten it, or leave it out";
     } else {
       check.message =
-          R"(a tensor of zeros would pass: rounding drowns the result. Choose other data, or tighten "precision")";
+          R"(a tensor of zeros would pass, because the rounding error is as large as the result. Choose other data, or tighten "precision")";
     }
   }
   return check;

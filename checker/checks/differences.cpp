@@ -72,7 +72,7 @@ class DifferenceCheck {
       check_.message = "a gradient of zeros would pass the finite differences";
     } else if (!is_confirmed_) {
       check_.status = Status::kSkipped;
-      check_.message = "no finite difference resolves this gradient";
+      check_.message = "finite differences are too inaccurate here to check this gradient";
     }
     return check_;
   }

@@ -137,10 +137,10 @@ class Series {
               " is not checked, since a tie or a rounding decides which values it can take"));
     if (draw_ == 0 && (left_out > limits::kMostUndecided || (!is_all_zero && !(least < 1)))) {
       check.status = Status::kInconclusive;
-      check.message =
-          left_out > 0
-              ? "ties leave too few elements to check. Choose data without them"
-              : "these calls could not tell even a large error from chance. Make the case larger";
+      check.message = left_out > 0
+                          ? "ties leave too few elements to check. Choose data without them"
+                          : "these calls could not distinguish even a large error from chance. "
+                            "Make the case larger";
     } else if (draw_ == 0 && !is_all_zero && is_integer(slots_[k].dtype)) {
       found_.notes.push_back(
           cat(name, ": ", call_.run, ", a shift of ", figure(100 * least, 2),

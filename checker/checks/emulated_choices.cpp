@@ -14,7 +14,7 @@ Findings check_other_garbage(const Verification& verification, const Invocation&
   Findings found;
   for (const uint8_t garbage : std::span(emulator::kGarbageBytes).subspan(1)) {
     if (!before.seen.outcome.has_read_garbage() || found.failed()) break;
-    Invocation invocation = varied(before, "with other garbage in unwritten memory");
+    Invocation invocation = varied(before, "with different garbage in uninitialised memory");
     invocation.plan.emulation.garbage = garbage;
     found += verification.call_claimed(invocation);
   }

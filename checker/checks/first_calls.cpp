@@ -107,22 +107,22 @@ std::vector<std::string> notes_on_first_calls(const Verification& verification) 
   std::vector<std::string> notes;
   for (const auto& [name, share] : zeroed_cotangents(verification))
     notes.push_back(cat(figure(100 * share, 2), "% of ", name,
-                        " is zeroed, since those results lie next to a kink"));
+                        " is zeroed, since those results lie next to a non-differentiable point"));
   if (verification.orders() > 1 && skips_differences(verification, verification.first[0])) {
     notes.emplace_back(
-        "at this size, gradients are compared with the exact derivative alone. State "
-        "\"finite_difference\" for its witness too");
+        "at this size, gradients are compared only with the exact derivative. Set "
+        "\"finite_difference\" to check them with finite differences too");
   }
   if (std::ranges::any_of(verification.first, &Invocation::is_tiled)) {
     notes.emplace_back(
-        "this case is checked in tiles. A tile that passes a rough error budget gets no samples, "
-        "so the share of the budget may read too high. There is no run on integers, no cotangent "
-        "is zeroed at non-differentiable points, and no cause is sought in the values. A smaller "
-        "case has these");
+        "this large case is checked in tiles, and first against a cheaper, tighter error budget, "
+        "so its share of the budget is an upper bound. It gets no call on small integers, no "
+        "allowance for gradients at non-differentiable points, and no search for a cause. Use a "
+        "smaller case for those");
   } else if (std::ranges::any_of(verification.found.checks, &Check::is_rough)) {
     notes.emplace_back(
-        "at this size, a result that passes a rough error budget gets no samples, so the share of "
-        "the budget may read too high");
+        "this large case is first checked against a cheaper, tighter error budget, so its share of "
+        "the budget is an upper bound");
   }
   return notes;
 }

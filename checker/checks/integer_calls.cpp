@@ -53,8 +53,8 @@ Findings check_integers(const Verification& verification, int order) {
       ++made;
   }
   if (made < period && !found.failed() && !is_cut_short)
-    found.notes.push_back(
-        cat("order ", order, ": the integer run used ", made, " of every ", period, " terms"));
+    found.notes.push_back(cat("order ", order, ": the calls on small integers covered ", made,
+                              " of every ", period, " terms"));
   return found;
 }
 

@@ -96,8 +96,8 @@ Findings check_slopes(const Verification& verification, const Thresholds& thresh
   }
   call.causes = std::vector{
       Cause{"kink", cat("where ", slot.origin,
-                        " lies exactly on a threshold, the slope is that of "
-                        "neither side. Look for < in one comparison and <= in another.")}};
+                        " lies exactly on a threshold, the gradient matches neither side of it. "
+                        "Look for < in one comparison and <= in another.")}};
   const Values nearest =
       map([](double g, double low, double high) { return std::min(std::max(g, low), high); }, got,
           sides->lowest, sides->highest);
@@ -146,7 +146,7 @@ Findings check_thresholds_of(const Verification& verification, size_t input) {
                                    &verification.dataset());
   call.causes = std::vector{Cause{
       "kink",
-      "the kernel takes another branch than the reference at a threshold, or just beside it."}};
+      "the kernel and the reference take different branches at a threshold, or just beside it."}};
   found += verification.call(call);
   if (call.seen.done() && !found.failed())
     found += check_slopes(verification, thresholds, input, call);

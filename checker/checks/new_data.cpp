@@ -154,7 +154,7 @@ class NewData {
          draw <= limits::kMostDraws && drawn == Drawn::kRefused; ++draw) {
       Dataset& dataset = verification_.dataset(draw);
       if (draw == 0 || is_telling(dataset))
-        drawn = call_on(dataset, "on new data at the same addresses", is_large_);
+        drawn = call_on(dataset, "on new random inputs", is_large_);
     }
     if (drawn == Drawn::kRefused && expected_something()) redraw_each_input();
     const auto is_signed = [](const auto& entry) { return entry.second.is_signed; };

@@ -9,13 +9,13 @@ namespace {
 using Tested = Feature::Kind;
 
 const Cause kOtherDistribution{"distribution",
-                               "the kernel draws from another distribution than the reference. "
+                               "the kernel's distribution differs from the reference's. "
                                "Compare its rate, its scale and its noise."};
 const Cause kBackwardDraws{
     "backward_draws", "the backward pass does not use the random numbers of the forward pass."};
 const Cause kSharedDraws{"shared_draws",
-                         "the kernel shares random numbers between other elements than the "
-                         "reference does. Check each element's offset into the generator."};
+                         "the kernel and the reference differ in which elements share a random "
+                         "number. Check each element's offset into the generator."};
 const Cause kRepeatedDraws{
     "repeated_draws",
     R"(each call reuses the random numbers of the one before. Advance the generator, or name the kernel's seed "seed", and each call gets a new one.)"};
@@ -34,7 +34,7 @@ std::pair<std::string, Cause> in_words(const TestResult& test, const std::vector
     const std::string element = element_text(slots[feature.result], *test.element);
     return {feature.kind == Tested::kMean
                 ? cat(element, " has a mean of ", own, ", where the reference's is about ", wanted)
-                : cat(element, " has another distribution than the reference's"),
+                : cat(element, " has a different distribution from the reference's"),
             kOtherDistribution};
   }
   const std::string correlation =
@@ -66,7 +66,7 @@ std::pair<std::string, Cause> in_words(const TestResult& test, const std::vector
                   figure(test.kernel_mean / test.reference_mean, 4), " times the reference's"),
               kOtherDistribution};
     case Tested::kMean:
-      return {"its elements have other means than the reference's", kOtherDistribution};
+      return {"the means of its elements differ from the reference's", kOtherDistribution};
     case Tested::kNeighbours:
       return {cat("elements that lie ", grouped(feature.detail), " apart ", correlation),
               kSharedDraws};
@@ -78,7 +78,7 @@ std::pair<std::string, Cause> in_words(const TestResult& test, const std::vector
       return {"its elements do not vary together as the reference's do", kSharedDraws};
     case Tested::kShape: break;
   }
-  return {"its distribution has another shape than the reference's", kOtherDistribution};
+  return {"the shape of its distribution differs from the reference's", kOtherDistribution};
 }
 
 }  // namespace
@@ -102,7 +102,8 @@ RandomFault described(const Impossible& outcome, const std::vector<Slot>& slots,
   return {.result = outcome.result,
           .message = start + rest,
           .cause = {"impossible_outcome",
-                    "no draw gives this value, so the fault lies in what the kernel does with its "
+                    "no random number can give this value, so the fault lies in what the kernel "
+                    "does with its "
                     "random numbers."}};
 }
 

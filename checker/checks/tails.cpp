@@ -12,7 +12,8 @@ Findings call_in_tails(const Verification& verification, Dataset& dataset, int o
   Findings found;
   Arrays saved;
   for (int order = 0; order < orders && !found.failed(); ++order) {
-    Invocation invocation = verification.prepare(dataset, order, "in the activation's tails");
+    Invocation invocation =
+        verification.prepare(dataset, order, "with very large arguments to the activation");
     invocation.saved = saved;
     invocation.standard = for_gross_errors(invocation.standard, &dataset);
     found += verification.call(invocation);
@@ -36,7 +37,7 @@ Findings call_on_a_new_trace(const Verification& verification, const Arrays& inp
   Problem problem(c);
   const Verification inner{problem, verification.target, verification.harness};
   if (check_trace(inner, inputs, inner.dataset().standard(0)).no_verdict)
-    throw UnfitData("the trace does not hold");
+    throw UnfitData("the reference takes different branches on these values");
   inner.harness.open(c, problem.program(), inner.target);
   Findings found = call_in_tails(inner, inner.dataset(), verification.orders());
   verification.harness.open(verification.spec(), verification.program(), verification.target);
@@ -74,13 +75,14 @@ Findings check_tails(const Verification& verification) {
         tail_values(verification.spec(), verification.program(), verification.dataset(),
                     limits::kTailReach * std::pow(limits::kTailRetreat, attempt));
     if (attempt > 0 && values.cases.empty())
-      return {.notes = {"the op has no value in its activations' tails, so they were not tried"}};
+      return {.notes = {"the op is undefined for very large arguments of its activations, so they "
+                        "were not tried"}};
     std::optional<Findings> found = call_on_each(verification, values.cases);
     if (!found) continue;
     // The tails have a wider budget, so they can fail a kernel but cannot verify it by themselves.
     found->expected_something = false;
     if (values.unreached > 0)
-      found->notes.push_back("no call reached the tails of " +
+      found->notes.push_back("no call gave very large arguments to " +
                              counted(values.unreached, "activation"));
     return *found;
   }

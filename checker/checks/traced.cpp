@@ -26,7 +26,7 @@ std::string broken_assumption(const Program& program, const Arrays& inputs,
   return program.op().origin || !is_false
              ? "the reference's control flow depends on a comparison that rounding could flip. "
                "Pass its result in as an input, or choose other data"
-             : "the definition assumes other data than this. Trace it again";
+             : "the definition was traced on data that takes different branches. Trace it again";
 }
 
 // How the function's own results differ from the expected ones; empty if they do not.
@@ -67,7 +67,9 @@ Findings check_trace(const Verification& verification, const Arrays& inputs, Sta
     if (found.empty()) return {};
   }
   return {
-      .no_verdict = {{.reason = cat("what was imported differs from the reference itself (", found,
+      .no_verdict = {{.reason = cat("opcheck's trace of the reference gives different results from "
+                                    "the reference itself (",
+                                    found,
                                     "), so there is no verdict. If the reference gives the same "
                                     "results each time, please "
                                     "report this")}}};

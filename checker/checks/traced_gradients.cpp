@@ -135,12 +135,12 @@ Findings check_traced_gradients(const Verification& verification, const Arrays& 
     if (decides_for_the_trace(quotient_at(program, inputs, dispute), dispute)) continue;
     return no_verdict(
         dispute,
-        ". Finite differences do not confirm the latter, so there is no verdict. If the "
+        ". Finite differences do not confirm that derivative, so there is no verdict. If the "
         "function is not differentiable at that point, choose other data");
   }
   // A kernel that fails may well have followed the framework.
-  return {.hints = {text_of(program, disputes[0]) +
-                    ". Finite differences confirm the latter, so that is what was expected"}};
+  return {.hints = {text_of(program, disputes[0]) + ". Finite differences confirm that derivative, "
+                                                    "so opcheck used it as the expected value"}};
 }
 
 }  // namespace opcheck

@@ -55,7 +55,11 @@ Findings check_layout(const Verification& verification, int order,
   Findings found;
   Invocation dense = verification.first[order];
   if (layout == Layout::kBroadcast) {
-    if (verification.assumes_data()) return {.gaps = {run + ": the op holds for no other data"}};
+    if (verification.assumes_data())
+      return {
+          .gaps = {
+              run +
+              ": not tried, because the trace of the reference is valid only for the given data"}};
     Dataset dataset(c, verification.program(), verification.target.device, 0, {names[0]});
     Invocation forward = verification.prepare(dataset, 0, "with equal rows in " + names[0]);
     found += verification.call(forward);
@@ -99,8 +103,9 @@ Findings check_repeats(const Verification& verification, int order) {
     Invocation invocation = verification.prepare(verification.dataset(), order, "when repeated");
     invocation.plan.emulation.is_reversed = i % 2 == 0;
     found += verification.call_claimed(invocation);
-    invocation.causes = std::vector{
-        Cause{"unrepeatable", "the same call gives other bits each time, all within budget."}};
+    invocation.causes = std::vector{Cause{
+        "unrepeatable",
+        "the same call gives different bits each time, although each result is within budget."}};
     found += same_bits(verification, invocation, verification.first[order].seen.outputs);
   }
   return found;

@@ -46,10 +46,12 @@ std::pair<Case, std::string> traced_without_ties(const Problem& problem, Device 
     last = std::move(next);
     c = traced_on(problem.spec(), problem.program(), last->inputs);
   }
-  return {c, last ? cat("the values of ", last->name,
-                        " that lay near a tie were replaced, since a right kernel may decide there "
-                        "either way")
-                  : ""};
+  return {
+      c,
+      last
+          ? cat("the values of ", last->name,
+                " that lay near a tie were replaced, since rounding could break the tie either way")
+          : ""};
 }
 
 // Where the reference's control flow or the kernel's choices depend on the data, each set of values
@@ -89,7 +91,8 @@ CaseResult verify_each_trace(Problem& problem, const Case& written, const Target
     }
     if (other->status != Status::kPassed) continue;
     if (was_judged) return result;
-    other->notes.push_back("verified on new values only. On the first, " + result.reason);
+    other->notes.push_back("verified on new random inputs only. On the first inputs, " +
+                           result.reason);
     return *other;
   }
   if (was_judged) result.notes.emplace_back("no new values could be verified");

@@ -102,7 +102,7 @@ Findings check_trial_is_fair(const Verification& verification, const VerifyOptio
     // A call that names its own cause differs from the first in a way that is meant.
     const Arrays& inputs = failure->causes ? verification.first[0].inputs : failure->inputs;
     if (!verification.is_ill_posed(inputs, failure->causes ? 0 : failure->order)) return {};
-    return {.no_verdict = {{.reason = "the maths itself gives NaN, or overflows"}}};
+    return {.no_verdict = {{.reason = "the reference itself gives NaN or overflows"}}};
   }
   // A reference says nothing of what the kernel takes. Its own checks do.
   const bool has_empty_input =

@@ -59,7 +59,7 @@ int main(int count, char** words) {
   try {
     return opcheck::dispatch({words, words + count});
   } catch (const std::bad_alloc&) {
-    std::cerr << "opcheck: this is past the memory limit of the machine.\n";
+    std::cerr << "opcheck: the machine ran out of memory.\n";
   } catch (const std::runtime_error& error) {
     std::cerr << opcheck::printable(error.what(), true) << "\n";
   } catch (const std::exception& error) {

@@ -30,14 +30,17 @@ struct CommandHelp {
 };
 
 constexpr std::array<CommandHelp, 7> kCommands{{
-    {"run", "SPEC_OR_DIR...", "Run the cases as written."},
-    {"hunt", "SPEC_OR_DIR...", "Search around each case for an input that fails, and shrink it."},
+    {"run", "SPEC_OR_DIR...", "Check the kernels on the cases of the specs."},
+    {"hunt", "SPEC_OR_DIR...",
+     "Vary each case's shapes and values to find one that fails, and make that as small as "
+     "possible."},
     {"compare", "RECORDED --reference torch:FILE.py:NAME --inputs FILE",
-     "Find the first wrong layer in an ONNX file, or in a dump: .safetensors, .npz or a folder of "
-     ".npy."},
+     "Find the first wrong layer in an ONNX file, or in a model's saved activations."},
     {"list", "[SPEC_OR_DIR...]",
-     "Validate and list cases; with no spec, list ops and implementations."},
-    {"trace", "SPEC", "Print the spec with each reference as text, which runs without Python."},
+     "Validate the specs and list their cases. Without a spec, list the ops and implementations."},
+    {"trace", "SPEC",
+     "Print the spec with each Python reference replaced by a formula, so that it runs without "
+     "Python."},
     {"report", "JSON...", "Merge saved reports and render them again."},
     {"init", "OP", "Write a spec and a working kernel to start from."},
 }};
@@ -62,43 +65,52 @@ po::options_description describe(const std::string& command) {
   auto add = all.add_options();
   if (runs || command == "list") {
     add("impl", po::value<Words>()->value_name("IMPL"),
-        "Check this in place of the cases' own; repeatable. cpu, cuda, onednn; FILE.so, .c, .cpp "
-        "or .cu; aot:FILE:FUNCTION; "
-        "torch, jax, paddle or mindspore, each also as torch:FILE.py[:FUNCTION]; numpy:FILE.py.");
+        "Check this implementation instead of the one that each case names. May be repeated. It is "
+        "a plug-in (FILE.so, .c, .cpp or .cu), a Python function (torch:FILE.py[:FUNCTION], or "
+        "likewise jax, paddle, mindspore or numpy), a framework's own op (torch, jax, paddle or "
+        "mindspore), aot:FILE:FUNCTION, or one of opcheck's own (cpu, cuda or onednn).");
     add("filter", po::value<Words>()->value_name("GLOB"),
-        "Only cases whose id matches, with or without its @impl; repeatable. Only * and ? are "
-        "special.");
+        "Select the cases whose id matches, with or without its @impl suffix. The only wildcards "
+        "are * and ?. May be repeated.");
     add("shard", one("I/N|auto"),
-        "Only part I of N, counted from 1. auto takes the rank from MPI or Slurm.");
+        "Split the cases into N parts and select part I, counted from 1. auto takes both numbers "
+        "from MPI or Slurm.");
   }
   if (runs || command == "list" || command == "trace") {
-    add("order", one("N"), "The highest derivative, 0 to 3, in place of the cases' own.");
-    add("dtype", one("TYPE"), "In place of the cases' own.");
+    add("order", one("N"),
+        "Override the highest derivative to check, from 0 (the forward pass alone) to 3.");
+    add("dtype", one("TYPE"), "Override each case's dtype, as in f32 or bf16.");
   }
   if (runs) {
     add("device", one("DEVICE"),
-        "Where plug-ins and frameworks run: cpu, cuda, or emulated, which runs CUDA code on the "
-        "CPU.");
-    add("seed", one("N"), "The seed of every case's data.");
-    add("jobs,j", one("N"), "Cases at a time. Default: the number of processors.");
-    add("gpu-jobs", one("N"), "How many of those may use GPUs. Default: 4.");
-    add("timeout", one("SECONDS"), "The limit for one kernel call. Default: 120.");
+        "Where the kernels run: cpu, cuda, or emulated, which runs CUDA code on the CPU.");
+    add("seed", one("N"), "Override the random seed of each case.");
+    add("jobs,j", one("N"), "How many cases run in parallel. Default: the number of processors.");
+    add("gpu-jobs", one("N"), "How many of the parallel cases may use a GPU. Default: 4.");
+    add("timeout", one("SECONDS"), "The time limit for one call of a kernel. Default: 120.");
     add("memory", one("GB"), "The memory limit for all running cases. Default: the machine's.");
-    add("dump", one("DIR"), "Save each failing call's tensors there, as .npy.");
+    add("dump", one("DIR"), "Save the tensors of each failing call in this folder, as .npy files.");
   }
   if (command == "hunt") {
-    add("trials", one("N"), "Trials for each case. Default: 300, or no limit with --time.");
-    add("time", one("SECONDS"), "Search this long in all. Shrinking comes on top.");
-    add("found", one("DIR"), "Where to write the specs of failures. Default: opcheck-found.");
+    add("trials", one("N"),
+        "How many variants of each case to try. Default: 300, or no limit with --time.");
+    add("time", one("SECONDS"),
+        "The search time, shared by all cases. Shrinking a failure takes extra time.");
+    add("found", one("DIR"),
+        "The folder for the specs that reproduce failures. Default: opcheck-found.");
   }
   if (command == "compare") {
     add("reference", one("NAME"),
-        "The original model, as torch:FILE.py:NAME. That is a module, a function of the inputs, or "
+        "The original model, as torch:FILE.py:NAME. NAME is a module, a function of the inputs, or "
         "a function without parameters that returns a module.");
     add("inputs", one("FILE"),
-        "Its arguments, by name, in any of a dump's formats; or one .npy file for the first.");
-    add("dtype", one("TYPE"), "What the model computes in. Default: what the recorded values fit.");
-    add("precision", one("JSON"), R"(As in a spec, such as {"multiply": "tf32"}.)");
+        "The model's arguments by name, in a .safetensors file, a .npz file or a folder of .npy "
+        "files. A single .npy file gives the first argument.");
+    add("dtype", one("TYPE"),
+        "The dtype that the model computes in. Default: the narrowest that holds the recorded "
+        "values.");
+    add("precision", one("JSON"),
+        R"(The roundings that the model may make, such as {"multiply": "tf32"}.)");
     add("device", one("cpu|cuda"), "Where the model ran. Tensor cores round differently.");
     add("order", one("N"), "1 adds the backward pass. Only opcheck.compare can record one.");
     add("memory", one("GB"), "The memory limit for one layer. Default: the machine's.");
@@ -106,16 +118,17 @@ po::options_description describe(const std::string& command) {
   if (runs || command == "report" || command == "compare") {
     add("json", one("FILE"),
         "Write a JSON report. In any report's name, %s stands for the shard's number.");
-    add("html", one("FILE"), "Write one page that opens offline.");
+    add("html", one("FILE"), "Write an HTML report, as one file that opens offline.");
     add("junit", one("FILE"), "Write JUnit XML.");
     add("markdown", one("FILE"), "Write a summary for a pull request.");
     add("baseline", one("JSON"), "Mark cases as newly failing, fixed or gone since this report.");
     add("strict",
-        "Exit 3 for anything that was asked for and not verified, such as a skipped case, and for "
-        "a case that leaves impl or order to the default.");
-    add("verbose,v", "List every check, and the least error that it would have caught.");
+        "Exit with 3 if anything was not verified, such as a skipped case, or if a case does not "
+        "state its impl and order.");
+    add("verbose,v", "List every check, with the smallest error that it would have caught.");
   }
-  if (command == "init") add("lang", one("LANG"), "cpp (default), cuda, gtest, torch or jax.");
+  if (command == "init")
+    add("lang", one("LANG"), "The kind of kernel: cpp (default), cuda, gtest, torch or jax.");
   add("help,h", "Show this.");
   return all;
 }

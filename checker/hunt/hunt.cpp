@@ -66,7 +66,7 @@ class Hunter {
     CaseResult result = faults_.found().empty() ? written : report_faults();
     if (const std::string lack = what_lacks(); result.status == Status::kPassed && !lack.empty()) {
       result.status = Status::kInconclusive;
-      result.reason = "the hunt tried too little: " + lack;
+      result.reason = "the hunt covered too little: " + lack;
     }
     result.hunt = summary_;
     return result;
@@ -140,7 +140,7 @@ class Hunter {
         std::max(std::min(limits::kLeastVerdicts, limit_ / 3),
                  std::min(summary_.trials / limits::kTrialsPerVerdict, limits::kEnoughVerdicts));
     if (verdicts() < needed) {
-      return cat(counted(verdicts(), "trial"), " beyond the case gave a verdict. ",
+      return cat(counted(verdicts(), "trial"), " besides the original case gave a verdict. ",
                  ran_out_of_time_ && summary_.discarded <= verdicts()
                      ? "Give it more time, or a smaller case"
                      : R"(Say what the kernel takes, with "constraints" or "vary")");

@@ -104,7 +104,7 @@ class TrialBuilder {
     }
     const Values values =
         integers_for(role, choice, slots_[t]->shape, reach, use.blanks, (variant_.seed * 64) + t);
-    if (!values) throw Error("no values keep to the role");
+    if (!values) throw Error("no valid values exist for an integer input");
     return values;
   }
 

@@ -68,8 +68,9 @@ std::optional<CaseResult> Trials::run(const Variant& variant, VerifyOptions opti
   }
   CaseResult& result = seen.result;
   if (seen.is_about_values() && !counts_at(trial->distance, result))
-    return CaseResult{.status = Status::kSkipped,
-                      .reason = "slightly off, on values that it may not be meant for"};
+    return CaseResult{
+        .status = Status::kSkipped,
+        .reason = "the error is small, and the kernel may not be meant for such values"};
   if (result.status != Status::kInconclusive || is_alarm(result)) return result;
   return CaseResult{
       .status = Status::kSkipped,

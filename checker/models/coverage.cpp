@@ -134,9 +134,10 @@ void add_missing_results(const Model& model, const Unplaced& unplaced, ModelCove
                    .span = {tail.inputs, {steps.front()}},
                    .check = {"reference", 0, "after " + last, Status::kFailed, kInfinity},
                    .layer = first_block(model, steps)});
-    lost.check.message = cat("the recording goes on, but ", counted(std::ssize(expected), "tensor"),
-                             " of the right size no longer match, such as ",
-                             some_of(expected, kMostShown), ". So the fault lies after this one");
+    lost.check.message =
+        cat("the recording continues, but ", counted(std::ssize(expected), "tensor"),
+            " of the right size no longer match, such as ", some_of(expected, kMostShown),
+            ". So the fault lies after this one");
     return;
   }
   std::vector<int> all(trace.size());

@@ -100,9 +100,11 @@ std::string doubt_about_trace(const Model& model, const std::map<int, Values>& r
     const double models_gap = model.is_cut(step) ? distance(model.recorded_at(step), theirs) : 0;
     if (gap > (is_narrow ? limits::kUnfaithfulNarrowTrace : limits::kUnfaithfulTrace) &&
         gap > limits::kClearlyNearer * models_gap) {
-      return cat("what was imported differs from the reference itself, in ", own.name,
-                 ", so there is no verdict. A reference must be plain PyTorch, with no kernel of "
-                 "its own. If this one is, please report this");
+      return cat(
+          "opcheck's trace of the reference gives different results from the reference itself, in ",
+          own.name,
+          ", so there is no verdict. A reference must be plain PyTorch, with no kernel of "
+          "its own. If this one is, please report this");
     }
   }
   return "";

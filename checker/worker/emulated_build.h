@@ -16,7 +16,8 @@ class CannotEmulate : public Error {
 };
 
 constexpr const char* kWhereToGetNvcc =
-    "docs/emulation.md says how to get nvcc from pip or conda-forge; CUDACXX names it";
+    "install nvcc with pip install 'cuda-toolkit[nvcc,cudart,cccl]==13.0.*' or from conda-forge, "
+    "and set CUDACXX to its path";
 
 bool chooses_architecture(const std::string& flag);
 

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(layers CXX)
 
 if(NOT TARGET opcheck::gtest)  # as after FetchContent_MakeAvailable(opcheck)

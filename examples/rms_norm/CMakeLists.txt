@@ -1,5 +1,5 @@
 # Puts the kernel under CTest: with an installed opcheck, or with -DOPCHECK_URL=<its git URL>.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(rms_norm CXX)
 set(CMAKE_CXX_STANDARD 17)
 

@@ -1,195 +1,158 @@
-"""check and hunt."""
+"""The signatures of check and hunt."""
 
-import contextlib
-import sys
-import tempfile
-import warnings
-from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
-from opcheck import frameworks
-from opcheck.calling import lies_under, parameters_of
-from opcheck.emulation.switch import emulate_cuda, is_emulating
-from opcheck.holdings import holdings_of
-from opcheck.importing.nests import leaves
-from opcheck.importing.reference import Reference
-from opcheck.importing.script import CannotImport
-from opcheck.isolation import turns
-from opcheck.running import SpecError, UnverifiedWarning, verified_report
-from opcheck.spec import gpu_of, is_on_gpu, is_tensor, make_spec, name_of, reference_spec, title_of
-from opcheck.worker import Given
+from opcheck.checking import run
+from opcheck.keywords import (
+    Aspect,
+    DType,
+    Framework,
+    Inputs,
+    Layout,
+    Names,
+    Order,
+    Sameness,
+    suggesting_keywords,
+)
 
 
+@suggesting_keywords
 def check(
     function: Callable[..., Any],
     *,
     reference: Callable[..., Any] | None = None,
-    framework: str | None = None,
+    inputs: Inputs | None = None,
+    order: Order | None = None,
+    dtype: DType | None = None,
+    precision: Mapping[str, Any] | None = None,
+    op: str | None = None,
+    define: Names | None = None,
+    outputs: Sequence[str] | None = None,
+    in_place: Mapping[str, str] | None = None,
+    aux: Sequence[str] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    out_dtype: DType | Mapping[str, DType] | None = None,
+    no_grad: Names | None = None,
+    fixed: Names | None = None,
+    may_overwrite: Names | None = None,
+    reads_past: int | None = None,
+    constraints: Mapping[str, Mapping[str, Any]] | None = None,
+    vary: Aspect | Sequence[Aspect] | None = None,
+    layouts: Layout | Sequence[Layout] | None = None,
+    same_bits: Sameness | Sequence[Sameness] | None = None,
+    special_values: bool | None = None,
+    nan_unread: bool | None = None,
+    nan_rows: bool | None = None,
+    thresholds: bool | None = None,
+    exhaustive: bool | None = None,
+    forward_mode: bool | None = None,
+    cotangents: Mapping[str, Any] | None = None,
+    expect: Mapping[str, Any] | None = None,
+    tolerance: Mapping[str, Any] | None = None,
+    finite_difference: Mapping[str, Any] | None = None,
+    mode: Literal["eager", "fused"] | None = None,
+    device: Literal["cpu", "cuda", "emulated"] | None = None,
+    seed: int | None = None,
+    name: str | None = None,
+    known_failure: str | None = None,
+    framework: Framework | None = None,
     isolate: bool | float = False,
-    **case: Any,
+    impl: Names | None = None,
+    flags: Names | None = None,
+    stream: Literal["given", "default"] | None = None,
+    accumulates: Names | None = None,
+    saved: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Checks `function`, and raises AssertionError unless it is verified.
+    """Checks a kernel's results and derivatives, and raises NotVerified unless they are right.
 
-    `reference` is a PyTorch or JAX function or module that says what it should do, and `inputs` are
-    the arguments of both. Without one, give a library `op`, or `define` and as needed `outputs`,
-    `in_place` and `aux`. The other keywords are those of a case in a spec: dtype, order, sweep and
-    so on. `framework` is torch, jax, paddle, mindspore or numpy, if the function does not show
-    which. With `isolate` it runs in a child process, where a crash is a failure and a call may take
-    60 seconds, or as many as `isolate` says. Returns the JSON report.
+    Args:
+        function: The kernel, as a function or a module.
+        reference: A PyTorch or JAX function or module that says what the kernel should compute.
+            Without one, give a library `op` or a formula in `define`.
+        inputs: The arguments of both, as a tuple or a dict. In a dict, a shape may stand for a
+            tensor.
+        order: The highest derivative to check, from 0 (the forward pass alone) to 3.
+        dtype: The dtype to check in. By default, that of the inputs.
+        precision: The roundings that the kernel may make, such as {"multiply": "tf32"}.
+        framework: The kernel's framework, if neither it nor its inputs show that.
+        isolate: Whether to run the kernel in a child process, so that a crash is a failure. A
+            number sets the seconds that a call may take there, which are 60 otherwise.
+
+    The other keywords are the keys of a case in a spec, and None means the default. The manual's
+    Python reference lists them.
+
+    Returns:
+        The JSON report.
     """
+    keywords = dict(locals())
     __tracebackhide__ = True
-    return _run(["run"], function, reference, framework, isolate, case)
+    return run("run", keywords)
 
 
+@suggesting_keywords
 def hunt(
     function: Callable[..., Any],
     *,
     reference: Callable[..., Any] | None = None,
+    inputs: Inputs | None = None,
+    order: Order | None = None,
+    dtype: DType | None = None,
+    precision: Mapping[str, Any] | None = None,
     trials: int | None = None,
     time: float | None = None,
-    framework: str | None = None,
+    op: str | None = None,
+    define: Names | None = None,
+    outputs: Sequence[str] | None = None,
+    in_place: Mapping[str, str] | None = None,
+    aux: Sequence[str] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    out_dtype: DType | Mapping[str, DType] | None = None,
+    no_grad: Names | None = None,
+    fixed: Names | None = None,
+    may_overwrite: Names | None = None,
+    reads_past: int | None = None,
+    constraints: Mapping[str, Mapping[str, Any]] | None = None,
+    vary: Aspect | Sequence[Aspect] | None = None,
+    layouts: Layout | Sequence[Layout] | None = None,
+    same_bits: Sameness | Sequence[Sameness] | None = None,
+    special_values: bool | None = None,
+    nan_unread: bool | None = None,
+    nan_rows: bool | None = None,
+    thresholds: bool | None = None,
+    exhaustive: bool | None = None,
+    forward_mode: bool | None = None,
+    cotangents: Mapping[str, Any] | None = None,
+    expect: Mapping[str, Any] | None = None,
+    tolerance: Mapping[str, Any] | None = None,
+    finite_difference: Mapping[str, Any] | None = None,
+    mode: Literal["eager", "fused"] | None = None,
+    device: Literal["cpu", "cuda", "emulated"] | None = None,
+    seed: int | None = None,
+    name: str | None = None,
+    known_failure: str | None = None,
+    framework: Framework | None = None,
     isolate: bool | float = False,
-    **case: Any,
+    impl: Names | None = None,
+    flags: Names | None = None,
+    stream: Literal["given", "default"] | None = None,
+    accumulates: Names | None = None,
+    saved: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Like `check`, but searches around the case for `trials` trials or `time` seconds."""
+    """Searches for shapes and values on which a kernel is wrong, starting from the given ones.
+
+    Args:
+        trials: How many variants of the case to try. By default 300, or no limit if `time` is set.
+        time: How many seconds to search for. Shrinking a failure takes extra time.
+        vary: What the hunt may change, such as ["shapes", "values"].
+        constraints: What the kernel accepts, such as {"N": {"multiple_of": 16}}.
+
+    The other keywords, the result and the exceptions are those of `check`.
+    """
+    keywords = dict(locals())
     __tracebackhide__ = True
-    limits = [f"--{key}={n}" for key, n in (("trials", trials), ("time", time)) if n is not None]
-    return _run(["hunt", *limits], function, reference, framework, isolate, case)
-
-
-def bound_reference(
-    function: Callable[..., Any], framework: str | None, case: dict[str, Any]
-) -> Reference:
-    """Takes the arguments out of the case. Those that are given as shapes stay."""
-    inputs = case.pop("inputs", None)
-    if not callable(function) or "define" in case:
-        raise SpecError("reference must be a function or a module, and stands in place of define")
-    if is_tensor(inputs):
-        inputs = (inputs,)
-    if not isinstance(inputs, dict | list | tuple):
-        raise SpecError("inputs must be a tuple of the reference's arguments, or a dict of them")
-    examples = {str(path): each for path, each in leaves(inputs)}
-    names = [each.name for each in parameters_of(getattr(function, "forward", function)) or []]
-    swept = {key: each[0] for key, each in case.get("sweep", {}).items() if key in names and each}
-    reference = Reference.on_examples(
-        function,
-        framework or frameworks.recognise(function, examples),
-        inputs,
-        swept | case.get("attrs", {}),
-    )
-    case["inputs"] = reference.entries
-    for key in ("no_grad", "may_overwrite", "fixed"):
-        if case.get(key):
-            case[key] = [x for name in _names(case, key) for x in reference.inputs_under(name)]
-    return reference
-
-
-def _names(case: dict[str, Any], key: str) -> list[str]:
-    names = case.get(key) or []
-    return [names] if isinstance(names, str) else list(names)
-
-
-def _take_own_names(
-    case: dict[str, Any], held: list[str], inputs: Collection[str], stated: list[str]
-) -> tuple[str, ...]:
-    """`no_grad` and `fixed` may name parameters that only the kernel has. The program knows nothing
-    of those, so they leave the case."""
-
-    def is_own(name: Any) -> bool:
-        return any(lies_under(each, name) for each in held)
-
-    for key in ("no_grad", "fixed"):
-        if case.get(key):
-            case[key] = [name for name in _names(case, key) if name in inputs or not is_own(name)]
-    return tuple(filter(is_own, stated))
-
-
-def _prepare(
-    function: Callable[..., Any],
-    reference: Callable[..., Any] | None,
-    framework: str | None,
-    case: dict[str, Any],
-    folder: Path,
-) -> tuple[Given, str]:
-    """What the kernel's calls need to know, and the spec."""
-    inputs = case.get("inputs")
-    held = [x for x in holdings_of(function, {}, is_tensor).leaves if is_tensor(x.value)]
-    examples = [each for _, each in leaves(inputs)] + [x.value for x in held if x.is_parameter]
-    on_gpu = [each for each in examples if is_on_gpu(each)]
-    if on_gpu and "device" not in case.get("sweep", {}):
-        case.setdefault("device", "cuda")
-    given = Given(function=function, gpu=gpu_of(on_gpu[0]) if on_gpu else None)
-    given.is_trained = any(getattr(each, "requires_grad", False) for _, each in leaves(inputs))
-    stated = _names(case, "no_grad") + _names(case, "fixed")
-    if reference is None:
-        if inputs is not None and not isinstance(inputs, dict):
-            raise SpecError(
-                "without a reference, inputs must be a dict of tensors or shapes by name"
-            )
-        given.framework = framework or frameworks.recognise(function, inputs or {})
-        given.exempt = _take_own_names(case, [x.name for x in held], inputs or {}, stated)
-        return given, make_spec(function, case, folder)
-    given.reference = bound = bound_reference(reference, framework, case)
-    given.framework = bound.framework
-    given.exempt = _take_own_names(case, [x.name for x in held], bound.names(), stated)
-    has_dtype = "dtype" in case or "dtype" in case.get("sweep", {})
-    bound.pair_with(function, _names(case, "fixed"), has_dtype)
-    return given, reference_spec(name_of(reference), case, folder)
-
-
-def _emulation_for(case: dict[str, Any]) -> contextlib.ExitStack:
-    """The reference may ask for a GPU too, so emulation begins before that is traced."""
-    if is_emulating() and "device" not in case.get("sweep", {}):
-        case.setdefault("device", "emulated")
-    is_needed = case.get("device") == "emulated" and "torch" in sys.modules
-    return emulate_cuda() if is_needed else contextlib.ExitStack()
-
-
-def _run(
-    words: Sequence[str],
-    function: Callable[..., Any],
-    reference: Callable[..., Any] | None,
-    framework: str | None,
-    isolate: bool | float,
-    case: dict[str, Any],
-) -> dict[str, Any]:
-    __tracebackhide__ = True
-    if not callable(function):
-        raise SpecError(f"the first argument must be a function, but is {function!r}")
-    if framework is not None and framework not in frameworks.NAMES:
-        raise SpecError(f"framework must be one of {', '.join(frameworks.NAMES)}")
-    if not isinstance(isolate, int | float) or not 0 <= isolate < 1e6:
-        raise SpecError("isolate must be True, False or the seconds that a call may take")
-    with tempfile.TemporaryDirectory(prefix="opcheck-") as name, _emulation_for(case):
-        folder = Path(name)
-        try:
-            with turns.lock:
-                given, spec = _prepare(function, reference, framework, case, folder)
-                if words[0] == "hunt" and given.reference is not None:
-                    given.reference.declare_scalars()
-        except (TypeError, ValueError, CannotImport) as error:
-            raise SpecError(str(error)) from None
-        (folder / "case.json").write_text(spec)
-        command = [*words, "case.json", f"--impl=caller:{title_of(function)}"]
-        command += ["--jobs=1", "--timeout=1e9"]  # A call in this process cannot be stopped.
-        report = verified_report(command, folder, given, isolate)
-    for gap in _gaps(report, given):
-        warnings.warn(f"{title_of(function)}: {gap}", UnverifiedWarning, stacklevel=3)
-    return report
-
-
-def _gaps(report: dict[str, Any], given: Given) -> list[str]:
-    passed = [each for each in report["cases"] if each["status"] == "passed"]
-    gaps = [
-        f"no backward pass was checked, since {each['not_implemented']}. "
-        "State order=0 if it has none"
-        for each in passed
-        if each["order"] == 0 and "not_implemented" in each and given.framework != "numpy"
-    ]
-    gaps += [
-        f"{x['id']} was skipped: {x['reason']}" for x in report["cases"] if x["status"] == "skipped"
-    ]
-    if all(each.get("empty") and "hunt" not in each for each in passed):
-        gaps.append("all its results are empty")
-    return list(dict.fromkeys(gaps))
+    return run("hunt", keywords)

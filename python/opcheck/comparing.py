@@ -6,11 +6,12 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from opcheck.api import bound_reference
+from opcheck.checking import bound_reference
 from opcheck.importing.script import CannotImport
 from opcheck.isolation import turns
+from opcheck.keywords import DType, Inputs, suggesting_keywords
 from opcheck.running import SpecError, UnverifiedWarning, verified_report
 from opcheck.spec import dtype_name, name_of
 from opcheck.worker import Given
@@ -18,24 +19,31 @@ from opcheck.worker import Given
 FilePath = str | os.PathLike[str]
 
 
+@suggesting_keywords
 def compare(
     model: Callable[..., Any] | Mapping[str, Any] | FilePath,
     *,
     reference: Callable[..., Any],
-    inputs: Any,
-    order: int = 0,
-    dtype: Any = None,
+    inputs: Inputs,
+    order: Literal[0, 1] = 0,
+    dtype: DType | None = None,
     precision: Mapping[str, Any] | None = None,
     html: FilePath | None = None,
 ) -> dict[str, Any]:
     """Compares a model with its reference layer by layer, and raises unless only rounding differs.
 
-    `model` is a PyTorch module or function, the path of an ONNX file, or a dump of tensors: a dict,
-    or the path of a .safetensors file, a .npz file or a folder of .npy files. `reference` is the
-    original PyTorch module or function, and `inputs` are its arguments, as a tuple or a dict.
-    With `order=1` the backward pass is compared too. `dtype` is the one that the model computes
-    in, if its tensors do not show that. `precision` is as in a spec. `html` is a file for the page.
-    Returns the JSON report, whose `first_wrong_layer` is a path in the reference.
+    Args:
+        model: A PyTorch module or function, the path of an ONNX file, or a dump of tensors. A dump
+            is a dict, or the path of a .safetensors file, a .npz file or a folder of .npy files.
+        reference: The original PyTorch module or function.
+        inputs: The reference's arguments, as a tuple or a dict.
+        order: 1 compares the backward pass too.
+        dtype: The dtype that the model computes in, if its tensors do not show that.
+        precision: The roundings that the model may make, such as {"multiply": "tf32"}.
+        html: A file to write the HTML report to.
+
+    Returns:
+        The JSON report. After a failure, the exception's `report` has `first_wrong_layer`.
     """
     __tracebackhide__ = True
     if not callable(model) and not isinstance(model, Mapping | str | os.PathLike):
@@ -64,5 +72,5 @@ def compare(
     with tempfile.TemporaryDirectory(prefix="opcheck-") as folder:
         report = verified_report(words, Path(folder), given)
     for part in report["model"].get("not_covered", []):
-        warnings.warn(f"not covered: {part}", UnverifiedWarning, stacklevel=2)
+        warnings.warn(f"not covered: {part}", UnverifiedWarning, stacklevel=3)
     return report

@@ -13,22 +13,27 @@ def pytest_addoption(parser: Any) -> None:
     group.addoption(
         "--opcheck",
         action="store_true",
-        help="Check each comparison of tensors again. A wrong kernel fails its test.",
+        help="Check each comparison of tensors again, and fail the tests of wrong kernels.",
     )
     group.addoption(
-        "--opcheck-warn", action="store_true", help="The same, but no test changes its outcome."
+        "--opcheck-warn",
+        action="store_true",
+        help="Like --opcheck, but only report: no test changes its outcome.",
     )
     group.addoption(
         "--opcheck-emulate",
         action="store_true",
         help="Pretend that there is a GPU, and run Triton's compiled kernels on the CPU.",
     )
-    for name, what in ("json", "a JSON report"), ("html", "one page that opens offline"):
+    for name, what in (
+        ("json", "a JSON report"),
+        ("html", "an HTML report, as one file that opens offline"),
+    ):
         text = f"Write {what}. Without --opcheck, it implies --opcheck-warn."
         group.addoption(f"--opcheck-{name}", metavar="FILE", help=text)
     parser.addini(
         "opcheck_comparisons",
-        "Further comparison functions, each by its name or as module.name.",
+        "Your own comparison functions, each as name or module.name.",
         type="args",
     )
     parser.addini("opcheck_memory", "The memory limit for one comparison, in GB. Default: 4.")

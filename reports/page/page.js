@@ -61,7 +61,7 @@ function rerun(command) {
 
 function body(each) {
   const notes = (each.notes || []).slice();
-  if (each.hunt) notes.push(`${each.hunt.trials} trials, ${each.hunt.set_aside} discarded; ${each.hunt.pairs_covered} of ${each.hunt.pairs} pairs of choices`);
+  if (each.hunt) notes.push(`${each.hunt.trials} trials, ${each.hunt.set_aside} discarded; ${each.hunt.pairs_covered} of ${each.hunt.pairs} pairs of variations covered`);
   for (const [reason, count] of Object.entries(each.hunt?.set_aside_for || {})) notes.push(`${count} discarded: ${reason}`);
   const rows = each.checks.map((check) => [String(check.order), check.tensor, check.kind.replace("_", " "), mark(check.status),
     check.kind === "memory" ? "" : usage(check), figure(check.smallest_fault, 2), figure(check.smallest_lone_fault, 2)]);
@@ -71,7 +71,7 @@ function body(each) {
     each.checks.flatMap(evidence),
     inputs(each.inputs),
     rows.length ? [html("h3", {}, "Checks"),
-      table(["Order", "Tensor", "Check", "Status", "Budget used", "Would catch a relative error of: overall", "on one element"], rows)] : null,
+      table(["Order", "Tensor", "Check", "Status", "Budget used", "Smallest detectable relative error: overall", "on one element"], rows)] : null,
     notes.map((note) => html("p", { class: "quiet" }, note)),
     html("p", {}, html("a", { href: `#${encodeURIComponent(each.id)}` }, "Link to this case")));
 }

@@ -52,7 +52,7 @@ function heatMap(check) {
   if (map.columns > 1) parts.push(label(left + width, 11, shape[shape.length - 1] - 1, "end"));
   if (map.rows > 1) parts.push(label(left - 4, top + height, shape.slice(0, -1).reduce((a, b) => a * b, 1) - 1, "end"));
   const pooled = map.rows_per_cell * map.columns_per_cell > 1 ? ` Each cell is the worst of ${map.rows_per_cell} × ${map.columns_per_cell}.` : "";
-  return plot(left + width + 2, top + height + 4, `Error over budget across [${shape.join(", ")}]. Dotted cells are over.${pooled}`, parts);
+  return plot(left + width + 2, top + height + 4, `Error divided by the budget, across [${shape.join(", ")}]. Dotted cells are over budget.${pooled}`, parts);
 }
 
 function histogram(counts) {
@@ -67,7 +67,7 @@ function histogram(counts) {
   });
   parts.push(svg("path", { d: `M0 ${base}H${counts.length * step}`, class: "axis" }),
     svg("path", { d: `M${within * step} 14V${base}`, class: "limit" }), label(within * step, 10, "budget"));
-  return plot(counts.length * step, base + 20, "Elements by error over budget, on log scales.", parts);
+  return plot(counts.length * step, base + 20, "Histogram of each element's error divided by its budget, on log scales.", parts);
 }
 
 function convergence(all) {
@@ -80,7 +80,7 @@ function convergence(all) {
   const x = scale(points.map((point) => point.step), 42, 270);
   const y = scale(points.flatMap((point) => [point.gap, point.allowed]), 130, 12);
   const line = (key, style) => svg("polyline", { points: points.map((p) => `${x.at(p.step)},${y.at(p[key])}`).join(" "), class: style });
-  return plot(290, 150, "The kernel's gap to the finite difference (solid) and what is allowed (dashed), by step. A right gradient falls below the dashes.", [
+  return plot(290, 150, "The difference between the kernel's gradient and the finite difference (solid), and the allowed difference (dashed), at each step size. A right gradient lies below the dashed line.", [
     svg("path", { d: "M42 12V130H270", class: "axis" }), line("allowed", "limit"), line("gap", "curve"),
     label(38, 16, `1e${y.high}`, "end"), label(38, 130, `1e${y.low}`, "end"),
     label(42, 144, `1e${x.low}`), label(156, 144, "step"), label(270, 144, `1e${x.high}`)]);
@@ -126,7 +126,7 @@ function depthPlot(all, open) {
   parts.push(svg("circle", { cx: left + 4, cy: 9, r: 2, class: "cool" }), label(left + 12, 13, "own error", "start"),
     svg("circle", { cx: left + 94, cy: 9, r: 5, class: "hot" }), label(left + 104, 13, "wrong", "start"),
     svg("path", { d: `M${left + 160} 9h12`, class: "budget" }), label(left + 178, 13, "budget", "start"),
-    isBackward ? [] : [svg("path", { d: `M${left + 240} 9h16`, class: "total" }), label(left + 262, 13, "error that has piled up", "start")]);
+    isBackward ? [] : [svg("path", { d: `M${left + 240} 9h16`, class: "total" }), label(left + 262, 13, "accumulated error", "start")]);
   const figureOfPass = plot(width, height - 16, `The ${isBackward ? "backward" : "forward"} pass, from left to right. Each error is a root mean square, relative to its tensor. ` +
     "A layer's own error is measured on the inputs that it really had. A few wrong elements can fail a layer that lies below its budget here.", parts.flat());
   figureOfPass.className = "depth";
@@ -164,7 +164,7 @@ function tolerancePlot(cases, open) {
     dots.set(`${cx} ${cy}`, dot);
   }
   const whole = plot(width, height, "Each dot is a comparison, and each error is relative to a typical element. " +
-    "The higher a dot lies above the dashes, the larger the faults that its test would miss.", [...parts, ...[...dots.values()].reverse()]);
+    "The higher a dot lies above the dashed line, the larger the faults that its test would miss.", [...parts, ...[...dots.values()].reverse()]);
   whole.className = "depth";
   return whole;
 }

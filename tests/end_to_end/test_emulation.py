@@ -127,7 +127,10 @@ def test_a_starter_passes_and_a_hunt_finds_its_planted_fault(opcheck):
     }
     source = Path("softmax.cu")
     source.write_text(source.read_text().replace("(count + 255) / 256", "1"))
-    words = ("hunt", "softmax.json", "--device", "emulated", "--dtype", "f32", "--trials", 60)
+    # A hunt affords twice the written size on any machine, however slow.
+    spec = opcheck.spec({"op": "softmax", "impl": "softmax.cu", "inputs": {"x": [130, 9]}})
+    opcheck("run", spec, "--device", "emulated")
+    words = ("hunt", spec, "--device", "emulated", "--trials", 60)
     assert "found at: x [257, 1]" in opcheck(*words, code=1)
 
 

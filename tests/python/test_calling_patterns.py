@@ -69,7 +69,7 @@ def test_the_tails_of_an_activation_are_reached():
         return torch.where(x > 5, x, F.silu(x))
 
     opcheck.check(F.silu, reference=F.silu, inputs=(R(8, 32),))
-    with pytest.raises(AssertionError, match="in the activation's tails"):
+    with pytest.raises(AssertionError, match="with very large arguments to the activation"):
         opcheck.check(cut_short, reference=F.silu, inputs=(R(8, 32),))
 
 
