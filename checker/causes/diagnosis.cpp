@@ -75,9 +75,10 @@ std::vector<Hypothesis> scale_hypotheses_on(const Symptom& symptom, const Values
   }
   for (const int digits : {3, 5, 8, 15}) {
     const double rounded = std::stod(figure(factor, digits));
+    const int shown = std::min(digits, symptom.slot().dtype == DType::kF64 ? 15 : 7);
     all.push_back(
         {{{"scaled",
-           cat(symptom.slot().name, " is ", figure(factor, digits), " times the right result.")}},
+           cat(symptom.slot().name, " is ", figure(factor, shown), " times the right result.")}},
          [&symptom, rounded](const Inputs& inputs) {
            return map([rounded](double v) { return rounded * v; }, evaluate_with(symptom, inputs));
          }});

@@ -122,9 +122,10 @@ void add_narrow_steps(const Symptom& symptom, const Format& format, std::vector<
   const std::vector<int> nodes = likely_stored(symptom);
   if (nodes.empty()) return;
   const auto add = [&](const std::string& what, const std::string& step, const Override& model) {
-    all.push_back(modelled(
-        symptom, {"narrow_intermediate", cat(what, " rounded to ", format.name, " before the result is computed.")},
-        {.precision = {.intermediate = format}, .step = step, .model = model}));
+    all.push_back(modelled(symptom,
+                           {"narrow_intermediate", cat(what, " rounded to ", format.name,
+                                                       " before the result is computed.")},
+                           {.precision = {.intermediate = format}, .step = step, .model = model}));
   };
   const std::string& name = symptom.slot().name;
   for (const int id : nodes) {

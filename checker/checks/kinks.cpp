@@ -78,10 +78,12 @@ Findings check_slopes(const Verification& verification, const Thresholds& thresh
     return map([](double g, double low, double high) { return std::max({g - high, low - g, 0.0}); },
                slopes, sides->lowest, sides->highest);
   };
-  // The elements that are on no threshold show how large the kernel's usual errors are.
+  // The elements that no rounding could move onto a threshold show the kernel's usual errors.
+  const Values near = thresholds.touched(
+      call.inputs, 4 * format_of(slot.dtype).unit() * largest_finite(call.inputs[input]));
   const Values& got = call.seen.outputs[input];
   const double usual = largest_finite(
-      map([](double e, double mark) { return mark == 0 ? e : 0; }, excess(got), marks));
+      map([](double e, double mark) { return mark == 0 ? e : 0; }, excess(got), near));
   const double share = byte_size(slot.dtype) < 4 ? limits::kNarrowSlopeShare : limits::kSlopeShare;
   const double slack = (4 * usual) + (share * std::max(largest_finite(sides->lowest),
                                                        largest_finite(sides->highest)));

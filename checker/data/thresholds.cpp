@@ -51,11 +51,12 @@ Values Thresholds::nearest(size_t which, Arrays inputs) const {
   return map([](double v, double s) { return is_small(s, v) ? v : kNaN; }, x, step());
 }
 
-Values Thresholds::touched(const Arrays& inputs) const {
+Values Thresholds::touched(const Arrays& inputs, double reach) const {
   Values marks = Values::constant(inputs[input_].shape(), 0);
   for (const Values& step : evaluate(graph_, steps_, inputs))
-    marks = map([](double mark, double v, double s) { return mark != 0 || is_small(s, v); }, marks,
-                inputs[input_], step);
+    marks = map([reach](double mark, double v,
+                        double s) { return mark != 0 || is_small(s, v) || std::abs(s) <= reach; },
+                marks, inputs[input_], step);
   return marks;
 }
 

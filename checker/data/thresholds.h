@@ -13,8 +13,8 @@ class Thresholds {
   size_t count() const { return steps_.size(); }
   // The input with each element on its nearest threshold number `which`, and NaN where it has none.
   Values nearest(size_t which, Arrays inputs) const;
-  // Not zero where the input lies exactly on any of them.
-  Values touched(const Arrays& inputs) const;
+  // Not zero where the input lies exactly on any of them, or within `reach` of one.
+  Values touched(const Arrays& inputs, double reach = 0) const;
 
  private:
   Graph graph_;

@@ -46,7 +46,7 @@ class Shrinker {
 
  private:
   static constexpr int kMostTrials = 400;
-  static constexpr double kGrossEnough = 1e4;  // budgets
+  static constexpr double kGrossEnough = 1e3;  // budgets
 
   bool improve(const Variant& variant) {
     if (++count_ > kMostTrials || watch_.seconds() > seconds_) return false;

@@ -21,9 +21,9 @@ std::vector<Expr> real_tensors(Graph& graph, const Value& list) {
 }
 
 // A complex one as its pairs, and the way back.
-Expr whole_of(Call call) {
-  return call.arguments[0].is_complex() ? call.arguments[0].complex(call.graph).pairs()
-                                        : call.tensor(0);
+Expr whole_of(Call call, size_t i = 0) {
+  return call.arguments[i].is_complex() ? call.arguments[i].complex(call.graph).pairs()
+                                        : call.tensor(i);
 }
 Value in_the_form_of(const Value& model, Expr whole) {
   return model.is_complex() ? Value{Complex::from_pairs(whole)} : Value{whole};
@@ -67,7 +67,7 @@ Value backward_function(Call call) {
 Value vjp_function(Call call) {
   const std::vector<Expr> outputs = real_tensors(call.graph, call.arguments[0]);
   const std::vector<Expr> cotangents = real_tensors(call.graph, call.arguments[1]);
-  const Expr x = real_tensors(call.graph, Value{Value::List{call.arguments[2]}})[0];
+  const Expr x = whole_of(call, 2);
   if (outputs.size() != cotangents.size())
     throw Error(cat("this needs one cotangent for each output: ", outputs.size()));
   if (!x.node().is("input") || !is_float(x.node().dtype))

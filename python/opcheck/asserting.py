@@ -62,6 +62,6 @@ def assert_close(actual: Any, expected: Any, *, precision: Mapping[str, Any] | N
         findings.append(finding)
     unverified = [each for each in findings if each.case["status"] != "passed"]
     if unverified and not auditor.test.exempt:
-        failure = NotVerified("\n" + "\n".join(each.text for each in unverified))
+        failure = NotVerified("\n".join(each.text for each in unverified))
         failure.report = auditor.program.report([each.case for each in findings])
         raise failure

@@ -51,7 +51,7 @@ def verified_report(
     if code == 0 and _is_verified(report):
         return report
     is_skipped = all(each["status"] == "skipped" for each in report["cases"])
-    failure = (Skipped if is_skipped else NotVerified)(f"\n{text.rstrip()}")
+    failure = (Skipped if is_skipped else NotVerified)(text.strip())
     failure.report = report
     raise failure
 

@@ -28,7 +28,7 @@ def shell(command, code=0):
     return done.stdout
 
 
-def test_the_tutorial_from_a_moved_install(opcheck, plain_build):
+def test_the_starter_from_a_moved_install(opcheck, plain_build):
     subprocess.run(["cmake", "--install", opcheck.build, "--prefix", "first"], check=True)
     os.rename("first", "else where")
     command = shell("'else where/bin/opcheck' init linear --lang gtest").splitlines()[-1]
@@ -43,8 +43,8 @@ def test_the_tutorial_from_a_moved_install(opcheck, plain_build):
     test = Path("linear_test.cpp")
     test.write_text(test.read_text().replace("k < K;", "k < K / 8 * 8;"))
     text = shell(command, code=1).replace(f"{Path.cwd()}/", "")
-    page = (opcheck.root / "docs/tutorial.md").read_text()
-    assert page.split("## In a C++ test")[1].split("```text\n")[1].split("```")[0] in text
+    page = (opcheck.root / "docs/cpp.md").read_text()
+    assert page.split("```text\n")[1].split("```")[0] in text
 
 
 def test_a_plain_main_from_the_build_tree_under_address_sanitizer(opcheck):

@@ -115,7 +115,7 @@ def test_a_large_product_says_that_its_budget_is_rough(opcheck):
     case = {"op": "fused_gemm_epilogue", "attrs": {"activation": "gelu"}, "order": 1}
     case["dims"] = {"M": 700, "N": 700, "K": 600}
     [right] = opcheck.cases("run", opcheck.spec(case))
-    assert any("rough error budget" in note for note in right["notes"])
+    assert any("tighter error budget" in note for note in right["notes"])
     assert next(check for check in right["checks"] if check["tensor"] == "dx")["rough"]
     assert "at most" in opcheck("run", opcheck.spec(case))
     case["dims"] = {"M": 7, "N": 7, "K": 6}

@@ -21,15 +21,12 @@ def relu(opcheck, prefix="OPCHECK_EXPORT", file="my kernel.c", **keys):
     return opcheck.spec({"op": "relu", "inputs": {"x": [9]}, "impl": file} | keys)
 
 
-def test_the_tutorial(opcheck):
+def test_the_failure_that_the_manual_explains(opcheck):
     opcheck("init", "linear")
     kernel = Path("linear.cpp")
     kernel.write_text(kernel.read_text().replace("k < K;", "k < K / 8 * 8;"))
-    text = opcheck("run", "linear.json", code=1)
-    shown = (
-        (opcheck.root / "docs/tutorial.md").read_text().split("```text\n")[3].split("  rerun")[0]
-    )
-    assert text.startswith(shown)
+    shown = (opcheck.root / "docs/causes.md").read_text().split("```text\n")[1].split("  rerun")[0]
+    assert opcheck("run", "linear.json", code=1).startswith(shown)
 
 
 def test_the_examples_pass(opcheck):

@@ -198,7 +198,7 @@ def test_a_hunt_that_tried_too_little_is_no_pass():
         assert x.shape == (4, 6)
         return x * 2
 
-    with pytest.raises(AssertionError, match=r"(?s)INCONCLUSIVE.*tried too little"):
+    with pytest.raises(AssertionError, match=r"(?s)INCONCLUSIVE.*covered too little"):
         summary(kernel, lambda x: x * 2, (R(4, 6),), 60)
     summary(kernel, lambda x: x * 2, (R(4, 6),), 20, vary="values")
 

@@ -10,6 +10,7 @@ from jax import lax
 
 import opcheck
 from opcheck import importing
+from opcheck.importing.draws import Draws
 from opcheck.importing.importer import Seen
 
 
@@ -142,7 +143,9 @@ def test_a_function_passes_in_bf16(name):
 
 
 def text_of(function, x):
-    trace = importing.load("jax").trace(lambda xs: Seen({"out": function(*xs)}), ["x"], [x], ["x"])
+    trace = importing.load("jax").trace(
+        lambda xs: Seen({"out": function(*xs)}), ["x"], [x], ["x"], Draws()
+    )
     return "\n".join(trace.statements)
 
 

@@ -232,7 +232,7 @@ def test_one_wrong_code_is_found_behind_a_quantiser_and_among_large_terms(format
     case |= {"dtype": dtype, "order": 0, "framework": "torch"}
     notes = opcheck.check(right.scaled_matmul, **case)["cases"][0].get("notes", [])
     # A large case may pass the tighter, rough budget. No other note may say that it got less.
-    assert [note for note in notes if "rough error budget" not in note] == []
+    assert [note for note in notes if "tighter error budget" not in note] == []
     failure(twin_of("scaled_matmul", changed(w=flipped_at(place, 1))), **case)
 
 

@@ -225,11 +225,11 @@ def test_jax_keys():
         return x * (jax.random.bits(key, shape) % 1000 >= 1000 * RATE) / (1 - RATE)
 
     x = jax.random.normal(jax.random.key(1), (32, 48))
-    for key in (jax.random.key(0), jax.random.PRNGKey(0)):
-        passes(reference, reference, key, x)
-    passes(from_bits, reference, key, x)
-    fails(lambda key, x: from_bits(key, x, (1, 48)), reference, key, x)
-    fails(lambda key, x: from_bits(jax.random.key(3), x), reference, key, x)
+    key = jax.random.key(0)
+    passes(jax.jit(reference), reference, jax.random.PRNGKey(0), x, order=0)
+    passes(jax.jit(from_bits), reference, key, x)
+    fails(jax.jit(lambda key, x: from_bits(key, x, (1, 48))), reference, key, x)
+    fails(jax.jit(lambda key, x: from_bits(jax.random.key(3), x)), reference, key, x)
 
 
 def test_jax_samplers():
@@ -247,5 +247,5 @@ def test_jax_samplers():
     def noisy(key, x):
         return x + jax.random.normal(key, x.shape)
 
-    passes(noisy, noisy, key, logits)
+    passes(noisy, noisy, key, logits, order=0)
     fails(lambda key, x: x + 1.05 * jax.random.normal(key, x.shape), noisy, key, logits)
