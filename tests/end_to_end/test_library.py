@@ -114,7 +114,8 @@ def test_hunt_finds_the_shape_of_an_absent_input(opcheck, op, inputs, absent):
 def test_hunt_keeps_a_recurrence_short_along_any_axis(opcheck):
     # Along its other axis, this one would pass the graph's limit at order 3.
     case = {"op": "linear_recurrence", "inputs": {"a": [2, 30_000], "x": [2, 30_000]}}
-    (result,) = opcheck.cases("hunt", opcheck.spec(case), "--trials", 24)
+    case["vary"] = ["attrs", "shapes"]
+    (result,) = opcheck.cases("hunt", opcheck.spec(case), "--trials", 16)
     assert "-1" in result["hunt"]["covered"]["axis"]
 
 

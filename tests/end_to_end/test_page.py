@@ -49,7 +49,7 @@ def test_failures_come_first_with_their_evidence_and_filters_work(opcheck):
     assert seen["cases"][1].startswith("✓ passed")
     assert seen["images"] == []
     assert seen["matrix"] == ["✗ 1 failed, order 1", "✓ 1, order 3"]
-    for caption in ("Error over budget across", "Elements by error", "finite difference"):
+    for caption in ("Error divided by the budget", "Histogram of", "finite difference"):
         assert caption in " ".join(seen["captions"])
     assert seen["found"] == seen["linked"] == seen["cases"][:1]
 

@@ -1,5 +1,6 @@
 """Random ops in definitions, with kernels that have generators of their own."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -53,7 +54,11 @@ def run(opcheck, case, slip):
 
 
 def test_right_kernels_pass(opcheck):
-    assert (run(opcheck, DROP, 0)["status"], run(opcheck, STORE, 0)["status"]) == ("passed",) * 2
+    seeds = list(range(int(os.environ.get("OPCHECK_SEEDS", 1))))
+    Path("kernels.cpp").write_text(KERNELS)
+    defaults = {"impl": "kernels.cpp", "flags": "-DSLIP=0", "sweep": {"seed": seeds}}
+    cases = opcheck.cases("run", opcheck.spec(DROP, STORE, ops=OPS, defaults=defaults))
+    assert [case["status"] for case in cases] == ["passed"] * 2 * len(seeds)
 
 
 @pytest.mark.parametrize(
