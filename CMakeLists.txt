@@ -34,6 +34,9 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # False alarms from inside std::string and std::variant.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # False alarms on a function that takes a temporary and returns a reference to something else.
+  add_compile_options(-Wno-dangling-reference -Wno-dangling-pointer)
 endif()
 
 # A project that fetches opcheck wants it fast, whatever its own build type.
@@ -51,8 +54,9 @@ endif()
 # One instruction set for the whole program: Eigen objects built for two crash when linked together.
 if(NOT OPCHECK_PORTABLE AND NOT CMAKE_CROSSCOMPILING)
   include(CheckCXXSourceRuns)
-  check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("x86-64-v3"); }]]
-                        OPCHECK_HAS_AVX2)
+  check_cxx_source_runs([[int main() {
+    return !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"));
+  }]] OPCHECK_HAS_AVX2)
   if(OPCHECK_HAS_AVX2)
     add_compile_options(-march=x86-64-v3)
   endif()

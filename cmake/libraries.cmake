@@ -27,8 +27,10 @@ find_package(Iconv REQUIRED)
 # subfolders to look in first.
 function(opcheck_find_library name header)
   string(TOUPPER OPCHECK_${name} prefix)
-  find_path(${prefix}_HEADERS ${header} PATH_SUFFIXES ${ARGN})
   find_library(${prefix}_LIBRARY NAMES lib${name}.a ${name} NAMES_PER_DIR PATH_SUFFIXES ${ARGN})
+  # A library from conda must not get the system's headers.
+  cmake_path(GET ${prefix}_LIBRARY PARENT_PATH folder)
+  find_path(${prefix}_HEADERS ${header} HINTS ${folder}/../include PATH_SUFFIXES ${ARGN})
   if(NOT ${prefix}_HEADERS OR NOT ${prefix}_LIBRARY)
     set(missing ${missing} ${name} PARENT_SCOPE)
     return()

@@ -94,7 +94,7 @@ OpPointer Reference::traced(const Signature& signature) {
     Op op = *read_defined_op(Document(text.dump(), "the reference's text").root(), name_, {});
     op.text = text.dump();
     op.has_own_backward = answer.at("has_own_backward");
-    op.constant_parameters = answer.at("constant_parameters");
+    answer.at("constant_parameters").get_to(op.constant_parameters);
     Trace& trace = traces_[key] = {op};
     for (size_t i = 0; i < data.size(); ++i) {
       if (contains(answer.at("deciding"), signature.inputs[i].input)) trace.deciding[i] = data[i];

@@ -16,7 +16,9 @@ namespace {
 // Runs before any code that may use those instructions.
 __attribute__((constructor(101), target("arch=x86-64"))) void require_avx2() {
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("x86-64-v3")) return;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2"))
+    return;
   static_cast<void>(fputs(
       "This opcheck was built for processors with AVX2, which this one lacks. Build it here, or "
       "with -DOPCHECK_PORTABLE=ON (for pip: -C cmake.define.OPCHECK_PORTABLE=ON).\n",

@@ -45,9 +45,9 @@ Message CallServer::answer(const Message& request, const CallFunction& kernel) {
 }
 
 void CallServer::take_naming(const Message& naming) {
-  naming_.inputs = naming["inputs"];
-  naming_.outputs = naming["outputs"];
-  naming_.saved = naming["saved"];
+  naming["inputs"].get_to(naming_.inputs);
+  naming["outputs"].get_to(naming_.outputs);
+  naming["saved"].get_to(naming_.saved);
   naming_.dimensions = naming["dims"];
   naming_.attributes.clear();
   for (const Message& each : naming["attrs"]) {
@@ -74,7 +74,7 @@ GuardedOutcome CallServer::call(const Message& request, const CallFunction& kern
     call.emulation = {.garbage = settings["garbage"],
                       .is_reversed = settings["is_reversed"],
                       .seconds = settings["seconds"]};
-    call.names = request["names"];
+    request["names"].get_to(call.names);
   }
   if (!is_guarded_) return {kernel(call)};
   if (!request.contains("guard_page")) return {call_between_poison(call, naming_, kernel)};

@@ -12,10 +12,10 @@ constexpr size_t kBlockAlignment = 64;
 constexpr size_t kLargePage = size_t{2} << 20;
 constexpr size_t kLeastSpare = size_t{32} << 20;  // malloc keeps smaller ones itself
 
-using Block = std::shared_ptr<std::byte[]>;  // NOLINT(*-avoid-c-arrays): one allocation
+using Block = std::shared_ptr<std::byte[]>;  // NOLINT(*-avoid-c-arrays)
 
 Block new_block(size_t room) {
-  Block block = std::make_shared_for_overwrite<std::byte[]>(room);  // NOLINT(*-avoid-c-arrays)
+  Block block = std::make_unique_for_overwrite<std::byte[]>(room);  // NOLINT(*-avoid-c-arrays)
   void* page = block.get();
   if (std::align(kLargePage, kLargePage, page, room) != nullptr)
     madvise(page, room / kLargePage * kLargePage, MADV_HUGEPAGE);
