@@ -57,6 +57,8 @@ opcheck_find_library(z zlib.h)
 if(missing)
   opcheck_stop_for("Building opcheck needs these, which were not found" ${missing})
 endif()
+# conda-forge's BLIS has relocations from a new assembler, which older linkers relax into wrong code.
+target_link_options(opcheck::blis INTERFACE LINKER:--no-relax)
 
 # Their licences ask that a notice travels with a copy. packaging/wheel adds conda-forge's.
 if(OPCHECK_BLIS_LIBRARY MATCHES "^/usr/lib/")

@@ -31,7 +31,7 @@ def tensors_of_its_failure() -> dict[str, np.ndarray]:
 def main() -> None:
     saved = tensors_of_its_failure()
     x, y = saved["x"].astype(np.float32), saved["y"].astype(np.float32)
-    exact, budget = saved["out.reference"], saved["out.budget"]
+    exact, budget = saved["out.expected"], saved["out.allowed"]
     right = np.cumsum(x[:, :, None] * y, axis=1, dtype=np.float32)[:, -1]
     errors = abs(right - exact), abs(saved["out"] - exact)
     squares = np.square(x[0] * y[:, 0]).sum()

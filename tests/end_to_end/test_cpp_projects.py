@@ -62,3 +62,11 @@ def test_a_plain_main_from_the_build_tree_under_address_sanitizer(opcheck):
     text = shell("build/plain ahead", code=1)
     assert re.search(r"#0 .* in halve.*main.cpp:5", text)
     assert "opcheck: this is 1 element past the end of x [9]" in text
+
+
+def test_a_build_names_all_that_is_missing_and_how_to_install_it(opcheck):
+    lacking = ["-DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON", "-DOPCHECK_SLEEF_LIBRARY="]
+    text = " ".join(shell(f"cmake -S {opcheck.root} -B build {' '.join(lacking)}", code=1).split())
+    assert "not found: Eigen 3.4 or 5, SLEEF." in text
+    assert "sudo apt-get install libeigen3-dev libsleef-dev Or" in text
+    assert "conda install -c conda-forge eigen sleef" in text
