@@ -238,6 +238,8 @@ constexpr double kNearerReference = 2;
 constexpr double kUnlikeBudgets = 100;
 constexpr double kFarBudgets = 1000;
 constexpr double kPlainShare = 0.1;
+// On such values an error is excused if the reference's own differs from it by this share at most.
+constexpr double kAlikeErrors = 0.1;
 // Examples of this many elements between 0 and 1 are taken for probabilities.
 constexpr int64_t kLeastProbabilities = 8;
 // A hunt is inconclusive unless this many trials gave a verdict, and one in kTrialsPerVerdict up to

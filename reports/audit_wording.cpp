@@ -26,7 +26,7 @@ std::string fit_text(const TestTolerance& tolerance, const TestTolerance& tighte
   if (std::isnan(excess)) return advice;
   if (std::isinf(excess)) return own + " is not needed, since the result must be exact";
   if (is_too_wide(excess)) return own + " is " + times_text(excess) + " too wide; " + advice;
-  return own + " is tight; " + advice;
+  return own + " leaves little or no room for rounding; " + advice;
 }
 
 std::string failure_text(const std::string& verdict) {

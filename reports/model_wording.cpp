@@ -36,8 +36,8 @@ void add_rounding(const ModelSummary& model, std::vector<std::string>& lines) {
   lines.emplace_back("Every layer is within its error budget, so the differences are rounding.");
   if (points.empty()) return;
   if (std::isfinite(points.back().total_error)) {
-    lines.push_back("It adds up to a relative error of " + figure(points.back().total_error, 2) +
-                    " at " + points.back().tensor + ".");
+    lines.push_back("The rounding errors add up to a relative error of " +
+                    figure(points.back().total_error, 2) + " at " + points.back().tensor + ".");
   }
   std::erase_if(points, [](const DepthPoint& x) { return !(x.own_error > 0); });
   std::ranges::stable_sort(points, std::greater(), &DepthPoint::own_error);

@@ -45,7 +45,8 @@ std::vector<std::string> hunt_lines(const HuntSummary& hunt, bool verbose) {
                                  grouped(hunt.pairs) + " pairs of variations covered"};
   // A few trials are always discarded. Where many are, the reasons say what to state.
   for (const auto& [reason, count] : hunt.discarded_for) {
-    if (verbose || 10 * count > hunt.trials) lines.push_back("  " + grouped(count) + ": " + reason);
+    if (verbose || 10 * count > hunt.trials)
+      lines.push_back("  " + grouped(count) + " discarded: " + reason);
   }
   for (const auto& [what, choices] : hunt.covered) {
     if (!verbose) break;

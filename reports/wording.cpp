@@ -91,7 +91,8 @@ void add_checks(std::vector<std::string>& lines, const CaseResult& result) {
     // Finite differences that only agree with the reference check add nothing.
     const bool is_echo =
         check.kind == "finite_difference" && std::ranges::count(told, check.tensor) > 0;
-    if (check.status != wanted || is_echo) continue;
+    const bool is_the_reason = check.kind == "memory" && result.reason.ends_with(check.message);
+    if (check.status != wanted || is_echo || is_the_reason) continue;
     told.push_back(check.tensor);
     if (shown++ < kMostShown) add_check(lines, check, shown <= 2);
   }

@@ -193,7 +193,7 @@ std::vector<Hypothesis> padded_softmax_hypotheses(const Symptom& symptom) {
         {{.cause = {"extra_terms",
                     cat("a softmax has extra terms in its sum, whose exponentials add up to ",
                         figure(extra),
-                        ". Look for padding that is not masked with -inf just before it.")},
+                        ". Check that padding is set to -inf before the exponential.")},
           .node = id},
          [with_extra, extra](const Inputs& inputs) { return with_extra(inputs, extra); }});
   }

@@ -86,17 +86,22 @@ Findings Verification::examine(Invocation& invocation) const {
         .crash = cat(order, invocation.run.empty() ? "" : ", ", invocation.run, ": ", message),
         .crash_output = seen.printed};
     const bool is_python = target.name.kind == ImplementationName::Kind::kFramework;
-    if (status == Outcome::Status::kOutOfBounds)
+    if (status == Outcome::Status::kOutOfBounds) {
       own.add("memory", invocation, is_python ? "" : "scratch",
               memory_fault("the kernel " + message));
+      own.crash =
+          cat(order, invocation.run.empty() ? "" : ", ", invocation.run, ": the kernel ", message);
+    }
     return own;
   }
   Comparison comparison;
   if (invocation.standard.expectation)
     comparison = compare_recorded(invocation.standard, seen.outputs);
   invocation.expected = std::move(comparison.expected);
+  // A result that underflows everywhere is as blind as one that is zero.
   const auto is_nonzero = [](const Expected& x) {
-    return x.value && largest_size(std::identity(), x.value) != 0;
+    const double least = is_float(x.dtype) ? format_of(x.dtype).smallest() / 2 : 0;
+    return x.value && !(largest_size(std::identity(), x.value) <= least);
   };
   Findings own{.broke = !seen.faults.empty(),
                .expected_something = invocation.order == 0 && program().op().has_step_dtypes &&

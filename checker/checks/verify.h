@@ -19,6 +19,7 @@ struct VerifyOptions {
   double memory = kInfinity;   // bytes that an order may need
   bool is_trial = false;       // of a hunt, which may have left the op's or the kernel's domain
   bool may_raise = false;  // it goes beyond what the kernel claims, so any exception declines it
+  bool has_unusual_values = false;  // they are unlike the case's own
 };
 
 // Throws Error if the kernel cannot be loaded.

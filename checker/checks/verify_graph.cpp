@@ -93,6 +93,31 @@ Findings check_trace_at_failure(const Verification& verification) {
   return own;
 }
 
+// Whether the reference, run in the case's own dtype, makes the same errors as the kernel made.
+bool reference_errs_alike(const Verification& verification, const Invocation& call) {
+  const Program& program = verification.program();
+  const std::shared_ptr<Origin>& origin = program.op().origin;
+  if (!origin || call.causes || call.order > 1 || verification.spec().signature.is_forward ||
+      is_random(program) || call.expected.empty())
+    return false;
+  const Arrays own = call.order == 0 ? origin->results(program, call.inputs, false)
+                                     : origin->gradients(program, call.inputs, false);
+  const std::vector<Slot>& slots = program.at_order(call.order).outputs;
+  return std::ranges::all_of(verification.found.checks, [&](const Check& check) {
+    if (check.status != Status::kFailed) return true;
+    const size_t i = std::ranges::find(slots, check.tensor, &Slot::name) - slots.begin();
+    if (i >= own.size() || !own[i] || !call.seen.outputs[i] || !call.expected[i].value)
+      return false;
+    const auto is_own_error = [](double got, double theirs, double exact, double allowed) {
+      return !(std::abs(got - exact) <= allowed || got == exact ||
+               std::abs(got - theirs) <= limits::kAlikeErrors * std::abs(got - exact));
+    };
+    return largest_size(std::identity(),
+                        map(is_own_error, call.seen.outputs[i], own[i], call.expected[i].value,
+                            call.criterion(i).allowed())) == 0;
+  });
+}
+
 // In a hunt, a failure says nothing of the kernel if it has declined the trial in its own way, or
 // if no kernel could do better.
 Findings check_trial_is_fair(const Verification& verification, const VerifyOptions& options) {
@@ -101,8 +126,11 @@ Findings check_trial_is_fair(const Verification& verification, const VerifyOptio
   if (!verification.found.broke) {
     // A call that names its own cause differs from the first in a way that is meant.
     const Arrays& inputs = failure->causes ? verification.first[0].inputs : failure->inputs;
-    if (!verification.is_ill_posed(inputs, failure->causes ? 0 : failure->order)) return {};
-    return {.no_verdict = {{.reason = "the reference itself gives NaN or overflows"}}};
+    if (verification.is_ill_posed(inputs, failure->causes ? 0 : failure->order))
+      return {.no_verdict = {{.reason = "the reference itself gives NaN or overflows"}}};
+    if (options.has_unusual_values && reference_errs_alike(verification, *failure))
+      return {.no_verdict = {{.reason = "the reference itself has the same error on such values"}}};
+    return {};
   }
   // A reference says nothing of what the kernel takes. Its own checks do.
   const bool has_empty_input =

@@ -80,7 +80,9 @@ Failure Faults::explained(const Failure& failing, const Failure& small) const {
   if (first_cause(failure) != first_cause(before) &&
       (!before.result.causes.empty() || failure.is_about_values())) {
     causes = before.result.causes;
-    for (Cause& cause : causes) cause.text += " (Seen before shrinking.)";
+    // A setting was verified on that trial alone, and its cause stands or falls with it.
+    std::erase_if(causes, [](const Cause& cause) { return !cause.allow.empty(); });
+    for (Cause& cause : causes) cause.text += " (This was found before the case was shrunk.)";
   }
   return failure;
 }

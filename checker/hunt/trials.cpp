@@ -54,6 +54,7 @@ std::optional<CaseResult> Trials::run(const Variant& variant, VerifyOptions opti
   options.memory = memory_;
   options.is_trial = true;
   options.may_raise = trial->may_raise;
+  options.has_unusual_values = trial->distance != Distance::kNear;
   Failure seen;
   try {
     Problem problem(trial->spec);

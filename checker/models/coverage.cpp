@@ -122,7 +122,7 @@ void add_missing_results(const Model& model, const Unplaced& unplaced, ModelCove
     if (!path.empty() && !contains(layers, path)) layers.push_back(path);
   }
   coverage.not_covered.push_back(cat(
-      "nothing was recorded for the reference's ",
+      "no recorded tensor matches the reference's ",
       some_of(collect(missing, [&](int step) { return trace[step].name; }), kMostShown),
       layers.empty() ? "" : ", so these layers were not checked: ", some_of(layers, kMostShown)));
   const bool has_no_result = missing.size() == trace.results().size();
@@ -134,10 +134,10 @@ void add_missing_results(const Model& model, const Unplaced& unplaced, ModelCove
                    .span = {tail.inputs, {steps.front()}},
                    .check = {"reference", 0, "after " + last, Status::kFailed, kInfinity},
                    .layer = first_block(model, steps)});
-    lost.check.message =
-        cat("the recording continues, but ", counted(std::ssize(expected), "tensor"),
-            " of the right size no longer match, such as ", some_of(expected, kMostShown),
-            ". So the fault lies after this one");
+    lost.check.message = cat(
+        "the recording continues, but ", counted(std::ssize(expected), "tensor"),
+        " of the right size do not match the reference, such as ", some_of(expected, kMostShown),
+        ". So the fault comes after the last tensor that matches");
     return;
   }
   std::vector<int> all(trace.size());

@@ -245,6 +245,19 @@ Primitive on_matrices(PrimitiveName name, std::string_view example,
           .cuda = kNotOnDevice};
 }
 
+// With a singular matrix, algorithms differ in which elements are infinite and which are NaN.
+Primitive refusing_singular(Primitive solve) {
+  solve.validate = [](const Node& node, const Arrays& x) {
+    const auto is_all_finite = [](const Values& v) {
+      return count_if([](double e) { return !is_finite(e); }, v) == 0;
+    };
+    if (is_all_finite(x[0]) && is_all_finite(x[1]) &&
+        !is_all_finite(node.primitive->value(node, x)))
+      throw UnfitData("the matrix of a solve is singular");
+  };
+  return solve;
+}
+
 template <Values (*kFunction)(const Values&)>
 Values of_first(const Node& /*node*/, const Arrays& x) {
   return kFunction(x[0]);
@@ -316,10 +329,10 @@ Primitives linear_algebra_primitives() {
        .error = backward_error,
        .cuda = CudaStep{.run = first_on_device},
        .degree = Degree::kLinear},
-      on_matrices(
+      refusing_singular(on_matrices(
           "solve", "solve(x[:, 1:] + 5 * eye(3), x)",
           [](const Node&, const Arrays& x) { return m::solve(x[0], x[1]); }, {solve_rule},
-          relative_error),
+          relative_error)),
       // `number` is 1 for the upper triangle.
       on_matrices(
           "solve_triangular", "solve_triangular(x[:, 1:] + 5 * eye(3), x, lower=True)",

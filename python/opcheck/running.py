@@ -37,6 +37,11 @@ class UnverifiedWarning(UserWarning):
     """The function passed, but a part of it was not judged."""
 
 
+# Tracebacks show the names under which users import them.
+for _class in (SpecError, NotVerified, Skipped, UnverifiedWarning):
+    _class.__module__ = "opcheck"
+
+
 def verified_report(
     words: Sequence[str], folder: Path, given: Given, isolate: bool | float = False
 ) -> dict[str, Any]:

@@ -275,3 +275,13 @@ def test_no_derivative_is_asked_for_where_there_is_none():
         return torch.xlogy(p, p).sum(-1)
 
     summary(entropy, entropy, (torch.rand(4, 6),), 60, order=1, vary="values")
+
+
+def test_an_error_that_the_reference_shares_on_extreme_values_is_no_fault():
+    def reference(x):
+        return x.logsumexp(-1)
+
+    hunt = summary(reference, reference, (R(4, 50),), 120, vary="values", order=1)
+    assert any("has the same error" in reason for reason in hunt["set_aside_for"])
+    found = failure(lambda x: reference(x.clamp(min=-1e6)), reference, (R(4, 50),), vary="values")
+    assert "values of x" in found["hunt"]["found"]

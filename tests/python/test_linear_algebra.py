@@ -8,6 +8,8 @@ import torch
 from torch import linalg
 from verdicts import fails, passes
 
+import opcheck
+
 
 def normal(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
@@ -147,3 +149,12 @@ def test_a_solve_whose_gradient_forgets_the_transpose():
             return -linalg.solve(a.T, v) @ x.T, linalg.solve(a, v)
 
     fails(Solve.apply, lambda a, b: linalg.solve(a, b), normal(8, 8), normal(8, 2), saying="db")
+
+
+def test_a_singular_matrix_gives_no_verdict():
+    def reference(a):
+        return torch.linalg.inv_ex(a)[0]
+
+    with pytest.raises((opcheck.SpecError, opcheck.NotVerified), match="singular") as raised:
+        opcheck.check(reference, reference=reference, inputs=(torch.ones(3, 3),), fixed="a")
+    assert "FAIL" not in str(raised.value)

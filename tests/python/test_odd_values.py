@@ -210,3 +210,8 @@ def capped(q, k, v):
 )
 def test_a_cause_names_the_step_of_the_reference(kernel, saying):
     fails(kernel, capped, *(torch.randn(n, 8) for n in (6, 13, 13)), order=0, saying=saying)
+
+
+def test_a_result_that_underflows_everywhere_verifies_nothing():
+    x = 0.1 + 0.1 * torch.rand(2, 100)
+    is_inconclusive(lambda x: 0 * x.sum(1), lambda x: x.prod(1), x, order=0)

@@ -29,7 +29,7 @@ class Bounds:
         side = "before the start" if address < start else "past the end"
         raise OutOfBounds(
             f"{'read' if is_load else 'wrote'} {count:,} element{'s' * (count > 1)} {side} of "
-            f"{name}, in {self.kernel}. Mask the {'load' if is_load else 'store'}"
+            f"{name}, in {self.kernel}. Check its mask, and the strides that it assumes"
         )
 
 
