@@ -64,9 +64,9 @@ class EveryValue {
   // No array if the constraints allow none of them.
   Values values(uint64_t first) const {
     const int64_t width = byte_size(slot_.dtype);
-    const Values x = width == 4   ? values_from<uint32_t>(first, slot_)
-                     : width == 2 ? values_from<uint16_t>(first, slot_)
-                                  : values_from<uint8_t>(first, slot_);
+    Values x = width == 4   ? values_from<uint32_t>(first, slot_)
+               : width == 2 ? values_from<uint16_t>(first, slot_)
+                            : values_from<uint8_t>(first, slot_);
     if (range_.is_open()) return x;
     const auto is_allowed = [&](double v) { return v == v && range_.allows(v); };
     if (count_if(is_allowed, x) == 0) return {};

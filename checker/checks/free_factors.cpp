@@ -33,7 +33,7 @@ Values flat(const Values& x) { return x.reshaped({x.size()}); }
 Values in_form(const Values& swaps, int64_t rows, size_t form) {
   if (form <= kSwapsFromOne)
     return flat(map([form](double i) { return i + static_cast<double>(form); }, swaps));
-  const Values order = flat(matrices::row_order(swaps, rows));
+  Values order = flat(matrices::row_order(swaps, rows));
   if (form == kOrder) return order;
   return generate({order.size() * rows}, [&](int64_t at) {
     const std::array place{at / rows % rows, at % rows};

@@ -8,17 +8,28 @@ namespace {
 
 using Tested = Feature::Kind;
 
-const Cause kOtherDistribution{"distribution",
-                               "the kernel's distribution differs from the reference's. "
-                               "Compare its rate, its scale and its noise."};
-const Cause kBackwardDraws{
-    "backward_draws", "the backward pass does not use the random numbers of the forward pass."};
-const Cause kSharedDraws{"shared_draws",
-                         "the kernel and the reference differ in which elements share a random "
-                         "number. Check each element's offset into the generator."};
-const Cause kRepeatedDraws{
-    "repeated_draws",
-    R"(each call reuses the random numbers of the one before. Advance the generator, or name the kernel's seed "seed", and each call gets a new one.)"};
+Cause other_distribution() {
+  return {"distribution",
+          "the kernel's distribution differs from the reference's. "
+          "Compare its rate, its scale and its noise."};
+}
+
+Cause backward_draws() {
+  return {"backward_draws",
+          "the backward pass does not use the random numbers of the forward pass."};
+}
+
+Cause shared_draws() {
+  return {"shared_draws",
+          "the kernel and the reference differ in which elements share a random "
+          "number. Check each element's offset into the generator."};
+}
+
+Cause repeated_draws() {
+  return {
+      "repeated_draws",
+      R"(each call reuses the random numbers of the one before. Advance the generator, or name the kernel's seed "seed", and each call gets a new one.)"};
+}
 
 std::string element_text(const Slot& slot, int64_t position) {
   return cat("element ", shape_text(coordinates(position, slot.shape)));
@@ -35,7 +46,7 @@ std::pair<std::string, Cause> in_words(const TestResult& test, const std::vector
     return {feature.kind == Tested::kMean
                 ? cat(element, " has a mean of ", own, ", where the reference's is about ", wanted)
                 : cat(element, " has a different distribution from the reference's"),
-            kOtherDistribution};
+            other_distribution()};
   }
   const std::string correlation =
       cat("have a correlation of ", figure(test.kernel_mean, 2), ", where the reference's is ",
@@ -43,12 +54,12 @@ std::pair<std::string, Cause> in_words(const TestResult& test, const std::vector
   switch (feature.kind) {
     case Tested::kNextCall:
       if (is_gradient)
-        return {"it hardly changes from call to call, but the reference's does", kBackwardDraws};
-      return {"consecutive calls " + correlation, kRepeatedDraws};
+        return {"it hardly changes from call to call, but the reference's does", backward_draws()};
+      return {"consecutive calls " + correlation, repeated_draws()};
     case Tested::kRate:
       return {cat("the draws fall below their threshold ", percent(test.kernel_mean),
                   " of the time, and the reference's ", percent(test.reference_mean)),
-              kOtherDistribution};
+              other_distribution()};
     case Tested::kBucket:
       return {cat(feature.detail + 1 == Buckets::kCount
                       ? "values that the reference hardly ever gives"
@@ -56,29 +67,29 @@ std::pair<std::string, Cause> in_words(const TestResult& test, const std::vector
                                              : "some of the less likely values"),
                   " make up ", percent(test.kernel_mean), " of the results, and ",
                   percent(test.reference_mean), " of the reference's"),
-              kOtherDistribution};
+              other_distribution()};
     case Tested::kScale:
       return {cat("on average its elements are too ",
                   test.kernel_mean > test.reference_mean ? "large" : "small", " in size"),
-              kOtherDistribution};
+              other_distribution()};
     case Tested::kVariance:
       return {cat("its mean square distance from the reference's mean is ",
                   figure(test.kernel_mean / test.reference_mean, 4), " times the reference's"),
-              kOtherDistribution};
+              other_distribution()};
     case Tested::kMean:
-      return {"the means of its elements differ from the reference's", kOtherDistribution};
+      return {"the means of its elements differ from the reference's", other_distribution()};
     case Tested::kNeighbours:
       return {cat("elements that lie ", grouped(feature.detail), " apart ", correlation),
-              kSharedDraws};
+              shared_draws()};
     case Tested::kJoint:
       return {cat("it does not vary together with ", slots[feature.detail].name,
                   " as the reference's does"),
-              is_gradient ? kBackwardDraws : kSharedDraws};
+              is_gradient ? backward_draws() : shared_draws()};
     case Tested::kDependence:
-      return {"its elements do not vary together as the reference's do", kSharedDraws};
+      return {"its elements do not vary together as the reference's do", shared_draws()};
     case Tested::kShape: break;
   }
-  return {"the shape of its distribution differs from the reference's", kOtherDistribution};
+  return {"the shape of its distribution differs from the reference's", other_distribution()};
 }
 
 }  // namespace
@@ -91,14 +102,14 @@ RandomFault described(const Impossible& outcome, const std::vector<Slot>& slots,
   if (outcome.contradicts_another) {
     return {.result = outcome.result,
             .message = cat(start, ", but the draw that another element shows makes it ", texts[0]),
-            .cause = outcome.result >= first_gradient ? kBackwardDraws : kSharedDraws};
+            .cause = outcome.result >= first_gradient ? backward_draws() : shared_draws()};
   }
   const std::string rest = texts.empty()       ? ", which the reference never gives"
                            : texts.size() <= 2 ? ", but it can only be " + join(texts, " or ")
                                                : cat(", which is not among the ", texts.size(),
                                                      " values that it can take");
   if (outcome.result >= first_gradient)
-    return {.result = outcome.result, .message = start + rest, .cause = kBackwardDraws};
+    return {.result = outcome.result, .message = start + rest, .cause = backward_draws()};
   return {.result = outcome.result,
           .message = start + rest,
           .cause = {"impossible_outcome",

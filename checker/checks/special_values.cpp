@@ -132,8 +132,8 @@ class Spot {
   // A reference's own ops may drop what their formulas keep.
   Values vanished(const Invocation& call, size_t result, const Values& owed) const {
     const Program& program = verification_.program();
-    const Values lost = map([](double must, double got) { return must != 0 && is_finite(got); },
-                            owed, call.seen.outputs[result]);
+    Values lost = map([](double must, double got) { return must != 0 && is_finite(got); }, owed,
+                      call.seen.outputs[result]);
     if (!program.op().origin || largest_size(std::identity(), lost) == 0) return lost;
     const Arrays own = program.op().origin->results(program, call.inputs, false);
     return map([](double is_lost, double v) { return is_lost != 0 && !is_finite(v); }, lost,
