@@ -70,7 +70,7 @@ std::vector<Hypothesis> scale_hypotheses_on(const Symptom& symptom, const Values
   // Where terms cancel that should not, some tiny factor fits the noise that is left.
   const double reverse = best_factor(exact, got, symptom.expected().rms_error);
   if (std::abs(factor) < 1e-7 || factor * reverse < 0.9) {
-    return {{{{"zeros", symptom.slot().name + " is zero, apart from rounding errors."}},
+    return {{{{"zeros", symptom.slot().name + " is zero but for rounding errors."}},
              [&symptom](const Inputs&) { return Values::constant(symptom.slot().shape, 0); }}};
   }
   for (const int digits : {3, 5, 8, 15}) {

@@ -12,8 +12,8 @@ Findings call_in_tails(const Verification& verification, Dataset& dataset, int o
   Findings found;
   Arrays saved;
   for (int order = 0; order < orders && !found.failed(); ++order) {
-    Invocation invocation =
-        verification.prepare(dataset, order, "with very large arguments to the activation");
+    Invocation invocation = verification.prepare(
+        dataset, order, "with very large arguments, in the activation's tails");
     invocation.saved = saved;
     invocation.standard = for_gross_errors(invocation.standard, &dataset);
     found += verification.call(invocation);

@@ -91,7 +91,7 @@ def test_the_checks_of_a_whole_tensor_do_not_depend_on_the_threads(opcheck, tmp_
     together = checks()
     assert on_one_core(checks) == together
     failures = {check["run"] for check in together if check["status"] == "failed"}
-    assert failures <= {"with very large arguments to the activation"}
+    assert failures <= {"with very large arguments, in the activation's tails"}
 
 
 @pytest.mark.parametrize("code", [0, 1])
@@ -103,7 +103,7 @@ def test_the_tails_are_checked_where_no_tile_is_kept(opcheck, tmp_path, code):
     [result] = opcheck.cases("run", opcheck.spec(case, ops=ops), code=code)
     assert any("in tiles" in note for note in result["notes"])
     failures = [check["run"] for check in result["checks"] if check["status"] == "failed"]
-    assert failures == ["with very large arguments to the activation"] * code
+    assert failures == ["with very large arguments, in the activation's tails"] * code
 
 
 def test_a_large_gradient_of_a_small_forward_pass_is_judged(opcheck):

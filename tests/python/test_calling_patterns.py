@@ -59,7 +59,7 @@ def test_state_outside_the_context_fails():
 )
 def test_cotangents_come_as_autograd_sends_them(read, sent):
     kernel = exp_with(lambda g, x, _: read(g) * x.exp())
-    with pytest.raises(AssertionError, match=f"with {sent} cotangent"):
+    with pytest.raises(AssertionError, match=f"with {sent} .*output gradient"):
         check_exp(kernel)
     check_exp(kernel, layouts="dense")
 
@@ -69,7 +69,9 @@ def test_the_tails_of_an_activation_are_reached():
         return torch.where(x > 5, x, F.silu(x))
 
     opcheck.check(F.silu, reference=F.silu, inputs=(R(8, 32),))
-    with pytest.raises(AssertionError, match="with very large arguments to the activation"):
+    with pytest.raises(
+        AssertionError, match="with very large arguments, in the activation's tails"
+    ):
         opcheck.check(cut_short, reference=F.silu, inputs=(R(8, 32),))
 
 

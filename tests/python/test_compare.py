@@ -317,7 +317,7 @@ def test_a_reference_that_the_trace_misses_a_part_of_gives_no_failure():
         return copied
 
     reference = hooked(Blocks(), "blocks.1.down", by_another_library)
-    has_no_verdict(Blocks(), reference, X, saying="differs from the reference itself")
+    has_no_verdict(Blocks(), reference, X, saying="different results from the reference")
 
 
 def test_a_model_that_raises_fails():

@@ -112,7 +112,7 @@ def test_a_weight_of_ones_hides_nothing():
     text = failure(
         lambda x, w: x.sin() / w, reference=lambda x, w: x.sin() * w, inputs=inputs, order=0
     )
-    assert "on new data" in text
+    assert "on new random inputs" in text
     assert "@test_reference.py:" in text
 
 
@@ -242,7 +242,7 @@ def test_an_import_that_differs_from_the_function_gives_no_verdict():
         calls.append(x)
         return x * math.sqrt(len(calls))
 
-    with pytest.raises(AssertionError, match=r"(?s)INCONCLUSIVE.*differs from the reference"):
+    with pytest.raises(AssertionError, match=r"(?s)INCONCLUSIVE.*different results"):
         opcheck.check(lambda x: x + 0, reference=reference, inputs=(R(9),))
 
 
