@@ -112,7 +112,7 @@ def test_a_failure_names_what_was_replaced():
         def forward(self, x):
             return F.layer_norm(x, (12,)) / self.weight + self.bias
 
-    case = fails(Unscaled(12), nn.LayerNorm(12), torch.randn(5, 12), order=0, saying="replaced")
+    case = fails(Unscaled(12), nn.LayerNorm(12), torch.randn(5, 12), order=0, saying="values for")
     assert "weight" in case["substituted"]
 
 
