@@ -15,7 +15,7 @@ static uint32_t bits(uint64_t seed, uint64_t place) {
 }
 static void drop(const opcheck_call& raw, const char* from, const char* to, int offset) {
   const opcheck::KernelCall c(raw);
-  for (int i = 0; i < 24 * 40; ++i) {
+  for (int i = 0; i < c.dim("M") * 40; ++i) {
     const int64_t seed = SLIP == 1 ? 7 : c.data<int64_t>("seed")[0];
     const bool is_kept = bits(seed, (SLIP == 2 ? i % 40 : i) + offset) >= 1U << 30;
     c.data<float>(to)[i] = is_kept ? c.data<float>(from)[i] / 0.75F : 0;
@@ -28,7 +28,7 @@ OPCHECK_EXPORT int opcheck_drop_grad(const opcheck_call* c) {
 OPCHECK_EXPORT int opcheck_store(const opcheck_call* c) {
   static uint64_t calls = 0;
   ++calls;
-  for (int i = 0; i < 24 * 40; ++i) {
+  for (int i = 0; i < c->inputs[0].shape[0] * 40; ++i) {
     const uint32_t noise = SLIP == 1 ? 0x8000 : bits(calls, i) >> (SLIP == 2 ? 17 : 16);
     ((uint16_t*)c->outputs[0].data)[i] = (((uint32_t*)c->inputs[0].data)[i] + noise) >> 16;
   }
@@ -43,20 +43,27 @@ OPS = {
         "define": "out = round_to(x, bf16, 'stochastic')",
     },
 }
-DROP = {"op": "drop", "inputs": {"x": [24, 40], "seed": {"shape": [1], "dtype": "i64"}}}
-STORE = {"op": "store", "inputs": {"x": [24, 40]}, "out_dtype": "bf16", "order": 0}
+DROP = {"op": "drop", "inputs": {"x": ["M", 40], "seed": {"shape": [1], "dtype": "i64"}}}
+STORE = {"op": "store", "inputs": {"x": ["M", 40]}, "out_dtype": "bf16", "order": 0}
 
 
 def run(opcheck, case, slip):
     Path("kernels.cpp").write_text(KERNELS)
-    spec = opcheck.spec(case | {"impl": "kernels.cpp", "flags": f"-DSLIP={slip}"}, ops=OPS)
+    spec = opcheck.spec(
+        case | {"impl": "kernels.cpp", "flags": f"-DSLIP={slip}", "dims": {"M": 24}}, ops=OPS
+    )
     return opcheck.cases("run", spec, code=int(slip > 0))[0]
 
 
 def test_right_kernels_pass(opcheck):
     seeds = list(range(int(os.environ.get("OPCHECK_SEEDS", 1))))
     Path("kernels.cpp").write_text(KERNELS)
-    defaults = {"impl": "kernels.cpp", "flags": "-DSLIP=0", "sweep": {"seed": seeds}}
+    defaults = {
+        "impl": "kernels.cpp",
+        "flags": "-DSLIP=0",
+        "dims": {"M": 3},
+        "sweep": {"seed": seeds},
+    }
     cases = opcheck.cases("run", opcheck.spec(DROP, STORE, ops=OPS, defaults=defaults))
     assert [case["status"] for case in cases] == ["passed"] * 2 * len(seeds)
 
