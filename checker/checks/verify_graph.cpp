@@ -128,6 +128,12 @@ Findings check_trial_is_fair(const Verification& verification, const VerifyOptio
     const Arrays& inputs = failure->causes ? verification.first[0].inputs : failure->inputs;
     if (verification.is_ill_posed(inputs, failure->causes ? 0 : failure->order))
       return {.no_verdict = {{.reason = "the reference itself gives NaN or overflows"}}};
+    // Results depend on each other, as codes do on a scale that may underflow.
+    const auto has_no_bound = [](const Check& check) {
+      return check.order == 0 && check.status == Status::kInconclusive && check.smallest_fault < 1;
+    };
+    if (failure->order == 0 && std::ranges::any_of(verification.found.checks, has_no_bound))
+      return {.no_verdict = {{.reason = "rounding could move one of the results by any amount"}}};
     if (options.has_unusual_values && reference_errs_alike(verification, *failure))
       return {.no_verdict = {{.reason = "the reference itself has the same error on such values"}}};
     return {};

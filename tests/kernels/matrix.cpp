@@ -222,7 +222,7 @@ int gemm(const KernelCall& call) {
 template <class A>
 A activate(const std::string& name, A z, bool slope) {
   if (name == "none") return slope ? 1 : z;
-  if (name == "relu") return z > 0 ? (slope ? 1 : z) : 0;
+  if (name == "relu") return slope ? A(z > 0) : std::max(z, A(0));
   const A root = std::numbers::sqrt2_v<A> * std::numbers::inv_sqrtpi_v<A>;
   if (name == "gelu_erf" && !is("tanh_for_erf")) {
     const A gate = (1 + std::erf(z / std::numbers::sqrt2_v<A>)) / 2;

@@ -51,7 +51,7 @@ std::pair<A, A> normaliser(const A* row, int64_t n) {
     A sum = 0;
     for (int64_t j = 0; j < n; ++j) {
       const A next = std::max(top, row[j]);
-      if (next > -INFINITY || !is("online"))
+      if (row[j] != -INFINITY || next > -INFINITY || !is("online"))
         sum = (sum * std::exp(top - next)) + std::exp(row[j] - next);
       top = next;
     }
@@ -187,7 +187,9 @@ void attend(const std::vector<Wide<T>>& scores, const Wide<T>* v, int64_t width,
   for (int64_t first = 0; first < std::ssize(scores); first += 16) {
     const int64_t last = std::min(first + 16, std::ssize(scores));
     const A next = std::max(top, *std::max_element(scores.begin() + first, scores.begin() + last));
-    if (next == -INFINITY) continue;
+    const auto is_masked = [](A score) { return score == -INFINITY; };
+    if (next == -INFINITY && std::all_of(scores.begin() + first, scores.begin() + last, is_masked))
+      continue;
     const A decay = std::exp(std::exchange(top, next) - next);
     sum *= decay;
     for (int64_t d = 0; d < width && !is("forgets_to_rescale"); ++d) out[d] *= decay;
